@@ -1,0 +1,1 @@
+"""Starts flows when data assets change, and ships their lineage."""

@@ -1,0 +1,1 @@
+"""Applies reports: assets, their events, lineage and the graph."""

@@ -1,0 +1,1 @@
+"""The daemon: starts the loops, and watches over them."""

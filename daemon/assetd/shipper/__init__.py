@@ -1,0 +1,1 @@
+"""AssetShipper: reads lineage past each exporter's offset."""
