@@ -1,0 +1,100 @@
+"""The `jq` filter.
+
+libjq cannot be interrupted, and aborts the process when memory runs out. So only a plain path, whose work is bounded
+by its input, runs in the daemon. Any other program gets a process of its own.
+"""
+
+import asyncio
+import re
+import sys
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from .errors import Problem, excerpt
+from .values import MAX_SIZE, check_characters, check_size, from_json, required_text, to_json
+
+SECONDS = 10
+_MEMORY = 1024 * 1024 * 1024
+_PATH = re.compile(r"(?:\.(?:[A-Za-z_]\w*+)?(?!\.)|\[\d*\]|[?| ])++", re.ASCII)
+# `import` and `include` are valid only at the very start, so any prelude rules them out.
+_PRELUDE = 'def env: {}; def modulemeta: error("modules are not available"); {} as $ENV | '
+_CHILD = f"""
+import contextlib, json, resource, sys
+for limit, most in (resource.RLIMIT_AS, {_MEMORY}), (resource.RLIMIT_CPU, {2 * SECONDS}), (resource.RLIMIT_CORE, 0):
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(limit, (most, most))
+sys.path[:], program, text = json.load(sys.stdin.buffer)
+import jq
+try:
+    answer = jq.compile(program).input_text(text).all()
+except ValueError as error:
+    answer = str(error)
+sys.stdout.buffer.write(json.dumps(answer, ensure_ascii=False, separators=",:").encode()[:{MAX_SIZE + 1}])
+"""
+_slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
+
+
+def check(program: Any) -> None:
+    _compiled(_program(program))
+
+
+async def run(value: Any, program: Any) -> Any:
+    source = _program(program)
+    text = to_json(from_json(value) if isinstance(value, str) else value)
+    if len(source) > 200 or not _PATH.fullmatch(source):
+        async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(4)):
+            return await _run_apart(source, text)
+    try:
+        return _compiled(source).input_text(text).all()
+    except ValueError as error:
+        raise _failure(str(error)) from None
+
+
+def _program(program: Any) -> str:
+    check_characters(required_text(program, "the jq program"))
+    return str(program)
+
+
+@lru_cache(maxsize=128)
+def _compiled(source: str) -> Any:
+    import jq
+
+    try:
+        return jq.compile(_PRELUDE + source)
+    except ValueError as error:
+        raise _failure(str(error)) from None
+
+
+async def _run_apart(source: str, text: str) -> Any:
+    request = to_json([[str(entry) for entry in sys.path], _PRELUDE + source, text]).encode()
+    pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
+    try:
+        child = await asyncio.create_subprocess_exec(
+            sys.executable, "-IS", "-c", _CHILD, stdin=pipe, stdout=pipe, stderr=nowhere, env={}
+        )
+    except OSError as error:
+        raise Problem(f"jq could not be started ({error}); check the daemon's limits on processes") from None
+    try:
+        async with asyncio.timeout(SECONDS):
+            output, _ = await child.communicate(request)
+    except TimeoutError:
+        raise Problem(f"jq ran for more than {SECONDS} seconds; simplify the program") from None
+    finally:
+        if child.returncode is None:
+            with suppress(ProcessLookupError):
+                child.kill()
+            await child.wait()
+    if child.returncode:
+        raise Problem(f"jq stopped, most likely at its limit of {_MEMORY >> 30} GiB of memory; simplify the program")
+    check_size(len(output))
+    answer = from_json(output.decode())
+    if isinstance(answer, str):
+        raise _failure(answer)
+    return answer
+
+
+def _failure(message: str) -> Problem:
+    cause = message.removeprefix("jq: error: ").partition(" at <top-level>")[0]
+    return Problem(f"jq failed: {excerpt(cause, 200)}; correct the program or its input")

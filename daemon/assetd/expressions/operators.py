@@ -1,0 +1,151 @@
+"""Lookups, binary operators and `is` tests, with Pebble's meaning where Python's differs."""
+
+import math
+import operator
+from collections.abc import Callable, Mapping
+from itertools import islice
+from typing import Any
+
+from .errors import Problem, Undefined, excerpt
+from .values import MAX_DEPTH, from_json, is_number, kind_of, text_of, whole_number
+
+Binary = Callable[[Any, Any], Any]
+
+
+def look_up(holder: Any, key: Any) -> Any:
+    if isinstance(holder, Mapping):
+        name = text_of(key)
+        if name in holder:
+            return holder[name]
+        keys = ", ".join(excerpt(str(known), 30) for known in islice(holder, 12))
+        cause = f"the map has {keys}{', …' if len(holder) > 12 else ''}" if holder else "the map is empty"
+    elif isinstance(holder, list):
+        index = int(key) if isinstance(key, str) and key.isdecimal() and len(key) < 19 else key
+        if type(index) is int and 0 <= index < len(holder):
+            return holder[index]
+        cause = f"the list has {len(holder)} items, numbered from 0"
+    else:
+        cause = f"it is looked up in {kind_of(holder)}"
+    raise Undefined(f"'{excerpt(text_of(key))}' is undefined ({cause}); correct it, or give a fallback with ??")
+
+
+def equal(left: Any, right: Any, depth: int = 0) -> bool:
+    if depth > MAX_DEPTH:
+        raise Problem(f"the values are nested more than {MAX_DEPTH} deep; compare parts of them")
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(equal(a, b, depth + 1) for a, b in zip(left, right, strict=True))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(equal(left[key], right[key], depth + 1) for key in left)
+    return isinstance(left, bool) == isinstance(right, bool) and bool(left == right)
+
+
+def contains(holder: Any, part: Any) -> bool:
+    if holder is None:
+        return False
+    if isinstance(holder, list):
+        wanted = part if isinstance(part, list) else [part]
+        return all(any(equal(item, each) for item in holder) for each in wanted)
+    if isinstance(holder, str | Mapping):
+        return part is not None and text_of(part) in holder
+    raise Problem(f"contains cannot search {kind_of(holder)}; give it text, a list or a map")
+
+
+def in_range(number: float) -> float:
+    if not (-(2**63) <= number < 2**63 if isinstance(number, int) else math.isfinite(number)):
+        raise Problem("the number is out of range; keep it within 64 bits")
+    return number
+
+
+def _mismatch(symbol: str, left: Any, right: Any) -> Problem:
+    return Problem(f"{symbol} cannot take {kind_of(left)} and {kind_of(right)}; fromJson() turns text into a number")
+
+
+def _ordering(symbol: str, compare: Binary) -> Binary:
+    def apply(left: Any, right: Any) -> Any:
+        if (is_number(left) and is_number(right)) or (isinstance(left, str) and isinstance(right, str)):
+            return compare(left, right)
+        raise _mismatch(symbol, left, right)
+
+    return apply
+
+
+def _arithmetic(symbol: str, compute: Binary) -> Binary:
+    def apply(left: Any, right: Any) -> float:
+        if not (is_number(left) and is_number(right)):
+            raise _mismatch(symbol, left, right)
+        if right == 0 and symbol in "/%":
+            raise Problem("division by zero; test the divisor first")
+        return in_range(compute(in_range(left), in_range(right)))
+
+    return apply
+
+
+def _divide(left: float, right: float) -> float:
+    if isinstance(left, int) and isinstance(right, int):
+        return (left - _remainder(left, right)) // right
+    return left / right
+
+
+def _remainder(left: float, right: float) -> float:
+    """As in Java, it has the sign of the dividend, and whole numbers divide towards zero."""
+    rest = abs(left) % abs(right)
+    return -rest if left < 0 else rest
+
+
+def _concatenate(left: Any, right: Any) -> str:
+    return "".join((text_of(left), text_of(right)))
+
+
+_sum = _arithmetic("+", operator.add)
+
+
+def _add(left: Any, right: Any) -> Any:
+    if isinstance(left, str) or isinstance(right, str):
+        return _concatenate(left, right)
+    if isinstance(left, list):
+        return left + (right if isinstance(right, list) else [right])
+    return _sum(left, right)
+
+
+BINARY: dict[str, Binary] = {
+    "==": equal,
+    "equals": equal,
+    "!=": lambda left, right: not equal(left, right),
+    "<": _ordering("<", operator.lt),
+    "<=": _ordering("<=", operator.le),
+    ">": _ordering(">", operator.gt),
+    ">=": _ordering(">=", operator.ge),
+    "contains": contains,
+    "~": _concatenate,
+    "+": _add,
+    "-": _arithmetic("-", operator.sub),
+    "*": _arithmetic("*", operator.mul),
+    "/": _arithmetic("/", _divide),
+    "%": _arithmetic("%", _remainder),
+}
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or (isinstance(value, list | Mapping) and not value)
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        from_json(value)
+    except Problem:
+        return False
+    return value is not None
+
+
+TESTS: dict[str, Callable[[Any], bool]] = {
+    "defined": lambda value: value is not None,
+    "null": lambda value: value is None,
+    "empty": is_empty,
+    "even": lambda value: whole_number(value, "the value") % 2 == 0,
+    "odd": lambda value: whole_number(value, "the value") % 2 == 1,
+    "iterable": lambda value: isinstance(value, list),
+    "map": lambda value: isinstance(value, Mapping),
+    "json": _is_json,
+}

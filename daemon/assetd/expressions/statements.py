@@ -1,0 +1,202 @@
+"""The body of a template: text, prints, and the `if`, `for` and `set` tags."""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .compiler import CONSTANTS, Compiler, Expression
+from .errors import Problem, unknown
+from .rendering import Local, Origin, Printed, Rendering
+from .syntax import Tag
+from .values import check_characters, kind_of, text_of
+
+_MAX_BLOCKS = 32
+_HEADS = {
+    "set": (re.compile(r"([^\W\d]\w*)\s*=(.*)", re.DOTALL), "{% set name = value %}"),
+    "for": (re.compile(r"([^\W\d]\w*)\s+in\b(.*)", re.DOTALL), "{% for name in list %}"),
+}
+
+
+@dataclass(slots=True)
+class Text:
+    tag: str
+
+    async def run(self, rendering: Rendering) -> None:
+        rendering.emit(self.tag, len(self.tag))
+
+
+@dataclass(slots=True)
+class Print:
+    tag: str
+    expression: Expression
+    escaped: bool
+
+    async def run(self, rendering: Rendering) -> None:
+        value = await self.expression.evaluate(rendering)
+        text = text_of(value)
+        check_characters(text)
+        if self.escaped and (origin := self.expression.origin(rendering)) is not Origin.AUTHOR:
+            rendering.emit(Printed(value, text, origin, self.tag), len(text))
+        else:
+            rendering.emit(text, len(text))
+
+
+@dataclass(slots=True)
+class Set:
+    tag: str
+    name: str
+    expression: Expression
+
+    async def run(self, rendering: Rendering) -> None:
+        value = await self.expression.evaluate(rendering)
+        rendering.locals[self.name] = Local(value, self.expression.origin(rendering))
+
+
+@dataclass(slots=True)
+class If:
+    tag: str
+    branches: list[tuple[str, Expression, list["Statement"]]]
+    otherwise: list["Statement"] | None = None
+
+    async def run(self, rendering: Rendering) -> None:
+        for tag, condition, body in self.branches:
+            try:
+                holds = await condition.evaluate(rendering)
+            except Problem as problem:
+                raise problem.at(tag) from None
+            if holds:
+                return await run(body, rendering)
+        return await run(self.otherwise or (), rendering)
+
+
+@dataclass(slots=True)
+class For:
+    tag: str
+    name: str
+    expression: Expression
+    body: list["Statement"] = field(default_factory=list)
+    otherwise: list["Statement"] | None = None
+
+    async def run(self, rendering: Rendering) -> None:
+        items = _items(await self.expression.evaluate(rendering))
+        if not items:
+            await run(self.otherwise or (), rendering)
+            return
+        origin, outer, count = self.expression.origin(rendering), dict(rendering.locals), len(items)
+        for index, item in enumerate(items):
+            rendering.count_turn()
+            if rendering.turns % 256 == 0:
+                await asyncio.sleep(0)
+            left = count - index - 1
+            loop = {"index": index, "revindex": left, "first": index == 0, "last": left == 0, "length": count}
+            rendering.locals["loop"] = Local(loop, origin)
+            rendering.locals[self.name] = Local(item, origin)
+            await run(self.body, rendering)
+        # As in Pebble, a `set` in the body changes a name from outside, and any new name ends with the loop.
+        rendering.locals = {
+            name: local if name in ("loop", self.name) else rendering.locals[name] for name, local in outer.items()
+        }
+
+
+Statement = Text | Print | Set | If | For
+
+
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return [{"key": key, "value": item} for key, item in value.items()]
+    if value is not None and not isinstance(value, list):
+        raise Problem(f"for cannot go through {kind_of(value)}; give it a list or a map, with fromJson() if it is JSON")
+    return value or []
+
+
+async def run(body: Sequence[Statement], rendering: Rendering) -> None:
+    for statement in body:
+        try:
+            await statement.run(rendering)
+        except Problem as problem:
+            raise problem.at(statement.tag) from None
+
+
+class Builder:
+    """Nests the flat run of text and tags into statements."""
+
+    def __init__(self, parts: Sequence[str | Tag], *, escaped: bool) -> None:
+        self.compiler = Compiler(_local_names(parts))
+        self.body: list[Statement] = []
+        self._escaped = escaped
+        self._open: list[tuple[If | For, list[Statement]]] = []
+        for part in parts:
+            if isinstance(part, str):
+                self._add(Text(part))
+                continue
+            try:
+                self._take(part)
+            except Problem as problem:
+                raise problem.at(part.source) from None
+        if self._open:
+            block = self._open[-1][0]
+            raise Problem(f"it is never closed; add {{% {_ending(block)} %}}").at(block.tag)
+
+    def _add(self, statement: Statement) -> None:
+        (self._open[-1][1] if self._open else self.body).append(statement)
+
+    def _take(self, tag: Tag) -> None:
+        body: list[Statement] = []
+        match tag.word:
+            case "":
+                expression, raw = self.compiler.compile(tag.rest)
+                self._add(Print(tag.source, expression, self._escaped and not raw))
+            case "set":
+                self._add(Set(tag.source, *self._head(tag)))
+            case "for":
+                self._begin(For(tag.source, *self._head(tag), body), body)
+            case "if":
+                self._begin(If(tag.source, [(tag.source, self.compiler.compile(tag.rest)[0], body)]), body)
+            case "elseif" | "else" | "endif" | "endfor":
+                self._continue(tag)
+            case _:
+                raise unknown("tag", tag.word, ("if", "elseif", "else", "endif", "for", "endfor", "set", "raw"))
+
+    def _head(self, tag: Tag) -> tuple[str, Expression]:
+        pattern, usage = _HEADS[tag.word]
+        head = pattern.fullmatch(tag.rest)
+        if not head or head[1] in CONSTANTS:
+            raise Problem(f"syntax error; write {usage}")
+        return head[1], self.compiler.compile(head[2])[0]
+
+    def _begin(self, block: If | For, body: list[Statement]) -> None:
+        if len(self._open) >= _MAX_BLOCKS:
+            raise Problem(f"tags are nested more than {_MAX_BLOCKS} deep; flatten them")
+        self._add(block)
+        self._open.append((block, body))
+
+    def _continue(self, tag: Tag) -> None:
+        if tag.rest and tag.word != "elseif":
+            raise Problem(f"{tag.word} takes nothing after it; a further condition is written with elseif")
+        if not self._open:
+            raise Problem("no if or for is open; remove the tag")
+        block, _ = self._open.pop()
+        body: list[Statement] = []
+        if tag.word == _ending(block):
+            return
+        if tag.word == "else" and block.otherwise is None:
+            block.otherwise = body
+        elif tag.word == "elseif" and isinstance(block, If) and block.otherwise is None:
+            block.branches.append((tag.source, self.compiler.compile(tag.rest)[0], body))
+        else:
+            raise Problem(f"the tag is out of place; {{% {_ending(block)} %}} must come first")
+        self._open.append((block, body))
+
+
+def _ending(block: If | For) -> str:
+    return "endif" if isinstance(block, If) else "endfor"
+
+
+def _local_names(parts: Sequence[str | Tag]) -> set[str]:
+    names = set()
+    for part in parts:
+        if isinstance(part, Tag) and part.word in _HEADS and (head := _HEADS[part.word][0].match(part.rest)):
+            names |= {head[1], "loop"} if part.word == "for" else {head[1]}
+    return names

@@ -1,0 +1,138 @@
+"""JSON values: how they print, and how large they may grow."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from .errors import Problem
+
+MAX_SIZE = 16 * 1024 * 1024
+MAX_DEPTH = 100
+
+
+class Json(str):
+    """What `toJson` gave: text that is a literal already."""
+
+
+def as_text(value: Any) -> str:
+    """How a value prints: null as nothing, booleans as `true` and `false`, maps and lists as compact JSON."""
+    try:
+        return text_of(value)
+    except Problem as problem:
+        raise problem.at("a printed value") from None
+
+
+def text_of(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None else to_json(value)
+
+
+def to_json(value: Any) -> str:
+    try:
+        return orjson.dumps(value, default=_as_dict).decode()
+    except TypeError as error:
+        raise Problem(f"the value cannot be written as JSON ({error}); print a part of it") from None
+
+
+def _as_dict(value: Any) -> dict[Any, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError
+
+
+def from_json(text: Any) -> Any:
+    if text is None:
+        return None
+    if not isinstance(text, str):
+        raise Problem(f"fromJson needs text, not {kind_of(text)}; use the value as it is")
+    try:
+        return orjson.loads(str(text))
+    except orjson.JSONDecodeError as error:
+        raise Problem(f"the text is not JSON ({error}); test it first with `is json`") from None
+
+
+def kind_of(value: Any) -> str:
+    match value:
+        case None:
+            return "null"
+        case bool():
+            return "a boolean"
+        case int() | float():
+            return "a number"
+        case str():
+            return "text"
+        case list():
+            return "a list"
+    return "a map"
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def whole_number(value: Any, role: str) -> int:
+    if not is_number(value) or value % 1:
+        raise Problem(f"{role} is {kind_of(value)}; give a whole number")
+    return int(value)
+
+
+def required_text(value: Any, role: str) -> str:
+    if not isinstance(value, str):
+        raise Problem(f"{role} is {kind_of(value)}; give text")
+    return value
+
+
+def check_size(size: int) -> None:
+    if size > MAX_SIZE:
+        raise Problem(f"the result is larger than {MAX_SIZE >> 20} MiB; pass large data in a file")
+
+
+def check_characters(text: str) -> None:
+    if "\0" in text:
+        raise Problem("the text holds a NUL character; remove it from the data")
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            raise Problem("the text holds half of a surrogate pair; give valid Unicode") from None
+
+
+def weight(value: Any) -> int:
+    """Roughly the printed size. A part that is held twice counts twice, so doubling a list cannot hide its growth."""
+    size, level = 0, [value]
+    for _ in range(MAX_DEPTH):
+        below: list[Any] = []
+        for part in level:
+            if isinstance(part, str):
+                size += len(part)
+            elif isinstance(part, list):
+                size += 4 * len(part)
+                below += part
+            elif isinstance(part, dict):
+                size += 8 * len(part)
+                below += (*part, *part.values())
+            check_size(size)
+        if not below:
+            return size
+        level = below
+    raise _too_deep()
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """A copy made of built-in types alone, fit to leave the template."""
+    if depth > MAX_DEPTH:
+        raise _too_deep()
+    if isinstance(value, str):
+        check_characters(value)
+        return str(value)
+    if isinstance(value, list):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, Mapping):
+        return {plain(key): plain(item, depth + 1) for key, item in value.items()}
+    return value
+
+
+def _too_deep() -> Problem:
+    return Problem(f"the value is nested more than {MAX_DEPTH} deep; use a part of it")
