@@ -276,7 +276,7 @@ class Compiler:
                 raise Problem(f"the argument '{parameter}' is given twice; {usage}")
             given[parameter] = self._compile(tree)
             if tree.data == "string":
-                literal = _unquoted(tree.children[0])
+                literal = _unquoted(str(tree.children[0]))
                 if parameter in signature.checks:
                     signature.checks[parameter](literal)
                 if name == "secret":

@@ -11,7 +11,20 @@ from typing import Any
 from . import dates, jq_programs
 from .errors import Problem, excerpt
 from .operators import is_empty
-from .values import MAX_DEPTH, Json, check_size, from_json, kind_of, required_text, text_of, to_json, whole_number
+from .values import (
+    MAX_DEPTH,
+    Json,
+    check_size,
+    from_json,
+    kind_of,
+    required_text,
+    text_of,
+    to_json,
+    weight,
+    whole_number,
+)
+
+_MAX_SEARCHED = 64 * 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -55,6 +68,8 @@ def _slice(value: Any, start: Any, end: Any) -> str | list[Any]:
 def _replace(value: Any, pairs: Any) -> Any:
     if not isinstance(pairs, Mapping):
         raise Problem(f"replace cannot take {kind_of(pairs)}; give it a map, as in replace({{'old': 'new'}})")
+    if len(pairs) * weight(value) > _MAX_SEARCHED:
+        raise Problem("replace has too many pairs for so large a value; do this work in a script")
     texts = [(old, text_of(new)) for old, new in pairs.items()]
     growth = 0
 
@@ -88,7 +103,9 @@ def _regex(source: str) -> re.Pattern[str]:
 
 
 def _delimiter(source: Any) -> re.Pattern[str]:
-    return _regex(required_text(source, "the delimiter"))
+    if len(required_text(source, "the delimiter")) > 1000:
+        raise Problem("the delimiter is longer than 1,000 characters; shorten it")
+    return _regex(str(source))
 
 
 def _split(value: Any, delimiter: Any, limit: Any) -> list[str]:

@@ -17,7 +17,7 @@ from .values import MAX_SIZE, check_characters, check_size, from_json, required_
 
 SECONDS = 10
 _MEMORY = 1024 * 1024 * 1024
-_PATH = re.compile(r"(?:\.(?:[A-Za-z_]\w*+)?(?!\.)|\[\d*\]|[?| ])++", re.ASCII)
+_PATH = re.compile(r"(?:\.[A-Za-z_]\w*+|\.(?!\.)|\[\d*\]|[?| ])++", re.ASCII)
 # `import` and `include` are valid only at the very start, so any prelude rules them out.
 _PRELUDE = 'def env: {}; def modulemeta: error("modules are not available"); {} as $ENV | '
 _CHILD = f"""
@@ -54,6 +54,8 @@ async def run(value: Any, program: Any) -> Any:
 
 def _program(program: Any) -> str:
     check_characters(required_text(program, "the jq program"))
+    if len(program) > 10_000:
+        raise Problem("the jq program is longer than 10,000 characters; do this work in a script")
     return str(program)
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from .errors import Problem, Undefined, excerpt
-from .values import MAX_DEPTH, from_json, is_number, kind_of, text_of, whole_number
+from .values import MAX_DEPTH, from_json, is_number, kind_of, text_of, to_json, whole_number
 
 Binary = Callable[[Any, Any], Any]
 
@@ -42,9 +42,10 @@ def equal(left: Any, right: Any, depth: int = 0) -> bool:
 def contains(holder: Any, part: Any) -> bool:
     if holder is None:
         return False
+    if isinstance(holder, list) and isinstance(part, list):
+        return set(map(to_json, holder)).issuperset(map(to_json, part))
     if isinstance(holder, list):
-        wanted = part if isinstance(part, list) else [part]
-        return all(any(equal(item, each) for item in holder) for each in wanted)
+        return any(equal(item, part) for item in holder)
     if isinstance(holder, str | Mapping):
         return part is not None and text_of(part) in holder
     raise Problem(f"contains cannot search {kind_of(holder)}; give it text, a list or a map")

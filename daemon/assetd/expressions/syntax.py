@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from .errors import Problem, excerpt
 
@@ -138,7 +138,7 @@ def parse(expression: str) -> Tree[Any]:
     from lark import UnexpectedInput, UnexpectedToken
 
     try:
-        tree: Tree[Any] = _parser().parse(expression).children[0]
+        return cast("Tree[Any]", _parser().parse(expression).children[0])
     except UnexpectedInput as error:
         if isinstance(error, UnexpectedToken) and error.token.type == "$END":
             raise Problem(f"the expression ends too early; complete it, {_LITERALLY}") from None
@@ -146,4 +146,3 @@ def parse(expression: str) -> Tree[Any]:
         if ".." in expression[max(position - 1, 0) : position + 2]:
             raise Problem("ranges with .. are not supported; write a list, such as [1, 2, 3]") from None
         raise Problem(f"syntax error at '{excerpt(expression[position:], 20)}'; correct it, {_LITERALLY}") from None
-    return tree

@@ -8,6 +8,8 @@ from ..errors import Problem
 from .spots import ESCAPED, HOLE, RAW, Site, Spans, Spot, numeric, refused, unsure
 
 _ENV = "pass it in env and read it as a variable"
+_LEFT_OF_COMPARISON = re.compile(r"""["']?\s+-(?:eq|ne|[lg][te])\s""")
+_RIGHT_OF_COMPARISON = re.compile(r"""\s-(?:eq|ne|[lg][te])\s+["']?\Z""")
 
 
 def _single(site: Site) -> str:
@@ -24,6 +26,8 @@ def _evaluated(spot: Spot) -> Spot:
     def write(site: Site) -> str:
         if re.search(r"[$`\[\]]|[<>]\(", site.text):
             raise Problem(f"within [[ ]] or a subscript, bash may run a value with $ ` [ or ]; use [ ], or {RAW}")
+        if _LEFT_OF_COMPARISON.match(site.after) or _RIGHT_OF_COMPARISON.search(site.before):
+            _ARITHMETIC.write(site)
         return spot.write(site)
 
     return Spot(spot.mark, write, spot.quoted)
@@ -33,7 +37,7 @@ def _unsure(mark: str, where: str, *, quoted: bool = False) -> Spot:
     harmless = unsure(mark, where, _ENV).write
 
     def write(site: Site) -> str:
-        if mark != "#" and re.search(r"(?:\\|\$(?:\{[!#]?)?\w*)\Z", site.before):
+        if mark != "#" and re.search(r"(?:\\|\$(?:\{[!#]?)?\w*)\Z", site.before.replace("\\\n", "")):
             raise Problem(f"{where}, the $ or \\ before the value would change its meaning; {_ENV}, or {RAW}")
         if mark == "?" and re.search(r"\n\t*[\w.-]*\Z", site.before) and re.match(r"[\w.\0-]*(\n|\Z)", site.after):
             raise Problem(f"{where}, a value alone on its line might end a heredoc; {_ENV}, or {RAW}")
