@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from assetd.expressions import ExpressionError, Place, Scope, Template
 
 # Nothing here names a path or a program, so the text does no harm if a fault lets a shell run it.
-PIECES = [*"'\"\\`$(){}[]#;&|<!?*%=-+, \t\n\r\x01\x7fé😀EOFx1", "$(echo x)", "--", "/*", "$$", "'''", "\\n", "EOF"]
+PIECES = [*"'\"\\`$(){}[]#;&|<!?*%=-+, \t\n\r\x01\x7f\xa0é😀EOFx1", "$(echo x)", "--", "/*", "$$", "'''", "\\n", "EOF"]
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 ANY_TEXT = TEXTS | st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
 VALUES = st.recursive(
@@ -83,11 +83,17 @@ SURE_SQL = [
     "SELECT '§'",
     "SELECT E'§'",
     "SELECT substr('\\§', 2)",
-    "SELECT substr(E'\\'§', 2)",
-    "SELECT /* ' /* \" */ ' */ '§' -- '",
+    "SELECT /* a /* b */ c */ '§' -- '",
     "SELECT '§' AS \"it's\" WHERE $a$'$$$a$ <> ''",
 ]
-UNSURE_SQL = ["SELECT $$§$$", "SELECT /* § */ '§'", "SELECT -- §\n'§'", "SELECT '§' AS t_§"]
+UNSURE_SQL = [
+    "SELECT substr(E'\\'§', 2)",
+    "SELECT /* ' /* \" */ ' */ '§' -- '",
+    "SELECT $$§$$",
+    "SELECT /* § */ '§'",
+    "SELECT -- §\n'§'",
+    "SELECT '§' AS t_§",
+]
 
 
 def check_sql(fetch):

@@ -89,7 +89,7 @@ async def _run_apart(source: str, text: str) -> Any:
                 child.kill()
             await child.wait()
     if child.returncode:
-        raise Problem(f"jq stopped, most likely at its limit of {_MEMORY >> 30} GiB of memory; simplify the program")
+        raise Problem(f"jq needed over {_MEMORY >> 30} GiB of memory, or nested too deeply; simplify the program")
     check_size(len(output))
     answer = from_json(output.decode())
     if isinstance(answer, str):

@@ -37,9 +37,10 @@ def _unsure(mark: str, where: str, *, quoted: bool = False) -> Spot:
     harmless = unsure(mark, where, _ENV).write
 
     def write(site: Site) -> str:
-        if mark != "#" and re.search(r"(?:\\|\$(?:\{[!#]?)?\w*)\Z", site.before.replace("\\\n", "")):
+        before, after = site.before.replace("\\\n", ""), site.after.replace("\\\n", "")
+        if mark != "#" and re.search(r"(?:\\|\$(?:\{[!#]?)?\w*)\Z", before):
             raise Problem(f"{where}, the $ or \\ before the value would change its meaning; {_ENV}, or {RAW}")
-        if mark == "?" and re.search(r"\n\t*[\w.-]*\Z", site.before) and re.match(r"[\w.\0-]*(\n|\Z)", site.after):
+        if mark in "?`" and re.search(r"\n\t*[\w.-]*\Z", before) and re.match(r"[\w.\0-]*(\n|\Z)", after):
             raise Problem(f"{where}, a value alone on its line might end a heredoc; {_ENV}, or {RAW}")
         return harmless(site)
 

@@ -37,6 +37,18 @@ def _unsure(mark: str, where: str, *, quoted: bool = False) -> Spot:
     return Spot(mark, write, quoted)
 
 
+def _without_unicode_spaces(spot: Spot) -> Spot:
+    def write(site: Site) -> str:
+        if re.search("[\xa0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff]", site.text):
+            raise Problem(
+                "after \\', $$$$ or a /* comment */ with a quote in it, DuckDB may change the value's Unicode spaces; "
+                f"write '' for \\' and use -- comments, {_PARAMETERS}, or {RAW}"
+            )
+        return spot.write(site)
+
+    return Spot(spot.mark, write, spot.quoted)
+
+
 _BARE = Spot(" ", _bare)
 _STRING = Spot("'", lambda site: site.text.replace("'", "''"), quoted=True)
 _E_STRING = Spot("E", lambda site: site.text.replace("\\", "\\\\").replace("'", "''"), quoted=True)
@@ -46,6 +58,12 @@ _LINE_COMMENT = _unsure("-", "in a comment")
 _BLOCK_COMMENT = _unsure("*", "in a comment")
 _DOLLAR_QUOTE = _unsure("$", "in a dollar quote")
 _LOST = _unsure("?", "after a prefixed string that goes on in a second pair of quotes")
+_WITHOUT_SPACES = {spot: _without_unicode_spaces(spot) for spot in (_STRING, _E_STRING, _IDENTIFIER)}
+_MISLEADING = {
+    _E_STRING: re.compile(r"\\'"),
+    _BLOCK_COMMENT: re.compile(r"""['"$]|--"""),
+    _DOLLAR_QUOTE: re.compile(r"(?<=\$)\Z"),
+}
 
 _LETTER = r"A-Za-z_\x80-\U0010ffff"
 _TOKEN = re.compile(
@@ -67,6 +85,17 @@ _COMMENT_SIGN = re.compile(r"/\*|\*/")
 
 
 def scan(text: str) -> Spans:
+    # DuckDB turns Unicode spaces outside quotes into plain ones, in a first pass that misreads block comments,
+    # $$$$ and \' in an E string. After one that misleads it, it may do so inside quotes too.
+    start, misled = 0, False
+    for end, spot in _scan(text):
+        if spot in _MISLEADING and _MISLEADING[spot].search(text, start, end):
+            misled = True
+        yield end, _WITHOUT_SPACES.get(spot, spot) if misled else spot
+        start = end
+
+
+def _scan(text: str) -> Spans:
     position = 0
     while token := _TOKEN.search(text, position):
         position = token.end()
