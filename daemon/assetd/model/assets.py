@@ -1,0 +1,70 @@
+"""An asset as it is stored, and as a flow or a report declares it."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Any, NamedTuple, TypedDict
+
+from pydantic import Field, ValidationInfo, field_validator, model_validator
+
+from assetd.model import values
+from assetd.model.fields import FROM_JSON_TEXT, AssetId, Model, Name, Namespace, Prose
+from assetd.model.limits import Limits
+
+EXTERNAL = "io.kestra.core.models.assets.External"
+BUILT_IN_TYPES = {name: f"io.kestra.plugin.ee.assets.{name}" for name in ("Table", "Dataset", "File", "VM")}
+LOCK_TTL = timedelta(minutes=5)
+
+_FIELDS = frozenset({"id", "type", "namespace", "displayName", "description", "metadata"})
+
+
+class Asset(TypedDict):
+    """Never changed in place: events and lineage share these."""
+
+    id: str
+    namespace: str | None
+    type: str
+    displayName: str | None
+    description: str | None
+    metadata: values.Json
+    created: str | None
+    updated: str | None
+    tenantId: str
+
+
+class Lock(NamedTuple):
+    owner: str
+    until: datetime
+    ttl: timedelta
+
+
+class Declaration(Model):
+    """An entry of `inputs` or `outputs`. A field that is None keeps its stored value."""
+
+    id: AssetId
+    type: Name | None = None
+    namespace: Namespace | None = None
+    display_name: Prose | None = None
+    description: Prose | None = None
+    metadata: Annotated[values.Json, FROM_JSON_TEXT] = Field(default_factory=dict)
+
+    model_config = {"extra": "ignore"}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _other_keys_are_metadata(cls, entry: Any) -> Any:
+        if not isinstance(entry, dict) or (entry.keys() <= _FIELDS and entry.get("metadata", {}) is not None):
+            return entry
+        metadata = entry.get("metadata") or {}
+        others = {key: value for key, value in entry.items() if key not in _FIELDS}
+        return entry | {"metadata": others | metadata} if isinstance(metadata, dict) else entry
+
+    @field_validator("metadata")
+    @classmethod
+    def _storable(cls, metadata: values.Json, info: ValidationInfo) -> Any:
+        return values.check(metadata, (info.context or Limits()).metadata_depth)
+
+    @classmethod
+    def merged(cls, declarations: list["Declaration"]) -> "Declaration":
+        """The later ones win."""
+        given = {name: value for declared in declarations for name, value in declared if value is not None}
+        metadata = {key: value for declared in declarations for key, value in declared.metadata.items()}
+        return declarations[0].model_copy(update=given | {"metadata": metadata})

@@ -1,0 +1,63 @@
+"""Executions and task runs as they are stored, and their ids."""
+
+import os
+import string
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from assetd.model.reports import digest
+from assetd.model.states import State
+from assetd.model.values import Json
+
+_ALPHABET = (string.ascii_letters + string.digits).encode()
+_LETTERS = (_ALPHABET * 5)[:256]
+
+
+def new_id() -> str:
+    return os.urandom(22).translate(_LETTERS).decode()
+
+
+def derived_id(*parts: object) -> str:
+    """Looks like `new_id`, and is always the same for the same parts."""
+    seed = digest(*parts).bytes
+    return (seed + digest(seed.hex()).bytes)[:22].translate(_LETTERS).decode()
+
+
+@dataclass(slots=True)
+class NewExecution:
+    """Its fields are columns of the executions table."""
+
+    flow: str
+    revision: int
+    origin: datetime
+    chain: tuple[str, ...] = ()
+    trigger_id: str | None = None
+    trigger: Json | None = None
+    tick: datetime | None = None
+    inputs: Json | None = None
+    parent: str | None = None
+    depth: int = 0
+    state: State = State.QUEUED
+    error: str | None = None
+    id: str = field(default_factory=new_id)
+
+
+@dataclass(slots=True, frozen=True)
+class TaskRun:
+    """Its fields are the columns of the task_runs table. It is QUEUED while it waits for its next attempt."""
+
+    execution_id: str
+    key: str
+    id: str
+    task_id: str
+    path: list[str]
+    started: datetime
+    attempt_started: datetime
+    state: State = State.RUNNING
+    attempt: int = 1
+    ended: datetime | None = None
+    error: str | None = None
+    outputs: Json | None = None
+    memo: Json | None = None
+    logged: int = 0
+    """The size of its log."""

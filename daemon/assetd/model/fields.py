@@ -1,0 +1,86 @@
+"""The base of all that users write, and the field types that config, flows and reports share."""
+
+import re
+from datetime import datetime, timedelta
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic.alias_generators import to_camel
+
+from assetd.model import values
+from assetd.model.errors import BadInput
+from assetd.model.times import parse_duration, parse_time
+
+T = TypeVar("T")
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+def spelled(pattern: str, rule: str) -> AfterValidator:
+    matches = re.compile(pattern, re.DOTALL).fullmatch
+
+    def check(text: str) -> str:
+        if not matches(text):
+            raise BadInput(f"{text!r:.160} is not valid. Use {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _positive(duration: timedelta) -> timedelta:
+    if not duration:
+        raise BadInput("must be longer than zero")
+    return duration
+
+
+def _url(text: str) -> str:
+    try:
+        parts = urlsplit(text.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return text.strip()
+        cause = "it must begin with http:// or https:// and a host"
+    except ValueError:
+        cause = "its host or port is mistyped; a port is a number up to 65535"
+    raise BadInput(f"{re.sub(r'//[^/]*@', '//', text)!r:.160} is not a URL: {cause}")
+
+
+def _from_json_text(value: Any) -> Any:
+    """An expression prints a list or a map as JSON text."""
+    if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
+        try:
+            return values.loads(value.encode())
+        except BadInput:
+            pass
+    return value
+
+
+ANY_CASE = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
+FROM_JSON_TEXT = BeforeValidator(_from_json_text)
+ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+Many = Annotated[list[T], ONE_OR_MORE, FROM_JSON_TEXT]
+Map = Annotated[dict[str, T], FROM_JSON_TEXT]
+Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else values.as_text(value))]
+Prose = Annotated[str, AfterValidator(lambda text: values.check(text, 0))]
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Duration = Annotated[
+    timedelta, BeforeValidator(parse_duration), AfterValidator(_positive), WithJsonSchema({"type": "string"})
+]
+Time = Annotated[datetime, BeforeValidator(parse_time), WithJsonSchema({"type": "string"})]
+Url = Annotated[str, AfterValidator(_url)]
+
+ASSET_ID = r"[a-zA-Z0-9][a-zA-Z0-9._:-]{0,149}"
+AssetId = Annotated[str, spelled(ASSET_ID, "1 to 150 letters, digits and . _ : -, first a letter or digit")]
+Namespace = Annotated[
+    str,
+    spelled(r"[a-z0-9][a-z0-9._-]{0,149}", "1 to 150 lower-case letters, digits and . _ -, first a letter or digit"),
+]
+Id = Annotated[
+    str, spelled(r"[a-zA-Z0-9][a-zA-Z0-9._-]{0,149}", "1 to 150 letters, digits and . _ -, first a letter or digit")
+]
+Name = Annotated[str, spelled(r"(?=\s*\S)[^\0]{1,500}", "1 to 500 characters, not all blank")]

@@ -1,0 +1,75 @@
+"""Validation that reports every mistake at once, each with its field and a remedy."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from assetd.model.errors import BadInput
+
+M = TypeVar("M", bound=BaseModel)
+Path = tuple[str | int, ...]
+
+
+class Problem(NamedTuple):
+    path: Path
+    message: str
+    given: Any = None
+
+    def __str__(self) -> str:
+        field = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in self.path)
+        return f"{field.lstrip('.')}: {self.message}" if field else self.message
+
+    def under(self, *path: str | int) -> "Problem":
+        return self._replace(path=(*path, *self.path))
+
+
+class Invalid(BadInput):
+    """A validator may raise this too: its problems then join those of the enclosing model."""
+
+    def __init__(self, problems: Iterable[Problem]) -> None:
+        self.problems = list(problems)
+        more = [f"and {len(self.problems) - 20} more"] if len(self.problems) > 20 else []
+        super().__init__("; ".join([*map(str, self.problems[:20]), *more]))
+
+
+def validate(model: type[M], data: Any, context: Any = None) -> M:
+    try:
+        return model.model_validate(data, context=context)
+    except ValidationError as error:
+        details = error.errors(include_url=False)
+        raise Invalid(problem for detail in details for problem in _explain(model, detail)) from None
+
+
+def remedy(given: str, known: Iterable[str]) -> str:
+    by_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(given[:200].lower(), by_case, n=1, cutoff=0.8)
+    return f"Did you mean {by_case[close[0]]}?" if close else f"Use one of: {', '.join(sorted(by_case.values()))}"
+
+
+def _explain(model: type[BaseModel], detail: ErrorDetails) -> Iterator[Problem]:
+    path, given, cause = detail["loc"], detail["input"], detail.get("ctx", {}).get("error")
+    if isinstance(cause, Invalid):
+        yield from (problem.under(*path) for problem in cause.problems)
+    elif isinstance(cause, ValueError):
+        yield Problem(path, str(cause), given)
+    elif detail["type"] == "missing":
+        yield Problem(path, "is required. Add it")
+    elif detail["type"] == "extra_forbidden":
+        yield Problem(path, f"unknown property. {remedy(str(path[-1]), _properties(model, path[:-1]))}")
+    elif detail["type"] in ("model_type", "dict_type"):
+        yield Problem(path, f"must be a map of keys and values, not {given!r:.60}", given)
+    else:
+        yield Problem(path, f"{detail['msg'].replace('Input should', 'must')}, not {given!r:.60}", given)
+
+
+def _properties(annotation: Any, path: Path) -> list[str]:
+    if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
+        return [name for inner in get_args(annotation) for name in _properties(inner, path)]
+    fields = {field.alias or name: field for name, field in annotation.model_fields.items()}
+    for index, part in enumerate(path):
+        if isinstance(part, str) and part in fields:
+            return _properties(fields[part].annotation, path[index + 1 :])
+    return list(fields)

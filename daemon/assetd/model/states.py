@@ -1,0 +1,21 @@
+"""The states of executions and task runs."""
+
+from enum import StrEnum
+
+
+class State(StrEnum):
+    QUEUED = "QUEUED"
+    RUNNING = "RUNNING"
+    SUCCESS = "SUCCESS"
+    WARNING = "WARNING"
+    FAILED = "FAILED"
+    KILLED = "KILLED"
+    CANCELLED = "CANCELLED"
+
+
+SUCCEEDED = (State.SUCCESS, State.WARNING)
+UNFINISHED = (State.QUEUED, State.RUNNING)
+
+
+def worst(*states: State) -> State:
+    return max(states, key=(State.SUCCESS, State.WARNING, State.FAILED, State.KILLED).index)

@@ -1,0 +1,69 @@
+"""JSON values as assetd stores them: nothing that PostgreSQL would refuse or orjson would quietly change."""
+
+import codecs
+import json
+import math
+import re
+from typing import Any
+
+import orjson
+
+from assetd.model.errors import BadInput
+
+Json = dict[str, Any]
+
+_LONG_NUMBER = re.compile(rb"\d{19}")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def dumps(value: Any) -> str:
+    return orjson.dumps(value, option=orjson.OPT_UTC_Z).decode()
+
+
+def loads(data: bytes) -> Any:
+    data = data.removeprefix(codecs.BOM_UTF8)
+    try:
+        value = orjson.loads(data)
+        # orjson turns an integer past 64 bits into a float. Keep it whole, so that `check` can refuse it.
+        return json.loads(data) if _LONG_NUMBER.search(data) else value
+    except json.JSONDecodeError as error:
+        where = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
+        raise BadInput(f"not valid JSON at {where}: {error.msg}") from None
+    except (ValueError, RecursionError):
+        raise BadInput("the JSON holds a number too long, or nesting too deep, to read") from None
+
+
+def check(value: Any, depth: int) -> Any:
+    if isinstance(value, str):
+        if _UNSTORABLE.search(value):
+            raise BadInput("holds a NUL or half a surrogate pair, which cannot be stored. Remove it")
+    elif isinstance(value, dict | list):
+        if depth == 0:
+            raise BadInput("is nested deeper than limits.metadataDepth allows. Flatten it")
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            check(item, depth - 1)
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise BadInput(f"holds {value}, which JSON cannot express. Write it as text")
+    elif isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise BadInput("holds an integer past 64 bits. Write it as text")
+    return value
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else dumps(value)
+
+
+def storable(text: str) -> str:
+    """For text that cannot be refused, such as what a process printed."""
+    return _UNSTORABLE.sub("\ufffd", text)
+
+
+def printable(text: str) -> str:
+    """Spells out the characters that a terminal would obey. Tabs and line feeds stay."""
+    return CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def within(namespace: str | None, parent: str) -> bool:
+    return namespace is not None and (namespace == parent or namespace.startswith(parent + "."))
