@@ -1,0 +1,65 @@
+"""One connection to PostgreSQL: how it is opened, and which of its failures pass with time."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import asyncpg
+import orjson
+
+from assetd.model.errors import BadInput
+from assetd.model.values import dumps
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any]
+else:
+    Connection = asyncpg.Connection
+
+Row: TypeAlias = asyncpg.Record
+
+OPTIONS: dict[str, Any] = {"timeout": 10, "command_timeout": 60, "server_settings": {"application_name": "assetd"}}
+
+# By SQLSTATE: connection, transaction state (read-only, idle too long), deadlock, resources, lock, operator, I/O.
+_PASSING = ("08", "25", "40", "53", "55P03", "57", "58")
+
+
+def is_passing(error: BaseException) -> bool:
+    if isinstance(error, asyncpg.PostgresError):
+        return str(error.sqlstate).startswith(_PASSING)
+    return isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError)
+
+
+async def connect(url: str) -> "asyncpg.Connection[Any]":
+    try:
+        connection: asyncpg.Connection[Any] = await asyncpg.connect(url, statement_cache_size=0, **OPTIONS)
+        return connection
+    except ValueError:
+        raise BadInput(
+            "database: not a valid URL. Write postgresql://USER:PASSWORD@HOST:PORT/NAME, percent-encoded"
+        ) from None
+    except asyncpg.PostgresError as error:
+        if is_passing(error):
+            raise
+        raise BadInput(f"database: the server refused the connection: {error}") from None
+
+
+async def is_pooled(url: str) -> bool:
+    """A pooler makes up the process id that it announces."""
+    connection = await connect(url)
+    try:
+        if connection.get_server_version().major < 14:
+            raise BadInput("database: assetd needs PostgreSQL 14 or later")
+        if connection.get_settings().server_encoding != "UTF8":
+            raise BadInput("database: its encoding is not UTF8. Create it with `createdb -E UTF8 -T template0`")
+        return bool(await connection.fetchval("SELECT pg_backend_pid()") != connection.get_server_pid())
+    finally:
+        await connection.close(timeout=5)
+
+
+async def use_orjson(connection: Connection) -> None:
+    for name in ("json", "jsonb"):
+        await connection.set_type_codec(name, schema="pg_catalog", encoder=dumps, decoder=orjson.loads)
+
+
+def columns(rows: Iterable[Sequence[Any]], width: int) -> list[Sequence[Any]]:
+    """Rows as the arrays that `unnest` turns back into rows."""
+    return list(zip(*rows, strict=True)) or [()] * width

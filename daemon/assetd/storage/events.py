@@ -1,0 +1,61 @@
+"""SQL of the two logs: asset events and lineage events."""
+
+from assetd.model.events import AssetEvent, Cause
+from assetd.storage.connection import Row
+
+HEAD = "SELECT event, lineage, clock_timestamp() AS now FROM assetd.head"
+
+HEAD_OF_LINEAGE = "SELECT lineage FROM assetd.head"
+
+AFTER = "SELECT * FROM assetd.asset_events WHERE position > $1 ORDER BY position LIMIT $2"
+
+OF_ASSET_AFTER = "SELECT * FROM assetd.asset_events WHERE position > $1 AND asset_id = $3 ORDER BY position LIMIT $2"
+
+LATEST = "SELECT * FROM assetd.asset_events ORDER BY position DESC LIMIT $1"
+
+LATEST_OF_ASSET = "SELECT * FROM assetd.asset_events WHERE asset_id = $2 ORDER BY position DESC LIMIT $1"
+
+# Newest first, before position $1.
+USAGES = """
+SELECT e.position, e.asset, e.output, l.body
+FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
+WHERE e.position < $1 AND ($3::text IS NULL OR e.asset_id = $3)
+ORDER BY e.position DESC LIMIT $2
+"""
+
+# The position just before the first lineage event at or after a time. Time never falls as positions rise.
+LINEAGE_BEFORE = """
+SELECT coalesce(
+    (SELECT position - 1 FROM assetd.lineage_events WHERE time >= $1 ORDER BY time, position LIMIT 1),
+    (SELECT lineage FROM assetd.head)
+)
+"""
+
+# The lineage events in ($1, $2], up to the first that passes 8 MiB. $3 is a namespace with its children.
+LINEAGE = """
+SELECT position, time, CASE WHEN wanted THEN body END
+FROM (
+    SELECT position, time, body, sum(octet_length(body)) OVER (ORDER BY position) - octet_length(body) AS bytes_before,
+        ($3::text IS NULL OR namespace = $3 OR starts_with(namespace, $3 || '.'))
+        AND ($4::text IS NULL OR flow_id = $4) AND ($5::text IS NULL OR task_id = $5) AS wanted
+    FROM assetd.lineage_events WHERE position > $1 AND position <= $2
+) page
+WHERE bytes_before < 8388608 ORDER BY position
+"""
+
+NEXT_LINEAGE = "SELECT min(position) FROM assetd.lineage_events WHERE position > $1"
+
+DELETE_LINEAGE = """
+WITH deleted AS (
+    DELETE FROM assetd.lineage_events
+    WHERE position = ANY ($1::bigint[]) AND position NOT IN (SELECT position FROM assetd.parked
+        WHERE position IS NOT NULL)
+    RETURNING 1
+)
+SELECT count(*) FROM deleted
+"""
+
+
+def asset_event(row: Row) -> AssetEvent:
+    cause = Cause(row["origin"], tuple(row["chain"] or ()))
+    return AssetEvent(row["position"], row["kind"], row["time"], row["asset"], cause, row["changed"], row["quiet"])

@@ -1,0 +1,93 @@
+"""SQL of the triggers: their cursor, what waits in them, their ticks, and what they fired."""
+
+ARMED = """
+SELECT t.flow, f.revision, t.source, t.since FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
+WHERE NOT t.timed AND ($1::text IS NULL OR t.flow = $1) ORDER BY t.flow, t.id
+"""
+
+# The cursor, and up to $1 events (or 8 MiB) past it, from one snapshot. Only events of the kinds $2 bring their asset.
+# `taken` names the triggers to which a replay gave the event already.
+UNREAD = """
+SELECT c.turn, c.loads, c.position AS cursor, (SELECT event FROM assetd.head) AS head, clock_timestamp() AS now,
+    (SELECT min(due) FROM assetd.triggers WHERE NOT timed) AS due, e.*
+FROM assetd.cursor c LEFT JOIN LATERAL (
+    SELECT *, coalesce(sum(octet_length(asset::text)) OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING
+        AND 1 PRECEDING), 0) AS bytes,
+        CASE WHEN asset IS NOT NULL THEN ARRAY(
+            SELECT flow || '/' || trigger_id FROM assetd.firings WHERE position = page.position
+        ) END AS taken
+    FROM (
+        SELECT position, kind, time, origin, chain, changed, quiet, CASE WHEN kind = ANY ($2::text[])
+            AND NOT quiet THEN asset END AS asset
+        FROM assetd.asset_events WHERE position > c.position ORDER BY position LIMIT $1
+    ) page
+) e ON e.bytes < 8388608
+WHERE c.one ORDER BY e.position
+"""
+
+WAITING = """
+SELECT flow || '/' || id AS key, waiting FROM assetd.triggers
+WHERE waiting IS NOT NULL AND ((flow, id) IN (SELECT * FROM unnest($1::text[], $2::text[])) OR due <= $3)
+"""
+
+LATEST_WAITING_EVENTS = """
+SELECT * FROM assetd.asset_events WHERE position = ANY (ARRAY(
+    SELECT max(position) FROM assetd.firings JOIN assetd.asset_events USING (position)
+    WHERE flow = $1 AND trigger_id = $2 AND execution_id IS NULL GROUP BY asset_id
+))
+ORDER BY position
+"""
+
+# Stores a plan, if it is still turn $1. Gives no row if it is not.
+DISPATCH = """
+WITH moved AS (
+    UPDATE assetd.cursor SET turn = turn + 1, position = coalesce($2, position) WHERE turn = $1 RETURNING turn
+), fired AS (
+    INSERT INTO assetd.firings (position, flow, trigger_id, execution_id, forced)
+    SELECT new.*, CASE WHEN $4 THEN turn ELSE 0 END
+        FROM moved, unnest($5::bigint[], $6::text[], $7::text[], $8::text[]) new
+), released AS (
+    UPDATE assetd.firings f SET execution_id = s.execution_id
+    FROM moved, unnest($9::text[], $10::text[], $11::text[]) s (flow, trigger_id, execution_id)
+    WHERE (f.flow, f.trigger_id) = (s.flow, s.trigger_id) AND f.execution_id IS NULL
+), waits AS (
+    UPDATE assetd.triggers t SET waiting = w.waiting::json, due = w.due
+    FROM moved, unnest($12::text[], $13::text[], $14::text[], $15::timestamptz[]) w (flow, id, waiting, due)
+    WHERE (t.flow, t.id) = (w.flow, w.id)
+)
+SELECT assetd.enqueue($3) FROM moved
+"""
+
+LOCK_CURSOR = "SELECT turn FROM assetd.cursor FOR UPDATE"
+
+EVENTS_BETWEEN = """
+SELECT * FROM assetd.asset_events
+WHERE position > $1 AND position <= $2 AND time >= $3 AND time < $4 AND kind = ANY ($5::text[])
+ORDER BY position LIMIT 500
+"""
+
+FIRINGS = """
+SELECT f.position, f.trigger_id, f.execution_id, e.state, e.error
+FROM assetd.firings f LEFT JOIN assetd.executions e ON e.id = f.execution_id
+WHERE f.position = ANY ($2::bigint[]) AND f.flow = $1 ORDER BY f.forced
+"""
+
+OF_FLOW = "SELECT t.*, c.position AS cursor FROM assetd.triggers t, assetd.cursor c WHERE flow = $1"
+
+# The next ticks and checks. A schedule waits for its last execution to end.
+NEXT_TICKS = """
+SELECT t.flow, t.id, t.source, t.due, f.revision, clock_timestamp() AS now,
+    (SELECT min(started) FROM assetd.daemons WHERE until > now()) AS watched_since
+FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
+WHERE t.timed AND t.due <= least($1::timestamptz, now() + interval '2 seconds')
+  AND coalesce((SELECT ended IS NOT NULL FROM assetd.executions WHERE id = t.execution_id), true)
+ORDER BY t.due LIMIT 100
+"""
+
+# Moves the trigger on from $3, unless another daemon has.
+TICK = """
+WITH moved AS (
+    UPDATE assetd.triggers SET due = $4, execution_id = $5 WHERE flow = $1 AND id = $2 AND due = $3 RETURNING 1
+)
+SELECT assetd.enqueue($6) FROM moved
+"""
