@@ -1,0 +1,89 @@
+"""Walks the links around an asset."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from assetd.catalog.ledger import Actor
+from assetd.catalog.reading import ANYONE, describe, show
+from assetd.model.values import Json
+from assetd.storage import assets as sql
+from assetd.storage.database import Database
+
+_LINKS_PER_LEVEL = 20_000
+
+
+class Hop(NamedTuple):
+    """A flow read `source` and wrote `target`. One of the two is None where it only read, or only wrote."""
+
+    source: str | None
+    namespace: str
+    flow_id: str
+    target: str | None
+
+    @property
+    def flow(self) -> str:
+        """No asset id holds a slash."""
+        return f"{self.namespace}/{self.flow_id}"
+
+
+@dataclass
+class Graph:
+    root: str
+    assets: dict[str, Json]
+    hops: dict[Hop, None] = field(default_factory=dict)
+    truncated: bool = False
+    """There is more past the depth or the size that was asked for."""
+
+    def flows(self) -> dict[str, Hop]:
+        return {hop.flow: hop for hop in self.hops}
+
+    def edges(self) -> list[tuple[str, str]]:
+        pairs = (pair for hop in self.hops for pair in ((hop.source, hop.flow), (hop.flow, hop.target)))
+        return list(dict.fromkeys((source, target) for source, target in pairs if source and target))
+
+    def to_json(self) -> Json:
+        assets = [{"uid": id, "namespace": a["namespace"], "id": id, "type": "ASSET"} for id, a in self.assets.items()]
+        flows = [
+            {"uid": uid, "namespace": h.namespace, "id": h.flow_id, "type": "FLOW"} for uid, h in self.flows().items()
+        ]
+        edges = [
+            {"source": source, "target": target, "relation": "USED_BY" if source in self.assets else "UPSERT"}
+            for source, target in self.edges()
+        ]
+        return {"nodes": assets + flows, "edges": edges, "truncated": self.truncated}
+
+
+async def walk(
+    db: Database, root: str, depth: int, most_nodes: int, actor: Actor = ANYONE, *, upstream: bool = True
+) -> Graph:
+    """All that feeds the asset and all that it feeds, nearest first. What the actor cannot see ends a path."""
+    graph = Graph(root, {root: await show(db, root, actor)})
+    flows: set[str] = set()
+    frontiers = {up: {root} for up in ((True, False) if upstream else (False,))}
+    visited = {up: {root} for up in frontiers}
+    for level in range(depth + 1):
+        for up, frontier in frontiers.items():
+            rows = await db.fetch(sql.NEIGHBOURS, sorted(frontier), up, _LINKS_PER_LEVEL) if frontier else []
+            graph.truncated |= len(rows) == _LINKS_PER_LEVEL
+            found = await db.fetch(sql.SHOW, {row["other"] for row in rows}) if rows else []
+            others = {row["body"]["id"]: row for row in found if actor.sees(row["body"]["namespace"])}
+            frontier.clear()
+            for row in sorted(rows, key=lambda row: (row["asset_id"], row["other"] or "", row["flow_id"])):
+                if not actor.sees(row["namespace"]):
+                    continue
+                other = row["other"] if row["other"] in others else None
+                source, target = (other, row["asset_id"]) if up else (row["asset_id"], other)
+                hop = Hop(source, row["namespace"], row["flow_id"], target)
+                added = (hop.flow not in flows) + (other is not None and other not in graph.assets)
+                if added and (level == depth or len(graph.assets) + len(flows) + added > most_nodes):
+                    graph.truncated = True
+                    continue
+                graph.hops[hop] = None
+                flows.add(hop.flow)
+                if other and other not in visited[up]:
+                    graph.assets[other] = describe(others[other])
+                    visited[up].add(other)
+                    frontier.add(other)
+        if not any(frontiers.values()):
+            break
+    return graph

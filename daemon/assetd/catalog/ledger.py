@@ -1,0 +1,297 @@
+"""The merge rules. A ledger holds the assets that one transaction touches, and gathers what happens to them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import NamedTuple
+from uuid import UUID
+
+from assetd.model.assets import EXTERNAL, Asset, Declaration, Lock
+from assetd.model.errors import BadInput, Exists, Forbidden, Locked, NotFound, Refused
+from assetd.model.events import AssetEvent, Cause, Kind
+from assetd.model.reports import Bundle, Receipt, Report, digest
+from assetd.model.times import iso
+from assetd.model.values import Json, within
+
+
+class Actor(NamedTuple):
+    """Who changes the catalog."""
+
+    owner: str | None = None
+    """Its name as a lock's owner."""
+    namespace: str | None = None
+    """Its flow's namespace, for the cross-namespace check."""
+    scope: tuple[str, ...] | None = None
+    """The namespaces that its token is limited to."""
+    cause: Cause | None = None
+    quiet: bool = False
+
+    def sees(self, namespace: str | None) -> bool:
+        return namespace is None or self.scope is None or any(within(namespace, allowed) for allowed in self.scope)
+
+
+@dataclass(slots=True)
+class Entry:
+    asset: Asset
+    lock: Lock | None = None
+    failed: datetime | None = None
+    """When a run last failed to write it, unless one has written it since."""
+
+
+class Link(NamedTuple):
+    asset_id: str
+    output: bool
+    bundle: UUID
+    namespace: str
+    flow_id: str
+
+
+@dataclass
+class Ledger:
+    """A method that raises has changed nothing."""
+
+    now: datetime
+    tenant: str
+    allowed_namespaces: Mapping[str, Sequence[str]]
+    entries: dict[str, Entry]
+    seen: set[UUID]
+    event_position: int
+    lineage_position: int
+
+    events: list[AssetEvent] = field(default_factory=list)
+    lineage: list[Json] = field(default_factory=list)
+    links: dict[str, set[Link]] = field(default_factory=dict)
+    receipts: list[UUID] = field(default_factory=list)
+    touched: set[str] = field(default_factory=set)
+    deleted: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._time = iso(self.now)
+        self._cause = Cause(self.now)
+
+    def record(
+        self,
+        report: Report,
+        actor: Actor,
+        emitted: Sequence[Bundle] = (),
+        final_state: Callable[[dict[str, Refused]], str] | None = None,
+    ) -> Receipt:
+        """Applies a report. `final_state` lets refused writes change the state that its lineage event shows."""
+        if not actor.sees(report.namespace):
+            raise Forbidden(f"this token may not report as a flow of {report.namespace}")
+        fingerprint = report.fingerprint
+        if fingerprint in self.seen:
+            return Receipt(None, {}, duplicate=True)
+        actor = actor._replace(namespace=report.namespace)
+        bundles = (*emitted, report)
+        inputs = _combined([declared for bundle in bundles for declared in bundle.inputs])
+        outputs = _combined([declared for bundle in bundles for declared in bundle.outputs])
+        writes = outputs if report.state in ("SUCCESS", "WARNING") else {}
+        for declared in writes.values():
+            self._require_type(declared)
+        if fingerprint:
+            self.seen.add(fingerprint)
+            self.receipts.append(fingerprint)
+
+        refused: dict[str, Refused] = {}
+        for asset_id, declared in (inputs | outputs).items():
+            try:
+                if asset_id in writes:
+                    self._write(declared, actor)
+                    continue
+                if asset_id in inputs:
+                    self._read(inputs[asset_id], actor, retype=report.state in ("SUCCESS", "WARNING"))
+                if asset_id in outputs:
+                    self._fail(declared, actor)
+            except Refused as refusal:
+                refused[asset_id] = refusal
+        state = final_state(refused) if final_state else report.state
+        return Receipt(self._trace(report, state, bundles, inputs, outputs, refused, actor), refused)
+
+    def create(self, declared: Declaration, actor: Actor) -> Asset:
+        if declared.id in self.entries:
+            raise Exists(f"the asset {declared.id} exists already")
+        return self.put(declared, actor)
+
+    def put(self, declared: Declaration, actor: Actor) -> Asset:
+        """A write by hand, in which null removes a metadata key."""
+        self._require_type(declared)
+        return self._write(declared, actor, remove_nulls=True)
+
+    def delete(self, asset_id: str, actor: Actor) -> Asset:
+        entry = self.find(asset_id, actor)
+        self._authorise(entry, None, actor)
+        del self.entries[asset_id]
+        self.links.pop(asset_id, None)
+        self.touched.discard(asset_id)
+        self.deleted.add(asset_id)
+        self._emit("DELETED", entry.asset, actor)
+        return entry.asset
+
+    def lock(self, asset_id: str, ttl: timedelta, actor: Actor) -> Lock:
+        assert actor.owner
+        entry = self.find(asset_id, actor)
+        self._authorise(entry, None, actor)
+        entry.lock = Lock(actor.owner, self.now + ttl, ttl)
+        self.touched.add(asset_id)
+        return entry.lock
+
+    def unlock(self, asset_id: str, actor: Actor, *, anyones: bool) -> bool:
+        entry = self.find(asset_id, actor)
+        if not entry.lock or entry.lock.until <= self.now or not (anyones or entry.lock.owner == actor.owner):
+            return False
+        entry.lock = None
+        self.touched.add(asset_id)
+        return True
+
+    def find(self, asset_id: str, actor: Actor) -> Entry:
+        entry = self.entries.get(asset_id)
+        if not entry or not actor.sees(entry.asset["namespace"]):
+            raise NotFound(f"there is no asset {asset_id}")
+        return entry
+
+    def _require_type(self, declared: Declaration) -> None:
+        if not declared.type and declared.id not in self.entries:
+            raise BadInput(f"{declared.id} is new and has no type. Add one, such as io.kestra.plugin.ee.assets.Table")
+
+    def _read(self, declared: Declaration, actor: Actor, *, retype: bool) -> None:
+        entry = self.entries.get(declared.id)
+        if not entry:
+            # An explicit null keeps the placeholder Global.
+            namespace = declared.namespace if "namespace" in declared.model_fields_set else actor.namespace
+            self._write(declared.model_copy(update={"namespace": namespace}), actor)
+        elif retype and declared.type not in (None, EXTERNAL, entry.asset["type"]):
+            self._write(Declaration(id=declared.id, type=declared.type), actor)
+
+    def _fail(self, declared: Declaration, actor: Actor) -> None:
+        entry = self.entries.get(declared.id)
+        self._check_scope(entry, declared.namespace, actor)
+        if entry:
+            entry.failed = self.now
+            self.touched.add(declared.id)
+
+    def _write(self, declared: Declaration, actor: Actor, *, remove_nulls: bool = False) -> Asset:
+        entry = self.entries.get(declared.id)
+        self._authorise(entry, declared.namespace, actor)
+        old = entry.asset if entry else None
+        asset = self._merged(old, declared, self._time)
+        if remove_nulls:
+            removed = {key for key, value in declared.metadata.items() if value is None}
+            asset["metadata"] = {key: value for key, value in asset["metadata"].items() if key not in removed}
+        lock = entry.lock if entry and entry.lock and entry.lock.until > self.now else None
+        self.entries[declared.id] = Entry(asset, lock and lock._replace(until=self.now + lock.ttl))
+        self.touched.add(declared.id)
+        event = self._emit("UPDATED" if old else "CREATED", asset, actor)
+        if old:
+            event.changed = [key for key, new in declared.metadata.items() if _differs(old["metadata"].get(key), new)]
+        return asset
+
+    def _merged(self, old: Asset | None, new: Declaration, time: str | None) -> Asset:
+        return {
+            "id": new.id,
+            "namespace": old["namespace"] if old and new.namespace is None else new.namespace,
+            "type": old["type"] if old and new.type in (None, EXTERNAL) else new.type or EXTERNAL,
+            "displayName": old["displayName"] if old and new.display_name is None else new.display_name,
+            "description": old["description"] if old and new.description is None else new.description,
+            "metadata": old["metadata"] | new.metadata if old else new.metadata,
+            "created": old["created"] if old else time,
+            "updated": time,
+            "tenantId": self.tenant,
+        }
+
+    def _check_scope(self, entry: Entry | None, namespace: str | None, actor: Actor) -> None:
+        if not actor.sees(namespace) or (entry and not actor.sees(entry.asset["namespace"])):
+            raise Forbidden("this token may not change assets of that namespace")
+
+    def _authorise(self, entry: Entry | None, namespace: str | None, actor: Actor) -> None:
+        self._check_scope(entry, namespace, actor)
+        if actor.namespace and self.allowed_namespaces:
+            for target in (entry.asset["namespace"] if entry else None, namespace):
+                self._check_namespace(actor.namespace, target)
+        if entry and (lock := entry.lock) and lock.until > self.now and lock.owner != actor.owner:
+            raise Locked(f"{entry.asset['id']} is locked by {lock.owner} until {iso(lock.until)}")
+
+    def _check_namespace(self, source: str, target: str | None) -> None:
+        """The rule of the target, or of its nearest parent that has one, decides."""
+        ruler = max((name for name in self.allowed_namespaces if within(target, name)), key=len, default=None)
+        if ruler and not any(within(source, allowed) for allowed in (ruler, *self.allowed_namespaces[ruler])):
+            raise Forbidden(
+                f"flows of {source} may not write to {target}. Add it to namespaces.{ruler}.allowedNamespaces"
+            )
+
+    def _emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
+        self.event_position += 1
+        event = AssetEvent(self.event_position, kind, self.now, asset, actor.cause or self._cause, quiet=actor.quiet)
+        self.events.append(event)
+        return event
+
+    def _trace(
+        self,
+        report: Report,
+        state: str,
+        bundles: Sequence[Bundle],
+        inputs: dict[str, Declaration],
+        outputs: dict[str, Declaration],
+        refused: dict[str, Refused],
+        actor: Actor,
+    ) -> int | None:
+        """Records the USED events, the links and the lineage event. A refused write counts as a use and no more."""
+        used: dict[str, Asset] = {}
+        for asset_id, declared in (inputs | outputs).items():
+            if entry := self.entries.get(asset_id):
+                if asset_id in inputs or actor.sees(entry.asset["namespace"]):
+                    used[asset_id] = entry.asset
+            elif asset_id not in refused:
+                used[asset_id] = self._merged(None, declared, None)
+        if not used:
+            return None
+        self.lineage_position += 1
+        for asset_id, asset in used.items():
+            event = self._emit("USED", asset, actor)
+            event.lineage, event.output = self.lineage_position, asset_id in outputs
+        for bundle in bundles:
+            self._link(report, bundle, refused)
+        end = iso(report.end_date) if report.end_date else self._time
+        self.lineage.append(
+            {
+                "position": self.lineage_position,
+                "tenantId": self.tenant,
+                "namespace": report.namespace,
+                "flowId": report.flow_id,
+                "flowRevision": report.flow_revision,
+                "executionId": report.execution_id,
+                "taskId": report.task_id,
+                "taskRunId": report.task_run_id,
+                "state": state,
+                "errorMessage": report.error_message,
+                "startDate": iso(report.start_date) if report.start_date else end,
+                "endDate": end,
+                "inputs": [used[asset_id] for asset_id in inputs if asset_id in used],
+                "outputs": [used[asset_id] for asset_id in outputs if asset_id in used and asset_id not in refused],
+                "timestamp": self._time,
+            }
+        )
+        return self.lineage_position
+
+    def _link(self, report: Report, bundle: Bundle, refused: dict[str, Refused]) -> None:
+        written = sorted({out.id for out in bundle.outputs if out.id in self.entries and out.id not in refused})
+        # Runs with the same outputs share a bundle. An output that was deleted and made again starts a new one.
+        key = digest(report.namespace, report.flow_id, written, [self.entries[id].asset["created"] for id in written])
+        read = [declared.id for declared in bundle.inputs if declared.id in self.entries]
+        for output, asset_ids in ((False, read), (True, written)):
+            for asset_id in asset_ids:
+                self.links.setdefault(asset_id, set()).add(
+                    Link(asset_id, output, key, report.namespace, report.flow_id)
+                )
+
+
+def _combined(declarations: list[Declaration]) -> dict[str, Declaration]:
+    """An id that a task run names twice is written once."""
+    by_id: dict[str, list[Declaration]] = {}
+    for declared in declarations:
+        by_id.setdefault(declared.id, []).append(declared)
+    return {asset_id: same[0] if len(same) == 1 else Declaration.merged(same) for asset_id, same in by_id.items()}
+
+
+def _differs(old: object, new: object) -> bool:
+    return old != new or isinstance(old, bool) != isinstance(new, bool)  # To Python, True equals 1.

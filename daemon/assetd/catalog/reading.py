@@ -1,0 +1,73 @@
+"""Reads assets, their events and their usage."""
+
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+
+import orjson
+
+from assetd.catalog.ledger import Actor
+from assetd.model.assets import Asset
+from assetd.model.errors import NotFound
+from assetd.model.events import AssetEvent
+from assetd.model.filters import AssetFilter
+from assetd.model.times import iso
+from assetd.model.values import Json, storable
+from assetd.storage import assets, events
+from assetd.storage.connection import Row
+from assetd.storage.database import Database
+
+ANYONE = Actor()
+_PAGE = 500
+_USAGE_FIELDS = ("namespace", "flowId", "flowRevision", "executionId", "taskId", "taskRunId", "state")
+
+
+def describe(row: Row) -> Json:
+    """An asset with its lock and its last failure."""
+    lock = {"owner": row["lock_owner"], "lockedUntil": iso(row["lock_until"])} if row["lock_owner"] else None
+    return {**row["body"], "lock": lock, "lastFailure": row["failed"] and iso(row["failed"])}
+
+
+async def show(db: Database, asset_id: str, actor: Actor = ANYONE) -> Json:
+    row = await db.row(assets.SHOW, [storable(asset_id)])
+    if not row or not actor.sees(row["body"]["namespace"]):
+        raise NotFound(f"there is no asset {asset_id}")
+    return describe(row)
+
+
+async def scan(
+    db: Database, wanted: AssetFilter, types: Sequence[str] = (), updated_by: datetime | None = None, after: str = ""
+) -> AsyncIterator[Asset]:
+    """The assets that pass the filter, in id order, a page at a time."""
+    narrowed = (wanted.asset_id, wanted.namespace, [wanted.asset_type] if wanted.asset_type else types or None)
+    while rows := await db.fetch(assets.SCAN, after, _PAGE, *narrowed, updated_by):
+        for row in rows:
+            if wanted.accepts(row["body"]):
+                yield row["body"]
+        if len(rows) < _PAGE:
+            return
+        after = rows[-1]["id"]
+
+
+async def latest_events(db: Database, asset_id: str | None, limit: int) -> list[AssetEvent]:
+    """Newest first."""
+    rows = await (db.fetch(events.LATEST_OF_ASSET, limit, asset_id) if asset_id else db.fetch(events.LATEST, limit))
+    return [events.asset_event(row) for row in rows]
+
+
+async def events_after(db: Database, position: int, asset_id: str | None = None) -> AsyncIterator[list[AssetEvent]]:
+    query, narrowed = (events.OF_ASSET_AFTER, [asset_id]) if asset_id else (events.AFTER, [])
+    while rows := await db.fetch(query, position, _PAGE, *narrowed):
+        yield [events.asset_event(row) for row in rows]
+        position = rows[-1]["position"]
+
+
+async def usages(db: Database, asset_id: str | None, actor: Actor = ANYONE) -> AsyncIterator[Json]:
+    """The task runs that read or wrote the asset, or any asset, newest first."""
+    before = 2**63 - 1
+    while rows := await db.fetch(events.USAGES, before, 100, asset_id):
+        for row in rows:
+            run = orjson.loads(row["body"])
+            if actor.sees(row["asset"]["namespace"]) and actor.sees(run["namespace"]):
+                usage = {"assetId": row["asset"]["id"], "direction": "OUTPUT" if row["output"] else "INPUT"}
+                yield usage | {name: run[name] for name in _USAGE_FIELDS} | {"created": run["timestamp"]}
+        before = rows[-1]["position"]

@@ -1,0 +1,125 @@
+"""Opens a ledger under the head's lock, and stores what it gathered. Every change to the catalog passes here."""
+
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, NamedTuple, TypeVar
+from uuid import UUID
+
+from assetd.catalog.ledger import Actor, Entry, Ledger
+from assetd.model.assets import Asset, Lock
+from assetd.model.errors import AssetdError
+from assetd.model.reports import Receipt, Report
+from assetd.model.values import dumps
+from assetd.storage import assets as sql
+from assetd.storage.batcher import Batcher
+from assetd.storage.connection import Connection, Row, columns
+from assetd.storage.database import Database
+
+T = TypeVar("T")
+
+
+class Change(NamedTuple):
+    asset_ids: Sequence[str]
+    apply: Callable[[Ledger], Any]
+    """Runs again, on a fresh ledger, if its transaction has to be repeated."""
+    fingerprints: Sequence[UUID] = ()
+
+
+def recording(reports: Sequence[Report], actor: Actor) -> Change:
+    """Gives a receipt or an error for each report."""
+
+    def apply(ledger: Ledger) -> list[Receipt | AssetdError]:
+        return [attempt(ledger.record, report, actor) for report in reports]
+
+    asset_ids = [declared.id for report in reports for declared in (*report.inputs, *report.outputs)]
+    return Change(asset_ids, apply, [fingerprint for report in reports if (fingerprint := report.fingerprint)])
+
+
+def attempt(change: Callable[..., T], *arguments: Any) -> T | AssetdError:
+    try:
+        return change(*arguments)
+    except AssetdError as error:
+        return error
+
+
+class Catalog:
+    def __init__(self, db: Database, allowed_namespaces: Mapping[str, Sequence[str]]) -> None:
+        self.db = db
+        self.allowed_namespaces = allowed_namespaces
+        self._batcher: Batcher[Change, Any] = Batcher(self._commit)
+
+    async def report(self, reports: Sequence[Report], actor: Actor) -> list[Receipt | AssetdError]:
+        change = recording(reports, actor)
+        results: list[Receipt | AssetdError] = await self._batcher.submit(change, len(change.asset_ids) // 2 + 1)
+        return results
+
+    async def change(self, asset_ids: Sequence[str], apply: Callable[[Ledger], T]) -> T:
+        result: T = await self._batcher.submit(Change(asset_ids, apply))
+        return result
+
+    async def _commit(self, changes: list[Change]) -> list[Any]:
+        async with self.db.transaction() as connection, self.ledger(connection, changes) as ledger:
+            results = [attempt(change.apply, ledger) for change in changes]
+        await self.db.wake("events")
+        return results
+
+    @asynccontextmanager
+    async def ledger(self, connection: Connection, changes: Sequence[Change]) -> AsyncIterator[Ledger]:
+        """For use inside a transaction. The ledger holds all that the changes name; the caller applies them."""
+        [head] = await connection.fetch(sql.LOCK_HEAD)
+        rows = await connection.fetch(sql.READ, {asset_id for change in changes for asset_id in change.asset_ids})
+        fingerprints = [fingerprint for change in changes for fingerprint in change.fingerprints]
+        seen = await connection.fetch(sql.SEEN, fingerprints) if fingerprints else []
+        ledger = Ledger(
+            now=head["now"],
+            tenant=self.db.tenant,
+            allowed_namespaces=self.allowed_namespaces,
+            entries={row["body"]["id"]: _entry(row) for row in rows},
+            seen={row["fingerprint"] for row in seen},
+            event_position=head["event"],
+            lineage_position=head["lineage"],
+        )
+        yield ledger
+        if ledger.deleted:
+            await connection.execute(sql.DELETE, ledger.deleted)
+        await connection.execute(sql.WRITE, *_written(ledger))
+
+
+def _entry(row: Row) -> Entry:
+    lock = Lock(row["lock_owner"], row["lock_until"], row["lock_ttl"]) if row["lock_owner"] else None
+    return Entry(row["body"], lock, row["failed"])
+
+
+def _written(ledger: Ledger) -> Iterable[Any]:
+    encoded: dict[int, str] = {}
+
+    def json(asset: Asset) -> str:
+        return encoded.get(id(asset)) or encoded.setdefault(id(asset), dumps(asset))
+
+    entries = ((ledger.entries[asset_id].asset, ledger.entries[asset_id]) for asset_id in ledger.touched)
+    assets = (
+        (a["id"], a["namespace"], a["type"], a["updated"], json(a), entry.failed, *(entry.lock or (None, None, None)))
+        for a, entry in entries
+    )
+    events = (
+        (
+            event.position,
+            event.kind,
+            event.asset["id"],
+            json(event.asset),
+            None if event.cause.origin is ledger.now else event.cause.origin,
+            dumps(event.cause.chain) if event.cause.chain else None,
+            dumps(event.changed) if event.changed else None,
+            event.quiet,
+            event.lineage,
+            event.output,
+        )
+        for event in ledger.events
+    )
+    lineage = ((e["position"], e["namespace"], e["flowId"], e["taskId"], dumps(e)) for e in ledger.lineage)
+    links = (link for of_asset in ledger.links.values() for link in of_asset)
+    return (
+        *(ledger.event_position, ledger.lineage_position, ledger.now),
+        *(*columns(assets, 9), *columns(events, 10), *columns(lineage, 5), *columns(links, 5)),
+        ledger.receipts,
+    )
