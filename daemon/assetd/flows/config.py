@@ -1,0 +1,191 @@
+"""assetd.yaml."""
+
+import os
+from collections.abc import Collection
+from datetime import timedelta
+from ipaddress import ip_address
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
+
+from assetd.expressions import ExpressionError, Scope
+from assetd.flows.flow import PluginDefault
+from assetd.flows.templated import Templated
+from assetd.model.documents import Document, read_file
+from assetd.model.errors import BadInput
+from assetd.model.fields import Count, Duration, Id, Many, Model, Name, Namespace, spelled
+from assetd.model.limits import MIB, Limits
+from assetd.model.problems import Invalid, Problem, validate
+from assetd.model.secrets import config_secrets, read_secret
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context or "", os.path.expanduser(path))
+
+
+def _is_postgres_url(url: str) -> str:
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise BadInput("must be a URL such as postgresql://assetd@db.example.com/assetd")
+    return url
+
+
+def _default_state_dir() -> Path:
+    if given := os.environ.get("STATE_DIRECTORY"):
+        return Path(given.split(":")[0])
+    if os.geteuid() == 0:
+        return Path("/var/lib/assetd")
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "assetd")
+
+
+File = Annotated[
+    Path, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name), AfterValidator(_beside_the_file)
+]
+Keep = Annotated[Duration | None, BeforeValidator(lambda keep: None if str(keep).lower() == "forever" else keep)]
+
+
+class NamespaceRules(Model):
+    allowed_namespaces: Many[Namespace] | None = None
+
+
+class Token(Model):
+    name: Id
+    token: Annotated[str, Field(min_length=1, repr=False)]
+    access: Annotated[Literal["read", "write"], BeforeValidator(lambda access: str(access).lower())] = "read"
+    namespaces: Many[Namespace] | None = None
+
+
+class Tls(Model):
+    certificate: File
+    key: File
+
+
+class Http(Model):
+    listen: Annotated[str, spelled(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}", "HOST:PORT, such as 127.0.0.1:8470")] = (
+        "127.0.0.1:8470"
+    )
+    tokens: list[Token] = []
+    tls: Tls | None = None
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, _, port = self.listen.rpartition(":")
+        return host.strip("[]"), int(port)
+
+    @model_validator(mode="after")
+    def _open_only_on_loopback(self) -> Self:
+        if self.address[1] > 65535:
+            raise Invalid([Problem(("listen",), "a port is a number up to 65535")])
+        if not self.tokens and not is_loopback(self.address[0]):
+            raise Invalid(
+                [Problem(("listen",), "without `tokens`, only loopback is allowed. Add one, or use 127.0.0.1")]
+            )
+        return self
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host.lower() == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class Retention(Model):
+    events: Keep = timedelta(days=90)
+    executions: Keep = timedelta(days=30)
+    logs: Keep = timedelta(days=14)
+    files: Keep = timedelta(days=7)
+    receipts: Keep = timedelta(days=365)
+
+
+class DatasetRule(Model):
+    match: Name
+    namespace: Namespace | None = None
+    id_prefix: (
+        Annotated[str, spelled(r"([a-zA-Z0-9][a-zA-Z0-9._:-]{0,59})?", "the start of an asset id, or ''")] | None
+    ) = None
+
+
+class OpenLineage(Model):
+    datasets: list[DatasetRule] = []
+    streaming_interval: Duration = timedelta(minutes=1)
+
+
+class Config(Model):
+    database: Annotated[str, AfterValidator(_is_postgres_url)] | None = None
+    state_dir: File = Field(default_factory=_default_state_dir)
+    tenant: Namespace = "main"
+    flows: Many[File] = []
+    workers: Count = 64
+    lease: Annotated[Duration, Field(ge=timedelta(seconds=1))] = timedelta(seconds=10)
+    drain: Duration = timedelta(seconds=30)
+    plugin_defaults: list[PluginDefault] = []
+    namespaces: dict[Namespace, NamespaceRules] = {}
+    http: Http | None = None
+    retention: Retention = Retention()
+    limits: Limits = Limits()
+    openlineage: OpenLineage = OpenLineage()
+
+    _file: Path | None = PrivateAttr(None)
+    _warnings: list[str] = PrivateAttr(default_factory=list)
+
+    @property
+    def file(self) -> Path | None:
+        return self._file
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._warnings
+
+    def allowed_namespaces(self) -> dict[str, list[str]]:
+        rules = self.namespaces.items()
+        return {name: rule.allowed_namespaces for name, rule in rules if rule.allowed_namespaces is not None}
+
+
+def find_config(given: Path | None) -> Path | None:
+    if given or (given := Path(named) if (named := os.environ.get("ASSETD_CONFIG")) else None):
+        return given.absolute()
+    usual = (Path("assetd.yaml"), Path("/etc/assetd/assetd.yaml"))
+    return next((file.absolute() for file in usual if os.path.exists(file)), None)
+
+
+async def load_config(file: Path | None, dispensable: Collection[str] = ()) -> Config:
+    """A `dispensable` key whose secret is not set is left out, with a warning."""
+    documents = read_file(file, MIB, "a config file may be") if file else []
+    document = documents[0] if documents else Document(str(file), {}, {(): 1})
+    home = file.parent if file else Path.cwd()
+    warnings = []
+    try:
+        if len(documents) > 1 or not isinstance(document.value, dict):
+            raise Invalid([Problem((), "must be one map of settings, such as `flows: [flows]`")])
+        source = {key: value for key, value in document.value.items() if value is not None}
+        if "flows" not in source and file and (home / "flows").is_dir():
+            source["flows"] = ["flows"]
+        # Plugin defaults are rendered with the task, so that their secrets are never stored.
+        defaults = {"pluginDefaults": source.pop("pluginDefaults", [])}
+        unset = _unset_secrets(Templated(Config, source | defaults))
+        if needed := [problem for problem in unset if problem.path[0] not in dispensable]:
+            raise Invalid(needed)
+        for problem in unset:
+            source.pop(problem.path[0], None)
+            warnings.append(document.locate(problem))
+        rendered = await Templated(Config, source).render(Scope({}, {"secret": config_secrets.reveal}))
+        config = validate(Config, rendered | defaults, home)
+    except Invalid as invalid:
+        lines = map(document.locate, sorted(invalid.problems, key=document.line_of))
+        raise BadInput(config_secrets.mask("\n".join(lines))) from None
+    except ExpressionError as error:
+        raise BadInput(f"{file}: {error}") from None
+    config._file, config._warnings = file, warnings
+    return config
+
+
+def _unset_secrets(config: Templated[Config]) -> list[Problem]:
+    problems = []
+    for path, template in config.templates.items():
+        for name in template.secrets if path[0] != "pluginDefaults" else ():
+            try:
+                read_secret(name)
+            except BadInput as error:
+                problems.append(Problem(path, str(error)))
+    return problems

@@ -1,0 +1,86 @@
+"""A flow."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
+
+from assetd.flows.inputs import Input
+from assetd.flows.steps import Entry, Step
+from assetd.flows.triggers import Trigger, parse_trigger
+from assetd.model.fields import ANY_CASE, Count, Id, Model, Namespace, Text
+from assetd.model.problems import Invalid, Path, Problem
+from assetd.model.values import Json
+
+
+def _labels_as_map(labels: Any) -> Any:
+    if isinstance(labels, list) and all(isinstance(one, dict) and one.keys() == {"key", "value"} for one in labels):
+        return {str(one["key"]): one["value"] for one in labels}
+    return labels
+
+
+class Concurrency(Model):
+    limit: Count
+    behavior: Annotated[Literal["QUEUE", "CANCEL", "FAIL"], ANY_CASE] = "QUEUE"
+
+
+class PluginDefault(Model):
+    type: str
+    values: Json
+    forced: bool = False
+
+
+class Flow(Model):
+    id: Id
+    namespace: Namespace
+    description: str | None = None
+    labels: Annotated[
+        dict[str, Text], BeforeValidator(_labels_as_map), WithJsonSchema({"type": ["object", "array"]})
+    ] = {}
+    inputs: list[Input] = []
+    variables: Json = {}
+    tasks: list[Entry] = Field(min_length=1)
+    errors: list[Entry] = []
+    finally_: list[Entry] = Field([], alias="finally")
+    triggers: list[Annotated[Trigger, PlainValidator(parse_trigger), WithJsonSchema({"$comment": "trigger"})]] = []
+    concurrency: Concurrency | None = None
+    plugin_defaults: list[PluginDefault] = []
+    disabled: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_keys_are_absent(cls, source: Any) -> Any:
+        return (
+            {key: value for key, value in source.items() if value is not None} if isinstance(source, dict) else source
+        )
+
+    @model_validator(mode="after")
+    def _ids_are_unique(self) -> Self:
+        problems = []
+        for named in (
+            [(path, step.id) for path, step in self.steps()],
+            [(("triggers", index), trigger.id) for index, trigger in enumerate(self.triggers)],
+            [(("inputs", index), declared.id) for index, declared in enumerate(self.inputs)],
+        ):
+            first: dict[str, Path] = {}
+            for path, name in named:
+                if first.setdefault(name, path) != path:
+                    problems.append(Problem((*path, "id"), f"{name!r} is used twice in this flow. Rename one"))
+        if problems:
+            raise Invalid(problems)
+        return self
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}.{self.id}"
+
+    def steps(self) -> Iterator[tuple[Path, Step]]:
+        """Every task, nested ones too, with where it stands."""
+        for section, steps in (("tasks", self.tasks), ("errors", self.errors), ("finally", self.finally_)):
+            yield from _flattened((section,), steps)
+
+
+def _flattened(path: Path, steps: list[Step]) -> Iterator[tuple[Path, Step]]:
+    for index, step in enumerate(steps):
+        yield (*path, index), step
+        yield from _flattened((*path, index, "tasks"), step.steps)

@@ -1,0 +1,86 @@
+"""Reads the flow files, all or nothing."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from assetd.flows.config import Config
+from assetd.flows.flow import Flow, PluginDefault
+from assetd.model.documents import Document, read_file
+from assetd.model.errors import BadInput
+from assetd.model.problems import Invalid, Problem, validate
+from assetd.model.values import Json
+
+_PLUGIN_LISTS = ("tasks", "errors", "finally", "triggers", "assetExporters")
+
+
+class Loaded(NamedTuple):
+    flow: Flow
+    source: Json
+    """As it is stored: with the plugin defaults written in."""
+    document: Document
+
+
+def load_flows(config: Config) -> list[Loaded]:
+    """Raises BadInput, with one line for each mistake in any of the files."""
+    loaded: dict[str, Loaded] = {}
+    errors: list[str] = []
+    for file in dict.fromkeys(_files(config.flows, errors)):
+        try:
+            documents = read_file(file, config.limits.flow_size, "limits.flowSize")
+        except BadInput as error:
+            errors.append(str(error))
+            continue
+        for document in (one for whole in documents for one in whole.split()):
+            try:
+                source = _with_defaults(document.value, config.plugin_defaults)
+                flow = validate(Flow, source)
+                if first := loaded.get(flow.key):
+                    raise Invalid([Problem(("id",), f"{flow.key} is defined in {first.document.source} too. Keep one")])
+                loaded[flow.key] = Loaded(flow, source, document)
+            except Invalid as invalid:
+                errors += map(document.locate, sorted(invalid.problems, key=document.line_of))
+    if errors:
+        raise BadInput("\n".join(errors))
+    return list(loaded.values())
+
+
+def _files(places: Sequence[Path], errors: list[str]) -> Iterator[Path]:
+    for place in places:
+        if not place.is_dir():
+            yield place
+            continue
+        try:
+            entries = sorted(entry for entry in place.iterdir() if not entry.name.startswith("."))
+        except OSError as error:
+            errors.append(f"{place}: cannot be read: {error.strerror}")
+            continue
+        yield from _files([e for e in entries if e.is_dir() or e.suffix.lower() in (".yml", ".yaml")], errors)
+
+
+def _with_defaults(source: Any, shared: list[PluginDefault]) -> Any:
+    own = []
+    with suppress(Invalid, AttributeError, TypeError):  # Validating the flow then says what is wrong.
+        own = [validate(PluginDefault, entry) for entry in source.get("pluginDefaults") or []]
+    # The first wins: the forced defaults of the config, those of the flow, then the task, the flow and the config.
+    forced = [default for default in (*shared, *own) if default.forced]
+    fallback = [default for default in (*own, *shared) if not default.forced]
+
+    def apply(entry: Any) -> Any:
+        if not isinstance(entry, dict):
+            return entry
+        type_name = str(entry.get("type"))
+        for default in reversed(forced):
+            entry = _overlaid(entry, default.values) if type_name.startswith(default.type) else entry
+        for default in fallback:
+            entry = _overlaid(default.values, entry) if type_name.startswith(default.type) else entry
+        return entry | {key: [*map(apply, entry[key])] for key in _PLUGIN_LISTS if isinstance(entry.get(key), list)}
+
+    return apply(source)
+
+
+def _overlaid(below: Any, above: Any) -> Any:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: _overlaid(below.get(key), value) for key, value in above.items()}
+    return above

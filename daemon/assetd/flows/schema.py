@@ -1,0 +1,76 @@
+"""JSON Schemas of the config and of flows, for editors."""
+
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
+
+from assetd.flows import plugins
+from assetd.flows.config import Config
+from assetd.flows.flow import Flow
+from assetd.flows.steps import AssetOptions, Common, Guards, Inputs, Outputs
+from assetd.flows.triggers import TYPES
+from assetd.model.values import Json
+
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+_EXPRESSION = {"type": "string", "pattern": r"\{[{%]"}
+
+
+def config_schema() -> Json:
+    schema: Json = _loosened(Config.model_json_schema())
+    return {"$schema": _DIALECT, **schema}
+
+
+def flow_schema() -> Json:
+    kinds: dict[str, dict[str, Any]] = {
+        "task": {name: plugins.find("assetd.tasks", name) for name in plugins.installed("assetd.tasks")},
+        "exporter": {name: plugins.find("assetd.exporters", name) for name in plugins.installed("assetd.exporters")},
+        "trigger": TYPES,
+    }
+    shared: list[type[BaseModel]] = [Flow, Common, Guards, AssetOptions, Inputs, Outputs]
+    models = [*shared, *(model for by_type in kinds.values() for model in by_type.values())]
+    refs, schema = models_json_schema([(model, "validation") for model in models])
+    definitions = schema["$defs"]
+
+    def of(model: type[BaseModel]) -> Any:
+        return definitions[refs[model, "validation"]["$ref"].rpartition("/")[2]]
+
+    block = of(Inputs)["properties"] | of(Outputs)["properties"] | of(AssetOptions)["properties"]
+    every_task = of(Common)["properties"] | of(Guards)["properties"]
+    every_task["assets"] = {"type": "object", "properties": block, "additionalProperties": False}
+    for model in kinds["task"].values():
+        nested = {"tasks": of(Flow)["properties"]["tasks"]} if model.has_tasks else {}
+        of(model)["properties"] = every_task | of(model)["properties"] | nested
+    for kind, by_type in kinds.items():
+        definitions[kind] = {
+            "type": "object",
+            "required": ["id", "type"],
+            "properties": {"type": {"enum": sorted(by_type)}},
+            "allOf": [
+                {"if": {"properties": {"type": {"const": name}}}, "then": refs[model, "validation"]}
+                for name, model in by_type.items()
+            ],
+        }
+    loosened = {
+        name: definition if name in kinds else _loosened(definition) for name, definition in definitions.items()
+    }
+    return {"$schema": _DIALECT, **refs[Flow, "validation"], "$defs": loosened}
+
+
+def _loosened(schema: Any) -> Any:
+    """Links the plug-ins in, and allows an expression for any value and a single item for a list."""
+    if isinstance(schema, list):
+        return [_loosened(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if schema.keys() == {"$comment"}:
+        return {"$ref": f"#/$defs/{schema['$comment']}"}
+    schema = {key: value if key == "default" else _loosened(value) for key, value in schema.items()}
+    if schema.get("type") == "array":
+        return {"anyOf": [schema, schema.get("items", {}), _EXPRESSION]}
+    if schema.get("type") == "string" and "enum" not in schema:
+        return schema | {"type": ["string", "number", "boolean"]}
+    is_value = schema.get("type") in ("string", "boolean", "integer", "number") or (
+        schema.get("type") == "object" and "properties" not in schema
+    )
+    return {"anyOf": [schema, _EXPRESSION]} if is_value else schema

@@ -1,0 +1,180 @@
+"""An entry of `tasks`: the properties that every task has, around those of its type."""
+
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
+
+from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, WithJsonSchema
+
+from assetd.expressions import Place, Template
+from assetd.flows import plugins
+from assetd.flows.templated import Templated
+from assetd.model.assets import Declaration
+from assetd.model.errors import BadInput
+from assetd.model.fields import ANY_CASE, Count, Duration, Id, Many, Model, Text
+from assetd.model.problems import Invalid, Path, Problem, remedy, validate
+from assetd.model.values import Json
+
+T = TypeVar("T")
+
+
+class TaskType(Model):
+    """What loading a flow needs of a task type. `assetd.runner.context.Task` adds how it runs."""
+
+    places: ClassVar[dict[str, Place]] = {}
+    """Where the text of a property ends up, so that printed data is escaped for it."""
+    has_tasks: ClassVar[bool] = False
+    """Whether it takes a list `tasks` of its own."""
+
+    @classmethod
+    def place(cls, name: str, source: Json) -> Place:
+        return cls.places.get(name, Place.TEXT)
+
+    @classmethod
+    def mistakes(cls, source: Json) -> Iterator[Problem]:
+        """Errors in the properties as they were written, before any is rendered."""
+        return iter(())
+
+    @classmethod
+    def advice(cls, source: Json) -> Iterator[Problem]:
+        """Warnings about the properties as they were written."""
+        return iter(())
+
+
+class Retry(Model):
+    type: Annotated[Literal["constant", "exponential"], BeforeValidator(lambda name: str(name).lower())]
+    interval: Duration
+    max_interval: Duration | None = None
+    delay_factor: float = Field(2, ge=1, le=100)
+    max_attempts: Count | None = Field(None, validation_alias=AliasChoices("maxAttempts", "maxAttempt"))
+    max_duration: Duration | None = None
+    warning_on_retry: bool = False
+
+    def pause(self, attempts: int, elapsed: timedelta) -> timedelta | None:
+        """How long to wait after that many failed attempts. None gives up."""
+        factor = self.delay_factor ** min(attempts - 1, 100) if self.type == "exponential" else 1
+        longest = self.max_interval or max(self.interval, timedelta(days=1))
+        pause = timedelta(seconds=min(self.interval.total_seconds() * factor, longest.total_seconds()))
+        out_of_time = self.max_duration and elapsed + pause > self.max_duration
+        return None if out_of_time or (self.max_attempts and attempts >= self.max_attempts) else pause
+
+
+class Common(Model):
+    id: Id
+    type: str
+    description: str | None = None
+    retry: Retry | None = None
+    allow_failure: bool = False
+    allow_warning: bool = False
+    disabled: bool = False
+
+
+class Guards(Model):
+    run_if: Text = "true"
+    timeout: Duration | None = None
+
+    @property
+    def skips(self) -> bool:
+        return self.run_if.strip().lower() in ("false", "0", "-0", "")
+
+
+class AssetOptions(Model):
+    enable_auto: bool = False
+    asset_failure_behavior: Annotated[Literal["WARN", "FAIL", "IGNORE"], ANY_CASE] = "WARN"
+
+
+class Inputs(Model):
+    inputs: Many[Declaration] = []
+
+
+class Outputs(Model):
+    outputs: Many[Declaration] = []
+
+
+class AssetsBlock:
+    """Its three parts are rendered apart, so that one can fail without the others."""
+
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, dict):
+            raise Invalid([Problem((), "must be a map, with inputs, outputs or enableAuto")])
+        parts = _Parts(source)
+        self.inputs = parts.take(Inputs, lambda given: Templated(Inputs, given))
+        self.outputs = parts.take(Outputs, lambda given: Templated(Outputs, given))
+        self.options = parts.take(AssetOptions, lambda given: Templated(AssetOptions, given))
+        parts.finish()
+
+
+class Step:
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, dict):
+            raise Invalid([Problem((), "must be a task: a map with an id and a type")])
+        parts = _Parts(source)
+        self.common = parts.take(Common, lambda given: validate(Common, given))
+        self.guards = parts.take(Guards, lambda given: Templated(Guards, given))
+        self.assets = parts.take_one("assets", AssetsBlock)
+        kind = parts.gather(lambda: plugins.find("assetd.tasks", source["type"])) if "type" in source else None
+        if kind is None:
+            raise Invalid(parts.problems)
+        self.steps: list[Step] = []
+        if kind.has_tasks:
+            self.steps = parts.take(_Nested, lambda given: validate(_Nested, given).tasks)
+        self.task: Templated[TaskType] = parts.take(
+            kind, lambda given: Templated(kind, given, lambda name: kind.place(name, given))
+        )
+        parts.problems += kind.mistakes(source)
+        parts.finish()
+        self.id = self.common.id
+
+    def templates(self) -> Iterator[tuple[Path, Template]]:
+        yield from (*self.guards.templates.items(), *self.task.templates.items())
+        for part in (self.assets.inputs, self.assets.outputs, self.assets.options) if self.assets else ():
+            yield from ((("assets", *path), template) for path, template in part.templates.items())
+
+
+if TYPE_CHECKING:
+    Entry = Step
+else:
+    Entry = Annotated[Any, PlainValidator(lambda source: Step(source)), WithJsonSchema({"$comment": "task"})]
+
+
+class _Nested(Model):
+    tasks: list[Entry] = Field(min_length=1)
+
+
+def names_of(model: type[Model]) -> list[str]:
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+class _Parts:
+    """Deals the keys of one map out to several models, and gathers the problems of them all."""
+
+    def __init__(self, source: Json) -> None:
+        self.problems: list[Problem] = []
+        self._left = dict(source)
+        self._known: list[str] = []
+
+    def take(self, model: type[Model], build: Callable[[Json], T]) -> T:
+        names = names_of(model)
+        self._known += names
+        given = {name: value for name in names if (value := self._left.pop(name, None)) is not None}
+        result: T = self.gather(lambda: build(given))
+        return result
+
+    def take_one(self, name: str, build: Callable[[Any], T]) -> T | None:
+        self._known.append(name)
+        given = self._left.pop(name, None)
+        return None if given is None else self.gather(lambda: build(given), name)
+
+    def gather(self, build: Callable[[], Any], *path: str) -> Any:
+        try:
+            return build()
+        except Invalid as invalid:
+            self.problems += (problem.under(*path) for problem in invalid.problems)
+        except BadInput as error:
+            self.problems.append(Problem(path, str(error)))
+        return None
+
+    def finish(self) -> None:
+        self.problems += (Problem((name,), f"unknown property. {remedy(name, self._known)}") for name in self._left)
+        if self.problems:
+            raise Invalid(self.problems)
