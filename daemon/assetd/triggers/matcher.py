@@ -1,0 +1,83 @@
+"""Finds the EventTriggers that an event matches, in a time that does not grow with their number."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from assetd.flows.triggers import EventTrigger
+from assetd.model.assets import Asset
+from assetd.model.events import AssetEvent
+from assetd.model.filters import look_up
+from assetd.model.values import as_text
+from assetd.storage import triggers as sql
+from assetd.storage.database import Database
+
+Feature = tuple[str, ...]
+_ANY: Feature = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Armed:
+    """An enabled EventTrigger of a loaded flow."""
+
+    flow: str
+    revision: int
+    trigger: EventTrigger
+    since: int = 0
+
+    @cached_property
+    def key(self) -> str:
+        return f"{self.flow}/{self.trigger.id}"
+
+
+async def load_armed(db: Database, flow: str | None = None) -> list[Armed]:
+    rows = await db.fetch(sql.ARMED, flow)
+    return [
+        Armed(row["flow"], row["revision"], EventTrigger.model_validate(row["source"]), row["since"]) for row in rows
+    ]
+
+
+class Matcher:
+    """Files each trigger under the rarest thing that it demands. The index only narrows; the trigger itself decides."""
+
+    def __init__(self, armed: Iterable[Armed]) -> None:
+        self.armed = {one.key: one for one in armed}
+        self.kinds = sorted({kind for one in self.armed.values() for kind in one.trigger.events})
+        self._filed: dict[Feature, list[Armed]] = defaultdict(list)
+        self._paths: dict[str, set[str]] = defaultdict(set)
+        demands = {one: list(_demands(one.trigger)) for one in self.armed.values()}
+        crowd = Counter(feature for choices in demands.values() for demand in choices for feature in demand)
+        for one, choices in demands.items():
+            for feature in min(choices, key=lambda demand: max(map(crowd.__getitem__, demand), default=0)):
+                self._filed[feature].append(one)
+                if feature[:1] == ("metadata",):
+                    for first_key in (feature[1], feature[1].partition(".")[0]):
+                        self._paths[first_key].add(feature[1])
+
+    def matching(self, event: AssetEvent) -> list[Armed]:
+        candidates = {one: None for feature in self._features(event.asset) for one in self._filed.get(feature, ())}
+        return [one for one in candidates if one.trigger.matches(event)]
+
+    def _features(self, asset: Asset) -> Iterator[Feature]:
+        yield from (_ANY, ("id", asset["id"]), ("type", asset["type"]))
+        namespace = asset["namespace"]
+        while namespace:
+            yield "namespace", namespace
+            namespace = namespace.rpartition(".")[0]
+        for key in asset["metadata"]:
+            for field in self._paths.get(key, ()):
+                yield "metadata", field, as_text(look_up(asset["metadata"], field))
+
+
+def _demands(trigger: EventTrigger) -> Iterator[set[Feature]]:
+    """A matching asset has one feature from each of these sets."""
+    if trigger.asset_id or trigger.all_of:
+        yield {("id", asset_id) for asset_id in trigger.all_of or [str(trigger.asset_id)]}
+    for condition in trigger.metadata_query:
+        if condition.type in ("EQUAL_TO", "IN"):
+            wanted = condition.value if condition.type == "IN" else [condition.value]
+            yield {("metadata", condition.field, as_text(value)) for value in wanted}
+    if trigger.namespace:
+        yield {("namespace", trigger.namespace)}
+    yield {("type", trigger.asset_type) if trigger.asset_type else _ANY}
