@@ -1,0 +1,140 @@
+"""The interface between the runner and a task type. docs/plugins.md shows how to implement it."""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from assetd.catalog.ledger import Actor, Ledger
+from assetd.expressions import Scope
+from assetd.flows.flow import Flow
+from assetd.flows.steps import TaskType
+from assetd.model.executions import NewExecution, TaskRun
+from assetd.model.secrets import Secrets
+from assetd.model.states import State
+from assetd.model.values import Json
+from assetd.runner.journal import Journal, LogLine
+from assetd.runner.services import Services
+from assetd.storage.connection import Row
+
+_LINE_OVERHEAD = 32
+_LOG_METHODS = {"TRACE": "debug", "DEBUG": "debug", "WARN": "warning", "ERROR": "error"}
+
+
+class Outcome(NamedTuple):
+    state: State
+    outputs: Json | None = None
+    error: str | None = None
+
+
+class Wait(Exception):
+    """Raised to free the slot. The task runs again at that time, or when a subflow of its execution ends."""
+
+    def __init__(self, until: datetime) -> None:
+        self.until = until
+
+
+class Task(TaskType):
+    """A subclass declares its properties as fields. They arrive rendered and validated."""
+
+    @abstractmethod
+    async def run(self, context: "Context") -> Json | Outcome | None:
+        """Returns the outputs. To fail, raise AssetdError, or return an Outcome that keeps the outputs."""
+
+
+@dataclass
+class Setting:
+    """What the tasks of one execution share."""
+
+    services: Services
+    claimed: Row
+    flow: Flow
+    journal: Journal
+    secrets: Secrets
+    actor: Actor
+    logger: Any
+
+
+class Context:
+    """One attempt of one task."""
+
+    run_tasks: Callable[[str, Json, str | None], Awaitable[Outcome]]
+    """For a type with `tasks`: runs them for one item, given a label, more variables, and a key for their outputs."""
+
+    def __init__(self, setting: Setting, run: TaskRun, scope: Scope) -> None:
+        self.services = setting.services
+        self.flow = setting.flow
+        self.execution = setting.claimed
+        self.actor = setting.actor
+        self.secrets = setting.secrets
+        self.scope = scope
+        self.id = run.id
+        self.task_id = run.task_id
+        self.attempt = run.attempt
+        self.memo: Json = run.memo or {}
+        """What `remember` and `change` stored, in this attempt or an earlier one."""
+        self.emitted: list[Any] = []
+        """Maps of `inputs` and `outputs` that the task found itself. They count with `assets.enableAuto`."""
+        self.subflows: list[NewExecution] = []
+        """Queued in the transaction that ends this attempt or makes it wait."""
+        self._run = run
+        self._journal = setting.journal
+        self.logger = setting.logger
+        self._logged = run.logged
+
+    @cached_property
+    def working_dir(self) -> Path:
+        """The runner removes it after the attempt."""
+        return self._private("work", Path(self.scope.variables["workingDir"]).name)
+
+    @cached_property
+    def files_dir(self) -> Path:
+        """For files that later tasks read. Retention removes them."""
+        return self._private("files", self._run.execution_id, self.id)
+
+    @property
+    def log_is_full(self) -> bool:
+        return self._logged > self.services.config.limits.task_log_size
+
+    def log(self, level: str, message: str) -> None:
+        """Writes to the task's log, and to the daemon's."""
+        if stored := self.store_line(level, message):
+            getattr(self.logger, _LOG_METHODS.get(level, "info"))("task.log", task=self.task_id, message=stored[:4096])
+
+    def store_line(self, level: str, message: str) -> str | None:
+        """Writes to the task's log alone."""
+        if self.log_is_full:
+            return None
+        message = str(self.secrets.mask(message))
+        self._logged += len(message.encode()) + _LINE_OVERHEAD
+        if self.log_is_full:
+            limit = self.services.config.limits.task_log_size
+            level, message = "WARN", f"The log is cut here: it passed limits.taskLogSize ({limit} bytes)."
+        self._journal.lines.append(
+            LogLine(self._run.execution_id, self.services.db.now(), self.task_id, level, message)
+        )
+        return message
+
+    def progress(self, **changes: Any) -> TaskRun:
+        changes.setdefault("memo", self.memo or None)
+        return replace(self._run, logged=self._logged, **changes)
+
+    async def remember(self, **facts: Any) -> None:
+        """Adds to the memo, and stores it now."""
+        self.memo = self.memo | facts
+        self._journal.put(self.progress())
+        await self._journal.save()
+
+    async def change(self, asset_ids: Sequence[str], apply: Callable[[Ledger], Json]) -> None:
+        """Changes the catalog, and adds what `apply` returns to the memo in the same transaction."""
+        run = await self._journal.change(asset_ids, lambda ledger: self.progress(memo=self.memo | apply(ledger)))
+        self.memo = run.memo or {}
+
+    def _private(self, area: str, *names: str) -> Path:
+        top = self.services.config.state_dir / area
+        top.mkdir(mode=0o700, parents=True, exist_ok=True)
+        top.joinpath(*names).mkdir(parents=True, exist_ok=True)
+        return top.joinpath(*names)

@@ -1,0 +1,273 @@
+"""Runs one claimed execution. Resuming it walks the flow again from the top, past the tasks that are finished."""
+
+import shutil
+import traceback
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import anyio
+import structlog
+
+from assetd.catalog.ledger import Actor
+from assetd.expressions import ExpressionError, Scope
+from assetd.flows.inputs import resolve_inputs
+from assetd.flows.steps import Step
+from assetd.flows.triggers import Schedule
+from assetd.model.errors import AssetdError, BadInput, TooLarge
+from assetd.model.events import Cause
+from assetd.model.executions import TaskRun, derived_id
+from assetd.model.secrets import Secrets
+from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
+from assetd.model.times import iso
+from assetd.model.values import Json, check, dumps
+from assetd.runner.context import Context, Outcome, Setting, Task, Wait
+from assetd.runner.declarations import Declared, softened
+from assetd.runner.journal import Journal
+from assetd.runner.services import Services
+from assetd.storage import executions as sql
+from assetd.storage.connection import Row
+
+log = structlog.get_logger()
+
+MOST_RESUMPTIONS = 5
+_KILLED = Outcome(State.KILLED, error="killed on request")
+
+
+class Frame(NamedTuple):
+    """Where in the flow a list of tasks stands."""
+
+    prefix: str
+    variables: Json
+    path: list[str]
+
+
+class Execution:
+    def __init__(self, services: Services, claimed: Row, journal: Journal) -> None:
+        self.claimed = claimed
+        self.journal = journal
+        self.scope = anyio.CancelScope()
+        self.log = log.bind(flow=claimed["flow"], execution=claimed["id"])
+        self._services = services
+        self._db = services.db
+        self._work = f"{services.config.state_dir}/work"
+        self._secrets = Secrets()
+        self._outputs: Json = {}
+        self._attempts: list[anyio.CancelScope] = []
+        self._kills_to_stop = 1
+
+    def kill(self, kills: int) -> None:
+        """The first request ends the tasks, and a second one those of `finally`."""
+        self.journal.kills = max(kills, self.journal.kills)
+        if self._killed and self._attempts:
+            self._attempts[-1].cancel()
+
+    @property
+    def _killed(self) -> bool:
+        return self.journal.kills >= self._kills_to_stop
+
+    async def run(self) -> State:
+        """Returns RUNNING if it now waits."""
+        claimed = self.claimed
+        if claimed["saves"] == 0 or claimed["resumptions"]:
+            asset = (claimed["trigger"] or {}).get("asset", {}).get("id")
+            event = "execution.resumed" if claimed["resumptions"] else "execution.started"
+            self.log.info(event, trigger=claimed["trigger_id"], asset=asset)
+        try:
+            outcome = await self._run_flow()
+        except Wait as wait:
+            await self.journal.leave(wake=wait.until)
+            return State.RUNNING
+        except (BadInput, ExpressionError) as error:
+            outcome = Outcome(State.FAILED, error=self._secrets.mask(str(error)))
+        for run in [run for run in self.journal.runs.values() if run.state in UNFINISHED]:
+            self.journal.put(replace(run, state=State.KILLED, ended=self._db.now()))
+        await self.journal.leave(state=outcome.state, error=outcome.error)
+        write = self.log.info if outcome.state is State.SUCCESS else self.log.warning
+        write("execution.finished", state=outcome.state, error=outcome.error)
+        return outcome.state
+
+    async def _run_flow(self) -> Outcome:
+        claimed, services = self.claimed, self._services
+        if claimed["saves"]:
+            for row in await self._db.patiently(lambda: self._db.fetch(sql.TASK_RUNS, claimed["id"])):
+                self.journal.runs[row["key"]] = self._publish(replace(TaskRun(**row), state=State(row["state"])))
+        if claimed["resumptions"] > MOST_RESUMPTIONS:
+            return Outcome(State.FAILED, error=f"the process that ran it died {claimed['resumptions']} times")
+        flow = await self._db.patiently(lambda: services.flows.revision(claimed["flow"], claimed["revision"]))
+        cause = Cause(claimed["origin"], tuple(claimed["chain"]))
+        actor = Actor(f"execution:{claimed['id']}", flow.namespace, cause=cause)
+        self._setting = Setting(services, claimed, flow, self.journal, self._secrets, actor, self.log)
+        shared = services.scope(flow, claimed["revision"], self._secrets)
+        self._functions = shared.functions
+        variables = {
+            **shared.variables,
+            "execution": {"id": claimed["id"], "startDate": iso(claimed["started"])},
+            "trigger": claimed["trigger"] or {},
+            "outputs": self._outputs,
+        }
+        variables["inputs"] = await self._inputs(Scope(variables, self._functions))
+
+        outcomes = [await self._run_steps(flow.tasks, Frame("tasks/", variables, []))]
+        if outcomes[0].state is State.FAILED:
+            outcomes.append(await self._run_steps(flow.errors, Frame("errors/", variables, [])))
+        self._kills_to_stop = 2
+        outcomes.append(await self._run_steps(flow.finally_, Frame("finally/", variables, [])))
+        return _worst_of(outcomes)
+
+    async def _inputs(self, scope: Scope) -> Json:
+        flow, given = self._setting.flow, self.claimed["inputs"] or {}
+        if self.journal.runs and len(given) == len(flow.inputs):
+            return given
+        for trigger in flow.triggers:
+            if isinstance(trigger, Schedule) and trigger.id == self.claimed["trigger_id"]:
+                given = (await trigger.given.resolve(scope)).inputs
+        inputs = await resolve_inputs(flow.inputs, given, scope)
+        # Inputs that hold a secret are not stored: a resumed execution works them out again.
+        if self._secrets.mask(inputs) == inputs:
+            self.journal.inputs = inputs or None
+        return inputs
+
+    async def _run_steps(self, steps: list[Step], frame: Frame) -> Outcome:
+        outcomes = [Outcome(State.SUCCESS)]
+        for step in steps:
+            if step.common.disabled:
+                continue
+            run = self.journal.runs.get(frame.prefix + step.id)
+            if self._killed and not run:
+                return _KILLED
+            if not run or run.state in UNFINISHED:
+                run = await self._run_step(step, frame, run)
+            self._publish(run)
+            outcomes.append(Outcome(run.state, error=run.error and f"{step.id}: {run.error}"))
+            if run.state not in SUCCEEDED:
+                break
+        return _worst_of(outcomes)
+
+    async def _run_step(self, step: Step, frame: Frame, run: TaskRun | None) -> TaskRun:
+        await self.journal.save_finished_tasks()
+        now, key = self._db.now(), frame.prefix + step.id
+        if not run:
+            run_id = derived_id(self.journal.id, key, self.claimed["retries"])
+            run = TaskRun(self.journal.id, key, run_id, step.id, frame.path, now, now)
+        elif run.state is State.QUEUED and run.attempt_started > now and not self._killed:
+            raise Wait(run.attempt_started)
+        elif run.state is State.QUEUED or not run.memo:  # With a memo it goes on, and so does its time-out.
+            run = replace(run, state=State.RUNNING, attempt_started=now, error=None)
+        context = self._context(step, frame, self.journal.put(run))
+        try:
+            outcome = await self._attempt(step, context, run)
+        except Wait:
+            self.journal.children += context.subflows
+            self.journal.put(context.progress())
+            raise
+        if outcome is None:
+            context.log("INFO", "Skipped: runIf is false.")
+            return self.journal.put(context.progress(state=State.SUCCESS, ended=now))
+        if outcome.error:
+            context.log("WARN" if outcome.state in SUCCEEDED else "ERROR", outcome.error)
+
+        now, retry = self._db.now(), step.common.retry
+        if outcome.state is State.FAILED and retry and (pause := retry.pause(run.attempt, now - run.started)):
+            context.log("WARN", f"Attempt {run.attempt} failed. The next starts in {pause.total_seconds():g} s.")
+            next_attempt = {"state": State.QUEUED, "attempt": run.attempt + 1, "attempt_started": now + pause}
+            self.journal.put(context.progress(error=outcome.error, **next_attempt))
+            raise Wait(now + pause)
+        if outcome.state is State.SUCCESS and retry and retry.warning_on_retry and run.attempt > 1:
+            outcome = outcome._replace(state=State.WARNING)
+        if step.assets:
+            self._publish(context.progress(outputs=outcome.outputs))
+            return await Declared(step, context).record(outcome, self.journal)
+        self.journal.children += context.subflows
+        state = softened(outcome.state, step)
+        return self.journal.put(context.progress(state=state, ended=now, outputs=outcome.outputs, error=outcome.error))
+
+    def _context(self, step: Step, frame: Frame, run: TaskRun) -> Context:
+        own = {"id": run.id, "startDate": iso(run.started), "attemptsCount": run.attempt - 1}
+        variables = frame.variables | {
+            "task": {"id": step.id, "type": step.common.type},
+            "taskrun": frame.variables.get("taskrun", {}) | own,
+            # The claim is in the name, so that a claimant that was only frozen shares no directory with the next.
+            "workingDir": f"{self._work}/{run.execution_id}-{run.id}-{self.journal.lease.hex[:8]}",
+        }
+        context = Context(self._setting, run, Scope(variables, self._functions))
+        context.run_tasks = partial(self._run_nested, step, frame, run)
+        return context
+
+    async def _run_nested(
+        self, step: Step, frame: Frame, run: TaskRun, label: str, more: Json, key: str | None
+    ) -> Outcome:
+        path = frame.path if key is None else [*frame.path, key]
+        return await self._run_steps(
+            step.steps, Frame(f"{run.key}#{run.attempt}[{label}]/", frame.variables | more, path)
+        )
+
+    async def _attempt(self, step: Step, context: Context, run: TaskRun) -> Outcome | None:
+        """None if the task is skipped. An outage of the database is not the task's failure: it starts over."""
+        try:
+            outcome = await self._db.patiently(lambda: self._call(step, context, run))
+            return outcome and self._storable(outcome)
+        except Wait:
+            raise
+        except (AssetdError, ExpressionError, OSError) as error:
+            message = str(error)
+        except Exception as error:
+            self.log.error("task.crashed", task=step.id, error=self._secrets.mask(_traceback(error)))
+            message = f"{type(error).__name__}: {error}"
+        finally:
+            if "working_dir" in vars(context):
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(_remove, vars(context).pop("working_dir"))
+        return self._storable(Outcome(State.FAILED, error=message))
+
+    async def _call(self, step: Step, context: Context, run: TaskRun) -> Outcome | None:
+        guards = await step.guards.resolve(context.scope)
+        if guards.skips and not run.memo:
+            return None
+        deadline = guards.timeout and run.attempt_started + guards.timeout
+        seconds = (deadline - self._db.now()).total_seconds() if deadline else None
+        if not self._killed and (seconds is None or seconds > 0):
+            with anyio.move_on_after(seconds) as attempt:
+                self._attempts.append(attempt)
+                try:
+                    task = await step.task.resolve(context.scope, self._services.config.limits)
+                    assert isinstance(task, Task)
+                    result = await task.run(context)
+                    return result if isinstance(result, Outcome) else Outcome(State.SUCCESS, result)
+                except Wait as wait:
+                    raise Wait(min(wait.until, deadline or wait.until)) from None
+                finally:
+                    self._attempts.pop()
+        if self._killed or not guards.timeout:
+            return _KILLED
+        return Outcome(State.FAILED, error=f"timed out after {guards.timeout.total_seconds():g} s")
+
+    def _storable(self, outcome: Outcome) -> Outcome:
+        outputs = outcome.outputs and check(self._secrets.mask(outcome.outputs), 200)
+        limit = self._services.config.limits.task_output_size
+        if outputs and len(dumps(outputs)) > limit:
+            raise TooLarge(f"the outputs are larger than limits.taskOutputSize ({limit} bytes). Pass a file instead")
+        return Outcome(outcome.state, outputs, outcome.error and self._secrets.mask(outcome.error)[:4000])
+
+    def _publish(self, run: TaskRun) -> TaskRun:
+        """Shows a task's outputs to expressions: inside a ForEach, under its values."""
+        *parents, last = (run.task_id, *run.path)
+        place: Any = self._outputs
+        for key in parents:
+            place = place.setdefault(key, {})
+        place[last] = run.outputs or {}
+        return run
+
+
+def _worst_of(outcomes: list[Outcome]) -> Outcome:
+    state = worst(*(outcome.state for outcome in outcomes))
+    return Outcome(state) if state is State.SUCCESS else next(one for one in outcomes if one.state is state)
+
+
+def _traceback(error: Exception) -> str:
+    return "".join(traceback.format_exception(error))
+
+
+def _remove(directory: Path) -> None:
+    shutil.rmtree(directory, ignore_errors=True)

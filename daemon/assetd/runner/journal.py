@@ -1,0 +1,165 @@
+"""What an execution has done and not yet stored. One commit saves the journals of many."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import anyio
+
+from assetd.catalog.ledger import Ledger
+from assetd.catalog.writer import Change, attempt
+from assetd.model.executions import NewExecution, TaskRun
+from assetd.model.states import UNFINISHED, State
+from assetd.model.values import Json
+from assetd.runner.services import Services
+from assetd.storage import executions as sql
+from assetd.storage.batcher import Batcher
+from assetd.storage.connection import Connection, Row
+
+_LINES_PER_SAVE = 5000
+
+
+class LeaseLost(BaseException):
+    """The execution is no longer this claimant's. Like a cancellation, it is not for a task to catch."""
+
+
+@dataclass(slots=True)
+class LogLine:
+    execution_id: str
+    time: datetime
+    task_id: str | None
+    level: str
+    message: str
+
+
+class Journal:
+    def __init__(self, claimed: Row, recorder: "Recorder") -> None:
+        self.id: str = claimed["id"]
+        self.lease = claimed["lease"]
+        self.saves: int = claimed["saves"]
+        self.kills: int = claimed["kills"]
+        self.runs: dict[str, TaskRun] = {}
+        self.unsaved: dict[str, TaskRun] = {}
+        self.lines: list[LogLine] = []
+        self.children: list[NewExecution] = []
+        self.inputs: Json | None = None
+        self.exit: Json = {}
+        self._recorder = recorder
+
+    def put(self, run: TaskRun) -> TaskRun:
+        self.runs[run.key] = self.unsaved[run.key] = run
+        return run
+
+    async def save(self) -> None:
+        await self._recorder.submit(self, None)
+
+    async def save_finished_tasks(self) -> None:
+        """Comes before a task starts, so that those before it never run again."""
+        if self.inputs or any(run.state not in UNFINISHED for run in self.unsaved.values()):
+            await self.save()
+
+    async def change(
+        self, asset_ids: Sequence[str], apply: Callable[[Ledger], TaskRun], children: Sequence[NewExecution] = ()
+    ) -> TaskRun:
+        """Changes the catalog, and stores the task run that `apply` gives, in one transaction."""
+        run: TaskRun = await self._recorder.submit(self, Change(asset_ids, apply), children)
+        return run
+
+    async def leave(self, **exit: State | str | datetime | None) -> None:
+        """Gives up the lease: for good with a `state` and its `error`, or else until the time `wake`."""
+        while len(self.lines) > _LINES_PER_SAVE:
+            await self.save()
+        self.exit = exit
+        await self.save()
+
+
+class _Save(NamedTuple):
+    journal: Journal
+    change: Change | None
+    children: Sequence[NewExecution]
+
+
+class Recorder:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._batcher: Batcher[_Save, Any] = Batcher(self._write)
+
+    async def submit(self, journal: Journal, change: Change | None, children: Sequence[NewExecution] = ()) -> Any:
+        async def once() -> Any:
+            # A write cannot be taken back, so the caller must learn how it went.
+            with anyio.CancelScope(shield=True):
+                return await self._batcher.submit(_Save(journal, change, children), 1 + len(journal.lines) // 10)
+
+        result = await self._services.db.patiently(once)
+        if result is _LOST:
+            raise LeaseLost
+        return result
+
+    async def _write(self, saves: list[_Save]) -> list[Any]:
+        db = self._services.db
+        batch = _Batch({save.journal for save in saves})
+        results: list[Any] = [None] * len(saves)
+        if changes := [save.change for save in saves if save.change]:
+            async with db.transaction() as connection:
+                held = {tuple(row) for row in await connection.fetch(sql.LOCK, [save.journal.id for save in saves])}
+                async with self._services.catalog.ledger(connection, changes) as ledger:
+                    for index, (journal, change, children) in enumerate(saves):
+                        if change and (journal.id, journal.lease, journal.saves) in held:
+                            results[index] = attempt(change.apply, ledger)
+                            batch.add(journal, results[index], children)
+                    owned = await batch.write(connection, self._services)
+            await db.wake("events")
+        else:
+            async with db.connection() as connection:
+                owned = await batch.write(connection, self._services)
+        batch.strike_off(owned)
+        return [result if save.journal.id in owned else _LOST for save, result in zip(saves, results, strict=True)]
+
+
+_LOST = object()
+
+
+class _Batch:
+    """A snapshot of the journals, which go on filling while it is written."""
+
+    def __init__(self, journals: set[Journal]) -> None:
+        self._runs = {journal: dict(journal.unsaved) for journal in journals}
+        self._lines = {journal: journal.lines[:_LINES_PER_SAVE] for journal in journals}
+        self._children = {journal: list(journal.children) for journal in journals}
+        self._changed: list[tuple[Journal, TaskRun]] = []
+        self._heads = {
+            j: {"id": j.id, "lease": str(j.lease), "saves": j.saves, "kills": j.kills, "inputs": j.inputs, **j.exit}
+            for j in journals
+        }
+
+    def add(self, journal: Journal, result: object, children: Sequence[NewExecution]) -> None:
+        if isinstance(result, TaskRun):
+            self._runs[journal][result.key] = result
+            self._children[journal] += children
+            self._changed.append((journal, result))
+
+    async def write(self, connection: Connection, services: Services) -> set[str]:
+        owned = await connection.fetchval(
+            sql.SAVE,
+            [journal.id for journal in self._heads],
+            list(self._heads.values()),
+            [run for runs in self._runs.values() for run in runs.values()],
+            [line for lines in self._lines.values() for line in lines],
+            [child for children in self._children.values() for child in children],
+            services.config.lease,
+        )
+        return set(owned)
+
+    def strike_off(self, owned: set[str]) -> None:
+        for journal, run in self._changed:
+            if journal.id in owned:
+                journal.put(run)
+        for journal, head in self._heads.items():
+            if journal.id in owned:
+                written = self._runs[journal]
+                journal.saves += 1
+                journal.inputs = None if head["inputs"] else journal.inputs
+                journal.unsaved = {key: run for key, run in journal.unsaved.items() if written.get(key) is not run}
+                journal.children = [child for child in journal.children if child not in self._children[journal]]
+                del journal.lines[: len(self._lines[journal])]

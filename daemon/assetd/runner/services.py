@@ -1,0 +1,88 @@
+"""What the executions of one process share."""
+
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from assetd.catalog.reading import scan
+from assetd.catalog.writer import Catalog
+from assetd.expressions import ExpressionError, Scope
+from assetd.flows.config import Config
+from assetd.flows.flow import Flow
+from assetd.flows.store import FlowStore
+from assetd.model.assets import Asset
+from assetd.model.filters import AssetFilter
+from assetd.model.problems import validate
+from assetd.model.secrets import Secrets
+from assetd.model.values import Json
+from assetd.storage import kv
+from assetd.storage.database import Database
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+class Services:
+    def __init__(self, config: Config, db: Database) -> None:
+        self.config = config
+        self.db = db
+        self.catalog = Catalog(db, config.allowed_namespaces())
+        self.flows = FlowStore(db)
+        self._http: aiohttp.ClientSession | None = None
+
+    @property
+    def http(self) -> "aiohttp.ClientSession":
+        if self._http is None:
+            import aiohttp
+
+            self._http = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=300),
+                headers={"User-Agent": "assetd"},
+            )
+        return self._http
+
+    def reconfigure(self, config: Config) -> None:
+        self.config = config
+        self.catalog.allowed_namespaces = config.allowed_namespaces()
+
+    async def close(self) -> None:
+        if self._http:
+            with anyio.move_on_after(1, shield=True):
+                await self._http.close()
+
+    def scope(self, flow: Flow, revision: int, secrets: Secrets) -> Scope:
+        """What every expression of a flow can read. Its functions wait out an outage of the database."""
+        db = self.db
+
+        async def read_kv(key: str, namespace: str | None = None, errorOnMissing: bool = True) -> Any:
+            parts = flow.namespace.split(".")
+            places = [str(namespace)] if namespace else [".".join(parts[: n + 1]) for n in range(len(parts))]
+            row = await db.patiently(lambda: db.row(kv.NEAREST, places, str(key)))
+            if not row and errorOnMissing:
+                raise ExpressionError(
+                    f"kv(): {places[-1]} has no key {key!r:.80}. Set it, or pass errorOnMissing=false"
+                )
+            return row["value"] if row else None
+
+        async def assets(
+            id: Any = None, type: Any = None, namespace: Any = None, metadata: Json | None = None
+        ) -> list[Asset]:
+            if not isinstance(metadata or {}, dict):
+                raise ExpressionError("assets(): metadata must be a map, such as {'owner': 'data-team'}")
+            query = [{"field": key, "value": value} for key, value in (metadata or {}).items()]
+            given = {"assetId": id, "assetType": type, "namespace": namespace, "metadataQuery": query}
+            wanted = validate(AssetFilter, given | {"includeChildNamespaces": True})
+
+            async def read() -> list[Asset]:
+                return [asset async for asset in scan(db, wanted)]
+
+            return await db.patiently(read)
+
+        variables = {
+            "flow": {"id": flow.id, "namespace": flow.namespace, "revision": revision, "tenantId": db.tenant},
+            "vars": flow.variables,
+            "labels": flow.labels,
+        }
+        return Scope(variables, {"secret": secrets.reveal, "kv": read_kv, "assets": assets})

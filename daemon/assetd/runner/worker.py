@@ -1,0 +1,124 @@
+"""The queue loop: claims executions, runs them, and keeps their leases."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from uuid import uuid4
+
+import anyio
+from anyio.abc import TaskGroup
+
+from assetd.model.states import State
+from assetd.runner.execution import Execution
+from assetd.runner.journal import Journal, LeaseLost, Recorder
+from assetd.runner.services import Services
+from assetd.storage import executions as sql
+from assetd.storage.database import POLL
+
+_FLUSH_SECONDS = 0.5
+
+
+class Worker:
+    def __init__(self, services: Services, wanted: Callable[[], Awaitable[list[str]]] | None = None) -> None:
+        """`wanted` gives the only executions that it may claim."""
+        self.running: dict[str, Execution] = {}
+        self.finished: Counter[State] = Counter()
+        self._services = services
+        self._db = services.db
+        self._recorder = Recorder(services)
+        self._wanted = wanted
+        self._stopping = False
+        self._claiming = False
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._db.repeat, "leases", self._renew)
+            tasks.start_soon(self._flush)
+            await self._db.repeat("queue", lambda: self._claim(tasks))
+
+    def stop_claiming(self) -> None:
+        self._stopping = True
+
+    async def drain(self, seconds: float) -> None:
+        """Waits that long for what runs, and hands back the rest."""
+        self.stop_claiming()
+        await self._until_idle(seconds)
+        self.hand_back()
+        await self._until_idle(8)
+
+    def hand_back(self) -> None:
+        self.stop_claiming()
+        for execution in self.running.values():
+            execution.scope.cancel()
+
+    async def _until_idle(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            while self.running or (self._claiming and self._db.down_since is None):
+                await anyio.sleep(0.02)
+
+    async def _claim(self, tasks: TaskGroup) -> float:
+        config = self._services.config
+        slots = config.workers - len(self.running)
+        if self._stopping or slots <= 0:
+            return POLL
+        held = Counter(execution.claimed["flow"] for execution in self.running.values())
+        # One flow cannot take the last sixteenth of the slots, so its backlog does not delay the others.
+        most = config.workers - config.workers // 16
+        self._claiming = True
+        try:
+            wanted = await self._wanted() if self._wanted else None
+            rows = await self._db.fetch(sql.CLAIM, uuid4(), config.lease, slots, list(self.running), held, most, wanted)
+        finally:
+            self._claiming = False
+        for row in sorted(rows, key=lambda row: row["seq"]):
+            self.running[row["id"]] = Execution(self._services, row, Journal(row, self._recorder))
+            tasks.start_soon(self._run, self.running[row["id"]])
+        # When several flows share out the slots, one may have left its share to another that wants more.
+        return 0 if 1 < len(rows) < slots else POLL
+
+    async def _run(self, execution: Execution) -> None:
+        journal = execution.journal
+        try:
+            with execution.scope:
+                if (state := await execution.run()) is not State.RUNNING:
+                    self.finished[state] += 1
+            if execution.scope.cancelled_caught and self._stopping and not journal.exit:
+                await journal.leave(wake=self._db.now())
+                execution.log.info("execution.handed_back")
+        except* LeaseLost:
+            execution.log.warning("execution.lease_lost")
+        finally:
+            del self.running[journal.id]
+        self._db.ring("queue")
+        if execution.claimed["tick"]:
+            self._db.ring("ticks")
+        if wake := journal.exit.get("wake"):
+            self._db.ring_in("queue", (wake - self._db.now()).total_seconds())
+
+    async def _renew(self) -> float:
+        lease = self._services.config.lease
+        if executions := list(self.running.values()):
+            journals = [execution.journal for execution in executions]
+            rows = await self._db.fetch(sql.RENEW, [j.id for j in journals], {j.lease for j in journals}, lease)
+            kills = {row["id"]: row["kills"] for row in rows}
+            for execution in executions:
+                if execution.journal.id in kills:
+                    execution.kill(kills[execution.journal.id])
+                elif not execution.journal.exit:
+                    execution.log.warning("execution.lease_lost")
+                    execution.scope.cancel()
+        return lease.total_seconds() / 4
+
+    async def _flush(self) -> None:
+        """Lets a task's log be followed while it runs."""
+
+        async def flush(journal: Journal) -> None:
+            with suppress(LeaseLost):  # The execution finds that out for itself.
+                await journal.save()
+
+        while True:
+            await anyio.sleep(_FLUSH_SECONDS)
+            async with anyio.create_task_group() as saves:
+                for journal in (execution.journal for execution in self.running.values()):
+                    if (journal.lines or journal.unsaved) and not journal.exit:
+                        saves.start_soon(flush, journal)

@@ -1,0 +1,40 @@
+"""Tasks that log, return values or fail."""
+
+from typing import Annotated, Literal
+
+from assetd.model.errors import AssetdError
+from assetd.model.fields import ANY_CASE, ONE_OR_MORE, Map, Text
+from assetd.model.values import Json
+from assetd.runner.context import Context, Task
+
+
+class Log(Task):
+    message: Annotated[list[Text], ONE_OR_MORE]
+    level: Annotated[Literal["TRACE", "DEBUG", "INFO", "WARN", "ERROR"], ANY_CASE] = "INFO"
+
+    async def run(self, context: Context) -> None:
+        for message in self.message:
+            context.log(self.level, message.rstrip("\n"))
+
+
+class Return(Task):
+    format: Text = ""
+
+    async def run(self, context: Context) -> Json:
+        return {"value": self.format}
+
+
+class OutputValues(Task):
+    values: Map[object] = {}
+
+    async def run(self, context: Context) -> Json:
+        return {"values": self.values}
+
+
+class Fail(Task):
+    error_message: Text = "Task failure"
+    condition: Text = "true"
+
+    async def run(self, context: Context) -> None:
+        if self.condition.strip().lower() not in ("false", "0", "-0", ""):
+            raise AssetdError(self.error_message)

@@ -1,0 +1,87 @@
+"""Tasks that run other tasks: loops and subflows."""
+
+from abc import abstractmethod
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from assetd.model.errors import AssetdError
+from assetd.model.executions import NewExecution, derived_id
+from assetd.model.fields import FROM_JSON_TEXT, Id, Map, Namespace, Text
+from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
+from assetd.model.values import Json
+from assetd.runner import history
+from assetd.runner.context import Context, Outcome, Task, Wait
+
+_DEEPEST = 50
+
+
+class _Repeat(Task):
+    has_tasks = True
+
+    values: Annotated[list[Text], FROM_JSON_TEXT]
+    concurrency_limit: Literal[1] = 1
+
+    async def run(self, context: Context) -> Outcome:
+        if "values" not in context.memo:  # A resumed execution must go over the same list.
+            await context.remember(values=self.values)
+        state = State.SUCCESS
+        for index, value in enumerate(context.memo["values"]):
+            outcome = await self.run_item(context, f"{index}:{derived_id(value)[:8]}", index, value)
+            if outcome.state not in SUCCEEDED:
+                return outcome
+            state = worst(state, outcome.state)
+        return Outcome(state, {"iterationCount": len(context.memo["values"])})
+
+    @abstractmethod
+    async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome: ...
+
+
+class Loop(_Repeat):
+    async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome:
+        item = {"value": value, "index": index, "parent": context.scope.variables.get("item")}
+        return await context.run_tasks(label, {"item": item}, None)
+
+
+class ForEach(_Repeat):
+    async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome:
+        return await context.run_tasks(label, {"taskrun": {"value": value, "iteration": index}}, value)
+
+
+class Subflow(Task):
+    namespace: Namespace
+    flow_id: Id
+    inputs: Map[Any] = {}
+    wait: bool = True
+    transmit_failed: bool = True
+
+    async def run(self, context: Context) -> Json | Outcome:
+        db = context.services.db
+        if context.memo.get("attempt") != context.attempt:
+            child = await self._prepare(context)
+            context.subflows.append(child)
+            if not self.wait:
+                return {"executionId": child.id}
+            context.memo = {"attempt": context.attempt, "executionId": child.id}
+        elif (row := await history.find(db, context.memo["executionId"]))["state"] not in UNFINISHED:
+            state, outputs = State(row["state"]), {"executionId": row["id"], "state": row["state"]}
+            if state is State.SUCCESS or not self.transmit_failed:
+                return outputs
+            message = f"the subflow {row['flow']} ({row['id']}) ended {state}: {row['error']}"
+            return Outcome(State.WARNING if state is State.WARNING else State.FAILED, outputs, message)
+        # The subflow's end wakes this execution. The time only covers an end that came while it was awake.
+        raise Wait(db.now() + timedelta(seconds=30))
+
+    async def _prepare(self, context: Context) -> NewExecution:
+        key, parent, cause = f"{self.namespace}.{self.flow_id}", context.execution, context.actor.cause
+        assert cause
+        target = await context.services.flows.find(key)
+        if target["disabled"]:
+            raise AssetdError(f"the flow {key} is disabled")
+        if parent["depth"] >= _DEEPEST:
+            raise AssetdError(f"stopped a loop: subflows are nested {_DEEPEST} deep, at {parent['flow']} -> {key}")
+        if context.secrets.mask(self.inputs) != self.inputs:
+            raise AssetdError("an input holds a secret, and inputs are stored. Call secret() in the subflow instead")
+        depth = parent["depth"] + 1
+        return NewExecution(
+            key, target["revision"], *cause, inputs=self.inputs or None, parent=parent["id"], depth=depth
+        )

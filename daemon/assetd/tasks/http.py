@@ -1,0 +1,156 @@
+"""Tasks that make an HTTP call."""
+
+import base64
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+import aiohttp
+import anyio
+from multidict import CIMultiDict
+from pydantic import model_validator
+
+from assetd.expressions import Place
+from assetd.model.errors import AssetdError, BadInput, TooLarge
+from assetd.model.fields import ANY_CASE, Map, Model, Text, Url, spelled
+from assetd.model.states import State
+from assetd.model.values import Json, dumps
+from assetd.runner.context import Context, Outcome, Task
+
+
+class Unanswered(AssetdError):
+    """The server may or may not have acted on the request."""
+
+
+@contextmanager
+def explained(url: str) -> Iterator[None]:
+    """Names the host alone: the rest of a webhook's address is its secret."""
+    host = urlsplit(url).netloc.rpartition("@")[2]
+    try:
+        yield
+    except (aiohttp.ClientError, TimeoutError) as error:
+        cause = error.strerror if isinstance(error, aiohttp.ClientOSError) else type(error).__name__
+        raise Unanswered(f"the request to {host} failed: {cause or error}") from None
+    except BadInput:
+        raise
+    except ValueError as error:
+        raise AssetdError(f"the request to {host} cannot be sent: {error}") from None
+
+
+async def read_text(response: aiohttp.ClientResponse, limit: int) -> str:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > limit:
+            raise TooLarge(f"the answer is larger than limits.taskOutputSize ({limit} bytes). Use http.Download")
+    return body.decode(response.get_encoding() if response.charset else "utf-8", errors="replace")
+
+
+class Auth(Model):
+    type: Annotated[Literal["BASIC", "BEARER"], ANY_CASE]
+    username: Text = ""
+    password: Text = ""
+    token: Text = ""
+
+    def header(self, context: Context) -> str:
+        if self.type == "BEARER":
+            return f"Bearer {self.token}"
+        return "Basic " + context.secrets.remember(
+            base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
+        )
+
+
+class Options(Model):
+    allow_failed: bool = False
+    follow_redirects: bool = True
+    auth: Auth | None = None
+
+
+class _Call(Task):
+    uri: Url
+    method: Annotated[str, ANY_CASE, spelled("[A-Z]+", "an HTTP method such as GET or POST")] = "GET"
+    headers: Map[Text] = {}
+    params: Map[Text] = {}
+    body: Text | None = None
+    content_type: Text = "application/json"
+    options: Options = Options()
+
+    @classmethod
+    def place(cls, name: str, source: Json) -> Place:
+        if name != "body":
+            return Place.URL if name == "uri" else Place.TEXT
+        headers = source.get("headers")
+        stated = (
+            [value for key, value in headers.items() if key.lower() == "content-type"]
+            if isinstance(headers, dict)
+            else []
+        )
+        content_type = str(stated[0] if stated else source.get("contentType", "json")).lower()
+        if "x-www-form-urlencoded" in content_type:
+            return Place.URL
+        return Place.JSON if "json" in content_type or "{" in content_type else Place.TEXT
+
+    @asynccontextmanager
+    async def _response(self, context: Context) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = CIMultiDict(self.headers)
+        headers.setdefault("Idempotency-Key", context.id)
+        if self.body is not None:
+            headers.setdefault("Content-Type", self.content_type)
+        if self.options.auth:
+            headers["Authorization"] = self.options.auth.header(context)
+        with explained(self.uri):
+            async with context.services.http.request(
+                self.method,
+                self.uri,
+                params=self.params,
+                data=None if self.body is None else self.body.encode(),
+                headers=headers,
+                allow_redirects=self.options.follow_redirects,
+            ) as response:
+                yield response
+
+    def _outcome(self, response: aiohttp.ClientResponse, outputs: Json) -> Outcome:
+        headers = {name.lower(): response.headers.getall(name) for name in response.headers}
+        outputs = {"code": response.status, "headers": headers, **outputs}
+        if response.status < 400 or self.options.allow_failed:
+            return Outcome(State.SUCCESS, outputs)
+        message = f"{response.url.host} answered {response.status} {response.reason}: {outputs.get('body', '')}"
+        return Outcome(State.FAILED, outputs, message.rstrip(": "))
+
+
+class Request(_Call):
+    async def run(self, context: Context) -> Outcome:
+        async with self._response(context) as response:
+            body = await read_text(response, context.services.config.limits.task_output_size)
+        return self._outcome(response, {"body": body})
+
+
+class Download(_Call):
+    async def run(self, context: Context) -> Outcome:
+        suffix = PurePosixPath(urlsplit(self.uri).path).suffix
+        file = context.files_dir / f"download{suffix if suffix[1:].isalnum() and len(suffix) < 16 else ''}"
+        async with self._response(context) as response, await anyio.open_file(file, "wb") as stream:
+            async for chunk in response.content.iter_any():
+                await stream.write(chunk)
+        return self._outcome(response, {"uri": file.as_uri(), "length": file.stat().st_size})
+
+
+class SlackIncomingWebhook(Task):
+    places = {"url": Place.URL, "payload": Place.JSON}
+
+    url: Url
+    message_text: Text | None = None
+    payload: Text | None = None
+
+    @model_validator(mode="after")
+    def _has_a_message(self) -> Self:
+        if self.message_text is None and self.payload is None:
+            raise BadInput("needs `messageText` or `payload`")
+        return self
+
+    async def run(self, context: Context) -> Outcome:
+        body = self.payload or dumps({"text": self.message_text})
+        outcome = await Request(uri=self.url, method="POST", body=body).run(context)
+        return outcome._replace(outputs=None)

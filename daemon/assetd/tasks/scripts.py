@@ -1,0 +1,163 @@
+"""Tasks that run shell or Python as a local process."""
+
+import os
+import shutil
+import sys
+import tempfile
+from abc import abstractmethod
+from collections import defaultdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import anyio
+from pydantic import BeforeValidator
+
+from assetd.expressions import Place
+from assetd.model.errors import AssetdError, BadInput
+from assetd.model.fields import ONE_OR_MORE, Many, Map, Model, Text
+from assetd.model.reports import digest
+from assetd.model.states import State
+from assetd.runner.context import Context, Outcome
+from assetd.runner.process import describe_exit, run_process
+from assetd.tasks.files import WithFiles
+from assetd.tasks.printed import Printed
+
+_PROCESS = "io.kestra.plugin.core.runner.Process"
+_WAY_OUT = (
+    "To use a container, call docker or podman in `commands`, or run the flow on Kestra with assetd.kestra.StartFlow"
+)
+# `set -e` alone lets `a && b` fail unnoticed.
+_STOP_IF_FAILED = '\n_status=$?; [ "$_status" -eq 0 ] || exit "$_status"\n'
+
+_building: dict[Path, anyio.Lock] = defaultdict(anyio.Lock)
+
+
+def _local_only(runner: Any) -> Any:
+    if isinstance(runner, dict) and runner.get("type") != _PROCESS:
+        raise BadInput(f"tasks run as local processes: use {_PROCESS}, or no taskRunner. {_WAY_OUT}")
+    return runner
+
+
+def _no_image(image: Any) -> None:
+    raise BadInput(f"tasks run as local processes, not in an image. Remove it. {_WAY_OUT}")
+
+
+class _Runner(Model):
+    type: str
+
+
+Commands = Annotated[list[Text], ONE_OR_MORE]
+
+
+class _Process(WithFiles):
+    places = {"commands": Place.SHELL, "beforeCommands": Place.SHELL, "script": Place.SHELL}
+
+    env: Map[Text] = {}
+    before_commands: Commands = []
+    task_runner: Annotated[_Runner | None, BeforeValidator(_local_only)] = None
+    container_image: Annotated[None, BeforeValidator(_no_image)] = None
+
+    @abstractmethod
+    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+        """The shell commands to run, and what they need in their environment."""
+
+    async def run(self, context: Context) -> Outcome:
+        await self.stage_files(context)
+        commands, env = await self.prepare(context)
+        script = context.working_dir / ".commands.sh"
+        await anyio.Path(script).write_text(
+            "set -e\n" + _STOP_IF_FAILED.join([*self.before_commands, *commands]) + "\n"
+        )
+        printed, limits = Printed(context), context.services.config.limits
+        env = {"WORKING_DIR": str(context.working_dir)} | env | self.env
+        code = await run_process(["/bin/sh", script.name], context.working_dir, env, limits, printed)
+        printed.check()
+        outputs = {"exitCode": code, "vars": printed.vars}
+        if code:
+            return Outcome(
+                State.FAILED, outputs, f"the process {describe_exit(code)}: {printed.last_error}".rstrip(": ")
+            )
+        return Outcome(State.SUCCESS, outputs | {"outputFiles": await self.collect_files(context)})
+
+
+class ShellCommands(_Process):
+    commands: Commands
+
+    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+        return self.commands, {}
+
+
+class ShellScript(_Process):
+    script: Text
+
+    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+        return [self.script], {}
+
+
+class _Python(_Process):
+    dependencies: Many[Text] = []
+
+    async def environment(self, context: Context) -> dict[str, str]:
+        programs = (
+            await _with_dependencies(self.dependencies, context) if self.dependencies else Path(sys.executable).parent
+        )
+        return {
+            "PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONUTF8": "1",
+        }
+
+
+class PythonCommands(_Python):
+    commands: Commands
+
+    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+        return self.commands, await self.environment(context)
+
+
+class PythonScript(_Python):
+    places = _Python.places | {"script": Place.PYTHON}
+
+    script: Text
+
+    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+        await anyio.Path(context.working_dir / ".script.py").write_text(self.script)
+        return ["python3 .script.py"], await self.environment(context)
+
+
+async def _with_dependencies(dependencies: list[str], context: Context) -> Path:
+    """The programs of a cached virtual environment. Its link appears only once it is complete."""
+    config = context.services.config
+    link = config.state_dir / "environments" / digest(sys.version, sys.base_prefix, sorted(dependencies)).hex
+    async with _building[link]:
+        if not link.exists():
+            link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            built = Path(tempfile.mkdtemp(dir=link.parent))
+            context.log("INFO", f"Installing {', '.join(dependencies)}")
+            pip = {
+                name: value
+                for name, value in os.environ.items()
+                if name.upper().startswith(("PIP_", "HTTPS_PROXY", "NO_PROXY"))
+            }
+            install = [
+                f"{built}/bin/python",
+                "-m",
+                "pip",
+                "install",
+                "-q",
+                "--no-input",
+                "--disable-pip-version-check",
+                "--",
+            ]
+            try:
+                for command in ([sys.executable, "-m", "venv", str(built)], [*install, *dependencies]):
+                    printed = Printed(context)
+                    if await run_process(command, built, pip, config.limits, printed):
+                        raise AssetdError(f"the dependencies could not be installed: {printed.last_error}")
+                (built / "link").symlink_to(built.name)
+                (built / "link").replace(link)
+            except BaseException:
+                with anyio.CancelScope(shield=True):
+                    await anyio.to_thread.run_sync(shutil.rmtree, built, True)
+                raise
+    return link.resolve() / "bin"

@@ -1,0 +1,140 @@
+"""Tasks that run SQL on PostgreSQL or DuckDB, given by JDBC URLs."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal
+from urllib.parse import parse_qsl, urlencode
+from weakref import WeakValueDictionary
+
+import anyio
+import orjson
+
+from assetd.expressions import Place
+from assetd.model.assets import BUILT_IN_TYPES
+from assetd.model.errors import AssetdError, BadInput
+from assetd.model.fields import ANY_CASE, ASSET_ID, Map, Text
+from assetd.model.problems import Problem
+from assetd.model.values import Json, dumps
+from assetd.runner.context import Context
+from assetd.runner.process import describe_exit, run_process
+from assetd.tasks import sql_text
+from assetd.tasks.files import WithFiles
+from assetd.tasks.printed import Printed
+
+_CONTROLS_TRANSACTIONS = re.compile(r"(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK)\b", re.I)
+_JDBC_NAMES = {"currentSchema": "search_path", "ApplicationName": "application_name"}
+
+_open_files: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+
+class _Query(WithFiles):
+    places = {"sql": Place.SQL, "url": Place.URL}
+    engine: ClassVar[str]
+
+    url: Text | None = None
+    username: Text | None = None
+    password: Text | None = None
+    sql: Text
+    parameters: Map[Any] = {}
+    fetch_type: Annotated[Literal["NONE", "FETCH", "FETCH_ONE", "STORE"], ANY_CASE] = "NONE"
+
+    async def run(self, context: Context) -> Json:
+        statements = await self._statements()
+        if len(statements) > 1:
+            raise BadInput(f"Query runs one statement, and this has {len(statements)}. Use Queries")
+        results, files = await self._execute(context, statements, transaction=False)
+        return (results[0] if results else {}) | files
+
+    def address(self) -> str:
+        prefix = f"jdbc:{self.engine}:"
+        if not (self.url or "").startswith(prefix):
+            raise BadInput(f"url: must begin with {prefix}. Set it on the task or in pluginDefaults")
+        return str(self.url).removeprefix(prefix)
+
+    async def call(self, context: Context, job: Json) -> Json:
+        file = anyio.Path(context.working_dir / ".job.json")
+        await file.write_text(dumps(job))
+        command, printed = [sys.executable, "-P", "-m", "assetd.tasks.sql_process", file.name], Printed(context)
+        if code := await run_process(command, context.working_dir, {}, context.services.config.limits, printed):
+            raise AssetdError(f"the query's process {describe_exit(code)}: {printed.last_error}".rstrip(": "))
+        answer: Json = orjson.loads(await file.read_bytes())
+        return answer
+
+    async def _statements(self) -> list[str]:
+        return await anyio.to_thread.run_sync(sql_text.statements, self.sql, self.parameters)
+
+    async def _execute(self, context: Context, statements: list[str], transaction: bool) -> tuple[list[Json], Json]:
+        job = {
+            "engine": self.engine,
+            "url": self.address(),
+            "username": self.username,
+            "password": self.password,
+            "statements": statements,
+            "transaction": transaction and not any(map(_CONTROLS_TRANSACTIONS.match, statements)),
+            "fetchType": self.fetch_type,
+            "store": str(context.files_dir) if self.fetch_type == "STORE" else None,
+            "limit": context.services.config.limits.task_output_size,
+        }
+        await self.stage_files(context)
+        answer = await self.call(context, job)
+        if "error" in answer:
+            raise AssetdError(f"{self.engine}: {answer['error']}")
+        for table in filter(None, map(sql_text.created_table, statements)):
+            asset_id = f"{answer['database']}.{table}"
+            if re.fullmatch(ASSET_ID, asset_id):
+                metadata = {"system": self.engine, "database": answer["database"], "name": table}
+                context.emitted.append(
+                    {"outputs": [{"id": asset_id, "type": BUILT_IN_TYPES["Table"], "metadata": metadata}]}
+                )
+            else:
+                context.log("WARN", f"No asset is emitted for {asset_id!r}: that is not a valid id. Declare one.")
+        return answer["results"], {"outputFiles": await self.collect_files(context)} if self.output_files else {}
+
+
+class _Queries(_Query):
+    transaction: bool = True
+
+    async def run(self, context: Context) -> Json:
+        results, files = await self._execute(context, await self._statements(), self.transaction)
+        return {"outputs": results} | files
+
+
+class PostgresqlQuery(_Query):
+    engine = "postgresql"
+
+    @classmethod
+    def advice(cls, source: Json) -> Iterator[Problem]:
+        if "url" not in source:
+            yield Problem((), "has no `url`, and will fail until the task or pluginDefaults gives one")
+
+    def address(self) -> str:
+        place, _, query = super().address().partition("?")
+        options = {_JDBC_NAMES.get(name, name): value for name, value in parse_qsl(query)}
+        if options.pop("ssl", "false") == "true":
+            options.setdefault("sslmode", "verify-full")
+        return f"postgresql:{place if place.startswith('//') else '//localhost/' + place}?{urlencode(options)}"
+
+
+class PostgresqlQueries(_Queries, PostgresqlQuery):
+    pass
+
+
+class DuckDbQuery(_Query):
+    engine = "duckdb"
+
+    url: Text | None = "jdbc:duckdb:"
+
+    async def call(self, context: Context, job: Json) -> Json:
+        """Tasks on one file take turns here. The process itself waits for any other holder of the file."""
+        name = job["url"]
+        if not name or ":" in name.partition("/")[0] or name in (*self.input_files, *self.output_files):
+            return await super().call(context, job)
+        file = str(context.services.config.state_dir / name)  # The working directory would not outlive the task.
+        async with _open_files.setdefault(file, asyncio.Lock()):
+            return await super().call(context, job | {"url": file})
+
+
+class DuckDbQueries(_Queries, DuckDbQuery):
+    pass

@@ -1,0 +1,148 @@
+"""The process that runs a SQL task, so that a huge result or a crash of the driver stays outside the daemon.
+
+It reads its job from the file that it is given, and writes its answer over it.
+"""
+
+import asyncio
+import base64
+import json
+import math
+import signal
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack
+from datetime import date
+from datetime import time as time_of_day
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from assetd.model.ion import ion_lines
+
+Rows = AsyncIterator[list[dict[str, Any]]]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal) and value.is_finite():
+        value = (
+            int(value)
+            if value == value.to_integral_value()
+            else float(value)
+            if len(value.as_tuple().digits) < 16
+            else str(value)
+        )
+    match value:
+        case None | bool() | str():
+            return value
+        case int() | float():
+            return value if math.isfinite(value) and (isinstance(value, float) or abs(value) < 2**63) else str(value)
+        case list() | tuple():
+            return [_plain(item) for item in value]
+        case dict():
+            return {str(key): _plain(item) for key, item in value.items()}
+        case date() | time_of_day():
+            return value.isoformat()
+        case bytes():
+            return base64.b64encode(value).decode()
+    return str(value)
+
+
+def _named(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(names, map(_plain, row), strict=True)) for row in rows]
+
+
+async def _fetched(pages: Rows, job: Any, number: int) -> dict[str, Any]:
+    if job["fetchType"] == "STORE":
+        file, size = Path(job["store"], f"result-{number}.ion"), 0
+        with file.open("wb") as stream:
+            async for page in pages:
+                stream.write(ion_lines(page))
+                size += len(page)
+        return {"uri": file.as_uri(), "size": size}
+    rows, length = [], 0
+    async for page in pages:
+        if job["fetchType"] == "FETCH_ONE":
+            return {"row": page[0], "size": 1}
+        rows += page
+        length += len(json.dumps(page))
+        if length > job["limit"]:
+            raise ValueError(
+                f"the rows are larger than limits.taskOutputSize ({job['limit']} bytes). Use fetchType: STORE"
+            )
+    return {"row": None, "size": 0} if job["fetchType"] == "FETCH_ONE" else {"rows": rows, "size": len(rows)}
+
+
+async def _postgresql(job: Any) -> dict[str, Any]:
+    import asyncpg
+
+    task = asyncio.current_task()
+    assert task
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # The driver then cancels the query.
+    settings = {"standard_conforming_strings": "on", "application_name": "assetd task"}
+    connection = await asyncpg.connect(
+        job["url"], user=job["username"], password=job["password"], statement_cache_size=0, server_settings=settings
+    )
+    for name in ("json", "jsonb"):
+        await connection.set_type_codec(name, schema="pg_catalog", encoder=json.dumps, decoder=json.loads)
+
+    async def pages(statement: str, names: list[str]) -> Rows:
+        cursor = await connection.cursor(statement)
+        while rows := await cursor.fetch(1000):
+            yield _named(names, [tuple(row) for row in rows])
+
+    results: list[Any] = []
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(connection.close, timeout=2)
+        if job["transaction"]:
+            await stack.enter_async_context(connection.transaction())
+        for statement in job["statements"]:
+            columns = (await connection.prepare(statement)).get_attributes() if job["fetchType"] != "NONE" else ()
+            if columns:
+                async with connection.transaction():
+                    results.append(await _fetched(pages(statement, [c.name for c in columns]), job, len(results)))
+            else:
+                await connection.execute(statement)
+        return {"database": await connection.fetchval("SELECT current_database()"), "results": results}
+
+
+async def _duckdb(job: Any) -> dict[str, Any]:
+    import duckdb
+
+    while True:
+        try:
+            connection = duckdb.connect(job["url"] or ":memory:")
+            break
+        except duckdb.IOException as error:
+            if "lock" not in str(error).partition('"')[0]:
+                raise
+            time.sleep(0.1)  # Another process has the file.
+
+    async def pages(names: list[str]) -> Rows:
+        while rows := connection.fetchmany(1000):
+            yield _named(names, rows)
+
+    results: list[Any] = []
+    with connection:
+        [(database,)] = connection.execute("SELECT current_database()").fetchall()
+        for statement in ("BEGIN", *job["statements"], "COMMIT") if job["transaction"] else job["statements"]:
+            names = [column[0] for column in connection.execute(statement).description or ()]
+            is_query = statement.upper().startswith(("SELECT", "FROM")) or names not in ([], ["Count"], ["Success"])
+            if is_query and job["fetchType"] != "NONE":
+                results.append(await _fetched(pages(names), job, len(results)))
+    return {"database": database, "results": results}
+
+
+def main(file: Path) -> None:
+    job = json.loads(file.read_bytes())
+    try:
+        answer = asyncio.run({"postgresql": _postgresql, "duckdb": _duckdb}[job["engine"]](job))
+    except Exception as error:
+        answer = {"error": str(error) or type(error).__name__}
+    except asyncio.CancelledError:
+        answer = {"error": "cancelled"}
+    file.write_text(json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
