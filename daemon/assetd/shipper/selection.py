@@ -1,0 +1,53 @@
+"""Which lineage events a shipper sends, and reading them."""
+
+from collections.abc import AsyncIterator
+from functools import cached_property
+from typing import Any
+
+from assetd.model.events import LineageEvent
+from assetd.model.fields import Many, Model, Name, Namespace
+from assetd.model.values import dumps
+from assetd.storage import events as sql
+from assetd.storage.database import Database
+
+_PAGE = 2000
+
+
+class Selection(Model):
+    flow_namespace: Namespace | None = None
+    flow_id: Name | None = None
+    task_id: Name | None = None
+    asset_namespace: Namespace | None = None
+    asset_types: Many[Name] = []
+
+    @cached_property
+    def _trims(self) -> bool:
+        return bool(self.asset_namespace or self.asset_types)
+
+    async def pages(self, db: Database, after: int, up_to: int) -> AsyncIterator[list[LineageEvent]]:
+        """The events of the right flows and tasks."""
+        while after < up_to:
+            end = min(after + _PAGE, up_to)
+            rows = await db.fetch(sql.LINEAGE, after, end, self.flow_namespace, self.flow_id, self.task_id)
+            # An empty page lies in a stretch that was deleted.
+            after = rows[-1][0] if rows else min((await db.value(sql.NEXT_LINEAGE, end) or up_to + 1) - 1, up_to)
+            yield [LineageEvent(*row) for row in rows if row[2]]
+
+    def trimmed(self, event: LineageEvent) -> LineageEvent | None:
+        """The event itself if all of its assets are wanted, and None if none is."""
+        if not self._trims:
+            return event
+        body = event.decode()
+        kept = {side: [asset for asset in body[side] if self._wants(asset)] for side in ("inputs", "outputs")}
+        if not any(kept.values()):
+            return None
+        return (
+            event
+            if all(len(kept[side]) == len(body[side]) for side in kept)
+            else event._replace(json=dumps(body | kept))
+        )
+
+    def _wants(self, asset: Any) -> bool:
+        return self.asset_namespace in (None, asset["namespace"]) and (
+            not self.asset_types or asset["type"] in self.asset_types
+        )

@@ -1,0 +1,124 @@
+"""What an exporter is handed: its events, and the way to its offset."""
+
+from bisect import bisect_right
+from collections.abc import AsyncIterator
+from copy import deepcopy
+
+from assetd.model.errors import AssetdError
+from assetd.model.events import LineageEvent
+from assetd.model.exporter import PRODUCER
+from assetd.model.values import Json
+from assetd.runner.context import Context
+from assetd.shipper.offsets import Lease, Offset
+from assetd.shipper.selection import Selection
+from assetd.storage import inbox
+from assetd.storage import offsets as sql
+from assetd.storage.connection import Connection
+
+TAKEN_OVER = "another run has taken over this exporter"
+
+
+class Resend:
+    """Hands out the events in (after, up_to], and moves no offset. Implements `assetd.model.exporter.Shipment`."""
+
+    def __init__(
+        self, context: Context, offset: Offset, lease: Lease, selection: Selection, after: int, up_to: int
+    ) -> None:
+        self.name = offset.name
+        self.producer = f"{PRODUCER}:{context.services.db.id}"
+        self.state_dir = context.services.config.state_dir
+        self.started = lease.since
+        self.position = after
+        self.note = lease.note
+        self.outputs: Json = deepcopy(context.memo.get(offset.exporter, {}).get("outputs", {}))
+        self.up_to = up_to
+        self.sent = 0
+        self.parked = 0
+        self._first = after
+        self._read = after
+        self._uncommitted: list[int] = []
+        self._context = context
+        self._db = context.services.db
+        self._offset = offset
+        self._lease = lease
+        self._selection = selection
+        self._warned: set[str] = set()
+
+    async def batches(self) -> AsyncIterator[list[LineageEvent]]:
+        async for page in self._pages():
+            if batch := [trimmed for event in page if (trimmed := self._selection.trimmed(event))]:
+                self._uncommitted += (event.position for event in batch if event.position > self._read)
+                self._read = max(self._read, batch[-1].position)
+                yield batch
+
+    async def commit(self, position: int, note: Json | None = None) -> None:
+        if not self.position <= position <= self.up_to:
+            raise AssetdError(f"the exporter committed position {position}, outside {self.position} to {self.up_to}")
+        await self.remember()
+        async with self._db.transaction() as connection:
+            if not await connection.fetchval(sql.NOTE, self.name, self._lease.token, note):
+                raise AssetdError(TAKEN_OVER)
+            await self._move(connection, position)
+        done = bisect_right(self._uncommitted, position)
+        del self._uncommitted[:done]
+        self.position, self.note, self.sent = position, note, self.sent + done
+        if done:
+            self._context.logger.info(
+                "shipper.batch_sent", exporter=self._offset.exporter, position=position, events=done
+            )
+
+    async def remember(self, **more: object) -> None:
+        """Saves the outputs for a later attempt, and the progress for whoever follows this one."""
+        progress = {"position": self.position, "done": self.position - self._first, "total": self.up_to - self._first}
+        facts = {
+            "outputs": deepcopy(self.outputs),
+            "sent": self.sent - self.parked,
+            "parked": self.parked,
+            **progress,
+            **more,
+        }
+        await self._context.remember(**{self._offset.exporter: facts})
+
+    async def park(self, event: LineageEvent, reason: str) -> None:
+        reason = self._context.secrets.mask(reason)[:1000]
+        await self._db.fetch(inbox.PARK, self.name, event.position, reason, event.json)
+        self.parked += 1
+        self._context.logger.warning(
+            "shipper.parked", exporter=self._offset.exporter, position=event.position, reason=reason
+        )
+        self._context.store_line(
+            "WARN", f"{self._offset.exporter}: parked the event at position {event.position}: {reason}"
+        )
+
+    def warn(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < 100:
+            self._warned.add(message)
+            self._context.log("WARN", f"{self._offset.exporter}: {message}")
+
+    async def _pages(self) -> AsyncIterator[list[LineageEvent]]:
+        async for page in self._selection.pages(self._db, self.position, self.up_to):
+            yield page
+
+    async def _move(self, connection: Connection, position: int) -> None:
+        pass
+
+
+class Advance(Resend):
+    """The usual run: each commit moves the offset."""
+
+    async def _move(self, connection: Connection, position: int) -> None:
+        if not await connection.fetchval(sql.MOVE, *self._offset, self.position, position):
+            raise AssetdError(f"the KV key {self._offset.key} was changed or deleted during the run")
+
+
+class Redelivery(Resend):
+    """Hands out the parked events that are marked for a retry. One that is not parked again leaves the list."""
+
+    async def _pages(self) -> AsyncIterator[list[LineageEvent]]:
+        after = self.position
+        while rows := await self._db.fetch(inbox.TO_RETRY, self.name, after):
+            yield [LineageEvent(*row) for row in rows]
+            after = rows[-1]["position"]
+
+    async def _move(self, connection: Connection, position: int) -> None:
+        await connection.execute(inbox.RETRIED, self.name, [at for at in self._uncommitted if at <= position])

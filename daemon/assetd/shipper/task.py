@@ -1,0 +1,188 @@
+"""The AssetShipper task."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Annotated, Any
+
+import anyio
+from pydantic import Field, PlainValidator, WithJsonSchema
+
+from assetd.expressions import is_template
+from assetd.flows import plugins
+from assetd.flows.flow import Flow
+from assetd.model.errors import AssetdError, Unavailable
+from assetd.model.exporter import Exporter
+from assetd.model.fields import Duration, Id
+from assetd.model.problems import Invalid, Problem, validate
+from assetd.model.states import State
+from assetd.model.times import parse_duration, parse_time
+from assetd.model.values import Json
+from assetd.runner.context import Context, Outcome, Task
+from assetd.shipper import offsets
+from assetd.shipper.offsets import Lease, Offset
+from assetd.shipper.selection import Selection
+from assetd.shipper.shipment import TAKEN_OVER, Advance, Redelivery, Resend
+from assetd.storage import events, inbox
+from assetd.storage import offsets as sql
+
+_PREFIX = "AssetShipper-state"
+_LOOKBACK = timedelta(days=1)
+
+
+def _parse_exporter(source: Any) -> Exporter:
+    if not isinstance(source, dict):
+        raise Invalid([Problem((), "must be an exporter: a map with an id and a type")])
+    exporter: Exporter = validate(plugins.find("assetd.exporters", source.get("type")), source)
+    return exporter
+
+
+class AssetShipper(Task, Selection):
+    asset_exporters: list[
+        Annotated[Exporter, PlainValidator(_parse_exporter), WithJsonSchema({"$comment": "exporter"})]
+    ] = Field(min_length=1)
+    offset_key: Id = _PREFIX
+    lookback_period: Duration = _LOOKBACK
+    delete: bool = False
+
+    @classmethod
+    def mistakes(cls, source: Json) -> Iterator[Problem]:
+        """The offsets are named when the flow is loaded, so that nothing deletes what they have yet to reach."""
+        for name in ("offsetKey", "lookbackPeriod", "assetExporters"):
+            if isinstance(source.get(name), str) and is_template(source[name]):
+                yield Problem((name,), "cannot be an expression. Write the value itself")
+        exporters = source.get("assetExporters")
+        ids = [str(one.get("id")) for one in exporters if isinstance(one, dict)] if isinstance(exporters, list) else []
+        for index, name in enumerate(ids):
+            if name in ids[:index] or is_template(name):
+                yield Problem(("assetExporters", index, "id"), "must be plain text, and differ from the other ids")
+
+    async def run(self, context: Context) -> Outcome:
+        db, key = context.services.db, f"{self.offset_key}_{context.flow.id}_{context.task_id}"
+        ours = {exporter.id: Offset(context.flow.namespace, key, exporter.id) for exporter in self.asset_exporters}
+        head = await db.value(events.HEAD_OF_LINEAGE)
+        window = await self._window(context, head)
+        if not window:
+            first = await offsets.entry_at(db, db.now() - self.lookback_period)
+            await db.fetch(sql.START, context.flow.namespace, key, dict.fromkeys(ours, first))
+
+        failures: dict[str, Exception] = {}
+
+        async def ship(exporter: Exporter) -> None:
+            try:
+                await self._ship(context, exporter, ours[exporter.id], head, window)
+            except Exception as error:
+                failures[exporter.id] = error
+
+        async with anyio.create_task_group() as tasks:
+            for exporter in self.asset_exporters:
+                tasks.start_soon(ship, exporter)
+        for error in failures.values():
+            if isinstance(error, Unavailable):
+                raise error
+        if self.delete and not window and not failures:
+            await self._delete(context, list(ours.values()))
+
+        shipped = {name: context.memo.get(name, {}) for name in ours}
+        dates = [one["date"] for one in shipped.values() if one.get("date")]
+        outputs = {
+            "size": max(one.get("sent", 0) + one.get("parked", 0) for one in shipped.values()),
+            "endFetchedDate": max(dates, default=None),
+            "outputs": {name: one.get("outputs", {}) for name, one in shipped.items()},
+        }
+        message = "; ".join(f"{name}: {_described(error)}" for name, error in failures.items())
+        return Outcome(State.FAILED if failures else State.SUCCESS, outputs, message or None)
+
+    async def _window(self, context: Context, head: int) -> tuple[int, int] | None:
+        """The positions that `ship --since --until` asked for."""
+        asked, db = context.scope.variables["trigger"].get("resend"), context.services.db
+        if not asked:
+            return None
+        after = await db.value(events.LINEAGE_BEFORE, parse_time(asked["since"])) if asked["since"] else 0
+        up_to = await db.value(events.LINEAGE_BEFORE, parse_time(asked["until"])) if asked["until"] else head
+        return min(after, up_to), up_to
+
+    async def _ship(
+        self, context: Context, exporter: Exporter, offset: Offset, head: int, window: tuple[int, int] | None
+    ) -> None:
+        db, ttl = context.services.db, context.services.config.lease
+        async with offsets.leased(db, offset, ttl) as lease:
+            if window:
+                shipment = Resend(context, offset, lease, self, *window)
+            else:
+                lease = await self._redeliver(context, exporter, offset, lease)
+                position = (await offset.read(db))["position"]
+                shipment = Advance(context, offset, lease, self, position, max(position, head))
+            try:
+                await _export(context, exporter, shipment, offset, lease)
+            except Exception as error:
+                await shipment.remember(error=context.secrets.mask(_described(error)))
+                raise
+            await shipment.remember(date=None if window else (await offset.read(db)).get("date"))
+        context.log(
+            "INFO", f"{exporter.id}: sent {shipment.sent - shipment.parked} events, up to position {shipment.position}"
+        )
+
+    async def _redeliver(self, context: Context, exporter: Exporter, offset: Offset, lease: Lease) -> Lease:
+        """Parked events that still fail must not keep the new ones back."""
+        db = context.services.db
+        if not await db.fetch(inbox.TO_RETRY, offset.name, 0):
+            return lease
+        shipment = Redelivery(context, offset, lease, Selection(), 0, await db.value(events.HEAD_OF_LINEAGE))
+        try:
+            await _export(context, exporter, shipment, offset, lease)
+        except AssetdError as error:
+            if isinstance(error, Unavailable):
+                raise
+            shipment.warn(f"the parked events still fail: {error}")
+            await db.fetch(inbox.STILL_PARKED, offset.name)
+        context.log("INFO", f"{exporter.id}: delivered {shipment.sent - shipment.parked} parked events")
+        return lease._replace(note=shipment.note)
+
+    async def _delete(self, context: Context, ours: list[Offset]) -> None:
+        """Deletes what every exporter of this task got whole, as far as every configured exporter has come."""
+        db = context.services.db
+        entries = [await offset.read(db) for offset in ours]
+        after = max(int(entry.get("undeleted", entry["position"])) for entry in entries)
+        up_to = min(
+            [entry["position"] for entry in entries] + [other.position for other in await offsets.standings(db)]
+        )
+        deleted = 0
+        async for page in self.pages(db, after, up_to):
+            deleted += await db.value(events.DELETE_LINEAGE, [one.position for one in page if self.trimmed(one) is one])
+        for offset in ours if after < up_to else ():
+            await db.fetch(sql.MARK_DELETED, *offset, up_to)
+        context.log("INFO", f"Deleted {deleted} lineage events.")
+
+
+async def _export(context: Context, exporter: Exporter, shipment: Resend, offset: Offset, lease: Lease) -> None:
+    async def watch(scope: anyio.CancelScope) -> None:
+        await offsets.keep(context.services.db, offset, lease, context.services.config.lease)
+        scope.cancel()
+
+    failure: Exception | None = AssetdError(TAKEN_OVER)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(watch, tasks.cancel_scope)
+        try:
+            await exporter.export(shipment)
+            await shipment.commit(shipment.up_to, shipment.note)
+            failure = None
+        except Exception as error:
+            failure = error
+        tasks.cancel_scope.cancel()
+    if failure:
+        raise failure
+
+
+def _described(error: Exception) -> str:
+    return str(error) if isinstance(error, AssetdError | OSError) else f"{type(error).__name__}: {error}"
+
+
+def configured_exporters(flow: Flow) -> Iterator[tuple[str, str, str, str, str, timedelta]]:
+    """Rows of the exporters table."""
+    for _, step in flow.steps():
+        if issubclass(step.task.model, AssetShipper) and not step.common.disabled:
+            source = step.task.source
+            key = f"{source.get('offsetKey', _PREFIX)}_{flow.id}_{step.id}"
+            lookback = parse_duration(source.get("lookbackPeriod", _LOOKBACK))
+            for exporter in source["assetExporters"]:
+                yield flow.key, step.id, str(exporter["id"]), flow.namespace, key, lookback

@@ -1,0 +1,1 @@
+"""Sends lineage events to an OpenLineage endpoint."""

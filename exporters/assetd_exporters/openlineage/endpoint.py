@@ -1,0 +1,104 @@
+"""Posts one OpenLineage event, and says what the answer means."""
+
+import gzip
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple
+
+import aiohttp
+import anyio
+from yarl import URL
+
+from assetd.model.errors import AssetdError
+
+_ADVICE = {401: "Check `auth`", 403: "Check `auth`", 404: "Check `uri` and `endpoint`"}
+_TOKEN_SECONDS = 5
+
+
+class Failure(NamedTuple):
+    reason: str
+    refused: bool = False
+    """The endpoint judged the event. Otherwise it failed, perhaps because of the event."""
+    unreachable: bool = False
+    """Nothing points at the event: no connection, or too many requests."""
+    retry_after: float = 0
+
+
+class Endpoint:
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        url: str,
+        authorization: Callable[[], str | None] | None,
+        compress: bool,
+        retry_for: timedelta,
+    ) -> None:
+        self._session = session
+        self._url = URL(url)
+        self._name = str(self._url.with_user(None).with_query(None))
+        self._authorization = authorization
+        self._compress = compress
+        self._retry_for = retry_for.total_seconds()
+        self._headers = {"Content-Encoding": "gzip"} if compress else {}
+        self._token_lock = anyio.Lock()
+        self._token_until = 0.0
+
+    async def send(self, body: bytes, *, retry: bool = True) -> Failure | None:
+        """Raises AssetdError for an answer that shows the configuration to be wrong."""
+        deadline, pause = time.monotonic() + self._retry_for, 0.1
+        while failure := await self._post(gzip.compress(body, 1) if self._compress else body):
+            wait = max(failure.retry_after, pause * random.uniform(1, 1.5))
+            if failure.refused or not retry or time.monotonic() + wait > deadline:
+                return failure._replace(unreachable=True) if failure.retry_after > self._retry_for else failure
+            await anyio.sleep(wait)
+            pause = min(pause * 2, 10)
+        return None
+
+    async def _post(self, body: bytes) -> Failure | None:
+        if self._authorization and time.monotonic() > self._token_until:
+            await self._renew_token(self._authorization)
+        try:
+            async with self._session.post(
+                self._url, data=body, headers=self._headers, allow_redirects=False
+            ) as response:
+                status, text = response.status, await response.content.read(2000)
+        except aiohttp.ClientSSLError as error:
+            raise AssetdError(f"{self._name}: {error}. Check `tls`") from None
+        except (aiohttp.ClientError, TimeoutError) as error:
+            reason = f"{self._name} did not answer: {str(error) or 'timed out'}"
+            return Failure(reason, unreachable=isinstance(error, aiohttp.ClientConnectorError))
+        if 200 <= status < 300:
+            return None
+        reason = f"{self._name} answered {status} {' '.join(text.decode(errors='replace').split()):.300}".strip()
+        if status in (400, 413, 422):
+            return Failure(reason, refused=True)
+        if status in (408, 429) or status >= 500:
+            return Failure(
+                reason, unreachable=status == 429, retry_after=_seconds(response.headers.get("Retry-After", "0"))
+            )
+        advice = (
+            "Redirects are not followed: check `uri` and `auth`" if status < 400 else _ADVICE.get(status, "Check `uri`")
+        )
+        raise AssetdError(f"{reason}. {advice}")
+
+    async def _renew_token(self, authorization: Callable[[], str | None]) -> None:
+        async with self._token_lock:
+            if time.monotonic() > self._token_until:
+                try:
+                    header = await anyio.to_thread.run_sync(authorization, abandon_on_cancel=True)
+                except Exception as error:
+                    raise AssetdError(f"auth: the token provider failed: {error}") from None
+                self._headers |= {"Authorization": header} if header else {}
+                self._token_until = time.monotonic() + _TOKEN_SECONDS
+
+
+def _seconds(retry_after: str) -> float:
+    if retry_after.strip().isdecimal():
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return 0
