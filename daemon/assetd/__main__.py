@@ -1,0 +1,3 @@
+from assetd.cli.main import main
+
+main()

@@ -1,0 +1,146 @@
+"""The asset commands."""
+
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+
+from assetd.catalog import reading
+from assetd.catalog.ledger import Actor
+from assetd.cli.flows import pairs
+from assetd.cli.output import DEFAULT, Output, print_json, say, seconds_of
+from assetd.cli.session import session, user
+from assetd.model.assets import Declaration
+from assetd.model.errors import BadInput
+from assetd.model.filters import AssetFilter
+from assetd.model.problems import validate
+from assetd.model.times import iso, parse_duration
+from assetd.model.values import loads, storable
+
+app = App(name="asset")
+
+Metadata = Annotated[list[str] | None, Parameter(alias="-m", json_list=False)]
+Owner = Annotated[str | None, Parameter(help="Act as this user's locks' holder. By default, your login name.")]
+AssetId = Annotated[str, Parameter(converter=lambda kind, tokens: storable(tokens[0].value), help="The asset's id.")]
+
+
+@app.command(name="list")
+async def list_assets(
+    *, namespace: str | None = None, type: str | None = None, metadata: Metadata = None, output: Output = DEFAULT
+) -> None:
+    """List assets, by id.
+
+    Parameters
+    ----------
+    namespace
+        Only those of this namespace and its children.
+    type
+        Only those of this type.
+    metadata
+        KEY=VALUE: only those with this metadata.
+    """
+    query = [{"field": key, "value": value} for key, value in pairs(metadata, "--metadata").items()]
+    wanted = validate(
+        AssetFilter, {"namespace": namespace, "includeChildNamespaces": True, "assetType": type, "metadataQuery": query}
+    )
+    async with session() as services:
+        await output.many(
+            (dict(asset) async for asset in reading.scan(services.db, wanted)),
+            {
+                "ID": "id",
+                "TYPE": "type",
+                "NAMESPACE": lambda asset: asset["namespace"] or "Global",
+                "UPDATED": lambda asset: seconds_of(asset["updated"]),
+            },
+        )
+
+
+@app.command
+async def show(id: AssetId, /, *, output: Output = DEFAULT) -> None:
+    """Show an asset."""
+    async with session() as services:
+        output.one(await reading.show(services.db, id))
+
+
+@app.command(name="set")
+async def set_asset(
+    id: AssetId,
+    /,
+    *,
+    type: str | None = None,
+    namespace: str | None = None,
+    display_name: str | None = None,
+    description: str | None = None,
+    metadata: Metadata = None,
+    owner: Owner = None,
+    json: bool = False,
+) -> None:
+    """Create an asset, or change the fields that you give.
+
+    Parameters
+    ----------
+    type
+        Needed to create it.
+    metadata
+        KEY=VALUE, once for each key. A value is read as JSON where it can be, and null removes the key.
+    """
+    entry = {"id": id, "type": type, "namespace": namespace, "displayName": display_name, "description": description}
+    entry_metadata = {key: json_or_text(value) for key, value in pairs(metadata, "--metadata").items()}
+    async with session() as services:
+        declared = validate(Declaration, {**entry, "metadata": entry_metadata}, services.config.limits)
+        asset = await services.catalog.change([id], lambda ledger: ledger.put(declared, Actor(user(owner))))
+    print_json(asset) if json else say(f"{id} is {'created' if asset['created'] == asset['updated'] else 'updated'}.")
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return loads(storable(text).encode())
+    except BadInput:
+        return text
+
+
+@app.command
+async def delete(id: AssetId, /, *, owner: Owner = None) -> None:
+    """Delete an asset. Its events stay."""
+    async with session() as services:
+        await services.catalog.change([id], lambda ledger: ledger.delete(id, Actor(user(owner))))
+    say(f"{id} is deleted.")
+
+
+@app.command
+async def lock(id: AssetId, /, *, ttl: str = "PT5M", owner: Owner = None) -> None:
+    """Refuse others' writes to an asset.
+
+    Parameters
+    ----------
+    ttl
+        For how long, such as PT30M or 2h. Each of your own writes starts that time again.
+    """
+    duration = parse_duration(ttl)
+    async with session() as services:
+        held = await services.catalog.change([id], lambda ledger: ledger.lock(id, duration, Actor(user(owner))))
+    say(f"{id} is locked by {held.owner} until {iso(held.until)}.")
+
+
+@app.command
+async def unlock(id: AssetId, /) -> None:
+    """Release the lock on an asset, whoever holds it."""
+    async with session() as services:
+        released = await services.catalog.change([id], lambda ledger: ledger.unlock(id, Actor(user()), anyones=True))
+    say(f"{id} is unlocked." if released else f"{id} was not locked.")
+
+
+@app.command
+async def usages(id: AssetId, /, *, output: Output = DEFAULT) -> None:
+    """List the task runs that read or wrote an asset, newest first."""
+    async with session() as services:
+        await output.many(
+            reading.usages(services.db, id),
+            {
+                "TIME": lambda usage: seconds_of(usage["created"]),
+                "AS": "direction",
+                "FLOW": lambda usage: f"{usage['namespace']}.{usage['flowId']}",
+                "TASK": "taskId",
+                "STATE": "state",
+                "EXECUTION": "executionId",
+            },
+        )

@@ -1,0 +1,92 @@
+"""The commands run and status."""
+
+from typing import Any
+
+import structlog
+
+from assetd.cli.main import config_file
+from assetd.cli.output import DEFAULT, Output, count, print_json, print_table, say, seconds_of
+from assetd.cli.session import session
+from assetd.flows.config import find_config, load_config
+from assetd.model.errors import AssetdError, BadInput
+from assetd.model.times import parse_duration
+from assetd.service import logs
+from assetd.service.daemon import Daemon
+from assetd.service.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
+
+
+async def run() -> int:
+    """Run the daemon. SIGHUP reloads the flows and the config, and SIGTERM stops it."""
+    logs.configure()
+    log, status = structlog.get_logger(), 0
+    try:
+        await Daemon(await load_config(find_config(config_file.get()))).run()
+    except* AssetdError as errors:
+        error: Any = errors
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        for line in str(error).splitlines():
+            log.error("daemon.refused", error=line)
+        status = 2 if isinstance(error, BadInput) else 1
+    except* Exception:
+        log.error("daemon.crashed", exc_info=True)
+        status = 1
+    return status
+
+
+async def status(
+    *, check: bool = False, max_lag: str | None = None, max_export_lag: str | None = None, output: Output = DEFAULT
+) -> int:
+    """Show daemons, lag, the queue, next ticks and parked items.
+
+    Parameters
+    ----------
+    check
+        Exit with 1 on lag or parked items.
+    max_lag
+        How long a report, an event or an execution may wait while a daemon is alive. By default 1m.
+    max_export_lag
+        How long a lineage event may wait for an exporter. By default 26h.
+    """
+    limits = parse_duration(max_lag or MAX_LAG), parse_duration(max_export_lag or MAX_EXPORT_LAG)
+    async with session() as services:
+        found = await read_status(services.db, services.config)
+    found["problems"] = problems(found, *limits)
+    if output.json:
+        print_json(found)
+    else:
+        print_table(_rows(found))
+        say()
+        say("\n".join(f"Problem: {problem}" for problem in found["problems"]) or "No problems.")
+    return 1 if check and found["problems"] else 0
+
+
+def _rows(status: Any) -> list[tuple[str, str]]:
+    def lag(stage: Any, noun: str) -> str:
+        behind = (
+            f"{count(stage['lag'], noun)} behind, for {stage['lagSeconds']:.0f} s" if stage["lag"] else "up to date"
+        )
+        return behind + ("; holds back retention" if stage.get("holdsRetention") else "")
+
+    queue = status["queue"]
+    daemons = [("Daemon", f"{d['host']}, pid {d['pid']}, since {seconds_of(d['started'])}") for d in status["daemons"]]
+    return [
+        *(daemons or [("Daemon", "none is alive")]),
+        ("Inbox", lag(status["inbox"], "report")),
+        ("Triggers", lag(status["triggers"], "event")),
+        ("Queue", f"{queue['queued']:,} queued, {queue['running']:,} running"),
+        *(("Paused", f"{flow['flow']}, with {flow['queued']:,} queued") for flow in queue["paused"]),
+        *(("Exporter", f"{one['flow']} {one['id']}: {lag(one, 'event')}") for one in status["exporters"]),
+        *(("Next tick", f"{tick['flow']} {tick['triggerId']}: {seconds_of(tick['next'])}") for tick in status["ticks"]),
+        *(("Waiting", describe_wait(wait)) for wait in status["waiting"]),
+        ("Parked", f"{status['parked']:,}"),
+    ]
+
+
+def describe_wait(wait: Any) -> str:
+    what = (
+        f"allOf lacks {', '.join(wait['missing'])}"
+        if wait["missing"]
+        else f"debounce until {seconds_of(wait['until'])}"
+    )
+    return f"{wait['flow']} {wait['triggerId']}: {what}"

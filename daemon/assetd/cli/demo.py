@@ -1,0 +1,156 @@
+"""The command demo: the starter flows, a real daemon and a real database, in a temporary directory."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import anyio
+import orjson
+from aiohttp import web
+from rich.console import Console
+
+from assetd.cli.setup import STARTER
+from assetd.model.errors import AssetdError, Interrupted
+from assetd.storage.cluster import Cluster, closed_parent
+
+_ASSETD = [sys.executable, "-m", "assetd"]
+_RECEIVER = """
+      - id: openlineage
+        type: io.kestra.plugin.ee.openlineage.OpenLineageAssetExporter
+        uri: http://127.0.0.1:{port}
+"""
+_NEXT = """\
+  assetd init my-assets && cd my-assets   the same flows, yours to edit
+  assetd run                              the daemon; leave it running
+  assetd flow run example.load_orders     in a second terminal
+  assetd --help                           all the rest"""
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+async def demo() -> None:
+    """Show the main job. It needs no network, and leaves nothing behind."""
+    reachable = not closed_parent(Path(tempfile.gettempdir(), "state"))
+    with (
+        anyio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP, signal.SIGINT) as signals,
+        tempfile.TemporaryDirectory(prefix="assetd-demo-", dir=None if reachable else "/tmp") as directory,
+    ):
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_stop_on, signals)
+            await _Demo(Path(directory)).tell()
+            tasks.cancel_scope.cancel()
+    _heading("Try next")
+    console.print(_NEXT)
+    if shutil.which("assetd") is None or "VIRTUAL_ENV" not in os.environ:
+        console.print(f"\n  To put assetd on your PATH: export PATH={Path(sys.executable).parent}:$PATH", style="dim")
+
+
+async def _stop_on(signals: AsyncIterator[int]) -> None:
+    await anext(signals)
+    raise Interrupted("interrupted")
+
+
+def _heading(text: str) -> None:
+    console.print(f"\n{text}", style="bold")
+
+
+class _Demo:
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._received: list[Any] = []
+
+    async def tell(self) -> None:
+        console.print(
+            "Starting a private PostgreSQL, the daemon, and an OpenLineage receiver on loopback.", style="dim"
+        )
+        async with self._receiver() as port, self._daemon(port):
+            _heading("1. A producer writes a staging table, and declares it as an asset.")
+            await self._show("flow", "run", "example.load_orders")
+
+            _heading("2. That write matches an EventTrigger, which starts the flow that builds the mart.")
+            mart = await self._mart_execution()
+            await self._show("execution", "list")
+            await self._show("execution", "logs", mart)
+
+            _heading("3. The catalog knows both tables, and the source that they came from.")
+            await self._show("asset", "list")
+
+            _heading("4. The shipper sends that lineage to an ION file, a JSON file and OpenLineage.")
+            await self._show("ship")
+            for file in sorted((self._home / "state/exports").glob("lineage*")):
+                console.print(f"  {file.name}\n    {file.read_text()[:110]}…", style="dim")
+            for event in self._received:
+                inputs, outputs = (
+                    ", ".join(dataset["name"] for dataset in event[side]) for side in ("inputs", "outputs")
+                )
+                console.print(
+                    f"  received {event['eventType']:8} {event['job']['name']}: {inputs} -> {outputs}", style="dim"
+                )
+
+            _heading("5. Each exporter keeps its offset, so a second run sends nothing.")
+            await self._show("ship")
+
+    async def _show(self, *arguments: str) -> None:
+        console.print(f"  $ assetd {' '.join(arguments)}", style="cyan")
+        for line in (await self._run(*arguments)).splitlines():
+            console.print(f"  {line}")
+
+    async def _run(self, *arguments: str) -> str:
+        done = await anyio.run_process(
+            [*_ASSETD, "-c", "assetd.yaml", *arguments], cwd=self._home, check=False, start_new_session=True
+        )
+        if done.returncode:
+            raise AssetdError(f"`assetd {' '.join(arguments)}` failed: {(done.stdout + done.stderr).decode()}")
+        return done.stdout.decode()
+
+    async def _mart_execution(self) -> str:
+        while True:
+            for line in (await self._run("execution", "list", "--flow", "example.build_mart", "--json")).splitlines():
+                if (execution := orjson.loads(line))["endDate"]:
+                    return str(execution["id"])
+
+    @asynccontextmanager
+    async def _receiver(self) -> AsyncIterator[int]:
+        async def receive(request: web.BaseRequest) -> web.Response:
+            self._received.append(await request.json())
+            return web.Response(status=201)
+
+        runner = web.ServerRunner(web.Server(receive))
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            yield runner.addresses[0][1]
+        finally:
+            with anyio.CancelScope(shield=True):
+                await runner.cleanup()
+
+    @asynccontextmanager
+    async def _daemon(self, receiver_port: int) -> AsyncIterator[None]:
+        shutil.copytree(STARTER / "flows", self._home / "flows", copy_function=shutil.copyfile)
+        shipper = self._home / "flows/ship_lineage.yml"
+        shipper.write_text(shipper.read_text().rstrip() + _RECEIVER.format(port=receiver_port))
+        (self._home / "assetd.yaml").write_text("stateDir: state\ndrain: PT1S\n")
+        self._home.chmod(0o711)
+        cluster, log = Cluster(self._home / "state"), self._home / "daemon.log"
+        cluster.join()
+        with log.open("wb") as stream:
+            daemon = subprocess.Popen(
+                [*_ASSETD, "-c", "assetd.yaml", "run"], cwd=self._home, stderr=stream, start_new_session=True
+            )
+        try:
+            while b'"daemon.ready"' not in log.read_bytes():
+                if daemon.poll() is not None:
+                    raise AssetdError(f"the daemon did not start: {log.read_text()}")
+                await anyio.sleep(0.05)
+            yield
+        finally:
+            daemon.terminate()
+            daemon.wait()
+            cluster.leave()

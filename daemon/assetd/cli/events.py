@@ -1,0 +1,58 @@
+"""The event commands."""
+
+import sys
+from typing import Annotated
+
+import anyio
+from cyclopts import App, Parameter
+
+from assetd.catalog.reading import events_after, latest_events
+from assetd.cli.output import DEFAULT, Output, note, print_json, say
+from assetd.cli.session import session
+from assetd.model.events import AssetEvent
+from assetd.model.times import iso
+from assetd.model.values import storable
+
+app = App(name="event")
+
+
+@app.command(name="list")
+async def list_events(
+    *, asset: str | None = None, follow: Annotated[bool, Parameter(alias="-f")] = False, output: Output = DEFAULT
+) -> None:
+    """List the latest asset events, oldest first.
+
+    Parameters
+    ----------
+    asset
+        Only those of the asset with this id.
+    follow
+        Go on with new events, until Ctrl-C.
+    """
+
+    asset, position = asset and storable(asset), 0
+
+    def show(events: list[AssetEvent]) -> None:
+        nonlocal position
+        for event in events:
+            line = f"{event.position:>8}  {iso(event.time)}  {event.kind:7}  {event.asset['id']}"
+            print_json(event.to_json()) if output.json else say(line)
+            position = event.position
+        sys.stdout.flush()
+
+    async def show_new() -> None:
+        async for events in events_after(db, position, asset):
+            show(events)
+
+    async with session() as services:
+        db = services.db
+        if output.limit:
+            latest = await latest_events(db, asset, output.limit + 1)
+            show(latest[: output.limit][::-1])
+            if len(latest) > output.limit:
+                note(f"Only the last {output.limit} are shown. --limit 0 shows all.")
+        else:
+            await show_new()
+        while follow:
+            await anyio.sleep(0.25)
+            await db.patiently(show_new)

@@ -1,0 +1,119 @@
+"""The execution commands."""
+
+from typing import Annotated
+
+import anyio
+from cyclopts import App, Parameter
+
+from assetd.cli.output import DEFAULT, Output, note, print_json, print_table, say, seconds_of
+from assetd.cli.session import session
+from assetd.model.errors import Refused
+from assetd.model.states import UNFINISHED, State
+from assetd.model.values import Json
+from assetd.runner import history
+from assetd.storage import daemons
+from assetd.storage.database import Database
+
+app = App(name="execution")
+
+ALL = Output(limit=0)
+
+
+@app.command(name="list")
+async def list_executions(*, flow: str | None = None, state: State | None = None, output: Output = DEFAULT) -> None:
+    """List executions, newest first.
+
+    Parameters
+    ----------
+    flow
+        Only those of this flow, as namespace.id.
+    state
+        Only those in this state.
+    """
+    async with session() as services:
+        await output.many(
+            (history.describe(row) async for row in history.newest(services.db, flow, state)),
+            {
+                "ID": "id",
+                "FLOW": lambda one: f"{one['namespace']}.{one['flowId']}",
+                "STATE": "state",
+                "CREATED": lambda one: seconds_of(one["created"]),
+                "STARTED BY": history.started_by,
+            },
+        )
+
+
+@app.command
+async def show(id: str, /, *, output: Output = ALL) -> None:
+    """Show an execution, the events that caused it, and its tasks."""
+    async with session() as services:
+        execution = await history.show(services.db, id, output.limit or None)
+    if output.json:
+        return print_json(execution)
+    events, runs = execution.pop("events"), execution.pop("taskRuns")
+    output.one(execution | {"trigger": history.started_by(execution)})
+    if events:
+        say("\nCaused by")
+        print_table([(one["position"], one["eventTime"], one["event"], one["asset"]["id"]) for one in events], "  ")
+    if runs:
+        say("\nTasks")
+        print_table(
+            [
+                (run["taskId"], run["state"], f"attempt {run['attempts']}", run["error"] or run["outputs"])
+                for run in runs
+            ],
+            "  ",
+        )
+    return None
+
+
+@app.command
+async def logs(id: str, /, *, follow: Annotated[bool, Parameter(alias="-f")] = False, output: Output = ALL) -> None:
+    """Print the logs of an execution's tasks.
+
+    Parameters
+    ----------
+    follow
+        Go on until the execution ends.
+    """
+    async with session() as services:
+        after, printed = 0, 0
+        while True:
+            state = (await history.find(services.db, id))["state"]
+            async for line in history.logs(services.db, id, after):
+                print_json(line) if output.json else print_log_line(line)
+                after, printed = line["seq"], printed + 1
+                if printed == output.limit:
+                    return
+            if not follow or state not in UNFINISHED:
+                return
+            await anyio.sleep(0.25)
+
+
+def print_log_line(line: Json) -> None:
+    say(f"{line['timestamp'][:23]}Z {line['level']:5} {line['taskId']}  " + line["message"].replace("\n", "\n    "))
+
+
+@app.command
+async def retry(id: str, /) -> None:
+    """Queue a failed, killed or cancelled execution again. The tasks that succeeded do not run again."""
+    async with session() as services:
+        await history.retry(services.db, id)
+        say(f"{id} is queued again.")
+        await mention_no_daemon(services.db)
+
+
+@app.command
+async def kill(id: str, /) -> None:
+    """End an execution and its subflows. Its `finally` tasks still run, unless you kill it a second time."""
+    async with session() as services:
+        state = (await history.find(services.db, id))["state"]
+        killed = {row["id"]: row["state"] for row in await history.kill(services.db, [id])}
+        if id not in killed:
+            raise Refused(f"the execution has ended already: it is {state}")
+        say(f"{id} is {'killed' if killed[id] == State.KILLED else 'being killed'}.")
+
+
+async def mention_no_daemon(db: Database) -> None:
+    if not await db.fetch(daemons.ALIVE):
+        note("No daemon is alive. It starts with the next `assetd run` or `assetd catch-up`.")

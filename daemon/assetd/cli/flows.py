@@ -1,0 +1,122 @@
+"""The flow commands."""
+
+from typing import Annotated
+
+import orjson
+from cyclopts import App, Parameter
+
+from assetd.cli.executions import mention_no_daemon, print_log_line
+from assetd.cli.output import DEFAULT, Output, note, print_json, say
+from assetd.cli.session import session
+from assetd.model.errors import BadInput
+from assetd.model.states import SUCCEEDED, UNFINISHED
+from assetd.model.values import Json, storable
+from assetd.runner import history
+from assetd.service.by_hand import attending, sync_flows
+from assetd.storage import flows as sql
+from assetd.storage.connection import Row
+
+app = App(name="flow")
+
+
+@app.command(name="list")
+async def list_flows(*, output: Output = DEFAULT) -> None:
+    """List the flows. With no daemon alive, this loads the files first."""
+    async with session() as services:
+        await sync_flows(services)
+        flows = (_describe(row) for row in await services.db.fetch(sql.CURRENT) if not row["removed"])
+        await output.many(
+            flows,
+            {
+                "FLOW": lambda flow: f"{flow['namespace']}.{flow['id']}",
+                "REVISION": "revision",
+                "STATE": lambda flow: "disabled" if flow["disabled"] else "paused" if flow["paused"] else "active",
+                "TRIGGERS": lambda flow: ", ".join(str(trigger["id"]) for trigger in flow["triggers"]),
+            },
+        )
+
+
+def _describe(row: Row) -> Json:
+    source = orjson.loads(row["source"])
+    triggers = [{"id": trigger["id"], "type": trigger["type"]} for trigger in source.get("triggers") or []]
+    stored = {name: row[name] for name in ("namespace", "id", "revision", "disabled", "paused")}
+    return stored | {"description": source.get("description"), "triggers": triggers}
+
+
+@app.command
+async def run(
+    flow: str,
+    /,
+    *,
+    inputs: Annotated[list[str] | None, Parameter(name=["--input", "-i"], json_list=False)] = None,
+    no_wait: bool = False,
+    json: bool = False,
+) -> int:
+    """Run a flow, and show its logs until it ends.
+
+    Parameters
+    ----------
+    flow
+        The flow, as namespace.id.
+    inputs
+        KEY=VALUE, once for each input.
+    no_wait
+        Only queue it, and print the execution's id.
+    json
+        Print the execution as JSON instead of its logs.
+    """
+    given = pairs(inputs, "--input")
+    async with session() as services:
+        db = services.db
+        if no_wait:
+            await sync_flows(services)
+            execution_id = await history.start(services, flow, given)
+            print_json(history.describe(await history.find(db, execution_id))) if json else say(execution_id)
+            await mention_no_daemon(db)
+            return 0
+        async with attending(services) as attendant:
+            execution_id, shown = await attendant.start(flow, given), 0
+            if (await services.flows.find(flow))["paused"]:
+                note(f"{flow} is paused, so {execution_id} waits for `assetd flow resume {flow}`.")
+
+            async def done() -> bool:
+                nonlocal shown
+                state = (await history.find(db, execution_id))["state"]
+                if not json:
+                    async for line in history.logs(db, execution_id, shown):
+                        print_log_line(line)
+                        shown = line["seq"]
+                return state not in UNFINISHED
+
+            await attendant.until(done)
+        execution = await history.show(db, execution_id)
+    reason = f": {execution['error']}" if execution["error"] else ""
+    print_json(execution) if json else say(f"{execution['state']} {flow} {execution_id}{reason}")
+    return 0 if execution["state"] in SUCCEEDED else 1
+
+
+@app.command
+async def pause(flow: str, /) -> None:
+    """Start no more executions of a flow. They queue up, and those that are running finish."""
+    await _set_paused(flow, True)
+
+
+@app.command
+async def resume(flow: str, /) -> None:
+    """Start the executions of a paused flow again."""
+    await _set_paused(flow, False)
+
+
+async def _set_paused(flow: str, paused: bool) -> None:
+    async with session() as services:
+        if not await services.db.fetch(sql.PAUSE, storable(flow), paused):
+            await sync_flows(services)
+            await services.db.fetch(sql.PAUSE, (await services.flows.find(flow))["key"], paused)
+        await services.db.wake("queue")
+    say(f"{flow} is {'paused' if paused else 'resumed'}.")
+
+
+def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
+    if wrong := [pair for pair in given or [] if "=" not in pair]:
+        raise BadInput(f"{flag} takes KEY=VALUE, not {wrong[0]!r:.80}")
+    return dict(pair.split("=", 1) for pair in given or [])

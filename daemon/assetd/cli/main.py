@@ -1,0 +1,91 @@
+"""The `assetd` command. A subcommand's module is imported only when it runs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+config_file: ContextVar[Path | None] = ContextVar("config_file", default=None)
+
+app = App(
+    name="assetd",
+    help="Starts flows when data assets change, and ships their lineage.",
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    exit_on_error=False,
+    help_format="markdown",
+)
+
+_COMMANDS = {
+    "demo": ("demo:demo", "Show the main job, from an asset write to shipped lineage."),
+    "init": ("setup:init", "Write a starter config with example flows."),
+    "validate": ("setup:validate", "Check the config and the flows, with no database."),
+    "schema": ("setup:schema", "Print the JSON Schema of flows or of the config."),
+    "run": ("daemon:run", "Run the daemon."),
+    "status": ("daemon:status", "Show daemons, lag, the queue, next ticks and parked items."),
+    "report": ("report:report", "Apply reports from a file or standard input."),
+    "catch-up": ("shipping:catch_up", "Do all that is due, ship the lineage, and exit."),
+    "ship": ("shipping:ship", "Run the flows that hold an AssetShipper."),
+    "flow": ("flows:app", "List, run, pause and resume flows."),
+    "execution": ("executions:app", "List, show, retry and kill executions, and read their logs."),
+    "asset": ("assets:app", "List, show, set, delete and lock assets, and see their usage and graph."),
+    "event": ("events:app", "List and follow asset events."),
+    "kv": ("kv:app", "Read and write the KV store."),
+    "parked": ("parked:app", "List, retry and drop what could not be applied or delivered."),
+}
+for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
+    app.command(f"assetd.cli.{target}", name=name, help=summary, sort_key=order)
+
+
+@app.meta.default
+def _launch(
+    *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
+    config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
+) -> object:
+    """Starts flows when data assets change, and ships their lineage.
+
+    Parameters
+    ----------
+    config
+        The config file. By default $ASSETD_CONFIG, then ./assetd.yaml, then /etc/assetd/assetd.yaml.
+    """
+    config_file.set(config)
+    return app(tokens)
+
+
+def main() -> NoReturn:
+    try:
+        status = app.meta()
+        sys.stdout.flush()
+    except CycloptsError:
+        status = 2
+    except (Exception, KeyboardInterrupt) as error:
+        status = _explain(error)
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _explain(error: BaseException) -> int:
+    from assetd.model.errors import AssetdError, BadInput, Interrupted
+    from assetd.model.secrets import config_secrets
+    from assetd.model.values import printable
+
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, BrokenPipeError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    if not isinstance(error, AssetdError | OSError | KeyboardInterrupt):
+        raise error
+    for line in config_secrets.mask(str(error)).splitlines():
+        print(f"error: {printable(line)}", file=sys.stderr)
+    return (
+        128 + signal.SIGINT
+        if isinstance(error, KeyboardInterrupt | Interrupted)
+        else 2
+        if isinstance(error, BadInput)
+        else 1
+    )

@@ -1,0 +1,102 @@
+"""Prints for people and for programs. Users' text never reaches a terminal raw."""
+
+import sys
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from assetd.model.values import CONTROL, Json, as_text, dumps, printable
+
+Columns = dict[str, str | Callable[[Any], Any]]
+"""Headings, each with a key of the items or a function of one."""
+
+_ROWS_PER_TABLE = 1000
+
+
+def say(text: str = "") -> None:
+    print(printable(text), flush=True)
+
+
+def note(text: str) -> None:
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def print_json(value: Any) -> None:
+    # JSON itself leaves some control characters as they are.
+    print(CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", dumps(value)))
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def cell(value: Any) -> str:
+    text = "-" if value in (None, "", {}, []) else as_text(value)
+    return printable(text).replace("\n", "\\n").replace("\t", " ")
+
+
+def print_table(rows: Sequence[Sequence[Any]], indent: str = "") -> None:
+    cells = [[cell(value) for value in row] for row in rows]
+    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(indent + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip())
+
+
+def seconds_of(time: str | None) -> str | None:
+    return time and time[:19] + "Z"
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Output:
+    """
+    Parameters
+    ----------
+    json
+        Print one JSON object a line.
+    limit
+        The most items to print. 0 prints all.
+    """
+
+    json: bool = False
+    limit: Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**31))] = 100
+
+    @property
+    def rows(self) -> int | None:
+        """For SQL's LIMIT: one more, to see whether there are more."""
+        return self.limit + 1 if self.limit else None
+
+    def one(self, item: Json) -> None:
+        if self.json:
+            print_json(item)
+        else:
+            print_table(list(item.items()))
+
+    async def many(self, items: AsyncIterable[Json] | Iterable[Json], columns: Columns) -> None:
+        printed, table = 0, [list(columns)]
+        more = False
+        async for item in items if isinstance(items, AsyncIterable) else _each(items):
+            if more := bool(self.limit) and printed == self.limit:
+                break
+            printed += 1
+            if self.json:
+                print_json(item)
+                continue
+            table.append([item[key] if isinstance(key, str) else key(item) for key in columns.values()])
+            if len(table) > _ROWS_PER_TABLE:
+                print_table(table)
+                table = []
+        if not self.json:
+            print_table(table) if printed else note("None.")
+        if more:
+            note(f"Only the first {self.limit} are shown. --limit 0 shows all.")
+
+
+DEFAULT = Output()
+
+
+async def _each(items: Iterable[Json]) -> AsyncIterator[Json]:
+    for item in items:
+        yield item

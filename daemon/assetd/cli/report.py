@@ -1,0 +1,106 @@
+"""The command report."""
+
+import select
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, BinaryIO
+
+import anyio
+from cyclopts import Parameter
+
+from assetd.catalog.ledger import Actor
+from assetd.cli.output import count, note, print_json, say
+from assetd.cli.records import Record, read_records
+from assetd.cli.session import session, user
+from assetd.model.errors import AssetdError, BadInput
+from assetd.model.reports import Receipt, Report, parse_report
+from assetd.runner.services import Services
+
+_BATCH = 500
+_BATCH_BYTES = 4 * 2**20
+
+
+async def report(
+    file: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
+    /,
+    *,
+    no_trigger: bool = False,
+    owner: str | None = None,
+    json: bool = False,
+) -> int:
+    """Apply reports from a file or standard input: JSON, JSON Lines or YAML. A wrong one does not stop the others.
+
+    Parameters
+    ----------
+    no_trigger
+        Start no flows, as for importing history.
+    owner
+        Write as the holder of this user's locks.
+    json
+        Print a receipt for each report.
+    """
+    actor = Actor(owner=owner and user(owner), quiet=no_trigger)
+    tally: Counter[str] = Counter()
+    with _open(file) as stream:
+        async with session() as services:
+            limits = services.config.limits
+            source = "stdin" if stream is sys.stdin.buffer else str(file)
+            batches = _batches(read_records(stream, source, limits.report_size, limits.http_body_size), stream)
+            while batch := await anyio.to_thread.run_sync(lambda: next(batches, None), abandon_on_cancel=True):
+                for record, result in zip(batch, await _apply(services, batch, actor), strict=True):
+                    _tell(record, result, tally, json)
+    if not json:
+        others = "".join(f", {tally[kind]:,} {kind}" for kind in ("already known", "wrong") if tally[kind])
+        say(f"{count(tally['applied'], 'report')} applied{others}.")
+    return 2 if tally["wrong"] else 1 if tally["refused"] else 0
+
+
+def _open(file: Path | None) -> BinaryIO:
+    if file is None and sys.stdin.isatty():
+        raise BadInput("give a file of reports, or pipe them to standard input")
+    try:
+        return sys.stdin.buffer if file in (None, Path("-")) else Path(str(file)).open("rb")
+    except OSError as error:
+        raise BadInput(f"{file}: cannot be read: {error.strerror}") from None
+
+
+def _batches(records: Iterator[Record], stream: BinaryIO) -> Iterator[list[Record]]:
+    """A batch also ends when the pipe runs dry, so that a slow writer's reports are applied as they come."""
+    batch, size = [], 0
+    for record in records:
+        batch.append(record)
+        size += record.size
+        if len(batch) == _BATCH or size > _BATCH_BYTES or not select.select([stream], [], [], 0)[0]:
+            yield batch
+            batch, size = [], 0
+    yield batch
+
+
+async def _apply(services: Services, batch: list[Record], actor: Actor) -> list[Receipt | AssetdError]:
+    parsed: list[Report | AssetdError] = []
+    for record in batch:
+        try:
+            wrong = isinstance(record.value, BadInput)
+            parsed.append(record.value if wrong else parse_report(record.value, record.size, services.config.limits))
+        except BadInput as error:
+            parsed.append(error)
+    results = iter(await services.catalog.report([one for one in parsed if isinstance(one, Report)], actor))
+    return [next(results) if isinstance(one, Report) else one for one in parsed]
+
+
+def _tell(record: Record, result: Receipt | AssetdError, tally: Counter[str], json: bool) -> None:
+    if isinstance(result, AssetdError):
+        tally["wrong"] += 1
+        errors = record.explain(result)
+    else:
+        tally["already known" if result.duplicate else "applied"] += 1
+        tally["refused"] += len(result.refused)
+        errors = [f"{record.source}:{record.line}: {id} was not written: {why}" for id, why in result.refused.items()]
+    for error in errors:
+        note(f"error: {error}")
+    if json:
+        print_json(
+            {"line": record.line} | ({"error": str(result)} if isinstance(result, AssetdError) else result.to_json())
+        )

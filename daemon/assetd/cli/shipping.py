@@ -1,0 +1,186 @@
+"""The commands catch-up and ship."""
+
+import sys
+from typing import Any
+
+import structlog
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
+
+from assetd.cli.daemon import describe_wait
+from assetd.cli.output import count, note, say
+from assetd.cli.session import session
+from assetd.model.errors import BadInput
+from assetd.model.problems import remedy
+from assetd.model.states import SUCCEEDED, UNFINISHED
+from assetd.model.times import iso, parse_past
+from assetd.model.values import Json
+from assetd.runner import history
+from assetd.runner.services import Services
+from assetd.service.by_hand import Attendant, attending, sync_flows
+from assetd.service.status import read_status
+from assetd.shipper import offsets
+from assetd.storage import daemons, executions
+
+log = structlog.get_logger()
+
+
+async def catch_up() -> int:
+    """Do all that was due at the start and all that it causes, ship the lineage, and exit."""
+    async with session(quiet=sys.stderr.isatty()) as services, attending(services, everything=True) as attendant:
+        db = services.db
+
+        async def done() -> bool:
+            if not progress.disable:
+                [backlog] = await db.fetch(daemons.BACKLOG)
+                progress.update(bar, total=backlog["event"], completed=backlog["cursor"])
+            return not await db.value(daemons.UNFINISHED, attendant.began)
+
+        with _progress() as progress:
+            bar = progress.add_task("events", total=None)
+            await attendant.until(done)
+        ended = dict(map(tuple, await db.fetch(daemons.ENDED_SINCE, attendant.began)))
+        states = ", ".join(f"{number:,} {state}" for state, number in ended.items())
+        say(f"Caught up: {count(sum(ended.values()), 'execution')}{states and f' ({states})'}.")
+        failed = await db.fetch(daemons.FAILED_SINCE, attendant.began)
+        for row in failed:
+            say(f"  {row['state']} {row['flow']} {row['id']}: {row['error']}")
+        shipped = await _ship(attendant, await _shipping_flows(services), None)
+        status = await read_status(db, services.config)
+        for wait in status["waiting"]:
+            say(f"Still waiting: {describe_wait(wait)}")
+        for paused in status["queue"]["paused"]:
+            say(f"Still waiting: {paused['flow']} is paused, with {paused['queued']:,} queued")
+        if status["parked"]:
+            say(f"Still waiting: {count(status['parked'], 'parked item')}. See `assetd parked list`")
+    return 0 if shipped and not failed else 1
+
+
+async def ship(
+    flow: str | None = None,
+    /,
+    *,
+    since: str | None = None,
+    until: str | None = None,
+    reset: str | None = None,
+    to: str | None = None,
+) -> int:
+    """Run the flows that hold an AssetShipper. A time is a date, an ISO time (UTC without a zone), or an age: 2h, P7D.
+
+    Parameters
+    ----------
+    flow
+        Only this flow, as namespace.id.
+    since
+        Send again the events from this time on. No offset moves.
+    until
+        Send again the events before this time. No offset moves.
+    reset
+        Move this exporter's offset to the time --to, and ship nothing.
+    to
+        Where the next run of that exporter starts.
+    """
+    if (reset is None) != (to is None) or (reset and (since or until)):
+        raise BadInput("--reset and --to go together, and not with --since or --until")
+    async with session(quiet=sys.stderr.isatty()) as services:
+        now = services.db.now()
+        if reset and to:
+            moment = parse_past(to, now)
+            await sync_flows(services)
+            position = await offsets.reset(
+                services.db, await _offset(services, flow, reset), moment, services.config.lease
+            )
+            say(f"The exporter {reset} starts next at {iso(moment)}, after position {position}.")
+            return 0
+        window = {"since": since and iso(parse_past(since, now)), "until": until and iso(parse_past(until, now))}
+        if window["since"] and window["until"] and window["since"] >= window["until"]:
+            raise BadInput(f"--since ({window['since']}) is not before --until ({window['until']})")
+        async with attending(services) as attendant:
+            flows = await _shipping_flows(services)
+            if flow and (await services.flows.find(flow))["key"] not in flows:
+                raise BadInput(f"the flow {flow} is disabled, or holds no AssetShipper")
+            if not flows:
+                note("No flow holds an AssetShipper.")
+            shipped = await _ship(attendant, [flow] if flow else flows, {"resend": window} if since or until else None)
+    return 0 if shipped else 1
+
+
+async def _shipping_flows(services: Services) -> list[str]:
+    keys = dict.fromkeys(standing.flow for standing in await offsets.standings(services.db))
+    return [key for key in keys if not (await services.flows.find(key))["disabled"]]
+
+
+async def _offset(services: Services, flow: str | None, name: str) -> offsets.Offset:
+    standings = [one for one in await offsets.standings(services.db) if flow in (None, one.flow)]
+    found = [one for one in standings if name in (one.offset.exporter, f"{one.task_id}.{one.offset.exporter}")]
+    if not found:
+        known = [one.offset.exporter for one in standings]
+        raise BadInput(f"there is no exporter {name!r}. {remedy(name, known) if known else 'No such flow holds one'}")
+    if len(found) > 1:
+        choices = ", ".join(f"`ship {one.flow} --reset {one.task_id}.{one.offset.exporter}`" for one in found)
+        raise BadInput(f"several exporters are called {name}. Use one of: {choices}")
+    return found[0].offset
+
+
+async def _ship(attendant: Attendant, flows: list[str], trigger: Json | None) -> bool:
+    """Runs the flows side by side, and says whether all succeeded."""
+    services, db = attendant.services, attendant.services.db
+    shippers = {(standing.flow, standing.task_id) for standing in await offsets.standings(db)}
+    running: dict[str, str] = {}
+    succeeded = True
+    for flow in flows:
+        try:
+            execution_id = await attendant.start(flow, {}, trigger)
+        except BadInput as error:
+            note(f"error: {flow}: {error}")
+            succeeded = False
+            continue
+        if (await services.flows.find(flow))["paused"]:
+            say(f"{flow} is paused. Its execution {execution_id} is queued.")
+        else:
+            running[flow] = execution_id
+    exporters: dict[str, Any] = {}
+    bars: dict[str, TaskID] = {}
+
+    async def done() -> bool:
+        states = [(await history.find(db, execution_id))["state"] for execution_id in running.values()]
+        for flow, execution_id in running.items():
+            for run in await db.fetch(executions.TASK_RUNS, execution_id):
+                for exporter, facts in (run["memo"] or {}).items() if (flow, run["task_id"]) in shippers else ():
+                    name = f"{flow} {run['task_id']}.{exporter}"
+                    if not attendant.worker and facts["position"] != exporters.get(name, {}).get("position"):
+                        log.info(
+                            "shipper.progress",
+                            flow=flow,
+                            exporter=exporter,
+                            position=facts["position"],
+                            events=facts["sent"],
+                        )
+                    exporters[name] = facts
+                    bars[name] = bars[name] if name in bars else progress.add_task(name)
+                    progress.update(bars[name], total=facts["total"], completed=facts["done"])
+        return not any(state in UNFINISHED for state in states)
+
+    with _progress() as progress:
+        await attendant.until(done)
+    for name, facts in sorted(exporters.items()):
+        say(f"{name}: {_summary(facts)}")
+    for flow, execution_id in running.items():
+        if (row := await history.find(db, execution_id))["state"] not in SUCCEEDED:
+            note(f"error: {flow} ended {row['state']} ({execution_id}): {row['error']}")
+            succeeded = False
+    return succeeded
+
+
+def _summary(facts: Any) -> str:
+    files = facts["outputs"].get("uris")
+    parts = [f"{count(facts['sent'], 'event')} sent" + (f" in {count(len(files), 'file')}" if files else "")]
+    parts += [f"{facts['parked']:,} parked"] if facts["parked"] else []
+    return ", ".join([*parts, f"at position {facts['position']}"]) + (
+        f". FAILED: {facts['error']}" if "error" in facts else ""
+    )
+
+
+def _progress() -> Progress:
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    return Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty())

@@ -1,0 +1,1 @@
+../../../../../config/flows/build_mart.yml

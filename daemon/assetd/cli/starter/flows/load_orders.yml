@@ -1,0 +1,1 @@
+../../../../../config/flows/load_orders.yml

@@ -1,0 +1,1 @@
+../../../../../config/flows/ship_lineage.yml

@@ -1,0 +1,57 @@
+"""The process's own log: one JSON object a line on standard error, or readable lines on a terminal."""
+
+import logging
+import sys
+from contextlib import suppress
+from typing import Any
+
+import orjson
+import structlog
+from structlog.typing import EventDict
+
+from assetd.model.secrets import config_secrets
+from assetd.model.values import printable
+
+
+def configure(*, quiet: bool = False) -> None:
+    """`quiet` is for a command that shows the work in its own way."""
+    on_terminal = sys.stderr.isatty()
+    console = structlog.dev.ConsoleRenderer(sort_keys=False)
+
+    def render(logger: Any, level: str, event: EventDict) -> str:
+        if quiet and (level == "info" or event["event"].startswith(("task.log", "execution.", "shipper."))):
+            raise structlog.DropEvent
+        line = config_secrets.mask({key: value for key, value in event.items() if value is not None})
+        if on_terminal:
+            return console(logger, level, {key: printable(v) if isinstance(v, str) else v for key, v in line.items()})
+        return orjson.dumps(line, default=str).decode()
+
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper("iso"),
+            structlog.processors.format_exc_info,
+            render,
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=lambda: _Stderr(),
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+
+
+class _Stderr:
+    def msg(self, line: str) -> None:
+        # A journal that is gone or full must not take the daemon with it.
+        with suppress(OSError):
+            sys.stderr.write(line + "\n")
+
+    info = warning = error = msg
+
+
+class _FromLibraries(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        log = structlog.get_logger()
+        write = log.error if record.levelno >= logging.ERROR else log.warning
+        write("library.log", logger=record.name, message=record.getMessage(), exc_info=record.exc_info)

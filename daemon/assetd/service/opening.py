@@ -1,0 +1,33 @@
+"""Opens the database that a config names, or the private cluster."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import anyio
+
+from assetd.flows.config import Config
+from assetd.model.errors import BadInput
+from assetd.runner.services import Services
+from assetd.storage.cluster import Cluster
+from assetd.storage.database import Database
+
+
+@asynccontextmanager
+async def opened(config: Config, *, patient: bool = False) -> AsyncIterator[Services]:
+    """`patient` waits for a database that is down."""
+    async with AsyncExitStack() as stack:
+        url = config.database
+        if url is None:
+            cluster = Cluster(config.state_dir)
+            try:
+                await anyio.to_thread.run_sync(cluster.join)
+            except OSError as error:
+                raise BadInput(f"stateDir: cannot use {error.filename}: {error.strerror}. Choose another") from None
+            stack.callback(cluster.leave)
+            url = cluster.url
+        db = Database(url, config.tenant)
+        stack.push_async_callback(db.close)
+        await (db.patiently(db.open) if patient else db.open())
+        services = Services(config, db)
+        stack.push_async_callback(services.close)
+        yield services

@@ -1,0 +1,101 @@
+"""What is behind, what waits, and what is wrong."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+from assetd.flows.config import Config
+from assetd.flows.triggers import EventTrigger
+from assetd.model.times import iso
+from assetd.model.values import Json
+from assetd.shipper.offsets import standings
+from assetd.storage import daemons as sql
+from assetd.storage.connection import Row
+from assetd.storage.database import Database
+from assetd.triggers.plan import Group
+
+MAX_LAG = timedelta(minutes=1)
+MAX_EXPORT_LAG = timedelta(hours=26)
+
+
+async def read_status(db: Database, config: Config) -> Json:
+    [backlog] = await db.fetch(sql.BACKLOG)
+
+    def age(moment: datetime | None) -> float:
+        return max(0.0, round((backlog["now"] - moment).total_seconds(), 3)) if moment else 0.0
+
+    def past_retention(seconds: float) -> bool:
+        return bool(config.retention.events and seconds > config.retention.events.total_seconds())
+
+    exporters = []
+    for flow, task_id, offset, position in await standings(db):
+        [row] = await db.fetch(sql.EXPORTER_BACKLOG, position, flow)
+        exporters.append(
+            {"flow": flow, "taskId": task_id, "id": offset.exporter, "position": position}
+            | {
+                "lag": max(0, backlog["lineage"] - position),
+                "lagSeconds": age(row["oldest"]),
+                "lastState": row["last_state"],
+            }
+            | {"holdsRetention": past_retention(age(row["oldest"]))}
+        )
+    queued = await db.fetch(sql.QUEUED)
+    unread = age(backlog["unread_since"])
+    return {
+        "daemons": [
+            {"host": d["host"], "pid": d["pid"], "started": iso(d["started"])} for d in await db.fetch(sql.ALIVE)
+        ],
+        "head": {"events": backlog["event"], "lineage": backlog["lineage"]},
+        "inbox": {"lag": backlog["inbox"], "lagSeconds": age(backlog["inbox_since"])},
+        "triggers": {
+            "lag": backlog["event"] - backlog["cursor"],
+            "lagSeconds": unread,
+            "holdsRetention": past_retention(unread),
+        },
+        "queue": {
+            "queued": sum(row["queued"] for row in queued),
+            "running": backlog["running"],
+            "lagSeconds": max((age(row["since"]) for row in queued if not row["paused"]), default=0.0),
+            "paused": [{"flow": row["key"], "queued": row["queued"]} for row in queued if row["paused"]],
+        },
+        "exporters": exporters,
+        "ticks": [{"flow": t["flow"], "triggerId": t["id"], "next": iso(t["due"])} for t in await db.fetch(sql.TICKS)],
+        "waiting": [_waiting(row) for row in await db.fetch(sql.WAITS)],
+        "parked": backlog["parked"],
+    }
+
+
+def _waiting(row: Row) -> Json:
+    trigger, group = EventTrigger.model_validate(row["source"]), Group.from_json(row["waiting"])
+    until = row["due"] and iso(row["due"])
+    return {
+        "flow": row["flow"],
+        "triggerId": row["id"],
+        "since": iso(group.first),
+        "until": until,
+        "missing": group.missing(trigger),
+    }
+
+
+def problems(status: Any, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG) -> list[str]:
+    found = []
+    unpaused = status["queue"]["queued"] - sum(flow["queued"] for flow in status["queue"]["paused"])
+    for stage, count, what in (
+        ("inbox", status["inbox"]["lag"], "reports wait in the inbox"),
+        ("triggers", status["triggers"]["lag"], "events wait for the triggers"),
+        ("queue", unpaused, "executions wait in the queue"),
+    ):
+        seconds = status[stage]["lagSeconds"]
+        if count and (not status["daemons"] or seconds > max_lag.total_seconds()):
+            found.append(
+                f"{count} {what}, for {seconds:.0f} s" + ("" if status["daemons"] else ", and no daemon is alive")
+            )
+    for exporter in status["exporters"]:
+        failing = exporter["lastState"] == "FAILED"
+        if exporter["lag"] and (failing or exporter["lagSeconds"] > max_export_lag.total_seconds()):
+            behind = f"the exporter {exporter['id']} of {exporter['flow']} is {exporter['lag']} events behind"
+            found.append(
+                f"{behind}, for {exporter['lagSeconds']:.0f} s" + (", and its last run failed" if failing else "")
+            )
+    if status["parked"]:
+        found.append(f"{status['parked']} items are parked: see `assetd parked list`")
+    return found

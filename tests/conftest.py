@@ -1,0 +1,78 @@
+import pytest
+
+from assetd.storage.database import Database
+from support.postgres import Postgres, Sql, run
+from support.receiver import Receiver
+from support.site import SHARED, Site
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def template(postgres):
+    name = postgres.create()
+    db = Database(postgres.url(name), "main")
+    run(db.open())
+    run(db.close())
+    return name
+
+
+@pytest.fixture
+def new_database(postgres, template):
+    """Makes migrated databases, and gives their URLs."""
+    names = []
+
+    def create():
+        names.append(postgres.create(template))
+        with Sql(postgres.url(names[-1])) as sql:
+            sql("UPDATE assetd.identity SET id = gen_random_uuid()")
+        return postgres.url(names[-1])
+
+    yield create
+    for name in names:
+        postgres.drop(name)
+
+
+@pytest.fixture
+def database(new_database):
+    return new_database()
+
+
+@pytest.fixture
+def new_site(tmp_path, new_database):
+    sites = []
+
+    def create(database=None):
+        sites.append(Site(tmp_path / f"site{len(sites)}", database or new_database()))
+        return sites[-1]
+
+    yield create
+    for site in sites:
+        site.close()
+
+
+@pytest.fixture
+def site(new_site):
+    return new_site()
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as server:
+        yield server
+
+
+@pytest.fixture
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("Kestra's and OpenLineage's published material is not in ../shared")
+    return SHARED

@@ -1,0 +1,192 @@
+import base64
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from functools import cached_property
+from pathlib import Path
+
+from support.postgres import Sql
+from support.waiting import wait_for
+
+ROOT = Path(__file__).parents[2]
+SHARED = ROOT.parent / "shared"
+TABLE = "io.kestra.plugin.ee.assets.Table"
+LOG = {"id": "log", "type": "io.kestra.plugin.core.log.Log", "message": "ran"}
+
+
+def task(id, type, **properties):
+    """`type` leaves off io.kestra.plugin."""
+    return {"id": id, "type": f"io.kestra.plugin.{type}", **properties}
+
+
+def shell(id, *commands, **properties):
+    return task(id, "scripts.shell.Commands", commands=list(commands), **properties)
+
+
+def on_events(id="on", events=("CREATED", "UPDATED"), **filters):
+    return task(id, "ee.assets.EventTrigger", events=list(events), **filters)
+
+
+def table(id, namespace="acme", **metadata):
+    return {"id": id, "type": TABLE, "namespace": namespace, "metadata": metadata}
+
+
+def report(*outputs, **fields):
+    """An output may be just an id."""
+    outputs = [table(output) if isinstance(output, str) else output for output in outputs]
+    return {"namespace": "acme", "flowId": "outside", "taskId": "load", "outputs": outputs, **fields}
+
+
+class Site:
+    """A config, its flows and its database, used the way a person uses them: through `assetd` processes."""
+
+    def __init__(self, home, database):
+        self.home = home
+        self.database = database
+        self.env = {name: value for name, value in os.environ.items() if not name.startswith("ASSETD_")}
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling assetd anew would double each command's time.
+        self.settings = {"database": database, "stateDir": "state", "lease": "PT4S", "drain": "PT1S"}
+        self.command = [sys.executable, "-m", "assetd"]
+        self._processes = []
+        (home / "flows").mkdir(parents=True)
+        self.configure()
+
+    def configure(self, **settings):
+        self.settings |= settings
+        (self.home / "assetd.yaml").write_text(json.dumps(self.settings, indent=1))
+
+    def secret(self, name, value):
+        self.env[f"SECRET_{name}"] = base64.b64encode(value.encode()).decode()
+
+    def write(self, name, text):
+        (self.home / name).write_text(textwrap.dedent(text).lstrip("\n"))
+        return self.home / name
+
+    def flow(self, id, *tasks, namespace="acme", **properties):
+        """Writes a flow file, and returns the flow's name."""
+        flow = {"id": id, "namespace": namespace, "tasks": list(tasks or [LOG]), **properties}
+        self.write(f"flows/{namespace}.{id}.yml", json.dumps(flow, indent=1, ensure_ascii=False))
+        return f"{namespace}.{id}"
+
+    def cli(self, *arguments, input="", status=0):
+        """Asserts the exit status, unless that is None, and that no traceback is shown."""
+        command = [*self.command, *map(str, arguments)]
+        done = subprocess.run(command, cwd=self.home, env=self.env, input=input, capture_output=True, text=True)
+        assert status in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}{done.stderr}"
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return [json.loads(line) for line in self.cli(*arguments, "--json", **options).stdout.splitlines()]
+
+    def report(self, *reports, flags=(), status=0):
+        return self.cli("report", *flags, input="".join(json.dumps(one) + "\n" for one in reports), status=status)
+
+    def run(self, flow, *arguments, status=0):
+        """Runs a flow to its end, and returns the execution."""
+        [execution] = self.json("flow", "run", flow, *arguments, status=status)
+        return execution
+
+    def spawn(self, *arguments):
+        self._processes.append(Process(self, arguments, self.home / f"process-{len(self._processes)}.log"))
+        return self._processes[-1]
+
+    def daemon(self):
+        daemon = self.spawn("run")
+        daemon.wait_for("daemon.ready")
+        return daemon
+
+    @cached_property
+    def sql(self):
+        return Sql(self.database)
+
+    def send(self, *reports):
+        """Through the inbox, which spares starting a process."""
+        self.sql("SELECT assetd.report(one) FROM jsonb_array_elements($1) one", list(reports))
+
+    def executions(self, flow=None):
+        """The rows, oldest first."""
+        return self.sql("SELECT * FROM assetd.executions WHERE $1::text IS NULL OR flow = $1 ORDER BY seq", flow)
+
+    def ended(self, flow, count=1):
+        """Waits for that many of the flow's executions to end, and returns all that have."""
+        wait_for(lambda: sum(bool(row["ended"]) for row in self.executions(flow)) >= count)
+        return [row for row in self.executions(flow) if row["ended"]]
+
+    def settle(self):
+        """Waits until a running daemon has nothing left to do."""
+        busy = """
+            SELECT EXISTS (TABLE assetd.inbox) OR EXISTS (SELECT FROM assetd.executions WHERE ended IS NULL)
+                OR (SELECT event FROM assetd.head) > (SELECT position FROM assetd.cursor)
+        """
+        wait_for(lambda: not self.sql.value(busy))
+
+    def messages(self, execution_id):
+        rows = self.sql("SELECT message FROM assetd.logs WHERE execution_id = $1 ORDER BY seq", execution_id)
+        return [row["message"] for row in rows]
+
+    def events(self):
+        return [(row["kind"], row["asset_id"]) for row in self.sql("TABLE assetd.asset_events ORDER BY position")]
+
+    def asset(self, asset_id):
+        return self.sql.value("SELECT body FROM assetd.assets WHERE id = $1", asset_id)
+
+    def lineage(self):
+        return [json.loads(row["body"]) for row in self.sql("TABLE assetd.lineage_events ORDER BY position")]
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+            print(process.output()[-6000:])
+        if "sql" in vars(self):
+            self.sql.close()
+
+
+class Process:
+    def __init__(self, site, arguments, log):
+        self._log = log
+        with log.open("wb") as stream:
+            self.popen = subprocess.Popen(
+                [*site.command, *arguments],
+                cwd=site.home,
+                env=site.env,
+                stdin=subprocess.DEVNULL,
+                stdout=stream,
+                stderr=stream,
+                start_new_session=True,
+            )
+        self.pid = self.popen.pid
+
+    def output(self):
+        return self._log.read_text()
+
+    def logged(self, event):
+        lines = self.output().split("\n")[:-1]
+        return [json.loads(line) for line in lines if line.startswith("{") and f'"event":"{event}"' in line]
+
+    def wait_for(self, event, count=1):
+        wait_for(lambda: len(self.logged(event)) >= count or self.popen.poll() is not None)
+        assert len(self.logged(event)) >= count, self.output()
+        return self.logged(event)[count - 1]
+
+    def signal(self, number):
+        self.popen.send_signal(number)
+
+    def reload(self):
+        done = len(self.logged("daemon.reloaded"))
+        self.signal(signal.SIGHUP)
+        self.wait_for("daemon.reloaded", done + 1)
+
+    def wait(self):
+        return self.popen.wait(90)
+
+    def stop(self):
+        self.signal(signal.SIGTERM)
+        return self.wait()
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
