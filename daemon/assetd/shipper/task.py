@@ -142,7 +142,7 @@ class AssetShipper(Task, Selection):
         """Deletes what every exporter of this task got whole, as far as every configured exporter has come."""
         db = context.services.db
         entries = [await offset.read(db) for offset in ours]
-        after = max(int(entry.get("undeleted", entry["position"])) for entry in entries)
+        after = max(entry["undeleted"] if "undeleted" in entry else entry["position"] for entry in entries)
         up_to = min(
             [entry["position"] for entry in entries] + [other.position for other in await offsets.standings(db)]
         )
