@@ -90,8 +90,7 @@ class Ledger:
         for declared in writes.values():
             self._require_type(declared)
         if fingerprint:
-            self.seen.add(fingerprint)
-            self.receipts.append(fingerprint)
+            self.first_time(fingerprint)
 
         refused: dict[str, Refused] = {}
         for asset_id, declared in (inputs | outputs).items():
@@ -107,6 +106,13 @@ class Ledger:
                 refused[asset_id] = refusal
         state = final_state(refused) if final_state else report.state
         return Receipt(self._trace(report, state, bundles, inputs, outputs, refused, actor), refused)
+
+    def first_time(self, fingerprint: UUID) -> bool:
+        if fingerprint in self.seen:
+            return False
+        self.seen.add(fingerprint)
+        self.receipts.append(fingerprint)
+        return True
 
     def create(self, declared: Declaration, actor: Actor) -> Asset:
         if declared.id in self.entries:
@@ -250,7 +256,7 @@ class Ledger:
             event = self._emit("USED", asset, actor)
             event.lineage, event.output = self.lineage_position, asset_id in outputs
         for bundle in bundles:
-            self._link(report, bundle, refused)
+            self.link(report, bundle, refused)
         end = iso(report.end_date) if report.end_date else self._time
         self.lineage.append(
             {
@@ -273,7 +279,7 @@ class Ledger:
         )
         return self.lineage_position
 
-    def _link(self, report: Report, bundle: Bundle, refused: dict[str, Refused]) -> None:
+    def link(self, report: Report, bundle: Bundle, refused: dict[str, Refused]) -> None:
         written = sorted({out.id for out in bundle.outputs if out.id in self.entries and out.id not in refused})
         # Runs with the same outputs share a bundle. An output that was deleted and made again starts a new one.
         key = digest(report.namespace, report.flow_id, written, [self.entries[id].asset["created"] for id in written])

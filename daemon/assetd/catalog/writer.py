@@ -8,7 +8,8 @@ from uuid import UUID
 from assetd.catalog.ledger import Actor, Entry, Ledger
 from assetd.model.assets import Asset, Lock
 from assetd.model.errors import AssetdError
-from assetd.model.reports import Receipt, Report
+from assetd.model.limits import Limits
+from assetd.model.reports import Receipt, Report, parse_report
 from assetd.model.values import dumps
 from assetd.storage import assets as sql
 from assetd.storage.batcher import Batcher
@@ -52,6 +53,15 @@ class Catalog:
         change = recording(reports, actor)
         results: list[Receipt | AssetdError] = await self._batcher.submit(change, len(change.asset_ids) // 2 + 1)
         return results
+
+    async def receive(
+        self, given: Iterable[tuple[Any, int]], actor: Actor, limits: Limits
+    ) -> list[Receipt | AssetdError]:
+        """Like `report`, for values that are yet to be validated, each with its size."""
+        parsed = [attempt(parse_report, value, size, limits) for value, size in given]
+        reports = [one for one in parsed if isinstance(one, Report)]
+        results = iter(await self.report(reports, actor) if reports else ())
+        return [next(results) if isinstance(one, Report) else one for one in parsed]
 
     async def change(self, asset_ids: Sequence[str], apply: Callable[[Ledger], T]) -> T:
         result: T = await self._batcher.submit(Change(asset_ids, apply))

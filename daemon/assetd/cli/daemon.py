@@ -12,7 +12,7 @@ from assetd.model.errors import AssetdError, BadInput
 from assetd.model.times import parse_duration
 from assetd.service import logs
 from assetd.service.daemon import Daemon
-from assetd.service.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
+from assetd.operations.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
 
 
 async def run() -> int:

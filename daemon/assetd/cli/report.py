@@ -14,8 +14,9 @@ from assetd.catalog.ledger import Actor
 from assetd.cli.output import count, note, print_json, say
 from assetd.cli.records import Record, read_records
 from assetd.cli.session import session, user
+from assetd.intake.receiver import Receiver
 from assetd.model.errors import AssetdError, BadInput
-from assetd.model.reports import Receipt, Report, parse_report
+from assetd.model.reports import Receipt
 from assetd.runner.services import Services
 
 _BATCH = 500
@@ -26,6 +27,7 @@ async def report(
     file: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
     /,
     *,
+    openlineage: bool = False,
     no_trigger: bool = False,
     owner: str | None = None,
     json: bool = False,
@@ -34,6 +36,8 @@ async def report(
 
     Parameters
     ----------
+    openlineage
+        The input is OpenLineage events.
     no_trigger
         Start no flows, as for importing history.
     owner
@@ -47,13 +51,14 @@ async def report(
         async with session() as services:
             limits = services.config.limits
             source = "stdin" if stream is sys.stdin.buffer else str(file)
-            batches = _batches(read_records(stream, source, limits.report_size, limits.http_body_size), stream)
+            longest = limits.http_body_size if openlineage else limits.report_size
+            batches = _batches(read_records(stream, source, longest, limits.http_body_size), stream)
             while batch := await anyio.to_thread.run_sync(lambda: next(batches, None), abandon_on_cancel=True):
-                for record, result in zip(batch, await _apply(services, batch, actor), strict=True):
+                for record, result in zip(batch, await _apply(services, batch, actor, openlineage), strict=True):
                     _tell(record, result, tally, json)
     if not json:
         others = "".join(f", {tally[kind]:,} {kind}" for kind in ("already known", "wrong") if tally[kind])
-        say(f"{count(tally['applied'], 'report')} applied{others}.")
+        say(f"{count(tally['applied'], 'event' if openlineage else 'report')} applied{others}.")
     return 2 if tally["wrong"] else 1 if tally["refused"] else 0
 
 
@@ -78,16 +83,18 @@ def _batches(records: Iterator[Record], stream: BinaryIO) -> Iterator[list[Recor
     yield batch
 
 
-async def _apply(services: Services, batch: list[Record], actor: Actor) -> list[Receipt | AssetdError]:
-    parsed: list[Report | AssetdError] = []
-    for record in batch:
-        try:
-            wrong = isinstance(record.value, BadInput)
-            parsed.append(record.value if wrong else parse_report(record.value, record.size, services.config.limits))
-        except BadInput as error:
-            parsed.append(error)
-    results = iter(await services.catalog.report([one for one in parsed if isinstance(one, Report)], actor))
-    return [next(results) if isinstance(one, Report) else one for one in parsed]
+async def _apply(
+    services: Services, batch: list[Record], actor: Actor, openlineage: bool
+) -> list[Receipt | AssetdError]:
+    readable = [record for record in batch if not isinstance(record.value, BadInput)]
+    if openlineage:
+        results = await Receiver(services.catalog, services.config).receive([one.value for one in readable], actor)
+    else:
+        results = await services.catalog.receive(
+            [(one.value, one.size) for one in readable], actor, services.config.limits
+        )
+    in_order = iter(results)
+    return [record.value if isinstance(record.value, BadInput) else next(in_order) for record in batch]
 
 
 def _tell(record: Record, result: Receipt | AssetdError, tally: Counter[str], json: bool) -> None:

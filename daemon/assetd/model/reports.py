@@ -42,6 +42,14 @@ class Report(Bundle):
         return digest(self.namespace, self.flow_id, self.task_id, self.task_run_id, self.state)
 
 
+class GuardedReport(Report):
+    """Its maker sees to it that it happens once, with a lease or the state of a run, so it needs no receipt."""
+
+    @property
+    def fingerprint(self) -> None:
+        return None
+
+
 class Receipt(NamedTuple):
     position: int | None
     refused: dict[str, Refused]

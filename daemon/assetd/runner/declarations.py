@@ -1,5 +1,6 @@
 """Ends a task that has an `assets` block: renders the block, and records it with the task's state."""
 
+import json
 from typing import Any
 
 from assetd.catalog.ledger import Ledger
@@ -10,9 +11,8 @@ from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput, Refused
 from assetd.model.executions import TaskRun
 from assetd.model.problems import Invalid, M, validate
-from assetd.model.reports import Bundle, Report, check_size
+from assetd.model.reports import Bundle, GuardedReport, Report, check_size
 from assetd.model.states import SUCCEEDED, State, worst
-from assetd.model.values import dumps
 from assetd.runner.context import Context, Outcome
 from assetd.runner.journal import Journal
 
@@ -41,7 +41,7 @@ class Declared:
         declared = self._checked(
             Bundle(inputs=inputs.inputs if inputs else [], outputs=outputs.outputs if outputs else [])
         )
-        emitted = [self._checked(self._parse(source)) for source in context.emitted] if options.enable_auto else []
+        emitted = self._emitted() if options.enable_auto else []
         problems: list[str] = []
 
         def final_state(refused: dict[str, Refused]) -> State:
@@ -50,22 +50,21 @@ class Declared:
                 *self._unwritten,
                 *(f"{id} was not written: {why}" for id, why in refused.items()),
             ]
+            problems[:] = map(context.secrets.mask_error, problems)
             stopped = _ESCALATION[options.asset_failure_behavior] if problems else State.SUCCESS
             return softened(worst(outcome.state, stopped, State.FAILED if self._invalid else State.SUCCESS), self._step)
 
         def apply(ledger: Ledger) -> TaskRun:
-            state = (
-                State.FAILED if self._invalid and outcome.state in SUCCEEDED else softened(outcome.state, self._step)
-            )
+            state = softened(outcome.state, self._step)
+            if self._invalid and state in SUCCEEDED:
+                state = State.FAILED  # Even with allowFailure, so that nothing is written.
             try:
                 receipt = ledger.record(self._report(declared, state, outcome), context.actor, emitted, final_state)
             except BadInput as error:
                 self._invalid.append(f"assets.outputs: {error}")
                 return apply(ledger)
             state = final_state(receipt.refused)
-            error_text = outcome.error or (
-                context.secrets.mask("; ".join(problems)[:2000]) if state != State.SUCCESS else None
-            )
+            error_text = outcome.error or ("; ".join(problems)[:2000] if state != State.SUCCESS else None)
             return context.progress(state=state, ended=ledger.now, outputs=outcome.outputs, error=error_text)
 
         bundles = (*emitted, declared)
@@ -84,6 +83,18 @@ class Declared:
             self._unwritten.append(f"assets.{'/'.join(part.source)} could not be rendered: {error}")
         return None
 
+    def _emitted(self) -> list[Bundle]:
+        sources = self._context.emitted
+        return [self._checked(self._parse(source)) for source in sources] if self._fits(sources) else []
+
+    def _fits(self, value: Any) -> bool:
+        try:
+            check_size(len(json.dumps(value, separators=(",", ":"))), self._limits)
+        except BadInput as error:
+            self._invalid.append(f"assets: {error}")
+            return False
+        return True
+
     def _parse(self, source: Any) -> Bundle:
         try:
             return validate(Bundle, source, self._limits)
@@ -94,18 +105,16 @@ class Declared:
     def _checked(self, bundle: Bundle) -> Bundle:
         def masked(one: Declaration) -> Declaration:
             texts = {"metadata": one.metadata, "description": one.description, "display_name": one.display_name}
-            return one.model_copy(update=self._context.secrets.mask(texts))
+            public = f"{one.id}.{self._step.common.type}".split(".")  # A SQL task's metadata is made of these.
+            return one.model_copy(update=self._context.secrets.mask_data(texts, public))
 
-        try:
-            check_size(len(dumps(bundle.model_dump(exclude_defaults=True))), self._limits)
-        except BadInput as error:
-            self._invalid.append(f"assets: {error}")
+        if not self._fits(bundle.model_dump(exclude_defaults=True)):
             return Bundle()
         return Bundle(inputs=[*map(masked, bundle.inputs)], outputs=[*map(masked, bundle.outputs)])
 
     def _report(self, declared: Bundle, state: State, outcome: Outcome) -> Report:
         context = self._context
-        return _TaskReport.model_construct(
+        return GuardedReport.model_construct(
             inputs=declared.inputs,
             outputs=declared.outputs,
             namespace=context.flow.namespace,
@@ -118,9 +127,3 @@ class Declared:
             start_date=context.progress().started,
             error_message=outcome.error,
         )
-
-
-class _TaskReport(Report):
-    @property
-    def fingerprint(self) -> None:
-        """The lease makes it happen once, so it needs no receipt."""

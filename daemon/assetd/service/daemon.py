@@ -4,8 +4,9 @@ import os
 import signal
 import socket
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import anyio
@@ -24,6 +25,9 @@ from assetd.service.loops import feed_queue
 from assetd.service.opening import opened
 from assetd.storage import daemons as sql
 
+if TYPE_CHECKING:
+    from assetd.web.listener import Listener
+
 log = structlog.get_logger()
 
 _FIXED_AT_START = ("database", "state_dir", "tenant")
@@ -34,6 +38,8 @@ class Daemon:
         self._id = uuid4()
         self._config = config
         self._serving: tuple[Services, Worker] | None = None
+        self._listener: Listener | None = None
+        self._url: str | None = None
         self._life = anyio.CancelScope()
         self._stop = anyio.Event()
         self._reload = anyio.Event()
@@ -45,10 +51,21 @@ class Daemon:
                 tasks.start_soon(systemd.keep_watch, self._status)
                 with self._life:
                     loaded = await anyio.to_thread.run_sync(_load, self._config)
-                    async with opened(self._config, patient=True) as services:
+                    async with self._listening(), opened(self._config, patient=True) as services:
                         await self._serve(services, loaded)
                 tasks.cancel_scope.cancel()
         log.info("daemon.stopped")
+
+    @asynccontextmanager
+    async def _listening(self) -> AsyncIterator[None]:
+        if not self._config.http:
+            yield
+            return
+        from assetd.web.listener import Listener
+
+        self._listener = Listener(self._config.http)
+        async with self._listener.listening() as self._url:
+            yield
 
     async def _serve(self, services: Services, loaded: list[Loaded]) -> None:
         db, worker = services.db, Worker(services)
@@ -60,14 +77,18 @@ class Daemon:
             core.start_soon(worker.run)
             async with anyio.create_task_group() as intake:
                 intake.start_soon(feed_queue, services)
-                intake.start_soon(self._reloads, services)
+                intake.start_soon(self._reloads, services, worker)
                 self._serving = services, worker
-                log.info("daemon.ready", version=version("assetd"), pid=os.getpid(), flows=len(loaded))
+                if self._listener:
+                    self._listener.serve(services, worker)
+                log.info("daemon.ready", version=version("assetd"), pid=os.getpid(), flows=len(loaded), url=self._url)
                 systemd.notify("READY=1", f"STATUS={self._status()}")
                 await self._stop.wait()
                 worker.stop_claiming()
                 intake.cancel_scope.cancel()
-            await worker.drain(services.config.drain.total_seconds())
+            await worker.drain(services.config.drain.total_seconds())  # Tasks may report to the listener meanwhile.
+            if self._listener:
+                self._listener.refuse()
             core.cancel_scope.cancel()
             with anyio.move_on_after(2, shield=True), suppress(Unavailable):
                 await db.fetch(sql.LEAVE, self._id)
@@ -91,7 +112,7 @@ class Daemon:
         services.db.set_clock(await services.db.value(sql.BEAT, self._id, socket.gethostname(), os.getpid(), lease))
         return lease.total_seconds() / 3
 
-    async def _reloads(self, services: Services) -> None:
+    async def _reloads(self, services: Services, worker: Worker) -> None:
         while True:
             await self._reload.wait()
             self._reload = anyio.Event()
@@ -104,7 +125,11 @@ class Daemon:
                 log.error("daemon.reload_refused", errors=str(error).splitlines())
             else:
                 fixed = {name: getattr(self._config, name) for name in _FIXED_AT_START}
+                if _socket_of(config) != _socket_of(services.config):
+                    fixed["http"] = services.config.http
                 services.reconfigure(config.model_copy(update=fixed))
+                if self._listener:
+                    self._listener.serve(services, worker)
                 needs_restart = [to_camel(name) for name, value in fixed.items() if getattr(config, name) != value]
                 log.info("daemon.reloaded", flows=len(loaded), needsRestart=needs_restart or None)
             systemd.notify("READY=1")
@@ -114,6 +139,10 @@ class Daemon:
             return "Waiting for the database"
         worker = self._serving[1]
         return f"{len(worker.running)} executions running, {worker.finished.total()} finished since the start"
+
+
+def _socket_of(config: Config) -> object:
+    return config.http and (config.http.listen, config.http.tls)
 
 
 def _load(config: Config) -> list[Loaded]:

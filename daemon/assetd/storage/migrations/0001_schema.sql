@@ -59,7 +59,8 @@ CREATE TABLE assetd.lineage_events (
     namespace text NOT NULL,
     flow_id text NOT NULL,
     task_id text NOT NULL,
-    body text NOT NULL
+    body text NOT NULL,
+    dropped boolean NOT NULL DEFAULT false  -- an exporter never got it, so a shipper's `delete` leaves it
 );
 CREATE INDEX ON assetd.lineage_events (time, position);
 
@@ -69,6 +70,26 @@ CREATE TABLE assetd.receipts (
     time timestamptz NOT NULL
 );
 CREATE INDEX ON assetd.receipts (time);
+
+-- What is known of each run that another tool reports over OpenLineage.
+CREATE TABLE assetd.openlineage_runs (
+    key uuid PRIMARY KEY,
+    state json NOT NULL,
+    updated timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX ON assetd.openlineage_runs (updated);
+
+-- The outputs of the finished runs that have a parent, which tell whether a related run repeats a write.
+CREATE TABLE assetd.openlineage_outputs (
+    parent uuid NOT NULL,
+    asset_id text COLLATE "C" NOT NULL,
+    run uuid NOT NULL,
+    started timestamptz NOT NULL,
+    ended timestamptz NOT NULL,
+    sources json
+);
+CREATE INDEX ON assetd.openlineage_outputs (parent, asset_id, ended);
+CREATE INDEX ON assetd.openlineage_outputs (run);
 
 CREATE TABLE assetd.inbox (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

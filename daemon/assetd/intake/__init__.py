@@ -1,0 +1,1 @@
+"""Turns the OpenLineage events of other tools into reports."""

@@ -1,0 +1,1 @@
+"""What an operator needs over time: status, metrics and retention."""

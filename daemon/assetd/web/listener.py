@@ -1,0 +1,147 @@
+"""Accepts connections, and takes each request through access, limits and its route."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+
+import anyio
+import structlog
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from assetd.catalog.ledger import Actor
+from assetd.flows.config import Http, Tls
+from assetd.intake.receiver import Receiver
+from assetd.model.errors import AssetdError, BadInput, NotFound, Unavailable
+from assetd.runner.services import Services
+from assetd.runner.worker import Worker
+from assetd.web import assets, openapi, probes, reports
+from assetd.web.access import authenticate
+from assetd.web.bodies import PATIENCE, Bodies
+from assetd.web.problems import problem, status_of
+from assetd.web.routes import Call, Route, answer
+
+log = structlog.get_logger()
+
+_MOST_CONNECTIONS = 768
+_API = [*reports.ROUTES, *assets.ROUTES, *probes.ROUTES]
+
+
+async def _describe(call: Call) -> web.Response:
+    return answer(openapi.document(_API))
+
+
+class Listener:
+    """It binds before the database is there, so that the probes answer. `serve` opens the other routes."""
+
+    def __init__(self, settings: Http) -> None:
+        self.settings = settings
+        self._parts: tuple[Services, Receiver, Worker] | None = None
+        self._bodies = Bodies()
+        self._silent: set[web.RequestHandler] = set()
+
+    def serve(self, services: Services, worker: Worker) -> None:
+        """Called again after a reload."""
+        assert services.config.http
+        self.settings = services.config.http
+        self._parts = services, Receiver(services.catalog, services.config), worker
+
+    def refuse(self) -> None:
+        self._parts = None
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator[str]:
+        """Gives the address."""
+        app = web.Application(middlewares=[self._explain_errors])
+        for route in (*_API, Route("GET", "/openapi.json", _describe, public=True)):
+            app.router.add_route(route.method, route.path, partial(self._call, route))
+        app.router.add_route("POST", "/api/v1/{tenant}/assets/", partial(self._call, assets.ROUTES[0]))
+        runner = web.AppRunner(app, access_log=None, auto_decompress=False, keepalive_timeout=75, shutdown_timeout=2)
+        await runner.setup()
+        assert runner.server
+        tls = _tls_context(self.settings.tls) if self.settings.tls else None
+        try:
+            server = await asyncio.get_running_loop().create_server(
+                partial(self._accept, runner.server),
+                *self.settings.address,
+                backlog=512,
+                ssl=tls,
+                ssl_handshake_timeout=PATIENCE if tls else None,
+            )
+        except OSError as error:
+            raise AssetdError(f"http.listen: cannot listen on {self.settings.listen}: {error.strerror}") from None
+        try:
+            yield f"{'https' if tls else 'http'}://{self.settings.listen.rpartition(':')[0]}:{server.sockets[0].getsockname()[1]}"
+        finally:
+            server.close()
+            with anyio.move_on_after(5, shield=True):
+                await runner.cleanup()
+
+    def _accept(self, server: web.Server) -> asyncio.Protocol:
+        if len(server.connections) >= _MOST_CONNECTIONS:
+            return _Full()
+        connection = server()
+        self._silent.add(connection)
+        asyncio.get_running_loop().call_later(PATIENCE, self._hang_up_if_silent, connection)
+        return connection
+
+    def _hang_up_if_silent(self, connection: web.RequestHandler) -> None:
+        if connection in self._silent:
+            self._silent.remove(connection)
+            connection.force_close()
+
+    async def _call(self, route: Route, request: web.Request) -> web.StreamResponse:
+        actor = Actor() if route.public else authenticate(request, self.settings.tokens)
+        if route.handler is probes.healthz:
+            return await probes.healthz()
+        if not self._parts:
+            raise Unavailable("the daemon is starting or stopping")
+        services, receiver, worker = self._parts
+        if request.match_info.get("tenant", services.db.tenant) != services.db.tenant:
+            raise NotFound(f"this assetd holds the tenant {services.db.tenant}")
+        async with self._bodies.read(request, services.config.limits.http_body_size) as body:
+            return await route.handler(Call(request, actor, bytes(body), services, receiver, worker))
+
+    @web.middleware
+    async def _explain_errors(
+        self, request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
+    ) -> web.StreamResponse:
+        self._silent.discard(request.protocol)
+        try:
+            return await handler(request)
+        except web.HTTPException as error:
+            response = problem(error.status, error.text or "")
+            response.headers.update({name: value for name, value in error.headers.items() if name != "Content-Type"})
+        except Unavailable:
+            response = problem(503, "The database is unavailable, or the daemon is starting or stopping. Try again")
+            response.headers["Retry-After"] = "1"
+        except AssetdError as error:
+            response = problem(status_of(error), str(error))
+        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
+            response = problem(400, "The body is cut off or malformed")
+        except Exception:
+            log.error("http.crashed", method=request.method, path=request.path, exc_info=True)
+            response = problem(500, "assetd failed. Its log has the cause")
+        if not request.content.at_eof():
+            response.force_close()
+        return response
+
+
+class _Full(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert isinstance(transport, asyncio.WriteTransport)
+        transport.write(
+            b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+        )
+        transport.close()
+
+
+def _tls_context(tls: Tls) -> ssl.SSLContext:
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(tls.certificate, tls.key, password="")
+    except OSError as error:
+        raise BadInput(f"http.tls: cannot load {tls.certificate} with {tls.key}: {error.strerror}") from None
+    return context

@@ -1,0 +1,28 @@
+"""Errors as problem+json."""
+
+from http import HTTPStatus
+from typing import Any
+
+from aiohttp import web
+
+from assetd.model import errors
+from assetd.model.values import dumps, storable
+
+_STATUSES = {
+    errors.TooLarge: 413,
+    errors.BadInput: 400,
+    errors.NotFound: 404,
+    errors.Exists: 409,
+    errors.Locked: 423,
+    errors.Forbidden: 403,
+    errors.Unavailable: 503,
+}
+
+
+def status_of(error: errors.AssetdError) -> int:
+    return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
+
+
+def problem(status: int, detail: str, **more: Any) -> web.Response:
+    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": storable(detail)}
+    return web.Response(body=dumps(body | more).encode(), status=status, content_type="application/problem+json")

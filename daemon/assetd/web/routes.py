@@ -1,0 +1,56 @@
+"""What a route is, and what its handler gets. The OpenAPI document is made from the same table."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+
+from assetd.catalog.ledger import Actor
+from assetd.intake.receiver import Receiver
+from assetd.model.errors import BadInput
+from assetd.model.values import dumps, storable
+from assetd.runner.services import Services
+from assetd.runner.worker import Worker
+
+
+@dataclass
+class Call:
+    request: web.Request
+    actor: Actor
+    body: bytes
+    services: Services
+    receiver: Receiver
+    worker: Worker
+
+    @property
+    def id(self) -> str:
+        return storable(self.request.match_info["id"])
+
+    def text(self, name: str) -> str:
+        return storable(self.request.query.get(name, ""))
+
+    def number(self, name: str, default: int, most: int = 2**63 - 1) -> int:
+        text = self.text(name) or str(default)
+        if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):
+            raise BadInput(f"{name} must be a whole number from 1 to {most}")
+        return int(text)
+
+
+Handler = Callable[[Call], Awaitable[web.StreamResponse]]
+
+
+@dataclass
+class Route:
+    method: str
+    path: str
+    handler: Handler
+    takes: str | None = None
+    gives: str | None = None
+    """Names of schemas in the OpenAPI document."""
+    query: dict[str, str] = field(default_factory=dict)
+    public: bool = False
+
+
+def answer(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=dumps(value).encode(), status=status, content_type="application/json")

@@ -1,0 +1,75 @@
+"""Kestra's search parameters: `page`, `size` and `filters[field][OP]=value`."""
+
+import re
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any, get_args
+
+from assetd.model.errors import BadInput
+from assetd.model.filters import Comparison, Condition
+from assetd.model.problems import remedy, validate
+from assetd.model.times import iso, parse_time
+from assetd.model.values import Json, storable, within
+from assetd.web.routes import Call
+
+_FILTER = re.compile(r"filters\[(\w+)\]\[(\w+)\](?:\[(.+)\])?")
+_OPERATORS = {name: name for name in get_args(Comparison)} | {"EQUALS": "EQUAL_TO", "NOT_EQUALS": "NOT_EQUAL_TO"}
+_COUNTED = 10_000
+
+QUERY = {
+    "page": "From 1.",
+    "size": "Up to 1,000. By default 10.",
+    "filters[field][OP]": "For example filters[namespace][PREFIX]=company or filters[metadata][EQUALS][owner]=data.",
+}
+
+
+def mentions(asset: Mapping[str, Any], words: str) -> bool:
+    return any(
+        words.lower() in (asset.get(name) or "").lower() for name in ("id", "assetId", "displayName", "description")
+    )
+
+
+class Search:
+    def __init__(self, call: Call, fields: Sequence[str]) -> None:
+        self.equal: dict[str, str] = {}
+        """The fields that must have one value, by which the database can narrow the search."""
+        self._page, self._size = call.number("page", 1, 10**6), call.number("size", 10, 1000)
+        self._tests: list[Callable[[Any], bool]] = []
+        for name, value in call.request.query.items():
+            if found := _FILTER.fullmatch(name):
+                self._tests.append(self._test(found[1], found[2].upper(), found[3], storable(value), fields))
+            elif name not in ("page", "size"):
+                raise BadInput(
+                    f"unknown parameter {name!r:.80}. Use page, size and filters[field][OP]; the order is fixed"
+                )
+
+    def _test(
+        self, field: str, operator: str, key: str | None, value: str, fields: Sequence[str]
+    ) -> Callable[[Any], bool]:
+        if field == "q":
+            return lambda item: mentions(item, value)
+        if field not in fields:
+            raise BadInput(f"filters: unknown field {field!r:.80}. {remedy(field, ['q', *fields])}")
+        if operator == "PREFIX" and field == "namespace":
+            return lambda item: within(item["namespace"], value)
+        if operator not in _OPERATORS:
+            raise BadInput(f"filters: unknown operator {operator!r:.80}. {remedy(operator, ['PREFIX', *_OPERATORS])}")
+        if (field == "metadata") != bool(key):
+            raise BadInput("filters: metadata, and no other field, takes a key: filters[metadata][EQUALS][owner]=data")
+        comparison = _OPERATORS[operator]
+        wanted: Any = iso(parse_time(value)) if field in ("created", "updated") and "NULL" not in operator else value
+        wanted = None if "NULL" in operator else value.split(",") if operator in ("IN", "NOT_IN") else wanted
+        condition = validate(Condition, {"field": key or field, "type": comparison, "value": wanted})
+        if comparison == "EQUAL_TO":
+            self.equal[field] = value
+        return lambda item: condition.check(item["metadata"] if key else item).holds
+
+    async def run(self, items: AsyncIterator[Any]) -> Json:
+        """`total` stops counting 10,000 past the page."""
+        results, total, end = [], 0, self._page * self._size
+        async for item in items:
+            if all(test(item) for test in self._tests):
+                total += 1
+                results += [item] if end - self._size < total <= end else []
+                if total == end + _COUNTED:
+                    break
+        return {"results": results, "total": total}
