@@ -30,6 +30,8 @@ _COMMANDS = {
     "report": ("report:report", "Apply reports from a file or standard input."),
     "catch-up": ("shipping:catch_up", "Do all that is due, ship the lineage, and exit."),
     "ship": ("shipping:ship", "Run the flows that hold an AssetShipper."),
+    "replay": ("triggers:replay", "Queue executions for past events that have none."),
+    "explain": ("triggers:explain", "Say why an asset's events did or did not start a flow."),
     "flow": ("flows:app", "List, run, pause and resume flows."),
     "execution": ("executions:app", "List, show, retry and kill executions, and read their logs."),
     "asset": ("assets:app", "List, show, set, delete and lock assets, and see their usage and graph."),

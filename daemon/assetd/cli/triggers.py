@@ -1,0 +1,110 @@
+"""The commands explain and replay."""
+
+from assetd.cli.executions import mention_no_daemon
+from assetd.cli.output import count, note, print_json, print_table, say
+from assetd.cli.session import session
+from assetd.model.errors import BadInput
+from assetd.model.times import iso, parse_past
+from assetd.model.values import dumps, storable
+from assetd.service.by_hand import sync_flows
+from assetd.triggers import explain as explaining
+from assetd.triggers.replay import Replay
+
+
+async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 6) -> None:
+    """Say, filter by filter, why an asset's latest events did or did not start a flow.
+
+    Parameters
+    ----------
+    flow
+        The flow, as namespace.id.
+    asset
+        The asset's id.
+    json
+        Print one JSON object for each trigger and event.
+    limit
+        How many of the latest events to explain. 0 explains all.
+    """
+    if not 0 <= limit < 2**31:
+        raise BadInput("--limit takes a count of events, or 0 for all")
+    async with session() as services:
+        await sync_flows(services)
+        stored = await services.flows.find(storable(flow))
+        loaded = await services.flows.revision(flow, stored["revision"])
+        entries = await explaining.explain(services.db, loaded, storable(asset), limit)
+    for entry in entries:
+        if json:
+            print_json(entry)
+            continue
+        event = f"{entry['event']} at position {entry['position']}" if entry["event"] else "last written"
+        say(f"{entry['triggerId']}: {event}, {entry['eventTime']}")
+        rows = [
+            (
+                "ok" if one["holds"] else "NO",
+                one["filter"],
+                f"wants {dumps(one['wanted'])}",
+                f"is {dumps(one['actual'])}",
+            )
+            for one in entry["filters"]
+        ]
+        print_table(rows, "  ")
+        say("\n".join([f"  -> {entry['reason']}", *(f"  Hint: {hint}" for hint in entry["hints"]), ""]))
+    if stored["paused"]:
+        note(f"{flow} is paused, so its executions wait for `assetd flow resume {flow}`.")
+
+
+async def replay(
+    flow: str,
+    /,
+    *,
+    since: str,
+    until: str | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+    json: bool = False,
+) -> None:
+    """Queue executions for past events that have none. It is safe to repeat.
+
+    Parameters
+    ----------
+    flow
+        The flow, as namespace.id.
+    since
+        The events from this time on: a date, an ISO time (UTC without a zone), or an age such as 2h or P7D.
+    until
+        The events before this time.
+    force
+        Also those that have an execution, as after repairing the flow.
+    dry_run
+        Only list what would start.
+    json
+        Print one JSON object for each execution.
+    """
+    async with session() as services:
+        now = services.db.now()
+        start_time, end_time = parse_past(since, now), parse_past(until, now) if until else None
+        if end_time and start_time >= end_time:
+            raise BadInput(f"--since ({iso(start_time)}) is not before --until ({iso(end_time)})")
+        await sync_flows(services)
+        run = Replay(services.db, (await services.flows.find(storable(flow)))["key"], force=force, dry_run=dry_run)
+        total = 0
+        async for start, execution in run.run(start_time, end_time):
+            total, positions = total + 1, start.group.positions
+            last = max(start.group.latest.values(), key=lambda event: event.position)
+            if json:
+                described = {"id": None if dry_run else execution.id, "state": execution.state, "positions": positions}
+                print_json(described | {"triggerId": execution.trigger_id, "trigger": execution.trigger})
+            else:
+                more = f" and {count(len(positions) - 1, 'earlier event')}" if positions[1:] else ""
+                what = f"{last.kind} {last.asset['id']} at {iso(last.time)}{more}"
+                say(
+                    f"{'would start' if dry_run else execution.id}  {execution.trigger_id}: {what}  {execution.error or ''}".rstrip()
+                )
+        tell = note if json else say
+        tell(f"{count(total, 'execution')} {'would be' if dry_run else 'now'} queued.")
+        if run.had_one:
+            tell(f"{count(run.had_one, 'matching event')} had one already, or wait for one. --force repeats those.")
+        for trigger_id, missing in run.incomplete().items():
+            tell(f"The last events of {trigger_id} start nothing: its allOf lacks {', '.join(missing)}.")
+        if total and not dry_run:
+            await mention_no_daemon(services.db)

@@ -1,0 +1,83 @@
+"""Gives past events to a flow's triggers, with the daemon's own matcher and plan."""
+
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+
+import asyncpg
+
+from assetd.model.errors import BadInput, Refused
+from assetd.model.events import AssetEvent
+from assetd.model.executions import NewExecution
+from assetd.storage import events
+from assetd.storage import triggers as sql
+from assetd.storage.database import Database
+from assetd.triggers.dispatch import dispatch_arguments
+from assetd.triggers.matcher import Matcher, load_armed
+from assetd.triggers.plan import Plan, Start
+
+_END_OF_TIME = datetime.max.replace(year=9000, tzinfo=UTC)
+
+
+class Replay:
+    """It folds events into groups of its own, and leaves those that wait in the live triggers alone."""
+
+    def __init__(self, db: Database, flow: str, *, force: bool, dry_run: bool) -> None:
+        self.had_one = 0
+        """Matches that have an execution, or wait for one."""
+        self._db = db
+        self._flow = flow
+        self._force = force
+        self._dry_run = dry_run
+        self._plan = Plan()
+
+    async def run(self, since: datetime, until: datetime | None) -> AsyncIterator[tuple[Start, NewExecution]]:
+        matcher = Matcher(await load_armed(self._db, self._flow))
+        if not matcher.armed:
+            raise BadInput(f"the flow {self._flow} has no enabled EventTrigger")
+        after, head = 0, (await self._db.fetch(events.HEAD))[0]["event"]
+        while True:
+            rows = await self._db.fetch(sql.EVENTS_BETWEEN, after, head, since, until or _END_OF_TIME, matcher.kinds)
+            for queued in await self._store(matcher, [events.asset_event(row) for row in rows]):
+                yield queued
+            if not rows:
+                return
+            after = rows[-1]["position"]
+
+    def incomplete(self) -> dict[str, list[str]]:
+        """The triggers whose last allOf stayed open, with the assets that it lacks."""
+        return {armed.trigger.id: group.missing(armed.trigger) for armed, group in self._plan.waiting.items() if group}
+
+    async def _store(self, matcher: Matcher, page: list[AssetEvent]) -> list[tuple[Start, NewExecution]]:
+        """An empty page is the end, at which every debounce is over."""
+        plan, began = self._plan, self._db.now()
+        matches = [(armed, event) for event in page for armed in matcher.matching(event)]
+        if page and not matches:
+            return []
+        # Holding the cursor's row keeps a busy daemon from winning every turn.
+        async with self._db.transaction() as connection:
+            turn = await connection.fetchval(sql.LOCK_CURSOR)
+            positions = [] if self._force else [event.position for _, event in matches]
+            taken = {
+                (row["position"], row["trigger_id"])
+                for row in await connection.fetch(sql.FIRINGS, self._flow, positions)
+            }
+            for armed, event in matches:
+                if (event.position, armed.trigger.id) in taken:
+                    self.had_one += 1
+                else:
+                    event.cause = event.cause._replace(origin=began)
+                    plan.add(armed, event)
+            for armed in () if page else plan.waiting:
+                plan.release(armed, _END_OF_TIME)
+            queued, plan.starts = [(start, start.execution()) for start in plan.starts], []
+            if queued and not self._dry_run:
+                try:
+                    await connection.fetch(
+                        sql.DISPATCH, *dispatch_arguments(turn, None, queued, {}, forced=self._force)
+                    )
+                except asyncpg.UniqueViolationError:
+                    raise Refused(
+                        "another replay or a daemon took some of these events meanwhile. Run it again"
+                    ) from None
+        await self._db.wake("queue")
+        return queued
