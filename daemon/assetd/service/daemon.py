@@ -17,6 +17,7 @@ from assetd.flows.advice import warnings
 from assetd.flows.config import Config, load_config
 from assetd.flows.loading import Loaded, load_flows
 from assetd.model.errors import BadInput, Unavailable
+from assetd.operations.retention import Retention
 from assetd.runner.services import Services
 from assetd.runner.worker import Worker
 from assetd.service import systemd
@@ -77,6 +78,7 @@ class Daemon:
             core.start_soon(worker.run)
             async with anyio.create_task_group() as intake:
                 intake.start_soon(feed_queue, services)
+                intake.start_soon(db.repeat, "retention", Retention(services).sweep)
                 intake.start_soon(self._reloads, services, worker)
                 self._serving = services, worker
                 if self._listener:
