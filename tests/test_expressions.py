@@ -1,4 +1,5 @@
 import asyncio
+import json
 import re
 import subprocess
 import sys
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from assetd.expressions import ExpressionError, Scope, Template, as_text, is_template, jq_programs
+from assetd.expressions import ExpressionError, Scope, Template, is_template, jq_programs
 
 VARIABLES = {
     "flow": {"id": "load", "namespace": "company.data"},
@@ -30,7 +31,7 @@ def render(source, functions=None, **inputs):
 
 
 def value(expression, functions=None, **inputs):
-    return asyncio.run(Template("{{ " + expression + " }}").value(scope(functions, inputs)))
+    return json.loads(render("{{ (" + expression + ") | toJson }}", functions, **inputs))
 
 
 def scope(functions, inputs):
@@ -44,25 +45,11 @@ def assert_value(expression, expected):
 
 def test_null_prints_nothing_and_the_rest_prints_as_compact_json():
     assert render("[{{ null }}] {{ true }} {{ 1.5 }} {{ [1, 'é', {'a': none}] }}") == '[] true 1.5 [1,"é",{"a":null}]'
-    assert [as_text(each) for each in (None, False, "a", {"a": [1]})] == ["", "false", "a", '{"a":[1]}']
 
 
 def test_only_text_with_a_tag_or_a_comment_is_a_template():
     assert all(map(is_template, ["a {{ b }}", "{% if %}", "{# c #}"]))
     assert not any(map(is_template, ["", "plain", '{"a": {"b": 1}}', "${HOME}"]))
-
-
-def test_a_lone_expression_keeps_its_type_and_anything_more_is_text():
-    assert value("inputs.numbers") == [1, 2, 3]
-    assert value("inputs.nothing") is None
-    assert type(value("[1] | toJson")) is str
-    for source in (" {{ 1 }}", "{{ 1 }}{{ 2 }}", "{% if true %}{{ 1 }}{% endif %}", ""):
-        assert isinstance(asyncio.run(Template(source).value(Scope())), str)
-
-
-def test_a_value_is_a_copy_that_the_caller_may_change():
-    value("inputs.numbers").append(4)
-    assert value("inputs.numbers") == [1, 2, 3]
 
 
 def test_a_value_that_holds_an_expression_is_never_evaluated():
@@ -98,7 +85,7 @@ def test_a_dot_on_a_map_is_always_a_key(expression, expected):
 )
 def test_an_undefined_name_or_key_is_an_error_that_names_it(expression, name):
     with pytest.raises(ExpressionError, match=re.escape(f"{{{{ {expression} }}}}: '{name}' is undefined") + r".*\?\?"):
-        value(expression)
+        render("{{ " + expression + " }}")
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ from .errors import ExpressionError
 from .escaping.places import Place
 from .rendering import Scope
 from .syntax import is_template
-from .template import Template
-from .values import as_text
+from .template import Template, leaves_open
 
-__all__ = ["ExpressionError", "Place", "Scope", "Template", "as_text", "is_template"]
+__all__ = ["ExpressionError", "Place", "Scope", "Template", "is_template", "leaves_open"]

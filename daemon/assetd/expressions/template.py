@@ -1,13 +1,12 @@
 """A template, compiled once and rendered often."""
 
-from typing import Any
-
 from . import statements
 from .errors import Problem
-from .escaping.places import Place, assemble
+from .escaping.places import Place, assemble, spot_after
+from .escaping.spots import HOLE
 from .rendering import Rendering, Scope
 from .syntax import split
-from .values import check_characters, plain
+from .values import check_characters
 
 
 class Template:
@@ -33,12 +32,8 @@ class Template:
         await statements.run(self._body, rendering)
         return assemble(rendering.output, self.place)
 
-    async def value(self, scope: Scope) -> Any:
-        """The JSON value itself if the template is plain text and exactly one `{{ … }}`; else as `render`."""
-        match self._body:
-            case [statements.Print(tag, expression)] if self.place is Place.TEXT and tag == self.source:
-                try:
-                    return plain(await expression.evaluate(Rendering(scope)))
-                except Problem as problem:
-                    raise problem.at(tag) from None
-        return await self.render(scope)
+
+def leaves_open(command: str) -> bool:
+    """Whether a line after this shell template would stand inside one of its quotes, heredocs or the like."""
+    outline = "".join(part if isinstance(part, str) else "" if part.word else HOLE for part in split(command))
+    return spot_after(outline + "\n", Place.SHELL) != spot_after("", Place.SHELL)

@@ -15,15 +15,8 @@ class Json(str):
     """What `toJson` gave: text that is a literal already."""
 
 
-def as_text(value: Any) -> str:
-    """How a value prints: null as nothing, booleans as `true` and `false`, maps and lists as compact JSON."""
-    try:
-        return text_of(value)
-    except Problem as problem:
-        raise problem.at("a printed value") from None
-
-
 def text_of(value: Any) -> str:
+    """How a value prints: null as nothing, booleans as `true` and `false`, maps and lists as compact JSON."""
     if isinstance(value, str):
         return value
     return "" if value is None else to_json(value)

@@ -1,6 +1,7 @@
 """A flow."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
@@ -73,6 +74,11 @@ class Flow(Model):
     @property
     def key(self) -> str:
         return f"{self.namespace}.{self.id}"
+
+    @cached_property
+    def literals(self) -> frozenset[str]:
+        """The texts of its tasks that hold no expression."""
+        return frozenset(text for _, step in self.steps() for text in step.literals())
 
     def steps(self) -> Iterator[tuple[Path, Step]]:
         """Every task, nested ones too, with where it stands."""

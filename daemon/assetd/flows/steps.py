@@ -27,8 +27,11 @@ class TaskType(Model):
     """Whether it takes a list `tasks` of its own."""
 
     @classmethod
-    def place(cls, name: str, source: Json) -> Place:
-        return cls.places.get(name, Place.TEXT)
+    def place(cls, path: Path, source: Json) -> Place:
+        """For the text at that path of the properties."""
+        place = cls.places.get(str(path[0]), Place.TEXT)
+        # JSON that is written as a YAML map or list is encoded as a whole, after rendering.
+        return Place.TEXT if place is Place.JSON and len(path) > 1 else place
 
     @classmethod
     def mistakes(cls, source: Json) -> Iterator[Problem]:
@@ -113,17 +116,23 @@ class Step:
         self.guards = parts.take(Guards, lambda given: Templated(Guards, given))
         self.assets = parts.take_one("assets", AssetsBlock)
         kind = parts.gather(lambda: plugins.find("assetd.tasks", source["type"])) if "type" in source else None
+        if kind is not None and not (isinstance(kind, type) and issubclass(kind, TaskType)):
+            raise Invalid([Problem(("type",), f"its plug-in gives {kind!r}, which is no subclass of Task")])
         if kind is None:
             raise Invalid(parts.problems)
         self.steps: list[Step] = []
         if kind.has_tasks:
             self.steps = parts.take(_Nested, lambda given: validate(_Nested, given).tasks)
         self.task: Templated[TaskType] = parts.take(
-            kind, lambda given: Templated(kind, given, lambda name: kind.place(name, given))
+            kind, lambda given: Templated(kind, given, lambda path: kind.place(path, given))
         )
         parts.problems += kind.mistakes(source)
         parts.finish()
         self.id = self.common.id
+
+    def literals(self) -> Iterator[str]:
+        for part in (self.task, self.assets.inputs, self.assets.outputs) if self.assets else (self.task,):
+            yield from part.literals
 
     def templates(self) -> Iterator[tuple[Path, Template]]:
         yield from (*self.guards.templates.items(), *self.task.templates.items())

@@ -3,6 +3,7 @@
 import base64
 import os
 import re
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from assetd.model.errors import BadInput
 from assetd.model.values import dumps, storable
 
 MASK = "******"
+_SHORTEST_QUOTATION = 32
 
 
 def read_secret(name: str) -> str:
@@ -34,7 +36,8 @@ def read_secret(name: str) -> str:
 class Secrets:
     """Remembers the secrets that it hands out, so that it can mask them."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_public: Callable[[str], bool] = lambda text: False) -> None:
+        self._is_public = is_public
         self._spellings: list[str] = []
 
     async def reveal(self, key: str) -> str:
@@ -48,14 +51,37 @@ class Secrets:
         return secret
 
     def mask(self, value: Any) -> Any:
-        """The value as it may be logged or stored."""
-        if isinstance(value, str):
-            for spelling in self._spellings:
-                value = value.replace(spelling, MASK)
-            return storable(value)
-        if isinstance(value, dict):
-            return {storable(key): self.mask(item) for key, item in value.items()}
-        return [self.mask(item) for item in value] if isinstance(value, list | tuple) else value
+        """The value as it may be logged."""
+        return _each_text(value, self._masked)
+
+    def mask_data(self, value: Any, public: Collection[str] = ()) -> Any:
+        """For values that are read again. A user name such as `postgres` must not spoil text that is public anyway."""
+
+        def masked(text: str) -> str:
+            return text if self._spellings and (text in public or self._is_public(text)) else self._masked(text)
+
+        return _each_text(value, masked)
+
+    def mask_error(self, message: str) -> str:
+        """An error may quote only the start of a long value."""
+        message = self._masked(message)
+        for spelling in self._spellings:
+            if (start := message.find(spelling[:_SHORTEST_QUOTATION])) >= 0:
+                message = message.replace(os.path.commonprefix([message[start:], spelling]), MASK)  # noqa: RUF071
+        return message
+
+    def _masked(self, text: str) -> str:
+        for spelling in self._spellings:
+            text = text.replace(spelling, MASK)
+        return storable(text)
+
+
+def _each_text(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {storable(key): _each_text(item, change) for key, item in value.items()}
+    return [_each_text(item, change) for item in value] if isinstance(value, list | tuple) else value
 
 
 config_secrets = Secrets()

@@ -1,4 +1,4 @@
-"""The interface between the runner and a task type. docs/plugins.md shows how to implement it."""
+"""The interface between the runner and a task type. docs/tasks.md shows how to implement it."""
 
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence

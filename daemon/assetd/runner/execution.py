@@ -52,7 +52,7 @@ class Execution:
         self._services = services
         self._db = services.db
         self._work = f"{services.config.state_dir}/work"
-        self._secrets = Secrets()
+        self._secrets = Secrets(self._is_public)
         self._outputs: Json = {}
         self._attempts: list[anyio.CancelScope] = []
         self._kills_to_stop = 1
@@ -67,6 +67,9 @@ class Execution:
     def _killed(self) -> bool:
         return self.journal.kills >= self._kills_to_stop
 
+    def _is_public(self, text: str) -> bool:
+        return text in self._setting.flow.literals or text.startswith(self._services.config.state_dir.as_uri() + "/")
+
     async def run(self) -> State:
         """Returns RUNNING if it now waits."""
         claimed = self.claimed
@@ -80,7 +83,7 @@ class Execution:
             await self.journal.leave(wake=wait.until)
             return State.RUNNING
         except (BadInput, ExpressionError) as error:
-            outcome = Outcome(State.FAILED, error=self._secrets.mask(str(error)))
+            outcome = Outcome(State.FAILED, error=self._secrets.mask_error(str(error)))
         for run in [run for run in self.journal.runs.values() if run.state in UNFINISHED]:
             self.journal.put(replace(run, state=State.KILLED, ended=self._db.now()))
         await self.journal.leave(state=outcome.state, error=outcome.error)
@@ -125,7 +128,7 @@ class Execution:
                 given = (await trigger.given.resolve(scope)).inputs
         inputs = await resolve_inputs(flow.inputs, given, scope)
         # Inputs that hold a secret are not stored: a resumed execution works them out again.
-        if self._secrets.mask(inputs) == inputs:
+        if self._secrets.mask_data(inputs) == inputs:
             self.journal.inputs = inputs or None
         return inputs
 
@@ -244,11 +247,11 @@ class Execution:
         return Outcome(State.FAILED, error=f"timed out after {guards.timeout.total_seconds():g} s")
 
     def _storable(self, outcome: Outcome) -> Outcome:
-        outputs = outcome.outputs and check(self._secrets.mask(outcome.outputs), 200)
+        outputs = outcome.outputs and check(self._secrets.mask_data(outcome.outputs), 200)
         limit = self._services.config.limits.task_output_size
         if outputs and len(dumps(outputs)) > limit:
             raise TooLarge(f"the outputs are larger than limits.taskOutputSize ({limit} bytes). Pass a file instead")
-        return Outcome(outcome.state, outputs, outcome.error and self._secrets.mask(outcome.error)[:4000])
+        return Outcome(outcome.state, outputs, outcome.error and self._secrets.mask_error(outcome.error)[:4000])
 
     def _publish(self, run: TaskRun) -> TaskRun:
         """Shows a task's outputs to expressions: inside a ForEach, under its values."""

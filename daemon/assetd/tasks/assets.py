@@ -30,10 +30,8 @@ class Set(Task):
 
     async def run(self, context: Context) -> None:
         texts = {"displayName": self.display_name, "description": self.asset_description, "metadata": self.metadata}
-        entry = {"id": self.asset_id, "type": self.asset_type, "namespace": self.namespace} | context.secrets.mask(
-            texts
-        )
-        declared = validate(Declaration, entry, context.services.config.limits)
+        entry = {"id": self.asset_id, "type": self.asset_type, "namespace": self.namespace}
+        declared = validate(Declaration, entry | context.secrets.mask_data(texts), context.services.config.limits)
         if not context.memo:  # After an interruption, the asset exists because of this very task.
             await context.change([self.asset_id], lambda ledger: {"set": ledger.create(declared, context.actor)["id"]})
 
@@ -61,7 +59,7 @@ class List(Task):
             file, size = context.files_dir / "assets.ion", 0
             async with await anyio.open_file(file, "wb") as stream:
                 async for page in pages:
-                    await stream.write(ion_lines(page))
+                    await stream.write(await anyio.to_thread.run_sync(ion_lines, page))
                     size += len(page)
             return {"uri": file.as_uri(), "size": size}
         if self.fetch_type == "NONE":

@@ -3,21 +3,48 @@
 import re
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 import anyio
+from pydantic import BeforeValidator
 
-from assetd.model.errors import AssetdError
+from assetd.expressions import Place
+from assetd.model.errors import AssetdError, BadInput
 from assetd.model.fields import Many, Map, Text, spelled
+from assetd.model.problems import Path as Property
+from assetd.model.values import Json
 from assetd.runner.context import Context, Task
 
+OWN = ".assetd-"
+"""Begins the names of the runner's files in a working directory. They may hold secrets."""
+
+_LANGUAGES = {".sh": Place.SHELL, ".bash": Place.SHELL, ".py": Place.PYTHON, ".sql": Place.SQL, ".json": Place.JSON}
+_ONE_EXPRESSION = re.compile(r"\s*\{\{((?!\{\{).)*\}\}\s*", re.DOTALL)
+
+
+def _not_a_collection(code: Any) -> Any:
+    """Turned into JSON text, its values would stand in quotes that they were not escaped for."""
+    if isinstance(code, dict | list):
+        raise BadInput("must be text, but YAML reads it as a map or a list. Put it in quotes, or on a line under |")
+    return code
+
+
+Code = Annotated[Text, BeforeValidator(_not_a_collection)]
 Relative = Annotated[str, spelled(r"(?!/)(?!(.*/)?\.\.(/|$))[^\0]+", "a path inside the working directory, without ..")]
 
 
 class WithFiles(Task):
-    input_files: Map[Text] = {}
+    input_files: Map[Code] = {}
     output_files: Many[Relative] = []
+
+    @classmethod
+    def place(cls, path: Property, source: Json) -> Place:
+        """An input file is escaped by the end of its name, unless one expression gives all of it, or its URI."""
+        match path:
+            case ("inputFiles", str(name)) if not _ONE_EXPRESSION.fullmatch(source["inputFiles"][name]):
+                return _LANGUAGES.get(Path(name).suffix.lower(), Place.TEXT)
+        return super().place(path, source)
 
     async def stage_files(self, context: Context) -> None:
         state_dir, directory = context.services.config.state_dir, context.working_dir
@@ -48,7 +75,8 @@ def _stage(directory: Path, name: str, content: str, state_dir: Path) -> None:
 def _collect(directory: Path, patterns: list[str], store: Path) -> dict[str, str]:
     uris = {}
     for pattern in patterns:
-        files = [file for file in sorted(directory.glob(pattern)) if file.is_file()]
+        found = directory.glob(re.sub(r"\*\*(?!/)", "**/*", pattern))  # To pathlib, ** matches only directories.
+        files = sorted(file for file in found if file.is_file() and not file.name.startswith(OWN))
         if not files and not re.search(r"[*?\[]", pattern):
             raise AssetdError(f"outputFiles: the task did not write {pattern}")
         for file in files:

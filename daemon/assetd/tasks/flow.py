@@ -4,6 +4,8 @@ from abc import abstractmethod
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
+from anyio.lowlevel import checkpoint
+
 from assetd.model.errors import AssetdError
 from assetd.model.executions import NewExecution, derived_id
 from assetd.model.fields import FROM_JSON_TEXT, Id, Map, Namespace, Text
@@ -22,15 +24,17 @@ class _Repeat(Task):
     concurrency_limit: Literal[1] = 1
 
     async def run(self, context: Context) -> Outcome:
-        if "values" not in context.memo:  # A resumed execution must go over the same list.
-            await context.remember(values=self.values)
+        if "values" not in context.memo:  # A resumed execution must go over the same list, but no secret is stored.
+            await context.remember(values=self.values if context.secrets.mask_data(self.values) == self.values else [])
+        values = context.memo["values"] or self.values
         state = State.SUCCESS
-        for index, value in enumerate(context.memo["values"]):
+        for index, value in enumerate(values):
+            await checkpoint()  # Items that are finished already wait for nothing.
             outcome = await self.run_item(context, f"{index}:{derived_id(value)[:8]}", index, value)
             if outcome.state not in SUCCEEDED:
                 return outcome
             state = worst(state, outcome.state)
-        return Outcome(state, {"iterationCount": len(context.memo["values"])})
+        return Outcome(state, {"iterationCount": len(values)})
 
     @abstractmethod
     async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome: ...
@@ -44,7 +48,8 @@ class Loop(_Repeat):
 
 class ForEach(_Repeat):
     async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome:
-        return await context.run_tasks(label, {"taskrun": {"value": value, "iteration": index}}, value)
+        taskrun = {"value": value, "iteration": index}
+        return await context.run_tasks(label, {"taskrun": taskrun}, context.secrets.mask_data(value))
 
 
 class Subflow(Task):
@@ -79,7 +84,7 @@ class Subflow(Task):
             raise AssetdError(f"the flow {key} is disabled")
         if parent["depth"] >= _DEEPEST:
             raise AssetdError(f"stopped a loop: subflows are nested {_DEEPEST} deep, at {parent['flow']} -> {key}")
-        if context.secrets.mask(self.inputs) != self.inputs:
+        if context.secrets.mask_data(self.inputs) != self.inputs:
             raise AssetdError("an input holds a secret, and inputs are stored. Call secret() in the subflow instead")
         depth = parent["depth"] + 1
         return NewExecution(

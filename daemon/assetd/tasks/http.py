@@ -15,6 +15,7 @@ from pydantic import model_validator
 from assetd.expressions import Place
 from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.fields import ANY_CASE, Map, Model, Text, Url, spelled
+from assetd.model.problems import Path
 from assetd.model.states import State
 from assetd.model.values import Json, dumps
 from assetd.runner.context import Context, Outcome, Task
@@ -78,9 +79,9 @@ class _Call(Task):
     options: Options = Options()
 
     @classmethod
-    def place(cls, name: str, source: Json) -> Place:
-        if name != "body":
-            return Place.URL if name == "uri" else Place.TEXT
+    def place(cls, path: Path, source: Json) -> Place:
+        if path != ("body",):
+            return Place.URL if path == ("uri",) else Place.TEXT
         headers = source.get("headers")
         stated = (
             [value for key, value in headers.items() if key.lower() == "content-type"]
@@ -89,7 +90,7 @@ class _Call(Task):
         )
         content_type = str(stated[0] if stated else source.get("contentType", "json")).lower()
         if "x-www-form-urlencoded" in content_type:
-            return Place.URL
+            return Place.FORM
         return Place.JSON if "json" in content_type or "{" in content_type else Place.TEXT
 
     @asynccontextmanager
@@ -128,13 +129,18 @@ class Request(_Call):
 
 
 class Download(_Call):
+    fail_on_empty_response: bool = True
+
     async def run(self, context: Context) -> Outcome:
         suffix = PurePosixPath(urlsplit(self.uri).path).suffix
         file = context.files_dir / f"download{suffix if suffix[1:].isalnum() and len(suffix) < 16 else ''}"
         async with self._response(context) as response, await anyio.open_file(file, "wb") as stream:
             async for chunk in response.content.iter_any():
                 await stream.write(chunk)
-        return self._outcome(response, {"uri": file.as_uri(), "length": file.stat().st_size})
+        length = file.stat().st_size
+        if response.ok and not length and self.fail_on_empty_response:
+            raise AssetdError(f"{response.url.host} sent an empty file. To accept that, set failOnEmptyResponse: false")
+        return self._outcome(response, {"uri": file.as_uri(), "length": length})
 
 
 class SlackIncomingWebhook(Task):

@@ -1,33 +1,38 @@
 """Tasks that run shell or Python as a local process."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
 from pydantic import BeforeValidator
 
-from assetd.expressions import Place
+from assetd.expressions import ExpressionError, Place, is_template, leaves_open
 from assetd.model.errors import AssetdError, BadInput
 from assetd.model.fields import ONE_OR_MORE, Many, Map, Model, Text
+from assetd.model.problems import Invalid, Problem
 from assetd.model.reports import digest
 from assetd.model.states import State
+from assetd.model.values import Json
 from assetd.runner.context import Context, Outcome
 from assetd.runner.process import describe_exit, run_process
-from assetd.tasks.files import WithFiles
+from assetd.tasks.files import OWN, Code, WithFiles
 from assetd.tasks.printed import Printed
 
 _PROCESS = "io.kestra.plugin.core.runner.Process"
 _WAY_OUT = (
     "To use a container, call docker or podman in `commands`, or run the flow on Kestra with assetd.kestra.StartFlow"
 )
-# `set -e` alone lets `a && b` fail unnoticed.
-_STOP_IF_FAILED = '\n_status=$?; [ "$_status" -eq 0 ] || exit "$_status"\n'
+_STOP_IF_FAILED = '\n_status=$?; [ "$_status" -eq 0 ] || exit "$_status"'
+_PIP_SETTINGS = ("PIP_", "HTTPS_PROXY", "NO_PROXY")
 
 _building: dict[Path, anyio.Lock] = defaultdict(anyio.Lock)
 
@@ -39,14 +44,20 @@ def _local_only(runner: Any) -> Any:
 
 
 def _no_image(image: Any) -> None:
-    raise BadInput(f"tasks run as local processes, not in an image. Remove it. {_WAY_OUT}")
+    raise Invalid([Problem((), f"tasks run as local processes, not in an image. Remove it. {_WAY_OUT}")])
+
+
+def _stopping(command: str) -> str:
+    """`set -e` alone lets `a && b` fail unnoticed."""
+    goes_on = re.search(r"(&&|\||\\)\Z", command.rstrip()[-2:])
+    return command + _STOP_IF_FAILED if "&&" in command and not goes_on else command
 
 
 class _Runner(Model):
     type: str
 
 
-Commands = Annotated[list[Text], ONE_OR_MORE]
+Commands = Annotated[list[Code], ONE_OR_MORE]
 
 
 class _Process(WithFiles):
@@ -57,6 +68,24 @@ class _Process(WithFiles):
     task_runner: Annotated[_Runner | None, BeforeValidator(_local_only)] = None
     container_image: Annotated[None, BeforeValidator(_no_image)] = None
 
+    @classmethod
+    def mistakes(cls, source: Json) -> Iterator[Problem]:
+        """Commands are escaped one by one but run as one script, so none may open a quote around a later value."""
+        commands = [
+            ((name, index), command)
+            for name in ("beforeCommands", "commands", "script")
+            if cls.places[name] is Place.SHELL and (given := source.get(name))
+            for index, command in enumerate(given if isinstance(given, list) else [given])
+            if isinstance(command, str)
+        ]
+        last = max((index for index, (_, command) in enumerate(commands) if is_template(command)), default=0)
+        for path, command in commands[:last]:
+            with suppress(ExpressionError):  # Compiling it has said so.
+                if leaves_open(command):
+                    message = "may leave a quote or a heredoc open around a later expression. Make them one command"
+                    yield Problem(path, message)
+                    return
+
     @abstractmethod
     async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
         """The shell commands to run, and what they need in their environment."""
@@ -64,10 +93,8 @@ class _Process(WithFiles):
     async def run(self, context: Context) -> Outcome:
         await self.stage_files(context)
         commands, env = await self.prepare(context)
-        script = context.working_dir / ".commands.sh"
-        await anyio.Path(script).write_text(
-            "set -e\n" + _STOP_IF_FAILED.join([*self.before_commands, *commands]) + "\n"
-        )
+        script = context.working_dir / f"{OWN}commands.sh"
+        await anyio.Path(script).write_text("\n".join(["set -e", *map(_stopping, self.before_commands + commands), ""]))
         printed, limits = Printed(context), context.services.config.limits
         env = {"WORKING_DIR": str(context.working_dir)} | env | self.env
         code = await run_process(["/bin/sh", script.name], context.working_dir, env, limits, printed)
@@ -88,7 +115,7 @@ class ShellCommands(_Process):
 
 
 class ShellScript(_Process):
-    script: Text
+    script: Code
 
     async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
         return [self.script], {}
@@ -118,11 +145,11 @@ class PythonCommands(_Python):
 class PythonScript(_Python):
     places = _Python.places | {"script": Place.PYTHON}
 
-    script: Text
+    script: Code
 
     async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
-        await anyio.Path(context.working_dir / ".script.py").write_text(self.script)
-        return ["python3 .script.py"], await self.environment(context)
+        await anyio.Path(context.working_dir / f"{OWN}script.py").write_text(self.script)
+        return [f"python3 {OWN}script.py"], await self.environment(context)
 
 
 async def _with_dependencies(dependencies: list[str], context: Context) -> Path:
@@ -134,21 +161,8 @@ async def _with_dependencies(dependencies: list[str], context: Context) -> Path:
             link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             built = Path(tempfile.mkdtemp(dir=link.parent))
             context.log("INFO", f"Installing {', '.join(dependencies)}")
-            pip = {
-                name: value
-                for name, value in os.environ.items()
-                if name.upper().startswith(("PIP_", "HTTPS_PROXY", "NO_PROXY"))
-            }
-            install = [
-                f"{built}/bin/python",
-                "-m",
-                "pip",
-                "install",
-                "-q",
-                "--no-input",
-                "--disable-pip-version-check",
-                "--",
-            ]
+            pip = {name: value for name, value in os.environ.items() if name.upper().startswith(_PIP_SETTINGS)}
+            install = [f"{built}/bin/pip", "install", "-q", "--no-input", "--disable-pip-version-check", "--"]
             try:
                 for command in ([sys.executable, "-m", "venv", str(built)], [*install, *dependencies]):
                     printed = Printed(context)

@@ -20,7 +20,7 @@ from assetd.model.values import Json, dumps
 from assetd.runner.context import Context
 from assetd.runner.process import describe_exit, run_process
 from assetd.tasks import sql_text
-from assetd.tasks.files import WithFiles
+from assetd.tasks.files import OWN, Code, WithFiles
 from assetd.tasks.printed import Printed
 
 _CONTROLS_TRANSACTIONS = re.compile(r"(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK)\b", re.I)
@@ -36,7 +36,7 @@ class _Query(WithFiles):
     url: Text | None = None
     username: Text | None = None
     password: Text | None = None
-    sql: Text
+    sql: Code
     parameters: Map[Any] = {}
     fetch_type: Annotated[Literal["NONE", "FETCH", "FETCH_ONE", "STORE"], ANY_CASE] = "NONE"
 
@@ -54,7 +54,7 @@ class _Query(WithFiles):
         return str(self.url).removeprefix(prefix)
 
     async def call(self, context: Context, job: Json) -> Json:
-        file = anyio.Path(context.working_dir / ".job.json")
+        file = anyio.Path(context.working_dir / f"{OWN}job.json")
         await file.write_text(dumps(job))
         command, printed = [sys.executable, "-P", "-m", "assetd.tasks.sql_process", file.name], Printed(context)
         if code := await run_process(command, context.working_dir, {}, context.services.config.limits, printed):
@@ -122,6 +122,7 @@ class PostgresqlQueries(_Queries, PostgresqlQuery):
 
 
 class DuckDbQuery(_Query):
+    places = _Query.places | {"url": Place.PATH}
     engine = "duckdb"
 
     url: Text | None = "jdbc:duckdb:"

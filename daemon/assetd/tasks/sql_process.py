@@ -52,6 +52,10 @@ def _named(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[dict[str
     return [dict(zip(names, map(_plain, row), strict=True)) for row in rows]
 
 
+def _too_large(job: Any) -> str:
+    return f"the rows are larger than limits.taskOutputSize ({job['limit']} bytes). Use fetchType: STORE"
+
+
 async def _fetched(pages: Rows, job: Any, number: int) -> dict[str, Any]:
     if job["fetchType"] == "STORE":
         file, size = Path(job["store"], f"result-{number}.ion"), 0
@@ -67,9 +71,7 @@ async def _fetched(pages: Rows, job: Any, number: int) -> dict[str, Any]:
         rows += page
         length += len(json.dumps(page))
         if length > job["limit"]:
-            raise ValueError(
-                f"the rows are larger than limits.taskOutputSize ({job['limit']} bytes). Use fetchType: STORE"
-            )
+            raise ValueError(_too_large(job))
     return {"row": None, "size": 0} if job["fetchType"] == "FETCH_ONE" else {"rows": rows, "size": len(rows)}
 
 
@@ -135,12 +137,15 @@ async def _duckdb(job: Any) -> dict[str, Any]:
 
 def main(file: Path) -> None:
     job = json.loads(file.read_bytes())
+    file.unlink()  # It holds the password, and a crash would leave it behind.
     try:
         answer = asyncio.run({"postgresql": _postgresql, "duckdb": _duckdb}[job["engine"]](job))
     except Exception as error:
-        answer = {"error": str(error) or type(error).__name__}
+        answer = {"error": str(error)[:100_000] or type(error).__name__}
     except asyncio.CancelledError:
         answer = {"error": "cancelled"}
+    if len(json.dumps(answer.get("results"))) > job["limit"]:
+        answer = {"error": _too_large(job)}
     file.write_text(json.dumps(answer))
 
 

@@ -28,6 +28,8 @@ class Place(Enum):
     PYTHON = "python"
     JSON = "json"
     URL = "url"
+    FORM = "form"
+    PATH = "path"
 
 
 _SCANNERS: dict[Place, Scanner] = {
@@ -36,6 +38,8 @@ _SCANNERS: dict[Place, Scanner] = {
     Place.PYTHON: python.scan,
     Place.JSON: json.scan,
     Place.URL: url.scan,
+    Place.FORM: url.scan_form,
+    Place.PATH: url.scan_path,
 }
 _NEIGHBOURHOOD = 128
 
@@ -58,6 +62,10 @@ def assemble(output: Output, place: Place) -> str:
             f"the value would change how the text around it is read; set it apart from that text, or {RAW}"
         ).at(values[index].tag)
     return text
+
+
+def spot_after(outline: str, place: Place) -> Spot:
+    return _survey(outline + HOLE, _SCANNERS[place])[1][-1]
 
 
 def _outline(output: Output) -> str:
