@@ -1,0 +1,41 @@
+# Example Prometheus rules, for a scrape job named assetd. Every daemon reports the same database, hence `max`.
+groups:
+  - name: assetd
+    rules:
+      - alert: AssetdDown
+        expr: up{job="assetd"} == 0 or absent(up{job="assetd"})
+        for: 2m
+        annotations:
+          summary: A daemon does not answer, or has not reached its database since it started.
+      - alert: AssetdDatabaseDown
+        expr: assetd_database_up == 0
+        for: 2m
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach its database."
+      - alert: AssetdTriggersLag
+        expr: max(assetd_trigger_lag_seconds) > 60 or max(assetd_inbox_lag_seconds) > 60
+        for: 5m
+        annotations:
+          summary: Reports or events have waited for more than a minute.
+      - alert: AssetdQueueLag
+        expr: max(assetd_queue_lag_seconds) > 600
+        for: 5m
+        annotations:
+          summary: An execution has been queued for more than ten minutes.
+      - alert: AssetdExporterLag
+        expr: max by (flow, task, exporter) (assetd_exporter_lag_seconds) > 26 * 3600
+        annotations:
+          summary: "The exporter {{ $labels.exporter }} of {{ $labels.flow }} is more than a day behind."
+      - alert: AssetdExecutionsFail
+        expr: sum(increase(assetd_executions_finished_total{state="FAILED"}[15m])) > 0
+        annotations:
+          summary: Executions have failed. See `assetd execution list --state FAILED`.
+      - alert: AssetdItemsParked
+        expr: max(assetd_parked_items) > 0
+        annotations:
+          summary: Reports or lineage events are parked. See `assetd parked list`.
+      - alert: AssetdFlowLeftPaused
+        expr: max(assetd_paused_flows) > 0
+        for: 12h
+        annotations:
+          summary: A flow has been paused for half a day. See `assetd status`.
