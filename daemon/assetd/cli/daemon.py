@@ -10,9 +10,9 @@ from assetd.cli.session import session
 from assetd.flows.config import find_config, load_config
 from assetd.model.errors import AssetdError, BadInput
 from assetd.model.times import parse_duration
+from assetd.operations.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
 from assetd.service import logs
 from assetd.service.daemon import Daemon
-from assetd.operations.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
 
 
 async def run() -> int:

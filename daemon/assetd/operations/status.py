@@ -58,7 +58,10 @@ async def read_status(db: Database, config: Config) -> Json:
             "paused": [{"flow": row["key"], "queued": row["queued"]} for row in queued if row["paused"]],
         },
         "exporters": exporters,
-        "ticks": [{"flow": t["flow"], "triggerId": t["id"], "next": iso(t["due"])} for t in await db.fetch(sql.TICKS)],
+        "ticks": [
+            {"flow": tick["flow"], "triggerId": tick["id"], "next": iso(tick["due"]), "lagSeconds": age(tick["due"])}
+            for tick in await db.fetch(sql.TICKS)
+        ],
         "waiting": [_waiting(row) for row in await db.fetch(sql.WAITS)],
         "parked": backlog["parked"],
     }
@@ -89,6 +92,10 @@ def problems(status: Any, max_lag: timedelta = MAX_LAG, max_export_lag: timedelt
             found.append(
                 f"{count} {what}, for {seconds:.0f} s" + ("" if status["daemons"] else ", and no daemon is alive")
             )
+    # With a daemon alive, a late tick only waits for the schedule's previous run.
+    for tick in () if status["daemons"] else status["ticks"]:
+        if tick["lagSeconds"] > max_lag.total_seconds():
+            found.append(f"{tick['flow']} has been due for {tick['lagSeconds']:.0f} s, and no daemon is alive")
     for exporter in status["exporters"]:
         failing = exporter["lastState"] == "FAILED"
         if exporter["lag"] and (failing or exporter["lagSeconds"] > max_export_lag.total_seconds()):

@@ -16,15 +16,17 @@ from pydantic.alias_generators import to_camel
 from assetd.flows.advice import warnings
 from assetd.flows.config import Config, load_config
 from assetd.flows.loading import Loaded, load_flows
-from assetd.model.errors import BadInput, Unavailable
+from assetd.model.errors import AssetdError, Unavailable
+from assetd.model.secrets import config_secrets
 from assetd.operations.retention import Retention
 from assetd.runner.services import Services
 from assetd.runner.worker import Worker
 from assetd.service import systemd
 from assetd.service.deploy import deploy
-from assetd.service.loops import feed_queue
+from assetd.service.loops import end_frozen_sessions, feed_queue, revive_cluster
 from assetd.service.opening import opened
 from assetd.storage import daemons as sql
+from assetd.storage.database import Database
 
 if TYPE_CHECKING:
     from assetd.web.listener import Listener
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 _FIXED_AT_START = ("database", "state_dir", "tenant")
+_PATIENCE_AT_STOP = 5
 
 
 class Daemon:
@@ -41,6 +44,7 @@ class Daemon:
         self._serving: tuple[Services, Worker] | None = None
         self._listener: Listener | None = None
         self._url: str | None = None
+        self._reload_refused = False
         self._life = anyio.CancelScope()
         self._stop = anyio.Event()
         self._reload = anyio.Event()
@@ -70,9 +74,13 @@ class Daemon:
 
     async def _serve(self, services: Services, loaded: list[Loaded]) -> None:
         db, worker = services.db, Worker(services)
-        await db.patiently(lambda: deploy(services, loaded))
-        await db.patiently(lambda: self._beat(services))
         async with anyio.create_task_group() as core:
+            # These two come first, since storing the flows may have to wait for what they mend.
+            core.start_soon(end_frozen_sessions, db)
+            if not services.config.database:
+                core.start_soon(revive_cluster, db, services.config.state_dir)
+            await db.patiently(lambda: deploy(services, loaded))
+            await db.patiently(lambda: self._beat(services))
             core.start_soon(db.listen)
             core.start_soon(db.repeat, "heartbeat", lambda: self._beat(services))
             core.start_soon(worker.run)
@@ -88,7 +96,10 @@ class Daemon:
                 await self._stop.wait()
                 worker.stop_claiming()
                 intake.cancel_scope.cancel()
-            await worker.drain(services.config.drain.total_seconds())  # Tasks may report to the listener meanwhile.
+            async with anyio.create_task_group() as draining:  # Tasks may report to the listener meanwhile.
+                draining.start_soon(_cancel_in_an_outage, db, draining.cancel_scope)
+                await worker.drain(services.config.drain.total_seconds())
+                draining.cancel_scope.cancel()
             if self._listener:
                 self._listener.refuse()
             core.cancel_scope.cancel()
@@ -111,7 +122,10 @@ class Daemon:
 
     async def _beat(self, services: Services) -> float:
         lease = services.config.lease
-        services.db.set_clock(await services.db.value(sql.BEAT, self._id, socket.gethostname(), os.getpid(), lease))
+        [(now, identity)] = await services.db.fetch(sql.BEAT, self._id, socket.gethostname(), os.getpid(), lease)
+        if not identity or identity.hex != services.db.id:
+            raise AssetdError("database: it was replaced by another, which lacks this daemon's flows. Start again")
+        services.db.set_clock(now)
         return lease.total_seconds() / 3
 
     async def _reloads(self, services: Services, worker: Worker) -> None:
@@ -123,9 +137,11 @@ class Daemon:
                 config = await load_config(self._config.file)
                 loaded = await anyio.to_thread.run_sync(_load, config)
                 await deploy(services, loaded)
-            except (BadInput, Unavailable) as error:
-                log.error("daemon.reload_refused", errors=str(error).splitlines())
+            except Exception as error:  # Whatever the files hold, the daemon goes on with what it has.
+                self._reload_refused = True
+                log.error("daemon.reload_refused", errors=str(error).splitlines() or [repr(error)])
             else:
+                self._reload_refused = False
                 fixed = {name: getattr(self._config, name) for name in _FIXED_AT_START}
                 if _socket_of(config) != _socket_of(services.config):
                     fixed["http"] = services.config.http
@@ -134,13 +150,25 @@ class Daemon:
                     self._listener.serve(services, worker)
                 needs_restart = [to_camel(name) for name, value in fixed.items() if getattr(config, name) != value]
                 log.info("daemon.reloaded", flows=len(loaded), needsRestart=needs_restart or None)
-            systemd.notify("READY=1")
+            systemd.notify("READY=1", f"STATUS={self._status()}")
 
     def _status(self) -> str:
         if not self._serving or self._serving[0].db.down_since:
             return "Waiting for the database"
         worker = self._serving[1]
-        return f"{len(worker.running)} executions running, {worker.finished.total()} finished since the start"
+        counts = f"{len(worker.running)} executions running, {worker.finished.total()} finished since the start"
+        return counts + (". The last reload was refused: see the log" if self._reload_refused else "")
+
+
+async def _cancel_in_an_outage(db: Database, drain: anyio.CancelScope) -> None:
+    """With no database, what a task finishes cannot be recorded, and its lease runs out anyway."""
+    while True:
+        await anyio.sleep(0.5)
+        with anyio.move_on_after(_PATIENCE_AT_STOP) as probe:
+            await db.patiently(lambda: db.value(sql.NOW))
+        if probe.cancelled_caught:
+            log.warning("daemon.drain_abandoned")
+            return drain.cancel()
 
 
 def _socket_of(config: Config) -> object:
@@ -148,6 +176,8 @@ def _socket_of(config: Config) -> object:
 
 
 def _load(config: Config) -> list[Loaded]:
+    for token in config.http.tokens if config.http else ():
+        config_secrets.remember(token.token)  # aiohttp quotes the headers of a malformed request.
     loaded = load_flows(config)
     for warning in warnings(loaded):
         log.warning("flows.warning", warning=warning)

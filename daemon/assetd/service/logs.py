@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 from contextlib import suppress
 from typing import Any
 
@@ -21,10 +22,12 @@ def configure(*, quiet: bool = False) -> None:
     def render(logger: Any, level: str, event: EventDict) -> str:
         if quiet and (level == "info" or event["event"].startswith(("task.log", "execution.", "shipper."))):
             raise structlog.DropEvent
-        line = config_secrets.mask({key: value for key, value in event.items() if value is not None})
+        line = {key: value for key, value in event.items() if value is not None}
+        # A password such as `daemon` must not change the events' names.
+        line = config_secrets.mask(line) | {key: line[key] for key in ("event", "level", "timestamp")}
         if on_terminal:
             return console(logger, level, {key: printable(v) if isinstance(v, str) else v for key, v in line.items()})
-        return orjson.dumps(line, default=str).decode()
+        return orjson.dumps(line, default=lambda other: config_secrets.mask(str(other))).decode()
 
     structlog.configure(
         processors=[
@@ -39,6 +42,12 @@ def configure(*, quiet: bool = False) -> None:
     )
     logging.basicConfig(handlers=[_FromLibraries()], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
+    sys.unraisablehook = threading.excepthook = _uncaught
+
+
+def _uncaught(hook: Any) -> None:
+    """Python would print these as plain text."""
+    logging.getLogger("python").error("uncaught exception", exc_info=hook.exc_value)
 
 
 class _Stderr:

@@ -1,14 +1,21 @@
-"""The loops that move work along: inbox to catalog, events and ticks to executions."""
+"""The loops that move work along (inbox to catalog, events and ticks to executions), and those that clear its way."""
 
 from datetime import datetime
+from pathlib import Path
 
 import anyio
+import structlog
 
 from assetd.catalog import inbox
+from assetd.model.errors import AssetdError
 from assetd.runner.services import Services
-from assetd.storage.database import POLL
+from assetd.storage import daemons
+from assetd.storage.cluster import Cluster
+from assetd.storage.database import POLL, Database
 from assetd.triggers import ticks
 from assetd.triggers.dispatch import Dispatcher
+
+log = structlog.get_logger()
 
 
 async def feed_queue(services: Services, ticks_until: datetime | None = None) -> None:
@@ -21,3 +28,30 @@ async def feed_queue(services: Services, ticks_until: datetime | None = None) ->
         loops.start_soon(db.repeat, "inbox", drain_inbox)
         loops.start_soon(db.repeat, "events", Dispatcher(db).step)
         loops.start_soon(db.repeat, "ticks", lambda: ticks.step(db, ticks_until))
+
+
+async def end_frozen_sessions(db: Database) -> None:
+    async def step() -> float:
+        for session in await db.fetch(daemons.END_FROZEN):
+            log.warning("database.frozen_session_ended", backend=session["pid"], client=session["client"])
+        return 2
+
+    await db.repeat("heartbeat", step)
+
+
+async def revive_cluster(db: Database, state_dir: Path) -> None:
+    """Starts the private cluster again if its server has died."""
+
+    def visit() -> None:
+        cluster = Cluster(state_dir)
+        cluster.join()
+        cluster.leave()  # The daemon is still a user, so this stops nothing.
+
+    while True:
+        await anyio.sleep(POLL)
+        if db.down_since:
+            try:
+                await anyio.to_thread.run_sync(visit)
+            except (AssetdError, OSError) as error:
+                log.error("database.restart_failed", error=str(error))
+                await anyio.sleep(30)

@@ -1,18 +1,22 @@
 """The connection pool, the database's clock, and the wake-ups that spare the loops a wait for their next poll."""
 
 import asyncio
+import os
+import re
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, TypeVar
+from urllib.parse import unquote
 
 import anyio
 import asyncpg
 import structlog
 
-from assetd.model.errors import AssetdError, BadInput, Unavailable
+from assetd.model.errors import BadInput, Unavailable
+from assetd.model.secrets import config_secrets
 from assetd.storage.connection import OPTIONS, Connection, Row, connect, is_passing, is_pooled, use_orjson
 from assetd.storage.migrate import migrate
 
@@ -30,6 +34,11 @@ _ADOPT = "INSERT INTO assetd.identity (tenant) VALUES ($1) ON CONFLICT DO NOTHIN
 _IDENTITY = "SELECT tenant, id, clock_timestamp() AS now FROM assetd.identity"
 _NOTIFY = "SELECT pg_notify('assetd', $1)"
 
+# By SQLSTATE: credentials, database, schema, table, privilege. At the start they are mistakes. Later on, someone has
+# taken away what worked, and may put it back.
+_WITHDRAWN = ("28", "3D", "3F", "42P01", "42501")
+_LONGEST_PAUSE = 2
+
 
 class Database:
     def __init__(self, url: str, tenant: str) -> None:
@@ -41,7 +50,10 @@ class Database:
         self._pooled = False
         self._clock = (datetime.now(UTC), time.monotonic())
         self._alarms: dict[str, set[Alarm]] = defaultdict(set)
+        self._last_failure = 0.0
         self._next_complaint = 0.0
+        for password in _passwords(url):
+            config_secrets.remember(password)
 
     async def open(self) -> None:
         try:
@@ -88,8 +100,10 @@ class Database:
     @asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         assert self._pool, "open() comes first"
+        connected = False
         try:
             async with self._pool.acquire() as connection:
+                connected = True
                 try:
                     yield connection
                 except (TimeoutError, anyio.get_cancelled_exc_class()):
@@ -98,10 +112,14 @@ class Database:
                         connection.terminate()
                     raise
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-            raise self._translated(error) from None
-        if self.down_since is not None:
+            if isinstance(error, TimeoutError):
+                await self._pool.expire_connections()  # The idle ones have probably gone silent too.
+            withdrawn = not connected or str(getattr(error, "sqlstate", "")).startswith(_WITHDRAWN)
+            raise (self._unavailable(error) if withdrawn and self.id else self._translated(error)) from None
+        # One success does not end an outage: a server that is read-only or full still answers some statements.
+        if self.down_since is not None and time.monotonic() > self._last_failure + _LONGEST_PAUSE + 0.5:
             if self._next_complaint:
-                log.info("database.available", downSeconds=round(time.monotonic() - self.down_since, 1))
+                log.info("database.available", downSeconds=round(self._last_failure - self.down_since, 1))
             self.down_since, self._next_complaint = None, 0.0
 
     @asynccontextmanager
@@ -128,9 +146,11 @@ class Database:
         return row[0] if row else None
 
     def _translated(self, error: Exception) -> Exception:
-        if isinstance(error, AssetdError) or not is_passing(error):
-            return error
-        self.down_since = self.down_since or time.monotonic()
+        return self._unavailable(error) if is_passing(error) else error
+
+    def _unavailable(self, error: Exception) -> Unavailable:
+        self._last_failure = time.monotonic()
+        self.down_since = self.down_since or self._last_failure
         return Unavailable(f"the database is unavailable: {str(error) or 'it did not answer in time'}")
 
     async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -144,7 +164,7 @@ class Database:
                     self._next_complaint = time.monotonic() + 60
                     log.warning("database.unavailable", error=str(error))
             await anyio.sleep(pause)
-            pause = min(pause * 2, 2)
+            pause = min(pause * 2, _LONGEST_PAUSE)
 
     async def repeat(self, topic: Topic, step: Callable[[], Awaitable[float]]) -> None:
         """Runs `step` for ever. It returns the seconds until its next poll; a wake-up cuts those short."""
@@ -201,6 +221,11 @@ class Database:
 
 class Alarm:
     rung: anyio.Event
+
+
+def _passwords(url: str) -> set[str]:
+    written = [*re.findall(r"^\w+://[^:/]*:([^/]*)@", url), *re.findall(r"[?&](?:ssl)?password=([^&]*)", url)]
+    return {*written, *map(unquote, written), os.environ.get("PGPASSWORD", "")} - {""}
 
 
 async def _leave_as_is(connection: Connection) -> None:
