@@ -1,0 +1,252 @@
+"""The fault run: sends numbered reports to two daemons while it breaks things, and then counts from the outside.
+
+.venv/bin/python tests/faults.py --reports 100000 --faults 120
+"""
+
+import argparse
+import http.client
+import json
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from support.postgres import Postgres, Sql
+from support.receiver import Receiver
+from support.relay import Relay
+from support.site import LOG, Site, on_events, report, shell, table, task
+from support.waiting import wait_for
+
+FAULTS = ("kill", "freeze", "crash_postgres", "cut_connections", "fail_sink", "stop")
+BATCH = 25
+PATIENCE = 600
+
+
+def numbered(number):
+    return report(table(f"table{number % 500}", number=number), taskId=f"load{number % 32}", taskRunId=f"r{number}")
+
+
+class Node:
+    """One daemon after another, behind a relay of their own."""
+
+    def __init__(self, site, relay):
+        self.site = site
+        self.relay = relay
+        self.daemons = [site.spawn("run")]
+        self._addresses = {}
+
+    def address(self):
+        daemon = self.daemons[-1]
+        if daemon not in self._addresses and (ready := daemon.logged("daemon.ready")):
+            self._addresses[daemon] = urlsplit(ready[0]["url"]).netloc
+        return self._addresses.get(daemon)
+
+    def replace(self, number):
+        wait_for(self.address, PATIENCE)
+        self.daemons[-1].signal(number)
+        self.daemons.append(self.site.spawn("run"))
+
+
+class FaultRun:
+    def __init__(self, home, seed, stack):
+        self.random = random.Random(seed)
+        self.acknowledged = set()
+        self.resent = 0
+        self.in_files = Counter()
+        self.at_sink = defaultdict(list)
+        self._exports = home / "exports"
+        self._sink_fails_until = 0
+        self._over = threading.Event()
+        self.postgres = stack.enter_context(Postgres(durable=True))
+        self.url = self.postgres.url(self.postgres.create())
+        self.sink = stack.enter_context(Receiver())
+        self.sink.answer = self._take
+        self.site = self._site(home / "operator", self.url)
+        self.nodes = []
+        for name in ("a", "b"):
+            relay = stack.enter_context(Relay(self.postgres.port))
+            self.nodes.append(Node(self._site(home / name, relay.url(self.url)), relay))
+        stack.callback(lambda: [daemon.kill() for node in self.nodes for daemon in node.daemons])
+        self._threads = stack.enter_context(ThreadPoolExecutor(5))
+        stack.callback(self._over.set)
+
+    def _site(self, home, url):
+        site = Site(home, url)
+        site.configure(http={"listen": "127.0.0.1:0"})
+        slow = shell("slow", "sleep 1", runIf="{{ trigger.asset.metadata.number % 100 == 0 }}")
+        site.flow("react", LOG, slow, triggers=[on_events()])
+        files = {"format": "JSON", "directory": str(self._exports), "maxLinesPerFile": 200}
+        exporters = [
+            task("files", "ee.assets.FileAssetExporter", **files),
+            task("sink", "ee.openlineage.OpenLineageAssetExporter", uri=self.sink.url, retryFor="PT1S"),
+        ]
+        often = {"cron": "* * * * * *", "withSeconds": True, "recoverMissedSchedules": "LAST"}
+        shipper = task("ship", "ee.assets.AssetShipper", assetExporters=exporters)
+        site.flow("ship", shipper, triggers=[task("often", "core.trigger.Schedule", **often)])
+        return site
+
+    def kill(self, node):
+        node.replace(signal.SIGKILL)
+
+    def stop(self, node):
+        node.replace(signal.SIGTERM)
+
+    def freeze(self, node):
+        """Often for longer than the lease."""
+        wait_for(node.address, PATIENCE)
+        node.daemons[-1].signal(signal.SIGSTOP)
+        threading.Timer(self.random.uniform(2, 9), node.daemons[-1].signal, [signal.SIGCONT]).start()
+
+    def crash_postgres(self, node):
+        self.postgres.crash()
+        self.postgres.start()
+
+    def cut_connections(self, node):
+        node.relay.cut()
+
+    def fail_sink(self, node):
+        self._sink_fails_until = time.monotonic() + self.random.uniform(0.5, 3)
+
+    def _take(self, received):
+        self.sink.requests.clear()
+        self.sink.accepted.clear()
+        if time.monotonic() < self._sink_fails_until:
+            return 503
+        event = received.json
+        if event["eventType"] == "COMPLETE":
+            self.at_sink[event["outputs"][0]["facets"]["assetd_asset"]["metadata"]["number"]].append(
+                event["run"]["runId"]
+            )
+        return 200
+
+    def _send(self, numbers, turn):
+        """Like a careful client: it sends again, to the other daemon, until it is answered."""
+        reports = [numbered(number) for number in numbers]
+        while not self._over.is_set():
+            with suppress(OSError, http.client.HTTPException, asyncpg.PostgresError, asyncpg.InterfaceError):
+                if self._insert(reports) if turn % 5 == 0 else self._post(reports, self.nodes[turn % 2]):
+                    return self.acknowledged.update(numbers)
+            self.resent, turn = self.resent + 1, turn + 1
+            time.sleep(0.1)
+        return None
+
+    def _insert(self, reports):
+        with Sql(self.url) as sql:
+            return sql("SELECT assetd.report(one) FROM jsonb_array_elements($1) one", reports)
+
+    def _post(self, reports, node):
+        if not (address := node.address()):
+            return False
+        connection = http.client.HTTPConnection(address, timeout=2)
+        try:
+            connection.request("POST", "/api/v1/main/reports", json.dumps(reports))
+            status = connection.getresponse().status
+        finally:
+            connection.close()
+        assert status in (200, 503), f"a batch of reports was answered with {status}"
+        return status == 200
+
+    def _consume(self):
+        """Takes each file away as soon as it appears."""
+        for file in self._exports.glob("[!.]*"):
+            lines = file.read_text().splitlines()
+            file.unlink()
+            self.in_files.update(json.loads(line)["outputs"][0]["metadata"]["number"] for line in lines)
+
+    def _consume_until_over(self):
+        while not self._over.wait(0.02):
+            self._consume()
+
+    def run(self, reports, faults):
+        for node in self.nodes:
+            wait_for(node.address, PATIENCE)
+        consumer, senders = self._threads.submit(self._consume_until_over), []
+        plan = [FAULTS[index % len(FAULTS)] for index in range(faults)]
+        self.random.shuffle(plan)
+        for index, fault in enumerate(plan):
+            share = range(reports * index // faults, reports * (index + 1) // faults)
+            for start in range(0, len(share), BATCH):
+                senders.append(self._threads.submit(self._send, share[start : start + BATCH], len(senders)))
+            # Each fault strikes somewhere in its share of the reports, or in the work that they cause.
+            enough = share.start + self.random.random() * len(share)
+            wait_for(lambda enough=enough: len(self.acknowledged) >= enough, PATIENCE)
+            time.sleep(self.random.choice([0, 0, self.random.random(), self.random.random() * 2]))
+            getattr(self, fault)(self.random.choice(self.nodes))
+        for sender in senders:
+            sender.result(PATIENCE)
+        wait_for(self._is_settled, PATIENCE)
+        self.site.cli("catch-up", status=None)
+        ended_early = [node.daemons[-1].pid for node in self.nodes if node.daemons[-1].popen.poll() is not None]
+        for node in self.nodes:
+            wait_for(node.address, PATIENCE)
+            node.daemons[-1].signal(signal.SIGTERM)
+        statuses = [daemon.wait() for node in self.nodes for daemon in node.daemons]
+        self._over.set()
+        consumer.result()
+        self._consume()
+        return self._judge(Counter(plan), ended_early, statuses)
+
+    def _is_settled(self):
+        [status] = self.site.json("status")
+        return not any(stage["lag"] for stage in (status["inbox"], status["triggers"], *status["exporters"]))
+
+    def _judge(self, faults, ended_early, statuses):
+        listed = self.site.json("execution", "list", "--flow", "acme.react", "--limit", 0)
+        executions = Counter(one["trigger"]["asset"]["metadata"]["number"] for one in listed)
+        lines = [line for node in self.nodes for daemon in node.daemons for line in daemon.output().splitlines()]
+        logged = Counter(json.loads(line)["event"] if line.startswith("{") else "not JSON" for line in lines)
+        numbers = self.acknowledged | executions.keys() | self.in_files.keys()
+        violations = {
+            "not exactly one execution": [n for n in numbers if executions[n] != 1],
+            "execution did not succeed": [(one["id"], one["state"]) for one in listed if one["state"] != "SUCCESS"],
+            "not in exactly one file": [n for n in numbers if self.in_files[n] != 1],
+            "not at the sink under one run id": [n for n in numbers if len(set(self.at_sink[n])) != 1],
+            "parked": self.site.json("parked", "list"),
+            "daemon ended by itself": ended_early + [one for one in statuses if one not in (0, -signal.SIGKILL)],
+            "logged": [event for event in logged if event.endswith((".crashed", "not JSON"))],
+        }
+        return {
+            "acknowledged": len(self.acknowledged),
+            "faults": faults,
+            "batchesSentAgain": self.resent,
+            "executions": len(listed),
+            "executionsResumed": logged["execution.resumed"],
+            "leasesLost": logged["execution.lease_lost"],
+            "linesInFiles": self.in_files.total(),
+            "repeatsAtSink": sum(len(ids) - 1 for ids in self.at_sink.values() if ids),
+            "violations": {name: {"count": len(all), "first": all[:5]} for name, all in violations.items() if all},
+        }
+
+
+def fault_run(home, reports, faults, seed):
+    with ExitStack() as stack:
+        return FaultRun(home, seed, stack).run(reports, faults)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--reports", type=int, default=100_000)
+    parser.add_argument("--faults", type=int, default=120)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    options = parser.parse_args()
+    home, began = Path(tempfile.mkdtemp(prefix="assetd-faults-")), time.monotonic()
+    print(f"Seed {options.seed}. The daemons' logs are in {home}, which stays if the run fails.", file=sys.stderr)
+    result = fault_run(home, options.reports, options.faults, options.seed)
+    print(json.dumps(result | {"seconds": round(time.monotonic() - began)}, indent=2))
+    if result["violations"]:
+        sys.exit(1)
+    shutil.rmtree(home)
+
+
+if __name__ == "__main__":
+    main()
