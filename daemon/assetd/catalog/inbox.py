@@ -1,5 +1,7 @@
 """Applies the reports that `assetd.report()` left in the inbox."""
 
+from collections.abc import Collection
+
 import structlog
 
 from assetd.catalog.ledger import Actor
@@ -8,7 +10,7 @@ from assetd.model.errors import AssetdError, BadInput
 from assetd.model.events import Cause
 from assetd.model.limits import Limits
 from assetd.model.reports import check_size, parse_report
-from assetd.model.values import loads, storable
+from assetd.model.values import Json, dumps, loads, storable
 from assetd.storage import inbox as sql
 
 log = structlog.get_logger()
@@ -17,9 +19,11 @@ _BATCH = 200
 
 
 async def drain(catalog: Catalog, limits: Limits) -> bool:
-    """Applies one batch, and says whether there was one. A report that was not applied whole is parked."""
+    """Applies one batch, and says whether there was one. What could not be applied is parked."""
     changes: dict[int, Change] = {}
+    sent: dict[int, Json] = {}
     bad: dict[int, str] = {}
+    rest: dict[int, str] = {}
     async with catalog.db.transaction() as connection:
         rows = await connection.fetch(sql.TAKE, _BATCH, limits.report_size)
         if not rows:
@@ -27,7 +31,8 @@ async def drain(catalog: Catalog, limits: Limits) -> bool:
         for row in rows:
             try:
                 check_size(row["size"], limits)
-                report = parse_report(loads(row["body"].encode()), row["size"], limits)
+                sent[row["id"]] = loads(row["body"].encode())
+                report = parse_report(sent[row["id"]], row["size"], limits)
                 changes[row["id"]] = recording([report], Actor(cause=Cause(row["received"])))
             except BadInput as error:
                 bad[row["id"]] = storable(str(error))
@@ -39,8 +44,16 @@ async def drain(catalog: Catalog, limits: Limits) -> bool:
                 elif result.refused:
                     reasons = "; ".join(f"{asset_id}: {reason}" for asset_id, reason in result.refused.items())
                     bad[row_id] = f"applied, except for {reasons}"
-        parked = await connection.fetch(sql.SETTLE, [row["id"] for row in rows], list(bad), list(bad.values()))
+                    rest[row_id] = _remainder(sent[row_id], result.refused)
+        taken = [row["id"] for row in rows]
+        parked = await connection.fetch(sql.SETTLE, taken, list(bad), list(bad.values()), [*map(rest.get, bad)])
     for row in parked:
         log.warning("inbox.parked", parked=row["id"], reason=row["reason"])
     await catalog.db.wake("events")
     return True
+
+
+def _remainder(report: Json, refused: Collection[str]) -> str:
+    """For a retry, which must neither write the other outputs again nor pass for a repeat of the report."""
+    outputs = [output for output in report.get("outputs", []) if str(output["id"]) in refused]
+    return dumps(report | {"outputs": outputs, "taskRunId": None})

@@ -1,22 +1,21 @@
 """The execution commands."""
 
+import sys
 from typing import Annotated
 
 import anyio
 from cyclopts import App, Parameter
 
-from assetd.cli.output import DEFAULT, Output, note, print_json, print_table, say, seconds_of
+from assetd.cli.output import DEFAULT, Limit, Output, note, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.errors import Refused
 from assetd.model.states import UNFINISHED, State
-from assetd.model.values import Json
+from assetd.model.values import Json, storable
 from assetd.runner import history
 from assetd.storage import daemons
 from assetd.storage.database import Database
 
 app = App(name="execution")
-
-ALL = Output(limit=0)
 
 
 @app.command(name="list")
@@ -32,7 +31,7 @@ async def list_executions(*, flow: str | None = None, state: State | None = None
     """
     async with session() as services:
         await output.many(
-            (history.describe(row) async for row in history.newest(services.db, flow, state)),
+            (history.describe(row) async for row in history.newest(services.db, flow and storable(flow), state)),
             {
                 "ID": "id",
                 "FLOW": lambda one: f"{one['namespace']}.{one['flowId']}",
@@ -44,14 +43,22 @@ async def list_executions(*, flow: str | None = None, state: State | None = None
 
 
 @app.command
-async def show(id: str, /, *, output: Output = ALL) -> None:
-    """Show an execution, the events that caused it, and its tasks."""
+async def show(id: str, /, *, json: bool = False, limit: Limit = 0) -> None:
+    """Show an execution, the events that caused it, and its tasks.
+
+    Parameters
+    ----------
+    json
+        Print it as one JSON object.
+    limit
+        The most events to print. 0 prints all.
+    """
     async with session() as services:
-        execution = await history.show(services.db, id, output.limit or None)
-    if output.json:
+        execution = await history.show(services.db, id, limit or None)
+    if json:
         return print_json(execution)
     events, runs = execution.pop("events"), execution.pop("taskRuns")
-    output.one(execution | {"trigger": history.started_by(execution)})
+    DEFAULT.one(execution | {"trigger": history.started_by(execution)})
     if events:
         say("\nCaused by")
         print_table([(one["position"], one["eventTime"], one["event"], one["asset"]["id"]) for one in events], "  ")
@@ -68,25 +75,32 @@ async def show(id: str, /, *, output: Output = ALL) -> None:
 
 
 @app.command
-async def logs(id: str, /, *, follow: Annotated[bool, Parameter(alias="-f")] = False, output: Output = ALL) -> None:
+async def logs(
+    id: str, /, *, follow: Annotated[bool, Parameter(alias="-f")] = False, json: bool = False, limit: Limit = 0
+) -> None:
     """Print the logs of an execution's tasks.
 
     Parameters
     ----------
     follow
         Go on until the execution ends.
+    json
+        Print one JSON object a line.
+    limit
+        The most lines to print. 0 prints all.
     """
     async with session() as services:
         after, printed = 0, 0
         while True:
             state = (await history.find(services.db, id))["state"]
             async for line in history.logs(services.db, id, after):
-                print_json(line) if output.json else print_log_line(line)
+                print_json(line) if json else print_log_line(line)
                 after, printed = line["seq"], printed + 1
-                if printed == output.limit:
+                if printed == limit:
                     return
             if not follow or state not in UNFINISHED:
                 return
+            sys.stdout.flush()
             await anyio.sleep(0.25)
 
 

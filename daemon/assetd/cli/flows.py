@@ -65,7 +65,7 @@ async def run(
     json
         Print the execution as JSON instead of its logs.
     """
-    given = pairs(inputs, "--input")
+    flow, given = storable(flow), pairs(inputs, "--input")
     async with session() as services:
         db = services.db
         if no_wait:
@@ -108,8 +108,9 @@ async def resume(flow: str, /) -> None:
 
 
 async def _set_paused(flow: str, paused: bool) -> None:
+    flow = storable(flow)
     async with session() as services:
-        if not await services.db.fetch(sql.PAUSE, storable(flow), paused):
+        if not await services.db.fetch(sql.PAUSE, flow, paused):
             await sync_flows(services)
             await services.db.fetch(sql.PAUSE, (await services.flows.find(flow))["key"], paused)
         await services.db.wake("queue")
@@ -119,4 +120,6 @@ async def _set_paused(flow: str, paused: bool) -> None:
 def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
     if wrong := [pair for pair in given or [] if "=" not in pair]:
         raise BadInput(f"{flag} takes KEY=VALUE, not {wrong[0]!r:.80}")
+    if wrong := [pair for pair in given or [] if pair != storable(pair)]:
+        raise BadInput(f"{flag} {wrong[0]!r:.80} is not UTF-8")
     return dict(pair.split("=", 1) for pair in given or [])

@@ -11,7 +11,7 @@ from assetd.model.errors import NotFound
 from assetd.model.fields import Model, Name, Namespace
 from assetd.model.problems import validate
 from assetd.model.times import iso
-from assetd.model.values import Json, as_text, check, dumps
+from assetd.model.values import Json, as_text, check, dumps, storable
 from assetd.storage import kv as sql
 from assetd.storage.connection import Row
 
@@ -27,7 +27,7 @@ class _Key(Model):
 async def list_keys(namespace: str | None = None, /, *, output: Output = DEFAULT) -> None:
     """List the keys of a namespace, or of all."""
     async with session() as services:
-        entries = map(_describe, await services.db.fetch(sql.LIST, output.rows, namespace))
+        entries = map(_describe, await services.db.fetch(sql.LIST, output.rows, namespace and storable(namespace)))
         await output.many(entries, {"NAMESPACE": "namespace", "KEY": "key", "VALUE": "value"})
 
 

@@ -12,6 +12,8 @@ from assetd.model.values import CONTROL, Json, as_text, dumps, printable
 Columns = dict[str, str | Callable[[Any], Any]]
 """Headings, each with a key of the items or a function of one."""
 
+Limit = Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**31))]
+
 _ROWS_PER_TABLE = 1000
 
 
@@ -61,7 +63,7 @@ class Output:
     """
 
     json: bool = False
-    limit: Annotated[int, Parameter(validator=validators.Number(gte=0, lt=2**31))] = 100
+    limit: Limit = 100
 
     @property
     def rows(self) -> int | None:

@@ -1,10 +1,9 @@
 """Splits JSON Lines, JSON or YAML into records, each with the line that it starts on."""
 
 import codecs
-import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
@@ -12,6 +11,10 @@ from assetd.model import documents
 from assetd.model.errors import BadInput, TooLarge
 from assetd.model.problems import Invalid
 from assetd.model.values import dumps, loads
+
+_OPENS_DOCUMENT = re.compile(rb"\s*(\[\s*(\{|$)|\{\s*$|---)")
+_OPENS_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
+_NEXT_VALUE = re.compile(r"[^\s,]")
 
 
 class Record(NamedTuple):
@@ -29,88 +32,86 @@ class Record(NamedTuple):
 
 
 def read_records(stream: BinaryIO, source: str, longest_line: int, largest_document: int) -> Iterator[Record]:
-    """JSON Lines are read one at a time. Any other form is one document, held in memory."""
-    lines = _lines(stream, largest_document)
-    head: list[bytes] = []
+    """An object alone on an unindented line makes the input JSON Lines, which are then read as they come.
+
+    Input that has none, or that opens as a document does, is one document: held in memory, and parsed whole or not at
+    all. A JSON line past `longest_line` is not parsed: its record has only a size, for the caller to refuse.
+    """
+    lines = _lines(stream, max(longest_line, largest_document))
+    held: list[bytes] = []
+    size, is_document = 0, None
     for line in lines:
-        head.append(line if head else line.removeprefix(codecs.BOM_UTF8))
-        if _is_object(head[-1]) or sum(1 for seen in head[-50:] if seen.strip()) >= 20 or len(line) > longest_line:
-            break
-    if head and (head[0][:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise BadInput(f"{source}:1: is UTF-16. Save it as UTF-8")
-    filled = [line for line in head if line.strip()]
-    if filled and _is_json_lines(filled):
-        for number, line in enumerate(chain(head, lines), 1):
-            if line.strip() and not line.startswith(b"#"):
-                yield _json_line(line, source, number, largest_document)
-        return
-    data = io.BytesIO()
-    for line in chain(head, lines):
-        if data.write(line) and data.tell() > largest_document:
+        held.append(line)
+        if is_document is None and not _is_filler(line):
+            is_document = bool(_OPENS_DOCUMENT.match(line))
+        if not is_document and line.startswith(b"{") and (len(line) > longest_line or _is_json(line)):
+            yield from _json_lines(chain(held, lines), source, longest_line)
+            return
+        if (size := size + len(line)) > largest_document:
             raise TooLarge(f"{source}: is larger than limits.httpBodySize ({largest_document} bytes). Use JSON Lines")
-    yield from _document(data.getvalue(), source, largest_document)
+    data = b"".join(held)
+    yield from _json(data, source) if _OPENS_JSON.match(data) else _yaml(data, source, largest_document)
 
 
 def _lines(stream: BinaryIO, longest: int) -> Iterator[bytes]:
-    """A line past `longest` is cut just after that."""
-    while line := stream.readline(longest + 1):
+    """A line past `longest` is cut just after that. Files that were joined each bring their own BOM."""
+    most = longest + len(codecs.BOM_UTF8) + 1
+    while line := stream.readline(most):
         rest = line
-        while len(rest) > longest and not rest.endswith(b"\n"):
-            rest = stream.readline(longest + 1)
-        yield line
+        while len(rest) == most and not rest.endswith(b"\n"):
+            rest = stream.readline(most)
+        yield line.removeprefix(codecs.BOM_UTF8)
 
 
-def _is_object(line: bytes) -> bool:
+def _is_filler(line: bytes) -> bool:
+    return line.lstrip()[:1] in (b"", b"#")
+
+
+def _is_json(line: bytes) -> bool:
     try:
-        return line.lstrip().startswith(b"{") and isinstance(loads(line), dict)
+        loads(line)
     except BadInput:
         return False
+    return True
 
 
-def _is_json_lines(filled: list[bytes]) -> bool:
-    """Wrong lines may come before the first whole object, but no start of an array, of indented JSON or of YAML."""
-    first, *_ = [line.strip() for line in filled if not line.startswith(b"#")] or [b""]
-    if len(filled) == 1:
-        return first.startswith(b'{"') and (first.endswith(b"}") or len(first) > 4096)
-    opens_a_document = first in (b"{", b"---") or first.startswith((b"[", b"- ")) or filled[-1][:1].isspace()
-    return _is_object(filled[-1]) and not opens_a_document
+def _json_lines(lines: Iterable[bytes], source: str, longest: int) -> Iterator[Record]:
+    for number, line in enumerate(lines, 1):
+        if not _is_filler(line):
+            text = line.rstrip()
+            try:
+                value = loads(text) if len(text) <= longest else None
+            except BadInput as error:
+                value = error
+            yield Record(source, number, value, len(text))
 
 
-def _json_line(line: bytes, source: str, number: int, longest: int) -> Record:
+def _json(data: bytes, source: str) -> list[Record]:
+    """Objects or arrays of them, one after another, as jq prints them."""
+    text = documents.decode(data, source)
+    records, line, counted = [], 1, 0
     try:
-        return Record(source, number, loads(line) if len(line) <= longest else None, len(line.strip()))
-    except BadInput as error:
-        return Record(source, number, error)
-
-
-def _document(data: bytes, source: str, limit: int) -> Iterator[Record]:
-    if data.lstrip().startswith((b"[", b"{")):
-        try:
-            yield from _json_values(data.decode(), source)
-            return
-        except ValueError:
-            pass  # It may be YAML's flow style. If not, YAML's message names the line.
-    for document in (
-        one for whole in documents.parse(data, source, limit, "limits.httpBodySize") for one in whole.split()
-    ):
-        yield Record(source, document.lines[()], document.value, len(dumps(document.value)), document)
-
-
-def _json_values(text: str, source: str) -> list[Record]:
-    """Objects one after another, as jq prints them, or in an array."""
-    records, line, position = [], 1, 0
-    while (start := _BETWEEN.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        line += text.count("\n", position, start)
-        try:
-            value, position = _DECODER.raw_decode(text, start)
-        except RecursionError:
-            raise ValueError("nested too deep") from None
-        records.append(Record(source, line, value, position - start))
-        line += text.count("\n", start, position)
-    if text.lstrip().startswith("[") != text.rstrip().endswith("]"):
-        raise ValueError("the array is not closed")
+        for start, end, value in _values(text, 0, len(text)):
+            for item_start, item_end, item in (
+                _values(text, start + 1, end - 1) if isinstance(value, list) else [(start, end, value)]
+            ):
+                line, counted = line + text.count("\n", counted, item_start), item_start
+                records.append(Record(source, line, item, len(text[item_start:item_end].encode())))
+    except json.JSONDecodeError as error:
+        return [Record(source, error.lineno, BadInput(f"not valid JSON at column {error.colno}: {error.msg}"))]
+    except (ValueError, RecursionError):
+        return [Record(source, line, BadInput("the JSON holds a number too long, or nesting too deep, to read"))]
     return records
 
 
-_BETWEEN = re.compile(r"[\s\[\],]*")
-_DECODER = json.JSONDecoder()
+def _values(text: str, position: int, end: int) -> Iterator[tuple[int, int, Any]]:
+    decoder = json.JSONDecoder()
+    while found := _NEXT_VALUE.search(text, position, end):
+        value, position = decoder.raw_decode(text, found.start())
+        yield found.start(), position, value
+
+
+def _yaml(data: bytes, source: str, limit: int) -> Iterator[Record]:
+    for whole in documents.parse(data, source, limit, "limits.httpBodySize"):
+        for document in whole.split():
+            yield Record(source, document.lines[()], document.value, len(dumps(document.value)), document)

@@ -143,8 +143,8 @@ class Config(Model):
 
 
 def find_config(given: Path | None) -> Path | None:
-    if given or (given := Path(named) if (named := os.environ.get("ASSETD_CONFIG")) else None):
-        return given.absolute()
+    if named := given or os.environ.get("ASSETD_CONFIG"):
+        return Path(named).absolute()
     usual = (Path("assetd.yaml"), Path("/etc/assetd/assetd.yaml"))
     return next((file.absolute() for file in usual if os.path.exists(file)), None)
 

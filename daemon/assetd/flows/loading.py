@@ -1,5 +1,6 @@
 """Reads the flow files, all or nothing."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,8 @@ def load_flows(config: Config) -> list[Loaded]:
     """Raises BadInput, with one line for each mistake in any of the files."""
     loaded: dict[str, Loaded] = {}
     errors: list[str] = []
-    for file in dict.fromkeys(_files(config.flows, errors)):
+    seen = {os.path.realpath(config.file)} if config.file else set()
+    for file in _files(config.flows, seen, errors):
         try:
             documents = read_file(file, config.limits.flow_size, "limits.flowSize")
         except BadInput as error:
@@ -46,8 +48,11 @@ def load_flows(config: Config) -> list[Loaded]:
     return list(loaded.values())
 
 
-def _files(places: Sequence[Path], errors: list[str]) -> Iterator[Path]:
+def _files(places: Sequence[Path], seen: set[str], errors: list[str]) -> Iterator[Path]:
     for place in places:
+        if (real := os.path.realpath(place)) in seen:
+            continue
+        seen.add(real)
         if not place.is_dir():
             yield place
             continue
@@ -56,7 +61,7 @@ def _files(places: Sequence[Path], errors: list[str]) -> Iterator[Path]:
         except OSError as error:
             errors.append(f"{place}: cannot be read: {error.strerror}")
             continue
-        yield from _files([e for e in entries if e.is_dir() or e.suffix.lower() in (".yml", ".yaml")], errors)
+        yield from _files([e for e in entries if e.is_dir() or e.suffix.lower() in (".yml", ".yaml")], seen, errors)
 
 
 def _with_defaults(source: Any, shared: list[PluginDefault]) -> Any:

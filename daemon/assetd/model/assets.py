@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, TypedDict
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from assetd.model import values
-from assetd.model.fields import FROM_JSON_TEXT, AssetId, Model, Name, Namespace, Prose
+from assetd.model.fields import FROM_JSON_TEXT, AssetId, Model, Name, Namespace, Prose, from_json_text
 from assetd.model.limits import Limits
 
 EXTERNAL = "io.kestra.core.models.assets.External"
@@ -53,7 +53,7 @@ class Declaration(Model):
     def _other_keys_are_metadata(cls, entry: Any) -> Any:
         if not isinstance(entry, dict) or (entry.keys() <= _FIELDS and entry.get("metadata", {}) is not None):
             return entry
-        metadata = entry.get("metadata") or {}
+        metadata = from_json_text(entry.get("metadata") or {})
         others = {key: value for key, value in entry.items() if key not in _FIELDS}
         return entry | {"metadata": others | metadata} if isinstance(metadata, dict) else entry
 

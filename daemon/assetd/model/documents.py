@@ -2,12 +2,15 @@
 
 import re
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path as File
 from typing import Any
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.composer import MaxDepthExceededError
+from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
 from assetd.model import values
 from assetd.model.errors import BadInput, TooLarge
@@ -15,6 +18,8 @@ from assetd.model.problems import Path, Problem
 
 _STANDARD = "tag:yaml.org,2002:"
 _DEEPEST = 100
+# As numbers, 007 and 2026_03 would lose what was written.
+_STAYS_TEXT = re.compile(r"[-+]?0\d|.*_")
 
 
 @dataclass
@@ -51,6 +56,14 @@ def read_file(file: File, limit: int, limit_name: str) -> list[Document]:
         raise BadInput(f"{file}: cannot be read: {error.strerror}") from None
 
 
+def decode(data: bytes, source: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{source}:{line}: is not UTF-8. Save it as UTF-8") from None
+
+
 def parse(data: bytes, source: str, limit: int, limit_name: str) -> list[Document]:
     """The documents that are not empty. `limit` counts bytes, with each alias written out."""
     too_large = TooLarge(f"{source}: is larger than {limit_name} ({limit} bytes), with its aliases written out")
@@ -58,13 +71,22 @@ def parse(data: bytes, source: str, limit: int, limit_name: str) -> list[Documen
         raise too_large
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = _DEEPEST
-    room = limit
+    sizes: dict[Node, int] = {}
+
+    def measure(node: Node, depth: int) -> int:
+        """Each node is measured once, so an alias bomb is refused without being written out."""
+        if depth > _DEEPEST:
+            raise wrong(node, f"is nested more than {_DEEPEST} deep, or holds an alias of itself")
+        if isinstance(node, ScalarNode):
+            return 1 + len(node.value)
+        if node not in sizes:
+            items = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
+            sizes[node] = 1 + sum(measure(item, depth + 1) for item in items)
+        return sizes[node]
 
     def convert(node: Node, path: Path, document: Document) -> Any:
-        nonlocal room
-        room -= 1 + (len(node.value) if isinstance(node, ScalarNode) else 0)
-        if room < 0 or len(path) > _DEEPEST:
-            raise too_large
+        if len(path) > _DEEPEST:
+            raise wrong(node, f"is nested more than {_DEEPEST} deep")
         document.lines.setdefault(path, node.start_mark.line + 1)
         tag = str(node.tag).removeprefix(_STANDARD)
         if tag not in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value", "merge"):
@@ -74,19 +96,17 @@ def parse(data: bytes, source: str, limit: int, limit_name: str) -> list[Documen
         if isinstance(node, MappingNode):
             return convert_map(node, path, document)
         try:
-            typed = tag in ("int", "float", "bool", "null")
+            typed = tag in ("int", "float", "bool", "null") and not _STAYS_TEXT.match(node.value)
             return values.check(yaml.constructor.construct_object(node) if typed else node.value, 0)
-        except (ValueError, KeyError) as error:
+        except (ValueError, LookupError) as error:
             raise wrong(node, str(Problem(path, str(error)))) from None
 
     def convert_map(node: MappingNode, path: Path, document: Document) -> values.Json:
-        nonlocal room
         own: values.Json = {}
         merged: values.Json = {}
         for key, value in node.value:
             if not isinstance(key, ScalarNode):
                 raise wrong(key, 'a value that begins with {{ needs quotes around it: "{{ … }}"')
-            room -= len(key.value)
             if key.value in own:
                 raise wrong(key, f"the key {key.value!r:.80} appears twice. Keep one")
             document.lines[*path, key.value] = key.start_mark.line + 1
@@ -103,21 +123,21 @@ def parse(data: bytes, source: str, limit: int, limit_name: str) -> list[Documen
     def wrong(node: Node, message: str) -> BadInput:
         return BadInput(f"{source}:{node.start_mark.line + 1}: {message}")
 
+    text, room, documents = decode(data, source), limit + 1, []
     try:
-        text = data.decode("utf-8-sig")
-        documents = []
         for node in yaml.compose_all(text):
+            if (room := room - measure(node, 0)) < 0:
+                raise too_large
             document = Document(source)
             document.value = convert(node, (), document)
             documents.append(document)
-    except UnicodeDecodeError as error:
-        raise BadInput(
-            f"{source}:{len(data[: error.start + 1].splitlines())}: is not UTF-8. Save it as UTF-8"
-        ) from None
+    except MaxDepthExceededError as error:
+        raise BadInput(f"{source}:{error.problem_mark.line + 1}: is nested more than {_DEEPEST} deep") from None
     except MarkedYAMLError as error:
         raise BadInput(f"{source}:{_syntax_error(error, text)}") from None
-    except YAMLError as error:
-        raise BadInput(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise BadInput(f"{source}:{line}: holds the control character U+{error.character:04X}. Remove it") from None
     return [document for document in documents if document.value is not None]
 
 
@@ -126,7 +146,7 @@ def _syntax_error(error: MarkedYAMLError, text: str) -> str:
     line = text.split("\n")[min(mark.line, text.count("\n"))]
     if "\t" in line[: mark.column + 1]:
         hint = "YAML does not allow a tab here. Use spaces"
-    elif found := re.search(r"(?:: |- ) *(\{\{|\{%|[@*`%])", line):
+    elif found := re.search(r"(?:: |- |\[) *(\{\{|\{%|[@*`%])", line):
         hint = f"A value that begins with {found[1]} needs quotes around it"
     elif "mapping values" in str(error.problem):
         hint = "Check the indentation, and put quotes around a value that holds a colon and a space"

@@ -21,15 +21,17 @@ class Model(BaseModel):
     )
 
 
-def spelled(pattern: str, rule: str) -> AfterValidator:
+def spelled(pattern: str, rule: str) -> BeforeValidator:
     matches = re.compile(pattern, re.DOTALL).fullmatch
 
-    def check(text: str) -> str:
-        if not matches(text):
-            raise BadInput(f"{text!r:.160} is not valid. Use {rule}")
-        return text
+    def check(given: Any) -> Any:
+        if isinstance(given, float):  # 1.10 and 1.1 would be one name.
+            raise BadInput(f"reads as the number {given}. Put quotes around it")
+        if isinstance(given, str | int) and not matches(str(given)):
+            raise BadInput(f"{given!r:.160} is not valid. Use {rule}")
+        return given
 
-    return AfterValidator(check)
+    return BeforeValidator(check)
 
 
 def _positive(duration: timedelta) -> timedelta:
@@ -49,7 +51,7 @@ def _url(text: str) -> str:
     raise BadInput(f"{re.sub(r'//[^/]*@', '//', text)!r:.160} is not a URL: {cause}")
 
 
-def _from_json_text(value: Any) -> Any:
+def from_json_text(value: Any) -> Any:
     """An expression prints a list or a map as JSON text."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
@@ -60,7 +62,7 @@ def _from_json_text(value: Any) -> Any:
 
 
 ANY_CASE = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
-FROM_JSON_TEXT = BeforeValidator(_from_json_text)
+FROM_JSON_TEXT = BeforeValidator(from_json_text)
 ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 Many = Annotated[list[T], ONE_OR_MORE, FROM_JSON_TEXT]

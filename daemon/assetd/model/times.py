@@ -35,7 +35,7 @@ def parse_duration(value: Any) -> timedelta:
 def parse_time(value: Any) -> datetime:
     try:
         if not isinstance(value, datetime):
-            text = re.sub(r"\[.*\]$", "", str(value).strip().upper())
+            text = re.sub(r"(Z|[+-]\d\d:\d\d)\[.*\]$", r"\1", str(value).strip().upper())
             text = re.sub(r" ?(UTC|GMT)$", "Z", text)
             text = re.sub(r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?!\d)", lambda d: f"{d[1]}-{d[2]:0>2}-{d[3]:0>2}", text)
             if text.isdigit() and len(text) != 8:

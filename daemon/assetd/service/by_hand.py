@@ -24,7 +24,11 @@ log = structlog.get_logger()
 
 async def sync_flows(services: Services) -> bool:
     """Loads the flow files, unless a daemon is alive: then its flows hold. Says whether one is."""
-    if not await services.db.fetch(daemons.ALIVE):
+    alive = bool(await services.db.fetch(daemons.ALIVE))
+    if not services.config.flows:
+        # A config that only names the database must not remove every flow, and with it each trigger's place.
+        return alive
+    if not alive:
         await deploy(services, await anyio.to_thread.run_sync(load_flows, services.config))
         return False
     try:

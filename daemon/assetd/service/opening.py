@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import anyio
-
 from assetd.flows.config import Config
 from assetd.model.errors import BadInput
 from assetd.runner.services import Services
@@ -20,7 +18,7 @@ async def opened(config: Config, *, patient: bool = False) -> AsyncIterator[Serv
         if url is None:
             cluster = Cluster(config.state_dir)
             try:
-                await anyio.to_thread.run_sync(cluster.join)
+                cluster.join()  # In a thread, Ctrl-C could come between this and the callback that leaves.
             except OSError as error:
                 raise BadInput(f"stateDir: cannot use {error.filename}: {error.strerror}. Choose another") from None
             stack.callback(cluster.leave)

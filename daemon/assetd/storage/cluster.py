@@ -7,6 +7,7 @@ import os
 import pwd
 import re
 import shutil
+import socket
 import stat
 import subprocess
 import time
@@ -133,7 +134,7 @@ class Cluster:
             if made.returncode:
                 raise AssetdError(f"the private database could not be created: {made.stderr.strip()}")
             draft.rename(self.data)
-        if self._run("pg_ctl", "status").returncode == 0:
+        if self._answers():
             return
         sockets = str(self._sockets).replace("\\", "\\\\").replace("'", "''")
         settings = f"listen_addresses = ''\nport = 5432\nunix_socket_directories = '{sockets}'\njit = off\n"
@@ -142,11 +143,17 @@ class Cluster:
         )
         server_log = self._home / "server.log"
         for _ in range(10):  # The backends of a killed server take a moment to go.
-            if self._run("pg_ctl", "start", "--wait", f"--log={server_log}").returncode == 0:
+            # pg_ctl passes the log's name through a shell, so that is a relative one.
+            if self._run("pg_ctl", "start", "--wait", "--log=server.log").returncode == 0 or self._answers():
                 return
             time.sleep(0.3)
         last_lines = server_log.read_text(errors="replace").splitlines()[-3:] if server_log.exists() else []
         raise AssetdError(f"the private database did not start. {server_log} ends: {' '.join(last_lines)}")
+
+    def _answers(self) -> bool:
+        """`pg_ctl status` would trust a process id, which says nothing after a kill or a reboot."""
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(str(self._sockets / _SOCKET)) == 0
 
     def _make_private(self, directory: Path) -> None:
         owner = self._account.pw_uid if self._account else os.geteuid()
@@ -165,7 +172,7 @@ class Cluster:
         return subprocess.run(
             [self._programs / program, *arguments],
             env={"PATH": os.defpath, "PGDATA": str(self.data), "LC_ALL": "C"},
-            cwd="/",
+            cwd=self._home,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

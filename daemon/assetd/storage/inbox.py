@@ -1,19 +1,22 @@
 """SQL of the inbox, and of what is parked."""
 
-# A report past the limit ($2) stays on the server.
+# Up to $1 reports or 1 MiB, since the server ends a transaction that keeps it waiting. A report past the limit ($2)
+# stays on the server.
 TAKE = """
-SELECT id, received, size, CASE WHEN size <= $2 THEN body END AS body
-FROM (SELECT * FROM assetd.inbox ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED) taken,
-    LATERAL (SELECT coalesce(report::text, 'null') AS body OFFSET 0) printed, octet_length(body) AS size
-ORDER BY id
+SELECT id, received, size, body FROM (
+    SELECT id, received, size, CASE WHEN size <= $2 THEN body END AS body, sum(size) OVER (ORDER BY id) - size AS ahead
+    FROM (SELECT * FROM assetd.inbox ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED) taken,
+        LATERAL (SELECT coalesce(report::text, 'null') AS body OFFSET 0) printed, octet_length(body) AS size
+) measured
+WHERE ahead < 1048576 ORDER BY id
 """
 
-# Removes rows $1. Those of $2 are parked, for the reasons $3.
+# Removes rows $1. Those of $2 are parked, for the reasons $3: whole, or else what $4 says is left of them.
 SETTLE = """
 WITH gone AS (DELETE FROM assetd.inbox WHERE id = ANY ($1::bigint[]) RETURNING id, report)
 INSERT INTO assetd.parked (source, reason, body)
-SELECT 'inbox', reason, coalesce(report::text, 'null')
-FROM gone JOIN unnest($2::bigint[], $3::text[]) AS bad (id, reason) USING (id) ORDER BY id
+SELECT 'inbox', reason, coalesce(rest, report::text, 'null')
+FROM gone JOIN unnest($2::bigint[], $3::text[], $4::text[]) AS bad (id, reason, rest) USING (id) ORDER BY id
 RETURNING id, reason
 """
 

@@ -17,7 +17,8 @@ _RECORD = "INSERT INTO assetd.migrations (version) VALUES ($1)"
 
 async def migrate(connection: Connection) -> None:
     """Runs inside a transaction."""
-    scripts = sorted((files("assetd.storage") / "migrations").iterdir(), key=lambda script: script.name)
+    folder = files("assetd.storage") / "migrations"
+    scripts = sorted((file for file in folder.iterdir() if file.name.endswith(".sql")), key=lambda file: file.name)
     await connection.execute(_LOCK)
     # Asking first spares a role that owns a ready-made schema the right to create one.
     if not await connection.fetchval(_HAS_SCHEMA):
