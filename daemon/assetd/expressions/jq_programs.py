@@ -1,7 +1,7 @@
 """The `jq` filter.
 
-libjq cannot be interrupted, and aborts the process when memory runs out. So only a plain path, whose work is bounded
-by its input, runs in the daemon. Any other program gets a process of its own.
+libjq cannot be interrupted, and aborts the process when memory runs out. So only a plain path over a small
+input runs in the daemon. Any other program gets a process of its own.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from .errors import Problem, excerpt
 from .values import MAX_SIZE, check_characters, check_size, from_json, required_text, to_json
 
 SECONDS = 10
+_SMALL = 64 * 1024
 _MEMORY = 1024 * 1024 * 1024
 _PATH = re.compile(r"(?:\.[A-Za-z_]\w*+|\.(?!\.)|\[\d*\]|[?| ])++", re.ASCII)
 # `import` and `include` are valid only at the very start, so any prelude rules them out.
@@ -43,7 +44,7 @@ def check(program: Any) -> None:
 async def run(value: Any, program: Any) -> Any:
     source = _program(program)
     text = to_json(from_json(value) if isinstance(value, str) else value)
-    if len(source) > 200 or not _PATH.fullmatch(source):
+    if len(source) > 200 or len(text) > _SMALL or not _PATH.fullmatch(source):
         async with _slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(4)):
             return await _run_apart(source, text)
     try:

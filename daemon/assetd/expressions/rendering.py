@@ -46,13 +46,13 @@ class Printed(NamedTuple):
 
 
 class Rendering:
-    __slots__ = ("_built", "_size", "locals", "output", "scope", "turns")
+    __slots__ = ("_built", "locals", "output", "scope", "size", "turns")
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.locals: dict[str, Local] = {}
         self.output: list[str | Printed] = []
-        self.turns = self._size = self._built = 0
+        self.turns = self.size = self._built = 0
 
     def origin_of(self, name: str) -> Origin:
         if name in self.locals:
@@ -60,8 +60,8 @@ class Rendering:
         return Origin.AUTHOR if name in AUTHORED else Origin.DATA
 
     def emit(self, piece: str | Printed, size: int) -> None:
-        self._size += size + 1
-        check_size(self._size - 1)
+        self.size += size + 1
+        check_size(self.size - 1)
         self.output.append(piece)
 
     def count_turn(self) -> None:

@@ -1,5 +1,7 @@
 """A template, compiled once and rendered often."""
 
+import asyncio
+
 from . import statements
 from .errors import Problem
 from .escaping.places import Place, assemble, spot_after
@@ -7,6 +9,8 @@ from .escaping.spots import HOLE
 from .rendering import Rendering, Scope
 from .syntax import split
 from .values import check_characters
+
+_SCANNED_AT_ONCE = 16 * 1024
 
 
 class Template:
@@ -30,6 +34,8 @@ class Template:
         """The text, with data escaped for the template's place."""
         rendering = Rendering(scope)
         await statements.run(self._body, rendering)
+        if self.place is not Place.TEXT and rendering.size > _SCANNED_AT_ONCE:
+            return await asyncio.to_thread(assemble, rendering.output, self.place)
         return assemble(rendering.output, self.place)
 
 

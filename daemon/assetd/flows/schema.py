@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 from assetd.flows import plugins
 from assetd.flows.config import Config
 from assetd.flows.flow import Flow
-from assetd.flows.steps import AssetOptions, Common, Guards, Inputs, Outputs
+from assetd.flows.steps import AssetOptions, Common, Guards, Inputs, Outputs, task_type
 from assetd.flows.triggers import TYPES
 from assetd.model.values import Json
 
@@ -23,7 +23,7 @@ def config_schema() -> Json:
 
 def flow_schema() -> Json:
     kinds: dict[str, dict[str, Any]] = {
-        "task": {name: plugins.find("assetd.tasks", name) for name in plugins.installed("assetd.tasks")},
+        "task": {name: task_type(name) for name in plugins.installed("assetd.tasks")},
         "exporter": {name: plugins.find("assetd.exporters", name) for name in plugins.installed("assetd.exporters")},
         "trigger": TYPES,
     }
@@ -65,6 +65,8 @@ def _loosened(schema: Any) -> Any:
         return schema
     if schema.keys() == {"$comment"}:
         return {"$ref": f"#/$defs/{schema['$comment']}"}
+    if "$comment" in schema.get("items", {}):  # A choice here would blur every error inside the list.
+        return schema | {"items": _loosened(schema["items"])}
     schema = {key: value if key == "default" else _loosened(value) for key, value in schema.items()}
     if schema.get("type") == "array":
         return {"anyOf": [schema, schema.get("items", {}), _EXPRESSION]}

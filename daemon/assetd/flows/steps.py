@@ -44,6 +44,13 @@ class TaskType(Model):
         return iter(())
 
 
+def task_type(name: Any) -> type[TaskType]:
+    kind = plugins.find("assetd.tasks", name)
+    if not (isinstance(kind, type) and issubclass(kind, TaskType)):
+        raise Invalid([Problem(("type",), f"the plug-in for {name} gives {kind!r}, which is no subclass of Task")])
+    return kind
+
+
 class Retry(Model):
     type: Annotated[Literal["constant", "exponential"], BeforeValidator(lambda name: str(name).lower())]
     interval: Duration
@@ -115,9 +122,7 @@ class Step:
         self.common = parts.take(Common, lambda given: validate(Common, given))
         self.guards = parts.take(Guards, lambda given: Templated(Guards, given))
         self.assets = parts.take_one("assets", AssetsBlock)
-        kind = parts.gather(lambda: plugins.find("assetd.tasks", source["type"])) if "type" in source else None
-        if kind is not None and not (isinstance(kind, type) and issubclass(kind, TaskType)):
-            raise Invalid([Problem(("type",), f"its plug-in gives {kind!r}, which is no subclass of Task")])
+        kind = parts.gather(lambda: task_type(source["type"])) if "type" in source else None
         if kind is None:
             raise Invalid(parts.problems)
         self.steps: list[Step] = []

@@ -1,7 +1,8 @@
 """Ends a task that has an `assets` block: renders the block, and records it with the task's state."""
 
-import json
 from typing import Any
+
+import anyio
 
 from assetd.catalog.ledger import Ledger
 from assetd.expressions import ExpressionError
@@ -13,6 +14,7 @@ from assetd.model.executions import TaskRun
 from assetd.model.problems import Invalid, M, validate
 from assetd.model.reports import Bundle, GuardedReport, Report, check_size
 from assetd.model.states import SUCCEEDED, State, worst
+from assetd.model.values import dumps
 from assetd.runner.context import Context, Outcome
 from assetd.runner.journal import Journal
 
@@ -41,7 +43,7 @@ class Declared:
         declared = self._checked(
             Bundle(inputs=inputs.inputs if inputs else [], outputs=outputs.outputs if outputs else [])
         )
-        emitted = self._emitted() if options.enable_auto else []
+        emitted = await anyio.to_thread.run_sync(self._emitted) if options.enable_auto and context.emitted else []
         problems: list[str] = []
 
         def final_state(refused: dict[str, Refused]) -> State:
@@ -89,8 +91,8 @@ class Declared:
 
     def _fits(self, value: Any) -> bool:
         try:
-            check_size(len(json.dumps(value, separators=(",", ":"))), self._limits)
-        except BadInput as error:
+            check_size(len(dumps(value)), self._limits)
+        except (BadInput, TypeError) as error:  # orjson refuses deep nesting and huge integers.
             self._invalid.append(f"assets: {error}")
             return False
         return True

@@ -84,6 +84,9 @@ class Execution:
             return State.RUNNING
         except (BadInput, ExpressionError) as error:
             outcome = Outcome(State.FAILED, error=self._secrets.mask_error(str(error)))
+        except Exception as error:
+            self.log.error("execution.crashed", error=self._secrets.mask(_traceback(error)))
+            outcome = Outcome(State.FAILED, error=self._secrets.mask_error(f"{type(error).__name__}: {error}"))
         for run in [run for run in self.journal.runs.values() if run.state in UNFINISHED]:
             self.journal.put(replace(run, state=State.KILLED, ended=self._db.now()))
         await self.journal.leave(state=outcome.state, error=outcome.error)
@@ -210,6 +213,8 @@ class Execution:
         """None if the task is skipped. An outage of the database is not the task's failure: it starts over."""
         try:
             outcome = await self._db.patiently(lambda: self._call(step, context, run))
+            if outcome and outcome.outputs:  # They may be megabytes.
+                return await anyio.to_thread.run_sync(self._storable, outcome)
             return outcome and self._storable(outcome)
         except Wait:
             raise

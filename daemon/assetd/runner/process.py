@@ -34,10 +34,10 @@ _INHERITED = (
     "SSL_CERT_DIR",
 )
 _GRACE_SECONDS = 3
-_CHUNK = 16384
+_CHUNK = 8192
 
 Lines = Callable[[list[bytes], bool], None]
-"""Takes whole lines, and whether they are from standard error."""
+"""Takes whole lines, and whether they are from standard error. It may be called in another thread."""
 
 
 async def run_process(command: Sequence[str], cwd: Path, env: Mapping[str, str], limits: Limits, take: Lines) -> int:
@@ -110,9 +110,12 @@ async def _read(pipe: int, longest: int, take: Callable[[list[bytes]], None]) ->
         if b"\n" in chunk:
             *lines, last = bytes(rest).split(b"\n")
             rest = bytearray(last)
-            take(lines)
+            if len(lines[0]) > _CHUNK:  # Reading a long line of JSON would hold up the event loop.
+                await anyio.to_thread.run_sync(take, lines)
+            else:
+                take(lines)
         elif len(rest) > longest:
             take([bytes(rest)])
             rest.clear()
     if rest:
-        take([bytes(rest)])
+        await anyio.to_thread.run_sync(take, [bytes(rest)])

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Annotated, Any, Literal
 
 from anyio.lowlevel import checkpoint
+from pydantic import WithJsonSchema
 
 from assetd.model.errors import AssetdError
 from assetd.model.executions import NewExecution, derived_id
@@ -20,7 +21,7 @@ _DEEPEST = 50
 class _Repeat(Task):
     has_tasks = True
 
-    values: Annotated[list[Text], FROM_JSON_TEXT]
+    values: Annotated[list[Annotated[Text, WithJsonSchema({})]], FROM_JSON_TEXT]
     concurrency_limit: Literal[1] = 1
 
     async def run(self, context: Context) -> Outcome:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import anyio
 from multidict import CIMultiDict
-from pydantic import model_validator
+from pydantic import WithJsonSchema, model_validator
 
 from assetd.expressions import Place
 from assetd.model.errors import AssetdError, BadInput, TooLarge
@@ -19,6 +19,8 @@ from assetd.model.problems import Path
 from assetd.model.states import State
 from assetd.model.values import Json, dumps
 from assetd.runner.context import Context, Outcome, Task
+
+Body = Annotated[Text, WithJsonSchema({"type": ["string", "object", "array"]})]
 
 
 class Unanswered(AssetdError):
@@ -71,10 +73,10 @@ class Options(Model):
 
 class _Call(Task):
     uri: Url
-    method: Annotated[str, ANY_CASE, spelled("[A-Z]+", "an HTTP method such as GET or POST")] = "GET"
+    method: Annotated[str, spelled("[A-Z]+", "an HTTP method such as GET or POST"), ANY_CASE] = "GET"
     headers: Map[Text] = {}
     params: Map[Text] = {}
-    body: Text | None = None
+    body: Body | None = None
     content_type: Text = "application/json"
     options: Options = Options()
 
@@ -148,7 +150,7 @@ class SlackIncomingWebhook(Task):
 
     url: Url
     message_text: Text | None = None
-    payload: Text | None = None
+    payload: Body | None = None
 
     @model_validator(mode="after")
     def _has_a_message(self) -> Self:

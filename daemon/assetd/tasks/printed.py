@@ -8,6 +8,7 @@ from assetd.model.values import Json
 from assetd.runner.context import Context
 
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR")
+_DEEPEST = 100
 
 
 class Printed:
@@ -42,6 +43,7 @@ class Printed:
         context = self._context
         try:
             message = values.loads(data)
+            values.check(message | {"assets": None}, _DEEPEST)  # Bad assets fail the task instead.
         except BadInput as error:
             context.store_line("WARN", f"A ::{{…}}:: line was passed over: {error}: {data.decode(errors='replace')}")
             return

@@ -1,0 +1,223 @@
+"""The properties of flows and of every task, and what keeps executions apart."""
+
+import signal
+import sys
+from datetime import timedelta
+
+import pytest
+
+from assetd.flows.steps import Retry
+from support.site import on_events, report, shell, table, task
+from support.stage import fail, log, staged
+from support.waiting import is_alive, wait_for
+
+QUICKLY = {"type": "constant", "interval": "PT0.01S", "maxAttempts": 3}
+
+
+@pytest.fixture(scope="module")
+def stage(postgres, template, tmp_path_factory):
+    limits = {"taskLogSize": "200KB", "taskMemory": "300MB"}
+    with staged(postgres, template, tmp_path_factory.mktemp("executions"), limits=limits) as stage:
+        yield stage
+
+
+def subflow(id, flow, **properties):
+    return task(id, "core.flow.Subflow", namespace="acme", flowId=flow, **properties)
+
+
+def until(file):
+    return f"until [ -e {file} ]; do sleep 0.05; done"
+
+
+def family(file, **properties):
+    """A task that hangs and ignores TERM, as does its child. Both write their process ids."""
+    return shell("hang", "trap '' TERM", "sleep 600 &", f"echo $$ $! > {file}", "wait", **properties)
+
+
+def pids_in(file):
+    return wait_for(lambda: file.exists() and file.read_text().split())
+
+
+def test_expressions_read_the_flow_its_variables_labels_and_execution(stage):
+    message = "{{ flow.id }} {{ vars.a }} {{ labels.team }} {{ execution.id }} {{ kv('k') }}"
+    stage.cli("kv", "set", "acme", "k", "kept")
+    done = stage.play(log("say", message), variables={"a": 1}, labels=[{"key": "team", "value": "data"}])
+    assert done.log == [f"main 1 data {done.id} kept"]
+    assert done.id.isalnum() and len(done.id) == 22
+
+
+def test_inputs_are_converted_to_their_types_and_take_defaults(stage):
+    given = {"INT": "5", "FLOAT": "1.5", "BOOL": "TRUE", "JSON": '{"a": 1}', "DATETIME": "2026-03-01T11:00:00+01:00"}
+    inputs = [
+        *({"id": type, "type": type} for type in given),
+        {"id": "text", "type": "STRING", "defaults": "{{ inputs.INT + 1 }}"},
+        {"id": "optional", "type": "STRING", "required": False},
+        {"id": "first", "type": "SELECT", "expression": "{{ ['a', 'b'] }}", "autoSelectFirst": True},
+        {"id": "many", "type": "MULTISELECT", "values": ["a", "b", "c"]},
+        {"id": "off", "type": "STRING", "dependsOn": {"inputs": ["BOOL"], "condition": "{{ not inputs.BOOL }}"}},
+    ]
+    done = stage.play(inputs=inputs, given=given | {"many": "a, c"})
+    assert done.inputs.pop("DATETIME").startswith("2026-03-01T10:00:00")
+    assert list(done.inputs.values()) == [5, 1.5, True, {"a": 1}, "6", None, "a", ["a", "c"], None]
+
+    refusal = stage.cli("flow", "run", "acme.main", "-i", "INT=x", "-i", "many=z", "-i", "txt=1", status=2).stderr
+    for cause in ("'x' is not a valid INT", "not among the choices", "FLOAT: is required", "no such input"):
+        assert cause in refusal
+
+
+def test_tasks_are_skipped_or_softened_as_their_properties_say(stage):
+    done = stage.play(
+        fail("disabled", disabled=True),
+        fail("skipped", runIf="{{ 1 > 2 }}", assets={"outputs": [table("skipped")]}),
+        fail("allowed", allowFailure=True),
+        fail("both", allowFailure=True, allowWarning=True),
+    )
+    assert (done.state, done.states) == ("WARNING", {"skipped": "SUCCESS", "allowed": "WARNING", "both": "SUCCESS"})
+    assert stage.asset("skipped") is None
+
+
+def test_errors_run_after_a_failure_and_finally_always(stage):
+    sections = {"errors": [log("e", "errors")], "finally": [log("f", "finally")]}
+    assert stage.play(**sections).log == ["ran", "finally"]
+    done = stage.play(fail(errorMessage="no"), **sections)
+    assert (done.state, done.log) == ("FAILED", ["no", "errors", "finally"])
+
+
+def test_max_attempts_counts_the_first_attempt(stage):
+    twice = fail("twice", condition="{{ taskrun.attemptsCount < 1 }}", retry=QUICKLY | {"warningOnRetry": True})
+    done = stage.play(twice, fail(retry=QUICKLY))
+    assert [(run["state"], run["attempts"]) for run in done.runs] == [("WARNING", 2), ("FAILED", 3)]
+
+
+def test_an_exponential_pause_grows_to_its_maximum_and_ends_with_max_duration():
+    retry = Retry(type="exponential", interval="PT1S", maxInterval="PT5S", maxDuration="PT1M")
+    assert [retry.pause(n, timedelta()).seconds for n in (1, 2, 3, 4, 5000)] == [1, 2, 4, 5, 5]
+    assert retry.pause(4, timedelta(seconds=56)) is None
+
+
+def test_loop_gives_item_and_for_each_keys_its_outputs_by_value(stage):
+    inner = task("inner", "core.flow.Loop", values=[1, 2], tasks=[log("a", "{{ item.parent.index }}{{ item.value }}")])
+    upper = task("upper", "core.debug.Return", format="{{ taskrun.value | upper }}")
+    done = stage.play(
+        task("outer", "core.flow.Loop", values=[{"k": "v"}], tasks=[log("b", "{{ fromJson(item.value).k }}"), inner]),
+        task("each", "core.flow.ForEach", values="{{ ['x', 'y'] }}", tasks=[upper]),
+        log("after", "{{ outputs.upper.x.value }}{{ outputs.upper.y.value }}"),
+        task("stops", "core.flow.Loop", values=[1, 2], tasks=[fail(errorMessage="at {{ item.value }}")]),
+    )
+    assert (done.log[:4], done.error) == (["v", "01", "02", "XY"], "stops: fail: at 1")
+
+
+def test_a_subflow_gets_inputs_and_passes_its_failure_on_unless_told_otherwise(stage):
+    stage.flow("child", fail(condition="{{ inputs.n > 1 }}"), inputs=[{"id": "n", "type": "INT"}])
+    done = stage.play(
+        subflow("good", "child", inputs={"n": "{{ 1 }}"}),
+        subflow("quiet", "child", inputs={"n": 2}, transmitFailed=False),
+        subflow("detached", "child", inputs={"n": 2}, wait=False),
+        subflow("missing", "nobody", allowFailure=True),
+        subflow("bad", "child", inputs={"n": 2}),
+    )
+    assert list(done.states.values()) == ["SUCCESS", "SUCCESS", "SUCCESS", "WARNING", "FAILED"]
+    assert done.outputs["quiet"]["state"] == stage.end(done.outputs["detached"]["executionId"]).state == "FAILED"
+
+
+@pytest.mark.parametrize(("behavior", "state"), [("QUEUE", "SUCCESS"), ("CANCEL", "CANCELLED"), ("FAIL", "FAILED")])
+def test_an_execution_past_the_concurrency_limit_waits_or_ends(stage, tmp_path, behavior, state):
+    hold = shell("hold", f"mkdir {tmp_path}/held", until(tmp_path / "gate"), f"rmdir {tmp_path}/held")
+    flow = stage.load(hold, id=behavior, concurrency={"limit": 1, "behavior": behavior})
+    first = stage.start(flow)
+    wait_for((tmp_path / "held").exists)
+    second = stage.start(flow)
+    stage.play()  # It was queued later, so the second has been looked at.
+    (tmp_path / "gate").touch()
+    assert (stage.end(first).state, stage.end(second).state) == ("SUCCESS", state)
+
+
+def test_a_disabled_flow_does_not_start(stage):
+    assert "is disabled" in stage.cli("flow", "run", stage.load(id="off", disabled=True), status=2).stderr
+
+
+def test_a_time_out_ends_the_whole_process_group(stage, tmp_path):
+    done = stage.play(family(tmp_path / "pids", timeout="PT1.5S"))
+    assert (done.state, done.error) == ("FAILED", "hang: timed out after 1.5 s")
+    wait_for(lambda: not any(map(is_alive, pids_in(tmp_path / "pids"))), 10)
+
+
+def test_execution_kill_ends_a_subflows_processes_and_runs_finally(stage, tmp_path):
+    stage.flow("hangs", family(tmp_path / "pids", assets={"outputs": [table("killed")]}))
+    parent = stage.start(stage.load(subflow("sub", "hangs"), log("no", "no"), **{"finally": [log("f", "tidied")]}))
+    pids = pids_in(tmp_path / "pids")
+    stage.cli("execution", "kill", parent)
+    done = stage.end(parent)
+    assert (done.state, done.log[-1], stage.ended("acme.hangs")[0]["state"]) == ("KILLED", "tidied", "KILLED")
+    wait_for(lambda: not any(map(is_alive, pids)), 10)
+    assert (stage.lineage()[-1]["state"], stage.asset("killed")) == ("KILLED", None)
+
+
+def test_a_child_left_in_the_background_ends_with_its_task(stage):
+    done = stage.play(shell("fork", "sleep 600 &", "echo $!"))
+    assert done.state == "SUCCESS"
+    wait_for(lambda: not is_alive(done.log[0]), 10)
+
+
+def test_a_task_that_runs_out_of_memory_fails_alone(stage):
+    assert "MemoryError" in stage.play(shell("eat", f"{sys.executable} -c 'bytearray(2**30)'")).error
+    assert stage.play().state == "SUCCESS"
+
+
+def test_json_that_is_nested_too_deep_harms_only_the_task_that_printed_it(stage):
+    deep = "[" * 1000 + "]" * 1000
+    lines = (f"""echo '::{{"{key}": {{"a": {deep}}}}}::'""" for key in ("outputs", "assets"))
+    done = stage.play(shell("deep", *lines, assets={"enableAuto": True}))
+    assert "passed over" in done.log[0] and done.error.startswith("deep: assets:")
+
+
+def test_other_flows_run_while_tasks_flood_their_output_and_the_log_is_cut(stage):
+    floods = [
+        stage.start(stage.load(shell("flood", command), id=f"flood{n}"))
+        for n, command in enumerate(["yes", "cat /dev/zero", 'yes \'::{"outputs": {"a": 1}}::\''])
+    ]
+    wait_for(lambda: all("The log is cut here" in "".join(stage.messages(one)[-1:]) for one in floods[:2]))
+    assert stage.play().state == "SUCCESS"
+    for one in floods:
+        stage.kill(one)
+    ended = [stage.end(one) for one in floods]
+    assert {done.state for done in ended} == {"KILLED"}
+    assert max(len("".join(done.log)) for done in ended) < 200_000
+    assert not stage.process.logged("execution.lease_lost")
+
+
+def test_after_kill_9_a_flow_with_loops_retries_and_subflows_repeats_only_the_interrupted_task(site, tmp_path):
+    trail, gate = tmp_path / "trail", tmp_path / "gate"
+    hang = "{% if item.value == 'b' %}" + f"echo $$ > {tmp_path}/pid; {until(gate)}" + "{% endif %}"
+    site.flow("child", shell("c", f"echo child {{{{ inputs.v }}}} >> {trail}"), inputs=[{"id": "v", "type": "STRING"}])
+    body = [
+        shell(
+            "flaky", f"echo try {{{{ item.value }}}} >> {trail}", "[ {{ taskrun.attemptsCount }} = 1 ]", retry=QUICKLY
+        ),
+        subflow("sub", "child", inputs={"v": "{{ item.value }}"}),
+        shell(
+            "work", f"echo work {{{{ item.value }}}} >> {trail}", hang, assets={"outputs": [table("{{ item.value }}")]}
+        ),
+    ]
+    flow = site.flow(
+        "parent",
+        shell("first", f"echo first >> {trail}", """echo '::{"outputs": {"n": 7}}::'"""),
+        task("loop", "core.flow.Loop", values=["a", "b"], tasks=body),
+        shell("last", f"echo last {{{{ outputs.first.vars.n }}}} >> {trail}"),
+        triggers=[on_events(assetId="go")],
+    )
+    site.configure(lease="PT2S")
+    daemon = site.daemon()
+    site.send(report("go"))
+    [pid] = pids_in(tmp_path / "pid")
+
+    daemon.signal(signal.SIGKILL)
+    wait_for(lambda: not is_alive(pid))
+    gate.touch()
+    site.daemon()
+
+    assert [row["state"] for row in site.ended(flow)] == ["SUCCESS"]
+    assert ", ".join(trail.read_text().splitlines()) == (
+        "first, try a, try a, child a, work a, try b, try b, child b, work b, work b, last 7"
+    )
+    assert [event for event in site.events() if event[1] == "b"] == [("CREATED", "b"), ("USED", "b")]
