@@ -10,6 +10,7 @@ from assetd.cli.session import session
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.times import iso
 from assetd.model.values import Json, check
+from assetd.storage import events
 from assetd.storage import inbox as sql
 from assetd.storage.connection import Row
 
@@ -45,7 +46,7 @@ def _describe(row: Row) -> Json:
 @app.command
 async def retry(*ids: int, everything: Everything = False) -> None:
     """Try parked items again: a report returns to the inbox, and an event goes with its exporter's next run."""
-    rows = await _change(sql.RETRY, ids, everything)
+    rows = await _change(ids, everything, sql.RETRY)
     reports = sum(row["source"] == "inbox" for row in rows)
     say(
         f"{count(reports, 'report')} back in the inbox; "
@@ -56,15 +57,18 @@ async def retry(*ids: int, everything: Everything = False) -> None:
 @app.command
 async def drop(*ids: int, everything: Everything = False) -> None:
     """Give parked items up for good."""
-    say(f"{count(len(await _change(sql.DROP, ids, everything)), 'item')} dropped.")
+    rows = await _change(ids, everything, events.MARK_DROPPED, sql.DROP)
+    say(f"{count(len(rows), 'item')} dropped.")
 
 
-async def _change(statement: str, ids: tuple[int, ...], everything: bool) -> list[Row]:
+async def _change(ids: tuple[int, ...], everything: bool, *statements: str) -> list[Row]:
+    """Gives the rows of the last statement."""
     if bool(ids) == everything or not all(0 <= id < 2**63 for id in ids):
         raise BadInput("give the ids from `assetd parked list`, or --all")
     async with session() as services:
         async with services.db.transaction() as connection:
-            rows = await connection.fetch(statement, ids or None)
+            for statement in statements:
+                rows = await connection.fetch(statement, ids or None)
             if unknown := set(ids) - {row["id"] for row in rows}:
                 raise NotFound(f"nothing is parked with the id {min(unknown)}, so nothing was changed")
         await services.db.wake("inbox")

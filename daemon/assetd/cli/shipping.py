@@ -18,7 +18,7 @@ from assetd.model.values import Json
 from assetd.runner import history
 from assetd.runner.services import Services
 from assetd.service.by_hand import Attendant, attending, sync_flows
-from assetd.service.status import read_status
+from assetd.operations.status import read_status
 from assetd.shipper import offsets
 from assetd.storage import daemons, executions
 
@@ -80,6 +80,8 @@ async def ship(
     to
         Where the next run of that exporter starts.
     """
+    if "" in (flow, since, until, reset, to):
+        raise BadInput("an argument is empty. Give it a value, or leave it out")
     if (reset is None) != (to is None) or (reset and (since or until)):
         raise BadInput("--reset and --to go together, and not with --since or --until")
     async with session(quiet=sys.stderr.isatty()) as services:
@@ -176,6 +178,7 @@ def _summary(facts: Any) -> str:
     files = facts["outputs"].get("uris")
     parts = [f"{count(facts['sent'], 'event')} sent" + (f" in {count(len(files), 'file')}" if files else "")]
     parts += [f"{facts['parked']:,} parked"] if facts["parked"] else []
+    parts += [f"{facts['recovered']:,} of {facts['retried']:,} retried delivered"] if "retried" in facts else []
     return ", ".join([*parts, f"at position {facts['position']}"]) + (
         f". FAILED: {facts['error']}" if "error" in facts else ""
     )

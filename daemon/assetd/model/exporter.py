@@ -1,4 +1,4 @@
-"""The interface between AssetShipper and a destination. docs/plugins.md shows how to implement it."""
+"""The interface between AssetShipper and a destination. docs/shipper.md shows how to implement it."""
 
 from abc import abstractmethod
 from collections.abc import AsyncIterator
@@ -31,7 +31,7 @@ class Shipment(Protocol):
     """Becomes `outputs.<exporter id>`. Each `commit` saves it for a later attempt of this task run."""
 
     def batches(self) -> AsyncIterator[list[LineageEvent]]:
-        """The events to deliver, in order. No batch is empty."""
+        """The events past `position`, in order. No batch is empty. Each call reads them anew."""
 
     async def commit(self, position: int, note: Json | None = None) -> None:
         """Moves the offset and stores the note, in one transaction. Raises if another run has taken over."""

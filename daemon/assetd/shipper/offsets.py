@@ -9,6 +9,7 @@ from uuid import UUID, uuid4
 import anyio
 
 from assetd.model.errors import AssetdError, Unavailable
+from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.storage import events, kv
 from assetd.storage import offsets as sql
@@ -16,7 +17,12 @@ from assetd.storage.database import Database
 
 
 class Offset(NamedTuple):
-    """Names an exporter's entry: {position, date, undeleted}. `delete` has yet to judge what is past `undeleted`."""
+    """Names an exporter's entry: {position, date, sent}.
+
+    `sent` is {after, upTo, filters}: the unbroken stretch that the exporter really went through with one set of
+    filters, less what `delete` has judged. Only a commit writes it, so no reset, edit of the key or change of the
+    filters makes a skipped event look delivered.
+    """
 
     namespace: str
     key: str
@@ -55,8 +61,15 @@ class Lease(NamedTuple):
 
 
 async def entry_at(db: Database, moment: datetime) -> Json:
-    position = await db.value(events.LINEAGE_BEFORE, moment)
-    return {"position": position, "date": moment, "undeleted": position}
+    return {"position": await db.value(events.LINEAGE_BEFORE, moment), "date": iso(moment)}
+
+
+def sent_after(entry: Json, filters: Json) -> int:
+    """The exporter got all that these filters select between the result and its position."""
+    match entry.get("sent"):
+        case {"after": int(after), "upTo": up_to, "filters": used} if (up_to, used) == (entry["position"], filters):
+            return after
+    return int(entry["position"])
 
 
 async def standings(db: Database) -> list[Standing]:

@@ -1,12 +1,11 @@
 """Which lineage events a shipper sends, and reading them."""
 
 from collections.abc import AsyncIterator
-from functools import cached_property
 from typing import Any
 
 from assetd.model.events import LineageEvent
 from assetd.model.fields import Many, Model, Name, Namespace
-from assetd.model.values import dumps
+from assetd.model.values import Json, dumps
 from assetd.storage import events as sql
 from assetd.storage.database import Database
 
@@ -20,9 +19,8 @@ class Selection(Model):
     asset_namespace: Namespace | None = None
     asset_types: Many[Name] = []
 
-    @cached_property
-    def _trims(self) -> bool:
-        return bool(self.asset_namespace or self.asset_types)
+    def filters(self) -> Json:
+        return self.model_dump(include=set(Selection.model_fields), exclude_defaults=True, by_alias=True)
 
     async def pages(self, db: Database, after: int, up_to: int) -> AsyncIterator[list[LineageEvent]]:
         """The events of the right flows and tasks."""
@@ -35,17 +33,14 @@ class Selection(Model):
 
     def trimmed(self, event: LineageEvent) -> LineageEvent | None:
         """The event itself if all of its assets are wanted, and None if none is."""
-        if not self._trims:
+        if not (self.asset_namespace or self.asset_types):
             return event
         body = event.decode()
         kept = {side: [asset for asset in body[side] if self._wants(asset)] for side in ("inputs", "outputs")}
         if not any(kept.values()):
             return None
-        return (
-            event
-            if all(len(kept[side]) == len(body[side]) for side in kept)
-            else event._replace(json=dumps(body | kept))
-        )
+        whole = all(len(kept[side]) == len(body[side]) for side in kept)
+        return event if whole else event._replace(json=dumps(body | kept))
 
     def _wants(self, asset: Any) -> bool:
         return self.asset_namespace in (None, asset["namespace"]) and (

@@ -9,7 +9,7 @@ from assetd.model.events import LineageEvent
 from assetd.model.exporter import PRODUCER
 from assetd.model.values import Json
 from assetd.runner.context import Context
-from assetd.shipper.offsets import Lease, Offset
+from assetd.shipper.offsets import Lease, Offset, sent_after
 from assetd.shipper.selection import Selection
 from assetd.storage import inbox
 from assetd.storage import offsets as sql
@@ -34,6 +34,7 @@ class Resend:
         self.up_to = up_to
         self.sent = 0
         self.parked = 0
+        self.read_all = False
         self._first = after
         self._read = after
         self._uncommitted: list[int] = []
@@ -50,6 +51,7 @@ class Resend:
                 self._uncommitted += (event.position for event in batch if event.position > self._read)
                 self._read = max(self._read, batch[-1].position)
                 yield batch
+        self.read_all = True
 
     async def commit(self, position: int, note: Json | None = None) -> None:
         if not self.position <= position <= self.up_to:
@@ -106,8 +108,15 @@ class Resend:
 class Advance(Resend):
     """The usual run: each commit moves the offset."""
 
+    def __init__(
+        self, context: Context, offset: Offset, lease: Lease, selection: Selection, entry: Json, head: int
+    ) -> None:
+        super().__init__(context, offset, lease, selection, entry["position"], max(entry["position"], head))
+        self._stretch = {"after": sent_after(entry, selection.filters()), "filters": selection.filters()}
+
     async def _move(self, connection: Connection, position: int) -> None:
-        if not await connection.fetchval(sql.MOVE, *self._offset, self.position, position):
+        sent = self._stretch | {"upTo": position}
+        if not await connection.fetchval(sql.MOVE, *self._offset, self.position, position, sent):
             raise AssetdError(f"the KV key {self._offset.key} was changed or deleted during the run")
 
 

@@ -106,43 +106,27 @@ class AssetShipper(Task, Selection):
     ) -> None:
         db, ttl = context.services.db, context.services.config.lease
         async with offsets.leased(db, offset, ttl) as lease:
+            retried: Json = {}
             if window:
                 shipment = Resend(context, offset, lease, self, *window)
             else:
-                lease = await self._redeliver(context, exporter, offset, lease)
-                position = (await offset.read(db))["position"]
-                shipment = Advance(context, offset, lease, self, position, max(position, head))
+                lease, retried = await _redeliver(context, exporter, offset, lease)
+                shipment = Advance(context, offset, lease, self, await offset.read(db), head)
             try:
                 await _export(context, exporter, shipment, offset, lease)
             except Exception as error:
-                await shipment.remember(error=context.secrets.mask(_described(error)))
+                await shipment.remember(error=context.secrets.mask(_described(error)), **retried)
                 raise
-            await shipment.remember(date=None if window else (await offset.read(db)).get("date"))
+            await shipment.remember(date=None if window else (await offset.read(db)).get("date"), **retried)
         context.log(
             "INFO", f"{exporter.id}: sent {shipment.sent - shipment.parked} events, up to position {shipment.position}"
         )
-
-    async def _redeliver(self, context: Context, exporter: Exporter, offset: Offset, lease: Lease) -> Lease:
-        """Parked events that still fail must not keep the new ones back."""
-        db = context.services.db
-        if not await db.fetch(inbox.TO_RETRY, offset.name, 0):
-            return lease
-        shipment = Redelivery(context, offset, lease, Selection(), 0, await db.value(events.HEAD_OF_LINEAGE))
-        try:
-            await _export(context, exporter, shipment, offset, lease)
-        except AssetdError as error:
-            if isinstance(error, Unavailable):
-                raise
-            shipment.warn(f"the parked events still fail: {error}")
-            await db.fetch(inbox.STILL_PARKED, offset.name)
-        context.log("INFO", f"{exporter.id}: delivered {shipment.sent - shipment.parked} parked events")
-        return lease._replace(note=shipment.note)
 
     async def _delete(self, context: Context, ours: list[Offset]) -> None:
         """Deletes what every exporter of this task got whole, as far as every configured exporter has come."""
         db = context.services.db
         entries = [await offset.read(db) for offset in ours]
-        after = max(entry["undeleted"] if "undeleted" in entry else entry["position"] for entry in entries)
+        after = max(offsets.sent_after(entry, self.filters()) for entry in entries)
         up_to = min(
             [entry["position"] for entry in entries] + [other.position for other in await offsets.standings(db)]
         )
@@ -152,6 +136,24 @@ class AssetShipper(Task, Selection):
         for offset in ours if after < up_to else ():
             await db.fetch(sql.MARK_DELETED, *offset, up_to)
         context.log("INFO", f"Deleted {deleted} lineage events.")
+
+
+async def _redeliver(context: Context, exporter: Exporter, offset: Offset, lease: Lease) -> tuple[Lease, Json]:
+    """Parked events that still fail must not keep the new ones back. Also gives the counts for the summary."""
+    db = context.services.db
+    if not (marked := await db.value(sql.MARKED_FOR_RETRY, offset.name)):
+        return lease, {}
+    shipment = Redelivery(context, offset, lease, Selection(), 0, await db.value(events.HEAD_OF_LINEAGE))
+    try:
+        await _export(context, exporter, shipment, offset, lease)
+    except Unavailable:
+        raise
+    except Exception as error:
+        shipment.warn(f"the parked events still fail: {_described(error)}")
+        await db.fetch(inbox.STILL_PARKED, offset.name)
+    recovered = shipment.sent - shipment.parked
+    context.log("INFO", f"{exporter.id}: delivered {recovered} of {marked} parked events")
+    return lease._replace(note=shipment.note), {"retried": marked, "recovered": recovered}
 
 
 async def _export(context: Context, exporter: Exporter, shipment: Resend, offset: Offset, lease: Lease) -> None:
@@ -164,6 +166,8 @@ async def _export(context: Context, exporter: Exporter, shipment: Resend, offset
         tasks.start_soon(watch, tasks.cancel_scope)
         try:
             await exporter.export(shipment)
+            if not shipment.read_all:
+                raise AssetdError("the exporter returned before it had read all batches")
             await shipment.commit(shipment.up_to, shipment.note)
             failure = None
         except Exception as error:

@@ -19,8 +19,13 @@ LATEST_OF_ASSET = "SELECT * FROM assetd.asset_events WHERE asset_id = $2 ORDER B
 USAGES = """
 SELECT e.position, e.asset, e.output, l.body
 FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
-WHERE e.position < $1 AND ($3::text IS NULL OR e.asset_id = $3)
-ORDER BY e.position DESC LIMIT $2
+WHERE e.position < $1 ORDER BY e.position DESC LIMIT $2
+"""
+
+USAGES_OF_ASSET = """
+SELECT e.position, e.asset, e.output, l.body
+FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
+WHERE e.position < $1 AND e.asset_id = $3 ORDER BY e.position DESC LIMIT $2
 """
 
 # The position just before the first lineage event at or after a time. Time never falls as positions rise.
@@ -48,11 +53,17 @@ NEXT_LINEAGE = "SELECT min(position) FROM assetd.lineage_events WHERE position >
 DELETE_LINEAGE = """
 WITH deleted AS (
     DELETE FROM assetd.lineage_events
-    WHERE position = ANY ($1::bigint[]) AND position NOT IN (SELECT position FROM assetd.parked
-        WHERE position IS NOT NULL)
+    WHERE position = ANY ($1::bigint[]) AND NOT dropped
+        AND position NOT IN (SELECT position FROM assetd.parked WHERE position IS NOT NULL)
     RETURNING 1
 )
 SELECT count(*) FROM deleted
+"""
+
+# The lineage events of the parked items $1, or with null of all.
+MARK_DROPPED = """
+UPDATE assetd.lineage_events SET dropped = true
+WHERE position IN (SELECT position FROM assetd.parked WHERE $1::bigint[] IS NULL OR id = ANY ($1))
 """
 
 

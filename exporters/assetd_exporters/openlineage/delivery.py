@@ -1,11 +1,12 @@
 """Delivers batches: one job's runs in order, different jobs side by side.
 
-An event is parked only on evidence that the fault is its own, which is that the endpoint takes others. Without
-that evidence the run stops, and the offset stays before the event.
+An event is parked only on evidence that the fault is its own: it fails again between two requests that pass.
+Without that evidence the run stops, and the offset stays before the event.
 """
 
+import time
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any
 
 import anyio
@@ -16,7 +17,7 @@ from assetd.model.exporter import Shipment
 from assetd_exporters.openlineage.endpoint import Endpoint, Failure
 
 _BATCH = 500
-_MOST_SUSPECTS = 3
+_CANDIDATES = 50
 
 
 class Delivery:
@@ -27,59 +28,57 @@ class Delivery:
         self._endpoint = endpoint
         self._translate = translate
         self._lanes = lanes
-        self._canary: bytes | None = None
-        """The last request that passed. Sending it again shows whether the endpoint works, and harms nothing."""
+        self._witness = b""
+        """The last terminal event that passed. Sending it again shows whether the endpoint works, and harms nothing."""
+        self._outcomes: dict[int, Failure | None] = {}
+        """By position, until committed. A failure here is proven to be the event's own."""
 
     async def run(self) -> None:
-        while not await self._deliver(self._batches()):
-            pass
+        async for page in self._shipment.batches():
+            if not self._witness:
+                await self._find_witness(page[0])
+            for start in range(0, len(page), _BATCH):
+                batch = page[start : start + _BATCH]
+                try:
+                    await self._send_batch(batch)
+                except AssetdError:
+                    await self._commit(batch)
+                    raise
+                await self._commit(batch)
 
-    async def _batches(self) -> AsyncIterator[list[LineageEvent]]:
-        async for batch in self._shipment.batches():
-            for start in range(0, len(batch), _BATCH):
-                yield batch[start : start + _BATCH]
+    async def _find_witness(self, first: LineageEvent) -> None:
+        """If the first event fails, tries others out of turn. One that passes is sent again in its turn."""
+        if not (failure := await self._send(first.decode())):
+            self._outcomes[first.position] = None
+            return
+        deadline = time.monotonic() + self._endpoint.retry_for
+        for tried, event in enumerate(await self._candidates(first), 1):
+            if not (other := await self._send(event.decode(), retry=False)):
+                return
+            if not other.refused and tried >= 2 and time.monotonic() > deadline:
+                break
+        raise AssetdError(f"no event was accepted, so none is parked: {failure.reason}")
 
-    async def _deliver(self, batches: AsyncIterator[list[LineageEvent]]) -> bool:
-        """False if it read ahead for evidence, and must start again from the offset."""
-        async for batch in batches:
-            outcomes: dict[int, Failure | None] = {}
-            try:
-                await self._send_batch(batch, outcomes)
-                failures = [failure for failure in outcomes.values() if failure]
-                if len(failures) == len(batch) and not await self._works():
-                    if not self._canary and await self._any_later_passes(batches):
-                        return False
-                    raise AssetdError(f"no event was accepted, so none is parked: {failures[0].reason}")
-                for event in batch:
-                    if failure := outcomes[event.position] and await self._confirm(event, outcomes):
-                        await self._shipment.park(event, failure.reason)
-                    outcomes[event.position] = None
-            except AssetdError:
-                await self._commit_delivered(batch, outcomes)
-                raise
-            await self._shipment.commit(batch[-1].position)
-        return True
+    async def _candidates(self, first: LineageEvent) -> list[LineageEvent]:
+        """The next events and the newest, by turns. So no run of bad events holds back the good ones that follow it."""
+        oldest: list[LineageEvent] = []
+        newest: deque[LineageEvent] = deque(maxlen=_CANDIDATES)
+        async for page in self._shipment.batches():
+            later = [event for event in page if event.position > first.position]
+            oldest += later[: _CANDIDATES - len(oldest)]
+            newest += later
+        return list(dict.fromkeys(event for pair in zip(oldest, reversed(newest), strict=True) for event in pair))
 
-    async def _send_batch(self, batch: list[LineageEvent], outcomes: dict[int, Failure | None]) -> None:
+    async def _send_batch(self, batch: list[LineageEvent]) -> None:
         jobs: dict[tuple[str, ...], list[Any]] = {}
-        for body in map(LineageEvent.decode, batch):
+        for body in (event.decode() for event in batch if event.position not in self._outcomes):
             jobs.setdefault((body["namespace"], body["flowId"], body["taskId"]), []).append(body)
         queue = deque(jobs.values())
-        suspects = 0
 
         async def lane() -> None:
-            nonlocal suspects
             while queue:
                 for body in queue.popleft():
-                    outcomes[body["position"]] = failure = await self._send(body)
-                    if failure and not failure.refused and not await self._works():
-                        suspects += 1
-                        if (
-                            self._canary
-                            or failure.unreachable
-                            or suspects >= max(_MOST_SUSPECTS, min(len(jobs), self._lanes))
-                        ):
-                            raise AssetdError(failure.reason)
+                    self._outcomes[body["position"]] = await self._send(body)
 
         try:
             async with anyio.create_task_group() as lanes:
@@ -91,34 +90,35 @@ class Delivery:
     async def _send(self, body: Any, *, retry: bool = True) -> Failure | None:
         requests = self._translate(body)
         for request in requests:
-            if failure := await self._endpoint.send(request, retry=retry):
+            failure = await self._endpoint.send(request, retry=retry)
+            if failure and self._witness:
+                failure = await self._retrial(request, failure)
+            if failure:
                 return failure
-        self._canary = requests[-1]
+        self._witness = requests[-1]
         return None
 
-    async def _works(self) -> bool:
-        return self._canary is not None and not await self._endpoint.send(self._canary, retry=False)
-
-    async def _confirm(self, event: LineageEvent, outcomes: dict[int, Failure | None]) -> Failure | None:
-        """A failure that was no refusal gets a last try, in case the endpoint had only been away."""
-        failure = outcomes[event.position]
-        if failure and not failure.refused:
-            failure = await self._send(event.decode(), retry=False)
-            if failure and (failure.unreachable or not await self._works()):
-                raise AssetdError(failure.reason)
+    async def _retrial(self, request: bytes, failure: Failure) -> Failure | None:
+        """None if the request passes after all. Raises if the endpoint fails others too."""
+        for _ in range(1 if failure.refused else 3):
+            await self._require_working(failure)
+            for _ in range(2):  # Twice in a row, or a balancer with one bad server of two could fail just this one.
+                if not await self._endpoint.send(request, retry=False):
+                    return None
+        await self._require_working(failure)
         return failure
 
-    async def _any_later_passes(self, batches: AsyncIterator[list[LineageEvent]]) -> bool:
-        async for batch in batches:
-            failure = await self._send(batch[-1].decode(), retry=False)
-            if not failure or not failure.refused:
-                return not failure
-        return False
+    async def _require_working(self, failure: Failure) -> None:
+        if await self._endpoint.send(self._witness, retry=False):
+            raise AssetdError(f"an event that was accepted before fails too, so none is parked: {failure.reason}")
 
-    async def _commit_delivered(self, batch: list[LineageEvent], outcomes: dict[int, Failure | None]) -> None:
+    async def _commit(self, batch: list[LineageEvent]) -> None:
+        """Up to the first event that has no outcome."""
         position = self._shipment.position
         for event in batch:
-            if outcomes.get(event.position, True):
+            if event.position not in self._outcomes:
                 break
+            if failure := self._outcomes.pop(event.position):
+                await self._shipment.park(event, failure.reason)
             position = event.position
         await self._shipment.commit(position)

@@ -24,7 +24,7 @@ class Failure(NamedTuple):
     refused: bool = False
     """The endpoint judged the event. Otherwise it failed, perhaps because of the event."""
     unreachable: bool = False
-    """Nothing points at the event: no connection, or too many requests."""
+    """Nothing points at the event: no connection, too many requests, or a plea to come back later."""
     retry_after: float = 0
 
 
@@ -42,18 +42,21 @@ class Endpoint:
         self._name = str(self._url.with_user(None).with_query(None))
         self._authorization = authorization
         self._compress = compress
-        self._retry_for = retry_for.total_seconds()
+        self.retry_for = retry_for.total_seconds()
         self._headers = {"Content-Encoding": "gzip"} if compress else {}
         self._token_lock = anyio.Lock()
         self._token_until = 0.0
 
     async def send(self, body: bytes, *, retry: bool = True) -> Failure | None:
-        """Raises AssetdError for an answer that shows the configuration to be wrong."""
-        deadline, pause = time.monotonic() + self._retry_for, 0.1
+        """Gives a failure that may be the event's fault, and raises any other. `retry` is for the first kind."""
+        deadline, pause = time.monotonic() + self.retry_for, 0.1
         while failure := await self._post(gzip.compress(body, 1) if self._compress else body):
             wait = max(failure.retry_after, pause * random.uniform(1, 1.5))
-            if failure.refused or not retry or time.monotonic() + wait > deadline:
-                return failure._replace(unreachable=True) if failure.retry_after > self._retry_for else failure
+            too_late = time.monotonic() + wait > deadline
+            if failure.unreachable and too_late:
+                raise AssetdError(failure.reason)
+            if not failure.unreachable and (failure.refused or not retry or too_late):
+                return failure
             await anyio.sleep(wait)
             pause = min(pause * 2, 10)
         return None
@@ -71,15 +74,17 @@ class Endpoint:
         except (aiohttp.ClientError, TimeoutError) as error:
             reason = f"{self._name} did not answer: {str(error) or 'timed out'}"
             return Failure(reason, unreachable=isinstance(error, aiohttp.ClientConnectorError))
+        except ValueError as error:
+            raise AssetdError(f"the request cannot be made: {error}. Check `uri`, `auth` and `headers`") from None
         if 200 <= status < 300:
             return None
         reason = f"{self._name} answered {status} {' '.join(text.decode(errors='replace').split()):.300}".strip()
         if status in (400, 413, 422):
             return Failure(reason, refused=True)
         if status in (408, 429) or status >= 500:
-            return Failure(
-                reason, unreachable=status == 429, retry_after=_seconds(response.headers.get("Retry-After", "0"))
-            )
+            wait = _seconds(response.headers.get("Retry-After", "0"))
+            reason += f" (Retry-After: {wait:.0f} s)" if wait > 0 else ""
+            return Failure(reason, unreachable=status == 429 or wait > 0, retry_after=wait)
         advice = (
             "Redirects are not followed: check `uri` and `auth`" if status < 400 else _ADVICE.get(status, "Check `uri`")
         )

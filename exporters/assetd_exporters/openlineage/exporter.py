@@ -47,7 +47,7 @@ class Auth(Model):
     def header(self) -> Callable[[], str | None]:
         """What it returns may block."""
         if self.type.lower() == "bearer":
-            return lambda: f"Bearer {self.token}"
+            return lambda: f"Bearer {self.token}".strip()  # A secret's file tends to end in a line feed.
         if self.type.lower() == "basic":
             return lambda: "Basic " + base64.b64encode(f"{self.username}:{self.password}".encode()).decode()
         from openlineage.client.transport.http import create_token_provider
