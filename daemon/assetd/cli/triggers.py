@@ -23,7 +23,7 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
     json
         Print one JSON object for each trigger and event.
     limit
-        How many of the latest events to explain. 0 explains all.
+        How many of the latest events to explain, besides the last write. 0 explains all.
     """
     if not 0 <= limit < 2**31:
         raise BadInput("--limit takes a count of events, or 0 for all")
@@ -42,8 +42,8 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
             (
                 "ok" if one["holds"] else "NO",
                 one["filter"],
-                f"wants {dumps(one['wanted'])}",
-                f"is {dumps(one['actual'])}",
+                f"wanted {dumps(one['wanted'])}",
+                f"actual {dumps(one['actual'])}",
             )
             for one in entry["filters"]
         ]
@@ -97,14 +97,16 @@ async def replay(
             else:
                 more = f" and {count(len(positions) - 1, 'earlier event')}" if positions[1:] else ""
                 what = f"{last.kind} {last.asset['id']} at {iso(last.time)}{more}"
-                say(
-                    f"{'would start' if dry_run else execution.id}  {execution.trigger_id}: {what}  {execution.error or ''}".rstrip()
-                )
+                name = "would start" if dry_run else execution.id
+                say(f"{name}  {execution.trigger_id}: {what}  {execution.error or ''}".rstrip())
         tell = note if json else say
         tell(f"{count(total, 'execution')} {'would be' if dry_run else 'now'} queued.")
         if run.had_one:
-            tell(f"{count(run.had_one, 'matching event')} had one already, or wait for one. --force repeats those.")
+            skipped = count(run.had_one, "matching event")
+            tell(f"Skipped {skipped} that the flow has run for, or is waiting to. --force includes those.")
+        elif not total and not run.incomplete():
+            tell(f"No event of that time matches. `assetd explain {flow} ASSET` says why.")
         for trigger_id, missing in run.incomplete().items():
-            tell(f"The last events of {trigger_id} start nothing: its allOf lacks {', '.join(missing)}.")
+            tell(f"{trigger_id}: the last events start nothing, as allOf still lacks {', '.join(missing)}.")
         if total and not dry_run:
             await mention_no_daemon(services.db)

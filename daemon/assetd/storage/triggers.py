@@ -10,7 +10,7 @@ WHERE NOT t.timed AND ($1::text IS NULL OR t.flow = $1) ORDER BY t.flow, t.id
 UNREAD = """
 SELECT c.turn, c.loads, c.position AS cursor, (SELECT event FROM assetd.head) AS head, clock_timestamp() AS now,
     (SELECT min(due) FROM assetd.triggers WHERE NOT timed) AS due, e.*
-FROM assetd.cursor c LEFT JOIN LATERAL (
+FROM (TABLE assetd.cursor LIMIT 1) c LEFT JOIN LATERAL (
     SELECT *, coalesce(sum(octet_length(asset::text)) OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING
         AND 1 PRECEDING), 0) AS bytes,
         CASE WHEN asset IS NOT NULL THEN ARRAY(
@@ -22,7 +22,7 @@ FROM assetd.cursor c LEFT JOIN LATERAL (
         FROM assetd.asset_events WHERE position > c.position ORDER BY position LIMIT $1
     ) page
 ) e ON e.bytes < 8388608
-WHERE c.one ORDER BY e.position
+ORDER BY e.position
 """
 
 WAITING = """
@@ -63,13 +63,30 @@ LOCK_CURSOR = "SELECT turn FROM assetd.cursor FOR UPDATE"
 EVENTS_BETWEEN = """
 SELECT * FROM assetd.asset_events
 WHERE position > $1 AND position <= $2 AND time >= $3 AND time < $4 AND kind = ANY ($5::text[])
-ORDER BY position LIMIT 500
+ORDER BY position LIMIT $6
+"""
+
+# An asset's last $2 events, and its last write, which its readers' USED events may have pushed out of those.
+EVENTS_TO_EXPLAIN = """
+SELECT e.*, CASE WHEN e.output THEN l.body::json ->> 'state' END AS writer_state
+FROM assetd.asset_events e LEFT JOIN assetd.lineage_events l ON l.position = e.lineage
+WHERE e.position = ANY (ARRAY(
+    (SELECT position FROM assetd.asset_events WHERE asset_id = $1 ORDER BY position DESC LIMIT $2)
+    UNION
+    (SELECT position FROM assetd.asset_events WHERE asset_id = $1 AND kind <> 'USED' ORDER BY position DESC LIMIT 1)
+))
+ORDER BY e.position
 """
 
 FIRINGS = """
 SELECT f.position, f.trigger_id, f.execution_id, e.state, e.error
 FROM assetd.firings f LEFT JOIN assetd.executions e ON e.id = f.execution_id
 WHERE f.position = ANY ($2::bigint[]) AND f.flow = $1 ORDER BY f.forced
+"""
+
+STARTED_BY = """
+SELECT f.position, e.id, e.flow, e.state, (SELECT namespace FROM assetd.flows WHERE key = e.flow)
+FROM assetd.firings f JOIN assetd.executions e ON e.id = f.execution_id WHERE f.position = ANY ($1::bigint[]) LIMIT 500
 """
 
 OF_FLOW = "SELECT t.*, c.position AS cursor FROM assetd.triggers t, assetd.cursor c WHERE flow = $1"

@@ -1,10 +1,12 @@
 """The trigger loop: reads the asset events past the cursor, and queues the executions that they start."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 import structlog
 
+from assetd.flows.triggers import EventTrigger
 from assetd.model.events import AssetEvent
 from assetd.model.executions import NewExecution
 from assetd.model.values import dumps
@@ -36,9 +38,9 @@ class Dispatcher:
             return 0
         now, due = state["now"], state["due"]
         if state["position"] is None and not (due and due <= now):
-            return min(POLL, (due - now).total_seconds()) if due else POLL
+            return _pause(due, now)
 
-        matches, position = self._match(rows)
+        matches, position, read_until = self._match(rows)
         caught_up = position == state["head"]
         plan = Plan()
         folding = {armed for armed, _ in matches if armed.trigger.all_of or armed.trigger.debounce}
@@ -46,11 +48,12 @@ class Dispatcher:
             flows, ids = columns(((armed.flow, armed.trigger.id) for armed in folding), 2)
             for row in await self._db.fetch(sql.WAITING, flows, ids, now):
                 if armed := self._matcher.armed.get(row["key"]):
-                    plan.waiting[armed] = Group.from_json(row["waiting"])
+                    plan.waiting[armed] = await stored_group(self._db, armed.flow, armed.trigger, row["waiting"])
         for armed, event in matches:
             plan.add(armed, event)
-        for armed in plan.waiting if caught_up else ():
-            plan.release(armed, now)
+        # In a backlog, an unread event may yet prolong a debounce. None is older than the last one read.
+        for armed in plan.waiting:
+            plan.release(armed, now if caught_up else read_until)
 
         for start in plan.starts:
             if start.group.stored:
@@ -67,22 +70,36 @@ class Dispatcher:
         for start, execution in queued:
             if start.looped:
                 log.warning("trigger.loop_stopped", flow=execution.flow, execution=execution.id, error=execution.error)
-        return POLL if caught_up and not plan.waiting and not due else 0
+        return _pause(due, now) if caught_up and not plan.waiting else 0
 
-    def _match(self, rows: list[Row]) -> tuple[list[tuple[Armed, AssetEvent]], int]:
+    def _match(self, rows: list[Row]) -> tuple[list[tuple[Armed, AssetEvent]], int, datetime]:
+        """Also gives the position and the time of the last event that it read."""
         matches: list[tuple[Armed, AssetEvent]] = []
-        position = rows[0]["cursor"]
+        position, time = rows[0]["cursor"], rows[0]["now"]
         for row in rows:
             if row["position"] is None or len(matches) >= _MOST_MATCHES:
                 break
-            position = row["position"]
+            position, time = row["position"], row["time"]
             if row["asset"]:
                 event = asset_event(row)
                 found = self._matcher.matching(event)
                 matches += (
                     (armed, event) for armed in found if armed.since < position and armed.key not in row["taken"]
                 )
-        return matches, position
+        return matches, position, time
+
+
+def _pause(due: datetime | None, now: datetime) -> float:
+    return min(POLL, (due - now).total_seconds()) if due else POLL
+
+
+async def stored_group(db: Database, flow: str, trigger: EventTrigger, summary: Any) -> Group:
+    """If `allOf` was edited since the summary was stored, the events that wait count towards the new one."""
+    group = Group.from_json(summary)
+    if group.awaited != trigger.awaited:
+        rows = await db.fetch(sql.LATEST_WAITING_EVENTS, flow, trigger.id)
+        group.awaited, group.seen = trigger.awaited, {row["asset_id"] for row in rows} & trigger.awaited
+    return group
 
 
 def dispatch_arguments(

@@ -21,23 +21,26 @@ class Group:
     first: datetime
     last: datetime
     cause: Cause
+    awaited: frozenset[str]
     seen: set[str] = field(default_factory=set)
-    """The assets of `allOf` that have had their event."""
+    """Those of `awaited`, the assets of `allOf`, that have had their event."""
     stored: bool = False
     """Whether earlier events of it wait in the database. `positions` and `latest` hold only the others."""
     positions: list[int] = field(default_factory=list)
     latest: dict[str, AssetEvent] = field(default_factory=dict)
 
-    def add(self, event: AssetEvent, trigger: EventTrigger) -> None:
+    def add(self, event: AssetEvent) -> None:
         asset_id = event.asset["id"]
         self.last = event.time
         self.positions.append(event.position)
         self.latest[asset_id] = event
-        if asset_id in trigger.awaited:
+        if asset_id in self.awaited:
             self.seen.add(asset_id)
         if event.cause is not self.cause:
-            chain = Counter(self.cause.chain) | Counter(event.cause.chain)
-            self.cause = Cause(min(self.cause.origin, event.cause.origin), tuple(chain.elements()))
+            # Each trigger counts as often as in the chain that has it most, and the longer chain keeps its order.
+            longer, shorter = sorted((self.cause.chain, event.cause.chain), key=len, reverse=True)
+            others = (Counter(shorter) - Counter(longer)).elements() if shorter else ()
+            self.cause = Cause(min(self.cause.origin, event.cause.origin), (*others, *longer))
 
     def missing(self, trigger: EventTrigger) -> list[str]:
         return [asset_id for asset_id in trigger.all_of if asset_id not in self.seen]
@@ -52,12 +55,14 @@ class Group:
 
     def to_json(self) -> Json:
         origin, chain = self.cause
-        return {"first": self.first, "last": self.last, "origin": origin, "chain": chain, "seen": sorted(self.seen)}
+        times = {"first": self.first, "last": self.last, "origin": origin}
+        return times | {"chain": chain, "awaited": sorted(self.awaited), "seen": sorted(self.seen)}
 
     @classmethod
     def from_json(cls, summary: Any) -> "Group":
         first, last, origin = (datetime.fromisoformat(summary[name]) for name in ("first", "last", "origin"))
-        return cls(first, last, Cause(origin, tuple(summary["chain"])), set(summary["seen"]), stored=True)
+        cause = Cause(origin, tuple(summary["chain"]))
+        return cls(first, last, cause, frozenset(summary["awaited"]), set(summary["seen"]), stored=True)
 
 
 @dataclass
@@ -91,9 +96,10 @@ class Plan:
         trigger = armed.trigger
         looped = event.cause.chain.count(armed.key) > trigger.max_reentries
         self.release(armed, event.time)
-        group = (None if looped else self.waiting.get(armed)) or Group(event.time, event.time, event.cause)
-        group.add(event, trigger)
-        if looped or not (trigger.all_of or trigger.debounce or group.stored):
+        waiting = None if looped else self.waiting.get(armed)
+        group = waiting or Group(event.time, event.time, event.cause, trigger.awaited)
+        group.add(event)
+        if looped or not (trigger.all_of or trigger.debounce):
             self.starts.append(Start(armed, group, looped))
         else:
             self.waiting[armed] = group

@@ -15,6 +15,7 @@ from assetd.triggers.dispatch import dispatch_arguments
 from assetd.triggers.matcher import Matcher, load_armed
 from assetd.triggers.plan import Plan, Start
 
+_PAGE = 500
 _END_OF_TIME = datetime.max.replace(year=9000, tzinfo=UTC)
 
 
@@ -35,11 +36,13 @@ class Replay:
         if not matcher.armed:
             raise BadInput(f"the flow {self._flow} has no enabled EventTrigger")
         after, head = 0, (await self._db.fetch(events.HEAD))[0]["event"]
+        window = (head, since, until or _END_OF_TIME, matcher.kinds, _PAGE)
         while True:
-            rows = await self._db.fetch(sql.EVENTS_BETWEEN, after, head, since, until or _END_OF_TIME, matcher.kinds)
-            for queued in await self._store(matcher, [events.asset_event(row) for row in rows]):
+            rows = await self._db.fetch(sql.EVENTS_BETWEEN, after, *window)
+            last = len(rows) < _PAGE
+            for queued in await self._store(matcher, [events.asset_event(row) for row in rows], last):
                 yield queued
-            if not rows:
+            if last:
                 return
             after = rows[-1]["position"]
 
@@ -47,11 +50,11 @@ class Replay:
         """The triggers whose last allOf stayed open, with the assets that it lacks."""
         return {armed.trigger.id: group.missing(armed.trigger) for armed, group in self._plan.waiting.items() if group}
 
-    async def _store(self, matcher: Matcher, page: list[AssetEvent]) -> list[tuple[Start, NewExecution]]:
-        """An empty page is the end, at which every debounce is over."""
+    async def _store(self, matcher: Matcher, page: list[AssetEvent], last: bool) -> list[tuple[Start, NewExecution]]:
+        """With the last page every debounce is over."""
         plan, began = self._plan, self._db.now()
         matches = [(armed, event) for event in page for armed in matcher.matching(event)]
-        if page and not matches:
+        if not (matches or last):
             return []
         # Holding the cursor's row keeps a busy daemon from winning every turn.
         async with self._db.transaction() as connection:
@@ -67,7 +70,7 @@ class Replay:
                 else:
                     event.cause = event.cause._replace(origin=began)
                     plan.add(armed, event)
-            for armed in () if page else plan.waiting:
+            for armed in plan.waiting if last else ():
                 plan.release(armed, _END_OF_TIME)
             queued, plan.starts = [(start, start.execution()) for start in plan.starts], []
             if queued and not self._dry_run:
@@ -77,7 +80,8 @@ class Replay:
                     )
                 except asyncpg.UniqueViolationError:
                     raise Refused(
-                        "another replay or a daemon took some of these events meanwhile. Run it again"
+                        "another replay or a daemon took some of these events meanwhile. Run it again for the rest"
                     ) from None
-        await self._db.wake("queue")
+        if queued and not self._dry_run:
+            await self._db.wake("queue")
         return queued

@@ -1,0 +1,263 @@
+"""What starts a flow, and when: filters, allOf, debounce, loops and freshness."""
+
+import pytest
+
+from assetd.flows.triggers import parse_trigger
+from assetd.model.errors import BadInput
+from assetd.model.filters import AssetFilter, Condition
+from assetd.storage.database import POLL
+from assetd.triggers import ticks
+from assetd.triggers.dispatch import Dispatcher
+from support.postgres import run
+from support.site import LOG, on_events, report, shell, table, task
+from support.triggers import Rig, age
+from support.waiting import wait_for
+
+METADATA = {"n": 10, "yes": True, "day": "2026-03-01", "tags": ["pii", 5], "a": {"b": 1, "c": 2}, "a.b": 3, "no": None}
+
+
+@pytest.fixture
+def rig(database):
+    with Rig(database) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize(
+    ("field", "type", "holds_for", "fails_for"),
+    [
+        ("n", "EQUAL_TO", "10", 10.5),
+        ("yes", "EQUAL_TO", "true", 1),
+        ("n", "NOT_EQUAL_TO", 9, "10"),
+        ("n", "IN", [1, "10"], []),
+        ("n", "NOT_IN", [1], [1, 10]),
+        ("day", "CONTAINS", "-03-", "-04-"),
+        ("tags", "CONTAINS", "5", "pi"),
+        ("day", "STARTS_WITH", 2026, "03"),
+        ("n", "GREATER_THAN", "9", 10),
+        ("n", "GREATER_THAN_OR_EQUAL_TO", "1e1", 10.5),
+        ("n", "LESS_THAN", 100, 10),
+        ("day", "LESS_THAN_OR_EQUAL_TO", "2026-03-01", "2026-02-28"),
+        ("day", "GREATER_THAN", "2025-12-31", 5),
+        ("a.b", "EQUAL_TO", 3, 1),
+        ("a.c", "EQUAL_TO", 2, 3),
+    ],
+)
+def test_each_operator_compares_as_the_manual_says(field, type, holds_for, fails_for):
+    assert Condition(field=field, type=type, value=holds_for).check(METADATA).holds
+    assert not Condition(field=field, type=type, value=fails_for).check(METADATA).holds
+
+
+@pytest.mark.parametrize("field", ["absent", "no", "n.deeper"])
+def test_only_the_negative_operators_hold_on_a_missing_or_null_key(field):
+    values = {"IS_NULL": None, "IS_NOT_NULL": None, "IN": ["null"], "NOT_IN": ["null"]}
+    values |= dict.fromkeys(
+        ["EQUAL_TO", "NOT_EQUAL_TO", "CONTAINS", "STARTS_WITH", "GREATER_THAN", "LESS_THAN"], "null"
+    )
+    holding = {type for type in values if Condition(field=field, type=type, value=values[type]).check(METADATA).holds}
+    assert holding == {"IS_NULL", "NOT_IN", "NOT_EQUAL_TO"}
+
+
+def test_child_namespaces_match_only_when_asked_for():
+    assets = [table("a", namespace) for namespace in ("co.data", "co.data.sales", "co.database", "co", None)]
+    for children, expected in ((False, assets[:1]), (True, assets[:2])):
+        assert [*filter(AssetFilter(namespace="co.data", includeChildNamespaces=children).accepts, assets)] == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"maxWait": "PT1M"}, "Add `debounce`"),
+        ({"allOf": ["a", "b"], "assetId": "a"}, "Remove `assetId`"),
+        ({"debounce": "soon"}, "not a duration"),
+        ({"metadataQuery": [{"field": "k", "type": "IN", "value": "a"}]}, "needs a list"),
+        ({"metadataQuery": [{"field": "k"}]}, "needs a value"),
+        ({"metadataQuery": [{"field": "k", "type": "IS_NULL", "value": 1}]}, "takes no value"),
+        ({"metadataQuery": [{"field": "k", "value": "{{ vars.k }}"}]}, "not rendered"),
+    ],
+)
+def test_a_trigger_that_makes_no_sense_is_refused_with_the_remedy(options, message):
+    with pytest.raises(BadInput, match=message):
+        parse_trigger(on_events(**options))
+
+
+def test_an_all_of_of_16_does_not_fire_on_15_and_starts_over_after_firing(rig):
+    ids = [f"t{n}" for n in range(16)]
+    rig.load(on_events(allOf=ids))
+    rig.write(*ids[:15], "t0", "unrelated")
+    rig.drain()
+    assert rig.started() == []
+
+    rig.write(ids[15], *ids[1:])
+    rig.drain()
+    assert rig.started() == [[*ids[1:15], "t0", "t15"]]
+    assert len(rig.starts()[0]["positions"]) == 17
+
+    rig.write("t0")
+    rig.drain()
+    assert rig.started()[1:] == [[*ids[1:], "t0"]]
+
+
+def test_only_if_changed_skips_a_write_that_changes_other_keys(rig):
+    rig.load(on_events(onlyIfChanged="rows"))
+    rig.write(table("a", rows=1), table("a", rows=1, note="x"), table("a"), table("a", rows=2))
+    rig.drain()
+    assert [row["trigger"]["asset"]["metadata"]["rows"] for row in rig.starts()] == [1, 2]
+
+
+def test_a_debounce_ends_after_a_quiet_spell_or_at_max_wait(rig):
+    rig.load(on_events(debounce="PT30M", maxWait="PT70M"))
+    for asset_id in "abc":
+        rig.write(asset_id)
+        age(rig.sql, minutes=20)
+        assert rig.drain() == POLL
+    rig.write("d")
+    rig.drain()
+    assert rig.started() == []
+
+    age(rig.sql, minutes=10)
+    rig.write("e")
+    age(rig.sql, minutes=20)
+    rig.drain()
+    assert rig.started() == [["a", "b", "c", "d"]]
+
+    age(rig.sql, minutes=10)
+    rig.drain()
+    assert rig.started()[1:] == [["e"]]
+
+
+def test_a_debounce_that_is_over_does_not_wait_for_the_end_of_a_backlog(rig):
+    rig.load(on_events(assetId="a", debounce="PT30M"))
+    rig.write("a")
+    age(rig.sql, hours=1)
+    rig.write(*"bcdefg")
+    dispatcher = Dispatcher(rig.db, 2)
+    assert [run(dispatcher.step()) for _ in range(3)] == [0, 0, 0]
+    assert rig.started() == [["a"]]
+
+
+def test_waiting_events_count_towards_an_all_of_that_an_edit_adds(rig):
+    rig.load(on_events(debounce="PT1H"))
+    rig.write("a")
+    rig.drain()
+    rig.load(on_events(allOf=["a", "b"]))
+    assert rig.explain("a")[0]["reason"].endswith("still lacks b")
+    rig.drain()
+    rig.write("b")
+    rig.drain()
+    assert rig.started() == [["a", "b"]]
+
+
+def test_a_loop_through_a_debounce_is_named_in_its_order(rig):
+    lap = ["acme.mart/on", "acme.other/on"]
+    rig.load(on_events(debounce="PT1M", maxReentries=1))
+    rig.write("a", chain=lap[1:])
+    rig.write("a", chain=[lap[1], *lap])
+    age(rig.sql, hours=1)
+    rig.drain()
+    assert rig.starts()[0]["chain"] == [lap[1], *lap, lap[0]]
+
+
+def test_a_plain_match_costs_one_read_and_one_write_though_another_trigger_waits(rig, monkeypatch):
+    rig.load(on_events(assetId="a"), on_events("slow", assetId="b", debounce="PT1H"))
+    rig.write("b")
+    rig.drain(dispatcher := Dispatcher(rig.db))
+    rig.write("a")
+    statements, fetch = [], rig.db.fetch
+    monkeypatch.setattr(rig.db, "ring", lambda topic: True)
+    monkeypatch.setattr(rig.db, "fetch", lambda *arguments: statements.append(arguments) or fetch(*arguments))
+    rig.drain(dispatcher)
+    assert (rig.started(), len(statements)) == ([["a"]], 2)
+
+
+def test_two_daemons_give_one_execution_for_each_event_even_while_the_flow_runs(site):
+    gate = site.home / "gate"
+    waits = shell("wait", f"until [ -e {gate} ]; do sleep 0.05; done")
+    slow = site.flow("slow", waits, triggers=[on_events(assetId="a")], concurrency={"limit": 1})
+    each = site.flow("each", triggers=[on_events(assetId="b")])
+    burst = site.flow("burst", triggers=[on_events(allOf=["b", "c"], debounce="PT0.2S")])
+    site.daemon(), site.daemon()
+
+    site.send(report(table("a", n=0)))
+    wait_for(lambda: [row["state"] for row in site.executions(slow)] == ["RUNNING"])
+    for n in range(1, 31):
+        site.send(report(table("b", n=n), *([table("a", n=n)] if n < 3 else [])))
+    wait_for(lambda: len(site.executions(slow)) == 3)
+    gate.touch()
+    site.ended(slow, 3)
+    site.send(report(table("a", n=3), "c"))
+    [folded] = site.ended(burst)
+    site.settle()
+
+    for flow, numbers in ((slow, range(4)), (each, range(1, 31))):
+        ran = [(row["trigger"]["asset"]["metadata"]["n"], row["state"]) for row in site.executions(flow)]
+        assert sorted(ran) == [(n, "SUCCESS") for n in numbers]
+    assert len(site.executions(burst)) == 1
+    assert len(site.json("execution", "show", folded["id"])[0]["events"]) == 31
+
+
+def test_a_loop_stops_with_a_message_that_names_it(site):
+    def writes(asset_id):
+        return LOG | {"assets": {"outputs": [table(asset_id)]}}
+
+    site.flow("direct", writes("a"), triggers=[on_events(assetId="a")])
+    site.flow("ping", writes("c"), triggers=[on_events(assetId="b")])
+    site.flow("pong", writes("b"), triggers=[on_events(assetId="c")])
+    calls = task("call", "core.flow.Subflow", namespace="acme", flowId="child")
+    site.flow("parent", calls, triggers=[on_events(assetId="d")])
+    site.flow("child", writes("d"))
+    site.flow("thrice", writes("e"), triggers=[on_events(assetId="e", maxReentries=2)])
+    site.send(report(*"abde"))
+
+    site.cli("catch-up", status=None)
+
+    loops = {
+        "direct": (1, "acme.direct/on -> acme.direct/on, through the asset a."),
+        "ping": (1, "acme.ping/on -> acme.pong/on -> acme.ping/on, through the asset b."),
+        "parent": (1, "acme.parent/on -> acme.parent/on, through the asset d."),
+        "thrice": (3, "acme.thrice/on -> acme.thrice/on, through the asset e."),
+    }
+    for flow, (runs, loop) in loops.items():
+        executions = site.executions(f"acme.{flow}")
+        assert [row["state"] for row in executions] == ["SUCCESS"] * runs + ["CANCELLED"]
+        assert f"stopped a loop: {loop}" in executions[-1]["error"]
+
+
+def test_a_freshness_check_gives_all_stale_assets_once_each_interval(rig):
+    def check(**duration):
+        age(rig.sql, **duration)
+        run(ticks.step(rig.db))
+        return rig.started()
+
+    rig.write("a", "b", table("elsewhere", "other"))
+    rig.load(task("stale", "kestra.ee.assets.FreshnessTrigger", maxStaleness="PT90M", namespace="acme"))
+    assert check(minutes=0) == check(hours=1) == []
+    rig.write("c")
+    assert check(hours=1) == check(minutes=50) == [["a", "b"]]
+    assert 7200 <= rig.starts()[0]["trigger"]["assets"][0]["staleDuration"] < 9000
+
+    rig.write("a")
+    rig.write("b", state="FAILED")
+    assert check(minutes=10)[1:] == [["b", "c"]]
+    rig.delete("a")
+    assert check(days=1)[2:] == check(minutes=0)[2:] == [["b", "c"]]
+
+
+def test_the_published_freshness_flows_load_and_the_monitor_logs_each_stale_table(site, shared):
+    published = [path for path in (shared / "kestra/flows").glob("*.yml") if "FreshnessTrigger" in path.read_text()]
+    assert len(published) >= 4
+    site.configure(flows=[str(path) for path in published])
+    site.cli("validate")
+
+    site.configure(flows=[str(shared / "kestra/flows/docs-ref--stale_marts_monitor.yml")])
+    mart = {"environment": "prod", "model_layer": "mart"}
+    with Rig(site.database) as rig:
+        rig.write(table("orders", **mart), table("returns", **mart), table("staged", environment="prod"))
+        age(rig.sql, hours=7)
+        rig.write(table("fresh", **mart))
+    site.cli("catch-up")
+
+    [execution] = site.executions()
+    assert [message.partition(" last updated 2")[0] for message in site.messages(execution["id"])] == [
+        "orders",
+        "returns",
+    ]
