@@ -1,0 +1,109 @@
+import os
+import pty
+import re
+import sqlite3
+import subprocess
+from contextlib import suppress
+
+from support.shipping import positions, shipped, shipper, to_endpoint, to_files
+from support.site import ROOT, on_events, report, table
+
+
+def refuse(receiver, *names):
+    receiver.answer = lambda received: 400 if received.json["outputs"][0]["name"] in names else 200
+
+
+def test_a_lone_refused_event_waits_then_is_parked_and_the_other_exporter_goes_on(site, receiver):
+    shipper(site, to_files(), to_endpoint(receiver.url))
+    refuse(receiver, "bad")
+    site.send(report("bad"))
+    assert "none is parked" in site.cli("catch-up", status=1).stdout
+    assert (positions(shipped(site)), site.sql("TABLE assetd.parked")) == ([1], [])
+    site.send(report("good"))
+    assert "ol: 1 event sent, 1 parked" in site.cli("catch-up").stdout
+    [parked] = site.json("parked", "list")
+    assert parked["body"]["outputs"][0]["id"] == "bad"
+    refuse(receiver)
+    site.cli("parked", "retry", parked["id"])
+    assert "1 of 1 retried delivered" in site.cli("ship").stdout
+    assert receiver.accepted[-1].json["outputs"][0]["name"] == "bad"
+    assert (positions(shipped(site)), site.sql("TABLE assetd.parked")) == ([1, 2], [])
+
+
+def test_delete_waits_for_a_slower_shipper_and_spares_dropped_events_and_triggers(site, receiver):
+    fast = shipper(site, to_endpoint(receiver.url), delete=True)
+    slow = shipper(site, to_files(), flow="slow")
+    lagging = site.flow("lagging", triggers=[on_events()])
+    refuse(receiver, "dropped")
+    site.report(report("a"), report("dropped"), report("b"))
+    site.cli("ship", fast)
+    assert positions(site.lineage()) == [1, 2, 3]
+    site.cli("parked", "drop", "--all")
+    site.cli("ship", slow)
+    site.cli("ship", fast)
+    assert (positions(site.lineage()), positions(shipped(site))) == ([2], [1, 2, 3])
+    assert not site.executions(lagging)
+    site.cli("catch-up")
+    assert len(site.ended(lagging)) == 3
+
+
+def test_delete_spares_what_was_filtered_trimmed_skipped_or_not_sent_to_a_new_exporter(site):
+    def ship(*reports):
+        site.send(*reports)
+        site.cli("catch-up")
+        return positions(site.lineage())
+
+    shipper(site, to_files(), flowId="wanted")
+    assert ship(report("filtered")) == [1]
+    shipper(site, to_files(), delete=True, assetNamespace="acme")
+    assert ship(report("whole"), report("kept", table("trimmed", "other"))) == [1, 3]
+    assert [[asset["id"] for asset in event["outputs"]] for event in shipped(site)] == [["whole"], ["kept"]]
+    site.sql("UPDATE assetd.kv SET value = jsonb_set(value, '{files,position}', '4')")
+    assert ship(report("skipped"), report("next")) == [1, 3, 4]
+    site.report(report("old"))
+    site.sql("UPDATE assetd.lineage_events SET time = time - interval '2 days'")
+    shipper(site, to_files(), to_files("added"), delete=True, assetNamespace="acme")
+    assert ship(report("new")) == [1, 3, 4, 6]
+    assert positions(shipped(site, "added")) == [7]
+
+
+def test_windows_and_resets_beside_a_daemon(site):
+    flow = shipper(site, to_files(), offsetKey="own", flowNamespace="acme")
+    site.report(report("a"), report("b"), report("c", namespace="acme.sub"), report("d", namespace="acmes"))
+    site.sql("UPDATE assetd.lineage_events SET time = time - interval '2 days' * (3 - position) WHERE position < 3")
+    site.daemon()
+    site.run(flow)
+    outputs = site.sql.value("SELECT outputs FROM assetd.task_runs")
+    assert (outputs["size"], len(outputs["outputs"]["files"]["uris"])) == (1, 1)
+    assert outputs["endFetchedDate"] == site.lineage()[-1]["timestamp"]
+    offsets = site.sql("SELECT key, value FROM assetd.kv")
+    assert offsets[0]["key"] == "own_ship_ship"
+    site.cli("ship", "--since", "2020-01-01", "--until", "P3D")
+    assert site.sql("SELECT key, value FROM assetd.kv") == offsets
+    site.cli("ship", "--reset", "files", "--to", "72h")
+    site.cli("ship")
+    assert positions(shipped(site)) == [3, 1, 2, 3]
+
+
+def test_the_documented_exporter_is_found_through_its_entry_point_with_a_bar_on_a_terminal(site, tmp_path):
+    page = (ROOT / "docs/shipper.md").read_text()
+    [code], [(name, target)] = re.findall(r"```python\n(.*?)```", page, re.S), re.findall(r'"(com\..*)" = "(.*)"', page)
+    (tmp_path / "ledger_exporter.py").write_text(code)
+    (info := tmp_path / "ledger_exporter-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: ledger-exporter\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[assetd.exporters]\n{name} = {target}\n")
+    shipper(site, {"id": "ledger", "type": name, "path": "ledger.db"})
+    site.send(report("a"), report("b"))
+    screen, terminal = pty.openpty()
+    env = site.env | {"PYTHONPATH": str(tmp_path), "TERM": "xterm"}
+    process = subprocess.Popen([*site.command, "catch-up"], cwd=site.home, env=env, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with open(screen, "rb", buffering=0) as stream, suppress(OSError):
+        while piece := stream.read(4096):
+            shown += piece
+    assert process.wait() == 0, shown.decode()
+    assert re.search(r"ship\.ledger .*━.*2/2", shown.decode())
+    assert b"ship.ledger: 2 events sent" in shown
+    with sqlite3.connect(site.home / "state/ledger.db") as ledger:
+        assert ledger.execute("SELECT position FROM lineage").fetchall() == [(1,), (2,)]
