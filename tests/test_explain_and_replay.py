@@ -5,11 +5,12 @@ from datetime import timedelta
 
 import pytest
 
-from assetd.model.errors import BadInput, NotFound
+from assetd.model.errors import BadInput, NotFound, Refused
 from assetd.triggers.dispatch import Dispatcher
+from assetd.triggers.replay import Replay
 from support.postgres import run
 from support.site import LOG, TABLE, on_events, report, table, task
-from support.triggers import Rig, age
+from support.triggers import LONG_AGO, Rig, age
 
 
 @pytest.fixture
@@ -149,6 +150,21 @@ def test_replay_folds_a_burst_that_is_longer_than_its_page(rig):
     rig.load(on_events(debounce="PT1H"))
     rig.write(*["a"] * 1000, quiet=True)
     assert [len(positions) for positions in rig.replay()] == [1000]
+    assert rig.replay() == []
+
+
+def test_a_long_replay_gives_way_to_a_daemon_that_takes_its_events_between_two_pages(rig):
+    rig.load(on_events("plain", assetId="a"), on_events("slow", debounce="PT1H"))
+    rig.write("a", *["b"] * 600)
+    pages = Replay(rig.db, "acme.mart", force=False, dry_run=False).run(LONG_AGO, None)
+    run(anext(pages))
+    rig.drain()
+    with pytest.raises(Refused, match="Run it again"):
+        run(anext(pages))
+
+    age(rig.sql, hours=2)
+    rig.drain()
+    assert [len(row["positions"]) for row in rig.starts()] == [1, 601]
     assert rig.replay() == []
 
 

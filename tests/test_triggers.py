@@ -183,7 +183,7 @@ def test_two_daemons_give_one_execution_for_each_event_even_while_the_flow_runs(
         site.send(report(table("b", n=n), *([table("a", n=n)] if n < 3 else [])))
     wait_for(lambda: len(site.executions(slow)) == 3)
     gate.touch()
-    site.ended(slow, 3)
+    site.settle()
     site.send(report(table("a", n=3), "c"))
     [folded] = site.ended(burst)
     site.settle()

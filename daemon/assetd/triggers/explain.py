@@ -98,7 +98,7 @@ def _passed(event: AssetEvent, checks: list[Check], armed: Row | None) -> Fate:
     if fate := _unmatched(checks):
         return fate
     if event.quiet:
-        why = "it was reported with --no-trigger, or only describes the asset"
+        why = "it was reported with --no-trigger, or over OpenLineage as a mere description"
     elif event.position <= armed["since"]:
         why = "it came before the trigger was loaded or enabled"
     elif event.position > armed["cursor"]:
@@ -120,9 +120,8 @@ def _freshness(trigger: FreshnessTrigger, asset: Any, armed: Row | None, now: da
         fate = "WAITING", f"is stale, and will start the flow at the next check, due at {iso(armed['due'])}"
     else:
         fate = "PASSED_OVER", f"passed over: it is fresh until {iso(updated + trigger.max_staleness)}"
-    checks.append(
-        Check("maxStaleness (seconds)", trigger.max_staleness.total_seconds(), int(age.total_seconds()), stale)
-    )
+    wanted, actual = (f"{span.total_seconds():,.0f} s old" for span in (trigger.max_staleness, age))
+    checks.append(Check("maxStaleness", f"at least {wanted}", actual, stale))
     entry = {"position": None, "event": None, "eventTime": asset["updated"]}
     return entry | _entry(trigger, checks, fate, _hints(trigger, asset, checks))
 
