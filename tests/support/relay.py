@@ -26,7 +26,9 @@ class Relay:
         """Connections stay open, and new ones are accepted, but no byte passes."""
         self._on_loop(self._flowing.clear)
 
-    def resume(self):
+    def close(self):
+        self._on_loop(self._server.close)
+        self.cut()
         self._on_loop(self._flowing.set)
 
     def _on_loop(self, action):
@@ -59,6 +61,4 @@ class Relay:
         return self
 
     def __exit__(self, *error):
-        self._on_loop(self._server.close)
-        self.cut()
-        self.resume()
+        self.close()

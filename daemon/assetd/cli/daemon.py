@@ -66,7 +66,10 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         behind = (
             f"{count(stage['lag'], noun)} behind, for {stage['lagSeconds']:.0f} s" if stage["lag"] else "up to date"
         )
-        return behind + ("; holds back retention" if stage.get("holdsRetention") else "")
+        return behind + holding(stage)
+
+    def holding(stage: Any) -> str:
+        return "; holds back retention" if stage.get("holdsRetention") else ""
 
     queue = status["queue"]
     daemons = [("Daemon", f"{d['host']}, pid {d['pid']}, since {seconds_of(d['started'])}") for d in status["daemons"]]
@@ -78,7 +81,7 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         *(("Paused", f"{flow['flow']}, with {flow['queued']:,} queued") for flow in queue["paused"]),
         *(("Exporter", f"{one['flow']} {one['id']}: {lag(one, 'event')}") for one in status["exporters"]),
         *(("Next tick", f"{tick['flow']} {tick['triggerId']}: {seconds_of(tick['next'])}") for tick in status["ticks"]),
-        *(("Waiting", describe_wait(wait)) for wait in status["waiting"]),
+        *(("Waiting", describe_wait(wait) + holding(wait)) for wait in status["waiting"]),
         ("Parked", f"{status['parked']:,}"),
     ]
 

@@ -5,7 +5,15 @@ from contextlib import suppress
 from typing import Any
 
 import anyio
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, ProcessCollector, generate_latest
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 
 from assetd.model.errors import Unavailable
 from assetd.model.states import UNFINISHED, State
@@ -19,6 +27,7 @@ Samples = Iterable[tuple[tuple[str, ...], float]]
 
 
 async def exposition(services: Services, worker: Worker) -> bytes:
+    disable_created_metrics()  # type: ignore[no-untyped-call]  # They would give the time of the scrape.
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     finished = Counter("assetd_executions_finished", "Executions that this daemon ended", ["state"], registry=registry)

@@ -62,7 +62,9 @@ async def read_status(db: Database, config: Config) -> Json:
             {"flow": tick["flow"], "triggerId": tick["id"], "next": iso(tick["due"]), "lagSeconds": age(tick["due"])}
             for tick in await db.fetch(sql.TICKS)
         ],
-        "waiting": [_waiting(row) for row in await db.fetch(sql.WAITS)],
+        "waiting": [
+            _waiting(row) | {"holdsRetention": past_retention(age(row["oldest"]))} for row in await db.fetch(sql.WAITS)
+        ],
         "parked": backlog["parked"],
     }
 
@@ -83,14 +85,15 @@ def problems(status: Any, max_lag: timedelta = MAX_LAG, max_export_lag: timedelt
     found = []
     unpaused = status["queue"]["queued"] - sum(flow["queued"] for flow in status["queue"]["paused"])
     for stage, count, what in (
-        ("inbox", status["inbox"]["lag"], "reports wait in the inbox"),
-        ("triggers", status["triggers"]["lag"], "events wait for the triggers"),
-        ("queue", unpaused, "executions wait in the queue"),
+        ("inbox", status["inbox"]["lag"], "report waiting in the inbox"),
+        ("triggers", status["triggers"]["lag"], "event waiting for the triggers"),
+        ("queue", unpaused, "execution waiting in the queue"),
     ):
         seconds = status[stage]["lagSeconds"]
         if count and (not status["daemons"] or seconds > max_lag.total_seconds()):
             found.append(
-                f"{count} {what}, for {seconds:.0f} s" + ("" if status["daemons"] else ", and no daemon is alive")
+                f"{_counted(count, what)}, for {seconds:.0f} s"
+                + ("" if status["daemons"] else ", and no daemon is alive")
             )
     # With a daemon alive, a late tick only waits for the schedule's previous run.
     for tick in () if status["daemons"] else status["ticks"]:
@@ -99,10 +102,16 @@ def problems(status: Any, max_lag: timedelta = MAX_LAG, max_export_lag: timedelt
     for exporter in status["exporters"]:
         failing = exporter["lastState"] == "FAILED"
         if exporter["lag"] and (failing or exporter["lagSeconds"] > max_export_lag.total_seconds()):
-            behind = f"the exporter {exporter['id']} of {exporter['flow']} is {exporter['lag']} events behind"
+            behind = (
+                f"the exporter {exporter['id']} of {exporter['flow']} is {_counted(exporter['lag'], 'event behind')}"
+            )
             found.append(
                 f"{behind}, for {exporter['lagSeconds']:.0f} s" + (", and its last run failed" if failing else "")
             )
     if status["parked"]:
-        found.append(f"{status['parked']} items are parked: see `assetd parked list`")
+        found.append(f"{_counted(status['parked'], 'item parked')}: see `assetd parked list`")
     return found
+
+
+def _counted(number: int, phrase: str) -> str:
+    return f"{number:,} {phrase if number == 1 else phrase.replace(' ', 's ', 1)}"

@@ -80,7 +80,12 @@ WHERE q.count > 0 OR (f.paused AND NOT f.removed) ORDER BY f.key
 
 TICKS = "SELECT flow, id, due FROM assetd.triggers WHERE timed AND due IS NOT NULL ORDER BY due LIMIT 20"
 
-WAITS = "SELECT flow, id, source, waiting, due FROM assetd.triggers WHERE waiting IS NOT NULL ORDER BY flow, id"
+WAITS = """
+SELECT flow, id, source, waiting, due, (SELECT time FROM assetd.asset_events WHERE position = (
+    SELECT min(position) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL
+)) AS oldest
+FROM assetd.triggers t WHERE waiting IS NOT NULL ORDER BY flow, id
+"""
 
 EXPORTER_BACKLOG = """
 SELECT (SELECT time FROM assetd.lineage_events WHERE position > $1 ORDER BY position LIMIT 1) AS oldest,

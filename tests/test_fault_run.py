@@ -1,0 +1,8 @@
+from faults import FAULTS, fault_run
+
+
+def test_through_each_kind_of_fault_every_report_runs_once_is_in_one_file_and_reaches_the_sink(tmp_path):
+    result = fault_run(tmp_path, reports=900, faults=len(FAULTS), seed=1)
+
+    assert result["violations"] == {}
+    assert result["acknowledged"] == result["executions"] == result["linesInFiles"] == 900
