@@ -12,7 +12,7 @@ from pydantic import Field
 from assetd.flows.config import DatasetRule
 from assetd.intake.datasets import declare, dig, locate
 from assetd.model.assets import Declaration
-from assetd.model.errors import BadInput
+from assetd.model.errors import BadInput, TooLarge
 from assetd.model.fields import Model, Time
 from assetd.model.limits import Limits
 from assetd.model.problems import validate
@@ -20,8 +20,14 @@ from assetd.model.reports import digest
 from assetd.model.values import Json, storable
 
 _COMMENTS = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
-_DROP = re.compile(r"DROP\s+(?:MATERIALIZED\s+)?(?:TABLE|VIEW)\s[^;]+;?", re.I)
-_RENAME = re.compile(r"ALTER\s+(?:TABLE|VIEW)\s+(?:IF\s+EXISTS\s+)?\S+\s+RENAME\s+TO\s[^;]+;?", re.I)
+_NAME = r"""(?:"[^"]*"|`[^`]*`|\[[^\]]*\]|[^\s,;"`\[])++"""
+_DROP = re.compile(
+    rf"DROP\s+(?:MATERIALIZED\s+)?(?:TABLE|VIEW)\s+(?:IF\s+EXISTS\s+)?{_NAME}(?:\s*+,\s*+{_NAME})*+"
+    r"(?:\s++(?:CASCADE|CONSTRAINTS|RESTRICT|PURGE|SYNC))*+[\s;]*+",
+    re.I,
+)
+_RENAME = re.compile(rf"ALTER\s+(?:TABLE|VIEW)\s+(?:IF\s+EXISTS\s+)?{_NAME}\s+RENAME\s+TO\s+{_NAME}[\s;]*+", re.I)
+_MOST_DATASETS = 10_000
 
 
 class _Named(Model):
@@ -72,7 +78,13 @@ class Event:
     ephemeral: set[str] = field(default_factory=set)
 
 
+def count_datasets(source: Any) -> int:
+    return sum(len(dig(source, side, kind=list) or ()) for side in ("inputs", "outputs"))
+
+
 def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenant: str, now: datetime) -> Event:
+    if count_datasets(source) > _MOST_DATASETS:
+        raise TooLarge(f"an OpenLineage event may name {_MOST_DATASETS:,} datasets. Split it")
     shape = validate(_Shape, source)
     if not (shape.job or shape.dataset):
         raise BadInput("an OpenLineage event needs a `job` or a `dataset`")
@@ -111,10 +123,11 @@ def _read_job(event: Event, job: _Named, source: Any, tenant: str) -> None:
         return str(dig(facets, "jobType", name)).upper()
 
     query = _COMMENTS.sub(" ", dig(facets, "sql", "query") or "").strip()
+    made_by = f"{job_type('integration')} {event.producer}".upper()
     traits = {
         "test": job_type("jobType") == "TEST",
         "streaming": job_type("processingType") == "STREAMING",
-        "step": job_type("jobType") == "TASK" or job_type("integration") in ("AIRFLOW", "DBT"),
+        "step": job_type("jobType") == "TASK" or "AIRFLOW" in made_by or "DBT" in made_by,
         "drops": _DROP.fullmatch(query),
         "renames": _RENAME.fullmatch(query),
     }

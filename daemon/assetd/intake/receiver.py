@@ -1,14 +1,14 @@
 """Applies OpenLineage events, for the listener and for `assetd report --openlineage`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 from uuid import UUID
 
 from assetd.catalog.ledger import Actor
 from assetd.catalog.writer import Catalog, Change, attempt
 from assetd.flows.config import Config
-from assetd.intake.events import Event, parse_event
+from assetd.intake.events import Event, count_datasets, parse_event
 from assetd.intake.runs import NOTHING, Run, Runs, Sibling, fingerprint
 from assetd.model.errors import AssetdError
 from assetd.model.exporter import PRODUCER
@@ -21,6 +21,20 @@ from assetd.storage.connection import columns
 
 Results = list[Receipt | AssetdError]
 
+_PORTION = 2000
+
+
+def _portions(sources: Sequence[Any]) -> Iterator[tuple[list[Any], int]]:
+    """With their weights. A transaction holds the head's lock, so none may grow with the size of a request."""
+    portion, weight = [], 0
+    for source in sources:
+        portion.append(source)
+        weight += 1 + count_datasets(source)
+        if weight >= _PORTION:
+            yield portion, weight
+            portion, weight = [], 0
+    yield portion, weight
+
 
 class Receiver:
     def __init__(self, catalog: Catalog, config: Config) -> None:
@@ -31,12 +45,15 @@ class Receiver:
 
     async def receive(self, sources: Sequence[Any], actor: Actor) -> Results:
         """A receipt or an error for each, once it is committed. What this database shipped itself is passed over."""
+        return [one for portion, weight in _portions(sources) for one in await self._receive(portion, weight, actor)]
+
+    async def _receive(self, sources: list[Any], weight: int, actor: Actor) -> Results:
         settings = (self.config.openlineage.datasets, self.config.limits, self._db.tenant, self._db.now())
         parsed = [attempt(parse_event, source, *settings) for source in sources]
         ours = f"{PRODUCER}:{self._db.id}"
         events = [NOTHING if isinstance(one, Event) and one.producer == ours else one for one in parsed]
         foreign = [one for one in events if isinstance(one, Event)]
-        results = iter(await self._batcher.submit((foreign, actor), len(foreign)) if foreign else ())
+        results = iter(await self._batcher.submit((foreign, actor), weight // 2 + 1) if foreign else ())
         return [next(results) if isinstance(one, Event) else one for one in events]
 
     async def _commit(self, requests: list[tuple[list[Event], Actor]]) -> list[Results]:

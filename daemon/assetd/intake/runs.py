@@ -1,5 +1,6 @@
 """Gathers the events of each run, and decides which of its outputs are writes."""
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from assetd.model.values import Json
 
 _TERMINAL = {"COMPLETE": "SUCCESS", "FAIL": "FAILED", "ABORT": "KILLED"}
 NOTHING = Receipt(None, {})
+_REPEAT = Receipt(None, {}, duplicate=True)
 
 
 class Run(BaseModel):
@@ -27,12 +29,43 @@ class Run(BaseModel):
     dropped: set[str] = set()
     ephemeral: set[str] = set()
     traits: set[str] = set()
-    started: datetime | None = None
+    started: datetime
+    ended: datetime | None = None
     last_streamed: datetime | None = None
     state: str | None = None
 
     def asset_ids(self) -> set[str]:
         return {*self.inputs, *self.outputs, *self.dropped}
+
+    def gather(self, event: Event) -> None:
+        for gathered, entries in ((self.inputs, event.inputs), (self.outputs, event.outputs)):
+            for asset_id, entry in entries.items():
+                earlier = gathered.get(asset_id) or entry
+                given = {name: value for name, value in entry.items() if value is not None}
+                gathered[asset_id] = earlier | given | {"metadata": earlier["metadata"] | entry["metadata"]}
+        self.dropped |= event.dropped
+        self.ephemeral |= event.ephemeral
+        self.traits |= event.traits
+        self.started = min(self.started, event.time)
+
+    def deleted(self) -> set[str]:
+        if "drops" in self.traits:
+            return self.dropped | set(self.outputs)
+        if "renames" in self.traits and self.outputs:
+            return self.dropped | (self.inputs.keys() - self.outputs.keys())
+        return set(self.dropped)
+
+    def written(self) -> set[str]:
+        return set() if "test" in self.traits else self.outputs.keys() - self.ephemeral - self.deleted()
+
+
+class Effects(NamedTuple):
+    read: Set[str] = frozenset()
+    written: Set[str] = frozenset()
+    deleted: Set[str] = frozenset()
+
+    def without(self, known: "Effects") -> "Effects":
+        return Effects(self.read - known.read, self.written - known.written, self.deleted - known.deleted)
 
 
 class Sibling(NamedTuple):
@@ -68,104 +101,90 @@ class Runs:
     def apply(self, event: Event, actor: Actor) -> Receipt:
         if event.flow_id and not actor.sees(event.namespace):
             raise Forbidden(f"this token may not report as a job of {event.namespace}. Set OPENLINEAGE_NAMESPACE")
-        if not actor.sees(event.parent_namespace):
+        if event.parent == event.key or not actor.sees(event.parent_namespace):
             event.parent = None
         if event.key is None:
             return self._describe(event, actor)
-        run = self.runs.setdefault(event.key, Run())
-        self.changed.add(event.key)
+        run = self.runs.setdefault(event.key, Run(started=event.time))
         if run.state:
             return self._add_late(event, run, actor)
-        self._gather(event, run)
+        run.gather(event)
+        self.changed.add(event.key)
         if event.type in _TERMINAL:
-            run.state = _TERMINAL[event.type]
-            receipt = self._report(event, run, set(run.outputs), run.dropped, str(event.run_id), actor)
-            run.outputs = {asset_id: {} for asset_id in run.outputs}
-            return receipt
-        if event.type == "RUNNING" and "streaming" in run.traits and run.outputs:
-            if run.last_streamed and event.time < run.last_streamed + self.streaming_interval:
+            run.state, run.ended = _TERMINAL[event.type], event.time
+            return self._settle(event, run, self._effects(event, run), str(event.run_id), actor)
+        if event.type == "RUNNING" and "streaming" in run.traits and run.written():
+            if run.last_streamed and event.time - run.last_streamed < self.streaming_interval:
                 return NOTHING
             run.last_streamed = event.time
-            return self._report(event, run, set(run.outputs), set(), f"{event.run_id}@{iso(event.time)}", actor)
+            return self._report(event, run, self._effects(event, run), f"{event.run_id}@{iso(event.time)}", actor)
         return NOTHING
 
-    def _gather(self, event: Event, run: Run) -> None:
-        for gathered, entries in ((run.inputs, event.inputs), (run.outputs, event.outputs)):
-            for asset_id, entry in entries.items():
-                earlier = gathered.get(asset_id) or entry
-                given = {name: value for name, value in entry.items() if value is not None}
-                gathered[asset_id] = earlier | given | {"metadata": earlier["metadata"] | entry["metadata"]}
-        run.dropped |= event.dropped
-        run.ephemeral |= event.ephemeral
-        run.traits |= event.traits
-        run.started = min(run.started or event.time, event.time)
-
     def _add_late(self, event: Event, run: Run, actor: Actor) -> Receipt:
-        inputs, outputs = event.inputs.keys() - run.inputs.keys(), event.outputs.keys() - run.outputs.keys()
-        dropped = event.dropped - run.dropped
-        if not (inputs or outputs or dropped):
-            return Receipt(None, {}, duplicate=True)
-        self._gather(event, run)
-        name = f"{event.run_id}@{digest(sorted(inputs), sorted(outputs)).hex[:8]}"
-        return self._report(event, run, outputs, dropped, name, actor, inputs)
+        assert event.key
+        if _TERMINAL.get(event.type, run.state) != run.state:
+            return _REPEAT
+        known = self._effects(event, run)
+        run.gather(event)
+        news = self._effects(event, run).without(known)
+        if not any(news):
+            return _REPEAT
+        self.changed.add(event.key)
+        return self._settle(event, run, news, f"{event.run_id}@{digest(*map(sorted, news)).hex[:8]}", actor)
 
-    def _report(
-        self,
-        event: Event,
-        run: Run,
-        outputs: set[str],
-        dropped: set[str],
-        name: str,
-        actor: Actor,
-        new_inputs: set[str] | None = None,
-    ) -> Receipt:
-        inputs = self._real_inputs(event, run)
-        succeeded = run.state in (None, "SUCCESS")
-        if "drops" in run.traits:
-            dropped = dropped | outputs
-        elif "renames" in run.traits and outputs:
-            dropped = dropped | (inputs.keys() - outputs)
-        if succeeded and run.state:
-            for asset_id in outputs & run.ephemeral:
-                self._note(event, run, asset_id, inputs)
-        outputs = set() if "test" in run.traits else outputs - run.ephemeral - run.dropped - dropped
-        repeated = {asset_id for asset_id in outputs if succeeded and self._is_repeat(event, run, asset_id)}
-        # Inputs that were reported already are named again only as the sources of new outputs.
-        read = [id for id in inputs if id not in dropped and (new_inputs is None or id in new_inputs or outputs)]
+    def _effects(self, event: Event, run: Run) -> Effects:
+        return Effects(set(self._sources(event, run)), run.written(), run.deleted())
+
+    def _sources(self, event: Event, run: Run) -> dict[str, Json]:
+        """The inputs that exist: what an ephemeral model read stands in for it."""
+        sources: dict[str, Json] = {}
+        for asset_id in sorted(run.inputs.keys() & run.ephemeral):
+            for sibling in self.siblings.get((event.parent, asset_id), ()):
+                sources |= sibling.sources or {}
+        gone = run.ephemeral | run.deleted()
+        return {asset_id: entry for asset_id, entry in (sources | run.inputs).items() if asset_id not in gone}
+
+    def _settle(self, event: Event, run: Run, news: Effects, name: str, actor: Actor) -> Receipt:
+        """Reports a run that has ended, and leaves what its relatives need to know of it."""
+        receipt = self._report(event, run, news, name, actor)
+        run.outputs = {asset_id: {} for asset_id in run.outputs}  # From here on only the ids are needed.
+        if run.state != "SUCCESS":
+            return receipt
+        for asset_id in news.written - receipt.refused.keys():
+            self._note(event, run, asset_id, None)
+        for asset_id in run.outputs.keys() & run.ephemeral:
+            self._note(event, run, asset_id, self._sources(event, run))
+        return self._drop(news.deleted, event, actor, receipt)
+
+    def _report(self, event: Event, run: Run, news: Effects, name: str, actor: Actor) -> Receipt:
+        state = run.state or "SUCCESS"
+        writes = {id for id in news.written if state != "SUCCESS" or not self._is_repeat(event, run, id)}
+        sources = [_placeholder(entry) for entry in self._sources(event, run).values()]
         report = _job(event).model_copy(
             update={
                 "task_run_id": name,
-                "state": run.state or "SUCCESS",
+                "state": state,
                 "start_date": run.started,
-                "inputs": [_placeholder(inputs[asset_id]) for asset_id in read],
-                "outputs": [_declared(entry) for id, entry in run.outputs.items() if id in outputs - repeated],
+                "end_date": run.ended or event.time,
+                # An input that was reported already is named again only as the source of a new output.
+                "inputs": [source for source in sources if writes or source.id in news.read],
+                "outputs": [_declared(entry) for asset_id, entry in run.outputs.items() if asset_id in writes],
             }
         )
         receipt = self.ledger.record(report, actor)
-        if unwritten := (run.outputs.keys() - run.dropped - dropped if new_inputs else repeated):
-            self._link(report, [Declaration(id=asset_id) for asset_id in unwritten], actor)
-        if succeeded and run.state:
-            for asset_id in outputs - receipt.refused.keys():
-                self._note(event, run, asset_id, None)
-        return self._drop(dropped if succeeded else set(), event, actor, receipt)
-
-    def _real_inputs(self, event: Event, run: Run) -> dict[str, Json]:
-        inputs: dict[str, Json] = {}
-        for asset_id, entry in run.inputs.items():
-            if asset_id not in run.ephemeral:
-                inputs[asset_id] = entry
-            for sibling in self.siblings.get((event.parent, asset_id), ()) if asset_id in run.ephemeral else ():
-                inputs = (sibling.sources or {}) | inputs
-        return inputs
+        if writes != run.written():  # The graph also shows the outputs that are no write of this report.
+            outputs = [Declaration(id=asset_id) for asset_id in run.written() - receipt.refused.keys()]
+            self._link(report, outputs, actor)
+        return receipt
 
     def _is_repeat(self, event: Event, run: Run, asset_id: str) -> bool:
         """Whether a child, the parent, or a sibling nested in time with this run has made this write already."""
-        parent = self.runs.get(event.parent) if event.parent else None
-        if self.siblings.get((event.key, asset_id)) or (
-            parent and parent.state == "SUCCESS" and asset_id in parent.outputs
-        ):
+        if self.siblings.get((event.key, asset_id)):
             return True
-        started, ended = run.started or event.time, event.time
+        parent = self.runs.get(event.parent) if event.parent else None
+        if parent and parent.state == "SUCCESS" and asset_id in parent.outputs:
+            return True
+        started, ended = run.started, run.ended or event.time
         return "step" not in run.traits and any(
             (started, ended) != (other.started, other.ended)
             and (started <= other.started <= other.ended <= ended or other.started <= started <= ended <= other.ended)
@@ -173,15 +192,15 @@ class Runs:
         )
 
     def _note(self, event: Event, run: Run, asset_id: str, sources: Json | None) -> None:
-        if event.parent and event.key:
-            sibling = Sibling(event.parent, asset_id, event.key, run.started or event.time, event.time, sources)
+        if event.parent and event.key and run.ended:
+            sibling = Sibling(event.parent, asset_id, event.key, run.started, run.ended, sources)
             self.siblings.setdefault((event.parent, asset_id), []).append(sibling)
             self.new_siblings.append(sibling)
 
     def _describe(self, event: Event, actor: Actor) -> Receipt:
         """A DatasetEvent or a JobEvent says how things are, not that anything was written."""
         if not self.ledger.first_time(fingerprint(event)):
-            return Receipt(None, {}, duplicate=True)
+            return _REPEAT
         refused: dict[str, Refused] = {}
         quiet = actor._replace(quiet=True, namespace=event.namespace)
         outputs = [_declared(entry) for asset_id, entry in event.outputs.items() if asset_id not in event.dropped]
@@ -201,7 +220,7 @@ class Runs:
         visible = [one for one in outputs if one.id in entries and actor.sees(entries[one.id].asset["namespace"])]
         self.ledger.link(report, report.model_copy(update={"outputs": visible}), {})
 
-    def _drop(self, asset_ids: set[str], event: Event, actor: Actor, receipt: Receipt) -> Receipt:
+    def _drop(self, asset_ids: Set[str], event: Event, actor: Actor, receipt: Receipt) -> Receipt:
         for asset_id in sorted(asset_ids):
             try:
                 self.ledger.delete(asset_id, actor._replace(namespace=event.namespace))
@@ -218,7 +237,6 @@ def _job(event: Event) -> GuardedReport:
         flow_id=event.flow_id,
         task_id=event.task_id,
         execution_id=event.parent_run_id,
-        end_date=event.time,
         error_message=event.error,
     )
 

@@ -124,12 +124,13 @@ class StartFlow(_Remote):
         if context.memo.get("request") == "settled" and (found := await self._find(context, name)):
             return found
         form = aiohttp.MultipartWriter("form-data")
-        for key, value in self.inputs.items():
+        inputs = {key: value for key, value in self.inputs.items() if value is not None}
+        for key, value in inputs.items():
             form.append(as_text(value)).set_content_disposition("form-data", name=key)
         labels = [("labels", f"{key}:{value}") for key, value in (self.labels | {_CORRELATION: name}).items()]
         await context.remember(request="sent")
         created = await self._call(
-            context, "POST", f"{self.namespace}/{self.flow_id}", params=labels, data=form if self.inputs else None
+            context, "POST", f"{self.namespace}/{self.flow_id}", params=labels, data=form if inputs else None
         )
         return str(created["id"])
 

@@ -75,14 +75,18 @@ async def delete(call: Call) -> web.Response:
 
 async def lock(call: Call) -> web.Response:
     """Lock an asset for this token. 423 if another holds its lock."""
+    check_size(len(call.body), call.services.config.limits)
     ttl = validate(LockRequest, (loads(call.body) if call.body else None) or {}).ttl or LOCK_TTL
     held = await call.services.catalog.change([call.id], lambda ledger: ledger.lock(call.id, ttl, _by_hand(call)))
     return answer({"owner": held.owner, "lockedUntil": iso(held.until)})
 
 
 async def unlock(call: Call) -> web.Response:
-    """Release the lock on an asset, whoever holds it."""
-    await call.services.catalog.change([call.id], lambda ledger: ledger.unlock(call.id, call.actor, anyones=True))
+    """Release the lock on an asset, whoever holds it. With `executionId`, only a lock that this token holds."""
+    anyones = not call.text("executionId")
+    await call.services.catalog.change(
+        [call.id], lambda ledger: ledger.unlock(call.id, _by_hand(call), anyones=anyones)
+    )
     return web.Response(status=204)
 
 
@@ -122,6 +126,6 @@ ROUTES = [
     Route("PUT", _ASSETS + "/{id}", update, "Changes", "Asset"),
     Route("DELETE", _ASSETS + "/{id}", delete),
     Route("POST", _ASSETS + "/{id}/lock", lock, "LockRequest", "Lock"),
-    Route("DELETE", _ASSETS + "/{id}/lock", unlock),
+    Route("DELETE", _ASSETS + "/{id}/lock", unlock, query={"executionId": "If given, another's lock stays."}),
     Route("GET", _ASSETS + "/{id}/dependencies", dependencies, gives="Graph", query=_WALK),
 ]

@@ -28,7 +28,7 @@ class Bodies:
         body = bytearray()
         self._requests += 1
         try:
-            if request.body_exists:
+            if request.body_exists and request.method in ("POST", "PUT"):
                 await self._fill(body, request, limit)
             yield body
         finally:

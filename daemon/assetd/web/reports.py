@@ -16,6 +16,7 @@ from assetd.web.routes import Call, Route, answer
 
 _CHUNK = 500
 _MOST_ITEMS = 100_000
+_MOST_VALUES = 2_000_000
 
 Results = list[Receipt | AssetdError]
 
@@ -26,7 +27,7 @@ async def post_reports(call: Call) -> web.Response:
     is_yaml = "yaml" in call.request.content_type
     if not is_yaml and call.body[:1] == b"{":
         check_size(len(call.body), limits)
-    given = await one_document(call) if is_yaml else loads(call.body)
+    given = await one_document(call) if is_yaml else _json(call)
 
     async def apply(items: list[Any]) -> Results:
         return await catalog.receive(
@@ -46,12 +47,12 @@ async def post_reports(call: Call) -> web.Response:
 
 async def post_event(call: Call) -> web.Response:
     """Take one OpenLineage event."""
-    return _single(await call.receiver.receive([loads(call.body)], call.actor))
+    return _single(await call.receiver.receive([_json(call)], call.actor))
 
 
 async def post_events(call: Call) -> web.Response:
     """Take an array of OpenLineage events. `failed_events` names those that were wrong."""
-    events = loads(call.body)
+    events = _json(call)
     if not isinstance(events, list):
         raise BadInput("the body must be an array of events")
     results = await _in_chunks(events, lambda chunk: call.receiver.receive(chunk, call.actor))
@@ -79,6 +80,13 @@ async def one_document(call: Call) -> Any:
     if len(found) != 1:
         raise BadInput(f"the body must hold one document, not {len(found)}")
     return found[0].value
+
+
+def _json(call: Call) -> Any:
+    """Parsed, a body of tiny values takes 30 times its size."""
+    if sum(map(call.body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
+        raise TooLarge(f"a request may hold {_MOST_VALUES:,} JSON values. Split it")
+    return loads(call.body)
 
 
 def _size(item: Any, body_size: int, limit: int) -> int:

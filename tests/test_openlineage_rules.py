@@ -1,0 +1,258 @@
+"""Which OpenLineage events are writes, and what their datasets are called."""
+
+import asyncio
+import re
+from itertools import permutations
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from assetd.catalog.ledger import Actor
+from assetd.catalog.writer import Catalog
+from assetd.flows.config import Config, DatasetRule
+from assetd.intake.datasets import declare, locate
+from assetd.intake.receiver import Receiver
+from assetd.model.errors import AssetdError
+from assetd.model.fields import ASSET_ID
+from assetd.storage.database import Database
+from support.api import WAREHOUSE, dataset, event
+from support.postgres import run
+
+RULES = {"datasets": [{"match": "postgres://*", "namespace": "acme", "idPrefix": ""}], "streamingInterval": "PT10S"}
+SPARK = {"jobType": {"integration": "SPARK", "jobType": "SQL_JOB"}}
+
+
+class Intake:
+    def __init__(self, site):
+        self.site = site
+        self.db = Database(site.database, "main")
+        run(self.db.open())
+
+    def receiver(self):
+        """A new one each time, so that nothing rests on memory."""
+        return Receiver(Catalog(self.db, {}), Config.model_validate({"openlineage": RULES}))
+
+    def send(self, *events):
+        """One by one. Returns the events that these caused and that can start a flow, USED aside."""
+        before = self.site.sql.value("SELECT event FROM assetd.head")
+        for one in events:
+            [result] = run(self.receiver().receive([one], Actor()))
+            assert not isinstance(result, AssetdError), result
+        query = "SELECT * FROM assetd.asset_events WHERE position > $1 AND kind <> 'USED' AND NOT quiet ORDER BY 1"
+        return [f"{row['kind']} {row['asset_id']}" for row in self.site.sql(query, before)]
+
+    def edges(self):
+        query = """
+            SELECT a.asset_id AS source, b.asset_id AS target
+            FROM assetd.links a JOIN assetd.links b USING (bundle) WHERE b.output AND NOT a.output
+        """
+        return {(row["source"], row["target"]) for row in self.site.sql(query)}
+
+
+@pytest.fixture
+def intake(site):
+    opened = Intake(site)
+    yield opened
+    run(opened.db.close())
+
+
+def lifecycle(name, change, **more):
+    return dataset(name, lifecycleStateChange={"lifecycleStateChange": change, **more})
+
+
+def test_outputs_named_only_on_start_are_written_once_by_the_first_terminal_event(intake):
+    events = [event("START", outputs=["a"]), event("RUNNING", at=1, inputs=["raw"]), event("COMPLETE", at=2)]
+
+    assert intake.send(*events[:2]) == []
+    assert intake.send(events[2]) == ["CREATED raw", "CREATED a"]
+    assert intake.send(*events, event("FAIL", outputs=["b"])) == []
+    [lineage] = intake.site.lineage()
+    assert (lineage["startDate"][17:19], lineage["endDate"][17:19], lineage["taskRunId"]) == ("00", "02", "run")
+
+
+def test_in_any_order_a_runs_events_give_the_same_writes_and_edges(intake):
+    for n, order in enumerate(permutations(range(3))):
+        events = [
+            event("START", str(n), inputs=[f"raw{n}"], outputs=[f"a{n}"]),
+            event("RUNNING", str(n), at=1, inputs=[f"rates{n}"]),
+            event("COMPLETE", str(n), at=2, outputs=[f"a{n}", f"b{n}"] if n % 2 else [f"b{n}"]),
+        ]
+        caused = intake.send(*(events[index] for index in order * 2))
+
+        assert sorted(caused) == [f"CREATED {name}{n}" for name in ("a", "b", "rates", "raw")]
+        assert {edge for edge in intake.edges() if edge[1].endswith(str(n))} == {
+            (f"{source}{n}", f"{target}{n}") for source in ("raw", "rates") for target in "ab"
+        }
+    assert {one["endDate"][17:19] for one in intake.site.lineage()} == {"02"}
+
+
+def test_one_event_sent_to_several_daemons_at_once_is_one_write(intake):
+    async def race():
+        await asyncio.gather(
+            *(intake.receiver().receive([event("COMPLETE", outputs=["a"])], Actor()) for _ in range(6))
+        )
+
+    run(race())
+
+    assert intake.site.events() == [("CREATED", "a"), ("USED", "a")]
+
+
+@pytest.mark.parametrize(("kind", "state"), [("FAIL", "FAILED"), ("ABORT", "KILLED")])
+def test_a_run_that_fails_neither_writes_nor_drops(intake, kind, state):
+    intake.send(event("COMPLETE", "earlier", outputs=["a", "b"]))
+    outputs = ["a", "new", lifecycle("b", "DROP")]
+
+    assert intake.send(event("START", outputs=outputs), event(kind), event("COMPLETE", outputs=["late"])) == []
+    assert intake.site.lineage()[-1]["state"] == state
+
+
+def test_dbt_tests_and_ephemeral_models_are_no_writes_and_the_graph_bridges_the_latter(intake):
+    paid = dataset("paid", dbt_model={"config": {"materialized": "ephemeral"}})
+
+    assert intake.send(
+        event("COMPLETE", "1", parent="build", outputs=["orders"]),
+        event("COMPLETE", "2", parent="build", inputs=["orders"], outputs=["check"], jobType={"jobType": "TEST"}),
+        event("COMPLETE", "3", parent="build", inputs=["orders"], outputs=[paid]),
+        event("COMPLETE", "4", parent="build", inputs=[paid], outputs=["revenue"]),
+    ) == ["CREATED orders", "CREATED revenue"]
+    assert intake.edges() == {("orders", "revenue")}
+
+
+def test_a_lifecycle_facet_drops_or_renames(intake):
+    intake.send(event("COMPLETE", outputs=["a", "b", "c"]))
+    drop = event("COMPLETE", "drop", outputs=[lifecycle("a", "DROP"), lifecycle("unknown", "DROP")])
+    renamed = lifecycle("b2", "RENAME", previousIdentifier={"namespace": WAREHOUSE, "name": "b"})
+
+    assert intake.send(drop) == ["DELETED a"]
+    assert intake.send(event("COMPLETE", "again", outputs=["a"]), drop) == ["CREATED a"]
+    assert intake.send(event("COMPLETE", "rename", outputs=[renamed])) == ["CREATED b2", "DELETED b"]
+    assert intake.send(event("COMPLETE", "empty", outputs=[lifecycle("c", "TRUNCATE")])) == ["UPDATED c"]
+
+
+def test_only_sql_that_is_one_drop_deletes(intake):
+    expected = {
+        "DROP TABLE a": "DELETED",
+        '-- tidy up\ndrop view if exists "my schema".a, b cascade;\n': "DELETED",
+        "DROP TABLE a; CREATE TABLE a (id int)": "UPDATED",
+        "DROP TABLE IF EXISTS a\nSELECT * INTO a FROM b": "UPDATED",
+        "/* DROP TABLE a */ INSERT INTO a VALUES (1)": "UPDATED",
+        "ALTER TABLE a DROP COLUMN b": "UPDATED",
+    }
+    for query, kind in expected.items():
+        intake.send(event("COMPLETE", f"before {query}", outputs=["a"]))
+        assert intake.send(event("COMPLETE", query, outputs=["a"], sql={"query": query})) == [f"{kind} a"], query
+
+
+def test_sql_that_renames_deletes_the_old_name(intake):
+    intake.send(event("COMPLETE", "create", outputs=["a"]))
+    sql = {"query": "ALTER TABLE a RENAME TO b"}
+
+    caused = intake.send(event("START", inputs=["a"], sql=sql), event("COMPLETE", outputs=["b"], sql=sql))
+
+    assert caused == ["CREATED b", "DELETED a"]
+
+
+def span(run, start, end, **more):
+    return [event("START", run, at=start, **more), event("COMPLETE", run, at=end, **more)]
+
+
+def test_sibling_runs_nested_in_time_are_one_write_whichever_ends_first(intake):
+    for name, order in (("a", (0, 2, 3, 1)), ("b", (0, 1, 2, 3))):
+        both = {"parent": "app", "outputs": [name], **SPARK}
+        events = span(f"outer {name}", 1, 4, inputs=[f"raw_{name}"], **both) + span(f"inner {name}", 2, 3, **both)
+
+        assert sorted(intake.send(*(events[index] for index in order))) == [f"CREATED {name}", f"CREATED raw_{name}"]
+        assert (f"raw_{name}", name) in intake.edges()
+    assert intake.send(*span("later", 5, 6, parent="app", outputs=["a"], **SPARK)) == ["UPDATED a"]
+    assert intake.send(*span("stranger", 2, 3, parent="other app", outputs=["a"], **SPARK)) == ["UPDATED a"]
+
+
+def test_a_parent_that_repeats_its_childs_output_is_no_second_write(intake):
+    for name, step in (("a", 1), ("b", -1)):
+        events = [
+            event("COMPLETE", f"child {name}", parent=name, outputs=[name]),
+            event("COMPLETE", name, outputs=[name]),
+        ]
+        assert intake.send(*events[::step]) == [f"CREATED {name}"]
+    failed = event("FAIL", "child", parent="c", outputs=["c"])
+    assert intake.send(failed, event("COMPLETE", "c", outputs=["c"])) == ["CREATED c"]
+
+
+def test_two_tasks_of_one_dag_are_two_writes_even_side_by_side(intake):
+    typed = {"parent": "dag", "outputs": ["a"], "jobType": {"integration": "AIRFLOW", "jobType": "TASK"}}
+    assert intake.send(*span("1", 1, 4, **typed), *span("2", 2, 3, **typed)) == ["CREATED a", "UPDATED a"]
+
+    untyped = span("3", 1, 4, parent="dag", outputs=["b"]) + span("4", 2, 3, parent="dag", outputs=["b"])
+    older = [one | {"producer": "https://example.com/integration/airflow"} for one in untyped]
+    assert intake.send(*older) == ["CREATED b", "UPDATED b"]
+
+
+def test_a_streaming_jobs_running_is_a_write_once_an_interval(intake):
+    start = event("START", outputs=["a"], jobType={"processingType": "STREAMING"})
+    beats = [event("RUNNING", at=at) for at in (1, 5, 10, 11, 12)]
+
+    assert intake.send(start, *beats) == ["CREATED a", "UPDATED a"]
+    assert intake.send(start, *beats) == []
+    assert intake.send(*(event("RUNNING") | {"eventTime": "9999-12-31T23:59:59Z"},) * 2) == ["UPDATED a"]
+
+
+def test_dataset_and_job_events_describe_and_start_nothing_but_for_a_drop(intake):
+    described = {"eventTime": "2026-03-01", "dataset": dataset("a", documentation={"description": "Orders"})}
+    job = {"job": {"namespace": "acme", "name": "load"}, "inputs": [dataset("a")], "outputs": [dataset("b")]}
+
+    assert intake.send(described, described, job) == []
+    assert intake.site.events() == [("CREATED", "a"), ("CREATED", "b")]
+    assert intake.site.asset("a")["description"] == "Orders"
+    assert intake.edges() == {("a", "b")}
+    assert intake.send({"dataset": lifecycle("a", "DROP")}) == ["DELETED a"]
+
+
+def test_what_producers_get_wrong_refuses_no_event(intake):
+    times = ["2026-03-01T06:00:00", "2026-03-01T06:00:00.123456789Z", "2026-03-01T06:00:00Z[Europe/London]"]
+    garbled = dataset("a", symlinks={"identifiers": [5]}, ownership=[], documentation={"description": "x\0"})
+    events = [event("complete", f"not a UUID {time}", outputs=[garbled]) | {"eventTime": time} for time in times]
+    long = event("COMPLETE", "r" * 5000, job="j\0" * 5000, namespace="My Jobs!" * 50, outputs=["a"], sql=[], jobType=1)
+
+    assert intake.send(*events, long | {"inputs": None}) == ["CREATED a", *["UPDATED a"] * 3]
+    assert {one["endDate"][:19] for one in intake.site.lineage()} == {"2026-03-01T06:00:00"}
+
+
+def test_a_large_batch_is_applied_in_several_transactions_in_order(intake):
+    events = [event("COMPLETE", str(n), outputs=[f"t{n}.{m}" for m in range(1000)]) for n in range(3)]
+
+    assert [one.position for one in run(intake.receiver().receive(events, Actor()))] == [1, 2, 3]
+    assert intake.site.sql.value("SELECT count(DISTINCT time) FROM assetd.lineage_events") == 2
+
+
+@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@given(st.text(min_size=1, max_size=400), st.text(max_size=80), st.sampled_from([None, "", "lake:", "p" * 60]))
+def test_any_dataset_gets_a_valid_id_that_its_look_alikes_do_not_share(name, namespace, prefix):
+    rules = [] if prefix is None else [DatasetRule(match="*", idPrefix=prefix)]
+    first = locate(namespace, name, rules)[0]
+    names = {name, name + "/", name + "_", "/" + name, name.swapcase(), first}
+    ids = {locate(namespace, one, rules)[0] for one in names}
+
+    assert len(ids) == len(names)
+    assert all(re.fullmatch(ASSET_ID, one) for one in ids)
+    assert locate(namespace, name, []) != locate(namespace + "2", name, [])
+
+
+def test_a_dataset_keeps_its_name_and_what_is_known_of_it():
+    symlink = {"identifiers": [{"namespace": "hive://store", "name": "shop.orders", "type": "TABLE"}]}
+    counted = {"outputFacets": {"outputStatistics": {"rowCount": 7}}}
+
+    table = declare(dataset("analytics.marts.orders") | counted, [])
+    file = declare(dataset("/lake/orders", "s3://bucket", symlinks=symlink), [])
+
+    assert table["id"] == "postgres:analytics.marts.orders:a88da454de85"
+    assert table["metadata"] == {
+        "system": "postgres",
+        "database": "analytics",
+        "schema": "marts",
+        "name": "orders",
+        "rowCount": 7,
+        "openlineage_namespace": WAREHOUSE,
+        "openlineage_name": "analytics.marts.orders",
+    }
+    assert (file["id"][:15], file["metadata"]["table"], file["namespace"]) == ("s3:lake.orders:", "shop.orders", None)
