@@ -1,13 +1,14 @@
 """The asset commands."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from cyclopts import App, Parameter
+from cyclopts import App, Parameter, validators
 
-from assetd.catalog import reading
+from assetd.catalog import graph, reading
 from assetd.catalog.ledger import Actor
+from assetd.cli import graphs
 from assetd.cli.flows import pairs
-from assetd.cli.output import DEFAULT, Output, print_json, say, seconds_of
+from assetd.cli.output import DEFAULT, Output, note, print_json, say, seconds_of
 from assetd.cli.session import session, user
 from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput
@@ -144,3 +145,31 @@ async def usages(id: AssetId, /, *, output: Output = DEFAULT) -> None:
                 "EXECUTION": "executionId",
             },
         )
+
+
+@app.command(name="graph")
+async def show_graph(
+    id: AssetId,
+    /,
+    *,
+    format: Literal["tree", "mermaid", "dot"] = "tree",
+    depth: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=100))] = 10,
+    output: Output = graphs.DEFAULT,
+) -> None:
+    """Show what feeds an asset, and what it feeds. --limit counts assets and flows.
+
+    Parameters
+    ----------
+    format
+        A tree for reading, or the source of a diagram.
+    depth
+        How many flows away to go.
+    """
+    async with session() as services:
+        found = await graph.walk(services.db, id, depth, output.limit or 2**31)
+    if output.json:
+        print_json(found.to_json())
+    else:
+        say("\n".join({"tree": graphs.tree, "mermaid": graphs.mermaid, "dot": graphs.dot}[format](found)))
+    if found.truncated:
+        note("There is more. Raise --depth or --limit to see it.")

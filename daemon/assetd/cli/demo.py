@@ -1,6 +1,7 @@
 """The command demo: the starter flows, a real daemon and a real database, in a temporary directory."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -27,6 +28,7 @@ _RECEIVER = """
         uri: http://127.0.0.1:{port}
 """
 _NEXT = """\
+  assetd demo --serve                     the same, and then the graph in a browser
   assetd init my-assets && cd my-assets   the same flows, yours to edit
   assetd run                              the daemon; leave it running
   assetd flow run example.load_orders     in a second terminal
@@ -35,26 +37,28 @@ _NEXT = """\
 console = Console(highlight=False, markup=False, soft_wrap=True)
 
 
-async def demo() -> None:
-    """Show the main job. It needs no network, and leaves nothing behind."""
+async def demo(*, serve: bool = False) -> None:
+    """Show the main job. It needs no network, and leaves nothing behind.
+
+    Parameters
+    ----------
+    serve
+        Then stay up, with the web pages, until Ctrl-C.
+    """
     reachable = not closed_parent(Path(tempfile.gettempdir(), "state"))
     with (
         anyio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP, signal.SIGINT) as signals,
         tempfile.TemporaryDirectory(prefix="assetd-demo-", dir=None if reachable else "/tmp") as directory,
     ):
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_stop_on, signals)
-            await _Demo(Path(directory)).tell()
+            story = _Demo(Path(directory))
+            tasks.start_soon(story.stop_on, signals)
+            await story.tell(serve)
             tasks.cancel_scope.cancel()
     _heading("Try next")
     console.print(_NEXT)
     if shutil.which("assetd") is None or "VIRTUAL_ENV" not in os.environ:
         console.print(f"\n  To put assetd on your PATH: export PATH={Path(sys.executable).parent}:$PATH", style="dim")
-
-
-async def _stop_on(signals: AsyncIterator[int]) -> None:
-    await anext(signals)
-    raise Interrupted("interrupted")
 
 
 def _heading(text: str) -> None:
@@ -65,12 +69,19 @@ class _Demo:
     def __init__(self, home: Path) -> None:
         self._home = home
         self._received: list[Any] = []
+        self._serving: anyio.Event | None = None
 
-    async def tell(self) -> None:
+    async def stop_on(self, signals: AsyncIterator[int]) -> None:
+        await anext(signals)
+        if not self._serving:
+            raise Interrupted("interrupted")
+        self._serving.set()
+
+    async def tell(self, serve: bool) -> None:
         console.print(
             "Starting a private PostgreSQL, the daemon, and an OpenLineage receiver on loopback.", style="dim"
         )
-        async with self._receiver() as port, self._daemon(port):
+        async with self._receiver() as port, self._daemon(port) as url:
             _heading("1. A producer writes a staging table, and declares it as an asset.")
             await self._show("flow", "run", "example.load_orders")
 
@@ -79,8 +90,8 @@ class _Demo:
             await self._show("execution", "list")
             await self._show("execution", "logs", mart)
 
-            _heading("3. The catalog knows both tables, and the source that they came from.")
-            await self._show("asset", "list")
+            _heading("3. The catalog knows where the mart came from.")
+            await self._show("asset", "graph", "warehouse.revenue")
 
             _heading("4. The shipper sends that lineage to an ION file, a JSON file and OpenLineage.")
             await self._show("ship")
@@ -96,6 +107,13 @@ class _Demo:
 
             _heading("5. Each exporter keeps its offset, so a second run sends nothing.")
             await self._show("ship")
+
+            if serve:
+                self._serving = anyio.Event()
+                _heading(f"The pages are at {url}/ until you press Ctrl-C.")
+                console.print(f"  The graph: {url}/assets/warehouse.revenue")
+                console.print(f"  Another run: assetd -c {self._home}/assetd.yaml flow run example.load_orders")
+                await self._serving.wait()
 
     async def _show(self, *arguments: str) -> None:
         console.print(f"  $ assetd {' '.join(arguments)}", style="cyan")
@@ -132,11 +150,11 @@ class _Demo:
                 await runner.cleanup()
 
     @asynccontextmanager
-    async def _daemon(self, receiver_port: int) -> AsyncIterator[None]:
+    async def _daemon(self, receiver_port: int) -> AsyncIterator[str]:
         shutil.copytree(STARTER / "flows", self._home / "flows", copy_function=shutil.copyfile)
         shipper = self._home / "flows/ship_lineage.yml"
         shipper.write_text(shipper.read_text().rstrip() + _RECEIVER.format(port=receiver_port))
-        (self._home / "assetd.yaml").write_text("stateDir: state\ndrain: PT1S\n")
+        (self._home / "assetd.yaml").write_text("stateDir: state\ndrain: PT1S\nhttp: {listen: '127.0.0.1:0'}\n")
         self._home.chmod(0o711)
         cluster, log = Cluster(self._home / "state"), self._home / "daemon.log"
         cluster.join()
@@ -145,11 +163,11 @@ class _Demo:
                 [*_ASSETD, "-c", "assetd.yaml", "run"], cwd=self._home, stderr=stream, start_new_session=True
             )
         try:
-            while b'"daemon.ready"' not in log.read_bytes():
+            while not (ready := re.search(r'"url":"([^"]+)".*"daemon.ready"', log.read_text())):
                 if daemon.poll() is not None:
                     raise AssetdError(f"the daemon did not start: {log.read_text()}")
                 await anyio.sleep(0.05)
-            yield
+            yield ready[1]
         finally:
             daemon.terminate()
             daemon.wait()

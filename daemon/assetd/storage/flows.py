@@ -9,6 +9,8 @@ SELECT f.*, r.source::text FROM assetd.flows f JOIN assetd.flow_revisions r ON (
 ORDER BY key
 """
 
+NAMES = "SELECT key, namespace, id FROM assetd.flows ORDER BY key"
+
 FIND = "SELECT * FROM assetd.flows WHERE key = $1 AND NOT removed"
 
 SOURCE = "SELECT source FROM assetd.flow_revisions WHERE flow = $1 AND revision = $2"

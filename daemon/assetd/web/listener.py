@@ -17,7 +17,7 @@ from assetd.intake.receiver import Receiver
 from assetd.model.errors import AssetdError, BadInput, NotFound, Unavailable
 from assetd.runner.services import Services
 from assetd.runner.worker import Worker
-from assetd.web import assets, openapi, probes, reports
+from assetd.web import assets, openapi, pages, probes, reports
 from assetd.web.access import authenticate
 from assetd.web.bodies import PATIENCE, Bodies
 from assetd.web.problems import problem, status_of
@@ -55,7 +55,7 @@ class Listener:
     async def listening(self) -> AsyncIterator[str]:
         """Gives the address."""
         app = web.Application(middlewares=[self._explain_errors])
-        for route in (*_API, Route("GET", "/openapi.json", _describe, public=True)):
+        for route in (*_API, *pages.ROUTES, Route("GET", "/openapi.json", _describe, public=True)):
             app.router.add_route(route.method, route.path, partial(self._call, route))
         app.router.add_route("POST", "/api/v1/{tenant}/assets/", partial(self._call, assets.ROUTES[0]))
         runner = web.AppRunner(app, access_log=None, auto_decompress=False, keepalive_timeout=75, shutdown_timeout=2)
@@ -118,7 +118,9 @@ class Listener:
             response = problem(503, "The database is unavailable, or the daemon is starting or stopping. Try again")
             response.headers["Retry-After"] = "1"
         except AssetdError as error:
-            response = problem(status_of(error), str(error))
+            is_page = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
+            status = status_of(error)
+            response = pages.render("error", status, message=str(error)) if is_page else problem(status, str(error))
         except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
             response = problem(400, "The body is cut off or malformed")
         except Exception:

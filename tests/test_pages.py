@@ -1,0 +1,168 @@
+"""The web pages, and the graph in a terminal."""
+
+import base64
+import itertools
+import random
+import re
+import shutil
+import urllib.error
+import urllib.request
+
+import pytest
+
+from assetd.catalog.graph import Graph, Hop
+from assetd.web import drawing
+from support.browser import ENTER, TAB, Browser, missing_program
+from support.site import LOG, ROOT, on_events, report, table
+from support.waiting import wait_for
+
+MARKUP = '<script>alert("x")</script>'
+
+
+def serve(site, **http):
+    site.configure(http={"listen": "127.0.0.1:0", **http})
+    return site.daemon().wait_for("daemon.ready")["url"]
+
+
+def get(url, token=None):
+    password = {"Authorization": "Basic " + base64.b64encode(f":{token}".encode()).decode()} if token else {}
+    try:
+        response = urllib.request.urlopen(urllib.request.Request(url, headers={"Accept": "text/html", **password}))
+    except urllib.error.HTTPError as error:
+        response = error
+    with response:
+        return response.status, response.read().decode()
+
+
+def feeds(source, target, **fields):
+    return report(target, inputs=[{"id": source}], **fields)
+
+
+@pytest.mark.skipif(missing_program() is not None, reason=f"{missing_program()} is not installed")
+def test_a_person_verifies_the_result_in_a_browser_in_four_steps(site, tmp_path):
+    shutil.copytree(ROOT / "config/flows", site.home / "flows", dirs_exist_ok=True)
+    url = serve(site)
+    for runs in (1, 2):
+        site.run("example.load_orders")
+        first, *_ = site.ended("example.build_mart", runs)
+
+    with Browser(tmp_path / "profile") as browser:
+        browser.open(url)
+        browser.click("Executions")
+        browser.submit("input[name=flow]", "build_mart")
+        assert browser.texts("tbody td:last-child") == [
+            "on_staging: UPDATED warehouse.staged_orders",
+            "on_staging: CREATED warehouse.staged_orders",
+        ]
+
+        browser.click(first["id"])
+        browser.click("tell")
+        assert browser.texts("#logs .message") == ["Built the mart because warehouse.staged_orders was CREATED"]
+
+        browser.click("Assets")
+        browser.click("warehouse.revenue")
+        assert browser.texts("#upstream td:first-child") == ["warehouse.staged_orders"]
+
+        chain = ["shop.orders", "load_orders", "warehouse.staged_orders", "build_mart", "warehouse.revenue"]
+        assert browser.texts("#dependencies .name") == chain
+        lefts = browser.evaluate("[...document.querySelectorAll('.node')].map(n => n.getBoundingClientRect().left)")
+        assert lefts == sorted(set(lefts))
+
+        assert browser.evaluate("performance.getEntriesByType('resource').map(r => r.name)") == [f"{url}/style.css"]
+        for _ in ("skip", "Overview", "Assets", "Executions", "the first node"):
+            browser.press(TAB)
+        browser.press(ENTER)
+        wait_for(lambda: browser.texts("h1") == ["shop.orders"])
+
+
+def test_users_text_stays_text_on_every_page(site):
+    flow = site.flow("echo", LOG | {"message": "{{ trigger.asset.description }}"}, triggers=[on_events(assetId="a")])
+    url = serve(site)
+    hostile = table("a", **{MARKUP: MARKUP}) | {"type": MARKUP, "displayName": MARKUP, "description": MARKUP}
+    site.send(feeds("source", hostile, flowId=MARKUP, taskId=MARKUP))
+    [execution] = site.ended(flow)
+
+    asked = urllib.request.quote(MARKUP, safe="")
+    shown = ["/assets", "/assets/a", "/assets/source", f"/executions/{execution['id']}", f"/assets/{asked}"]
+    for path in (*shown, f"/assets?q={asked}", f"/executions?flow={asked}"):
+        _, page = get(url + path)
+        assert "&lt;script&gt;" in page, path
+        assert "<script" not in page, path
+
+
+def test_a_limited_token_sees_only_its_namespaces_and_global_assets(site):
+    ours = site.flow("audit", triggers=[on_events(assetId="hidden.salaries")])
+    theirs = site.flow("payroll", namespace="hidden", triggers=[on_events(assetId="orders")])
+    url = serve(site, tokens=[{"name": "a", "token": "limited", "namespaces": ["acme"]}, {"name": "b", "token": "all"}])
+    site.send(
+        report("orders", table("shared", None)), feeds("orders", table("hidden.salaries", "hidden"), namespace="hidden")
+    )
+    own, foreign = (f"/executions/{site.ended(flow)[0]['id']}" for flow in (ours, theirs))
+
+    assert get(url)[0] == get(url, "wrong")[0] == 401
+    for path in ("/assets", "/assets/orders", "/executions", own):
+        status, page = get(url + path, "limited")
+        assert status == 200
+        assert "hidden" not in page, path
+        assert "hidden" in get(url + path, "all")[1], path
+    assert "Exporters</h2>" not in get(url, "limited")[1]
+    assert "Exporters</h2>" in get(url, "all")[1]
+    assert [get(url + path, "limited")[0] for path in ("/assets/shared", "/assets/hidden.salaries", foreign)] == [
+        200,
+        404,
+        404,
+    ]
+
+
+def test_long_lists_have_pages_and_a_large_graph_is_cut_by_depth(site):
+    url = serve(site)
+    site.send(*(feeds(f"t{(n - 1) // 3:03}", f"t{n:03}", flowId=f"build{n}") for n in range(1, 130)))
+    site.settle()
+
+    listed, query = [], "?q=T"
+    while query:
+        _, page = get(f"{url}/assets{query}")
+        listed += re.findall(r'href="/assets/(\w+)"', page)
+        query = "".join(re.findall(r'rel="next" href="([^"]+)"', page)).replace("&amp;", "&")
+    assert listed == [f"t{n:03}" for n in range(130)]
+
+    nodes = {query: get(f"{url}/assets/t000{query}")[1].count('class="node') for query in ("", "?depth=1", "?depth=9")}
+    assert nodes == {"": 25, "?depth=1": 7, "?depth=9": 199}
+    assert get(f"{url}/assets/t000?depth=x")[0] == 400
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_any_graph_is_drawn_whole_with_no_box_on_another(seed):
+    chance, assets, hops = random.Random(seed), ["a0"], {}
+    for number in range(1, chance.randrange(1, 40)):
+        ends = [chance.choice(assets), chance.choice([f"a{number}", *chance.choices(assets, k=seed % 2)])]
+        assets.append(ends[1])
+        chance.shuffle(ends)
+        hops[Hop(ends[0], "acme", f"f{chance.randrange(number + 1)}", ends[1])] = None
+    graph = Graph("a0", {id: {} for id in assets}, hops)
+
+    drawn = drawing.draw(graph)
+
+    assert drawn.boxes.keys() == {*assets, *graph.flows()}
+    assert len(drawn.paths) == len(graph.edges())
+    for one, other in itertools.combinations(drawn.boxes.values(), 2):
+        assert one.x != other.x or abs(one.y - other.y) >= drawing.HEIGHT
+
+
+def test_the_graph_prints_as_a_tree_mermaid_or_dot_and_copes_with_a_cycle(site):
+    site.report(feeds("raw", "a"), feeds("a", "b", flowId='say "hi"'), feeds("b", "a", flowId="back"))
+
+    assert site.cli("asset", "graph", "raw").stdout.splitlines() == [
+        "raw [External]",
+        "Downstream",
+        "└─ a [Table]  via acme.outside",
+        '   └─ b [Table]  via acme.say "hi"',
+        "      └─ a [Table]  via acme.back  (shown elsewhere)",
+    ]
+    mermaid = site.cli("asset", "graph", "raw", "--format", "mermaid").stdout
+    assert '(["acme.say #34;hi#34;"])' in mermaid
+    dot = site.cli("asset", "graph", "raw", "--format", "dot").stdout
+    assert r'label="acme.say \"hi\""' in dot
+    assert mermaid.count(" --> ") == dot.count(" -> ") == 6
+    cut = site.cli("asset", "graph", "raw", "--depth", "1", "--json")
+    assert '"truncated":true' in cut.stdout
