@@ -1,0 +1,92 @@
+"""The manual's examples load, its links lead somewhere, and the tutorial works as it is written."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from assetd.cli.main import app
+from assetd.flows.config import Config, load_config
+from assetd.flows.loading import load_flows
+from assetd.flows.steps import names_of
+from assetd.storage.cluster import Cluster
+from support.postgres import run
+from support.site import ROOT
+from support.waiting import free_port
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+A_TASK = "tasks: [{id: log, type: io.kestra.plugin.core.log.Log, message: hello}]\n"
+
+
+def blocks(page, languages):
+    return re.findall(rf"^```({languages})\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+EXAMPLES = {f"{page.stem}-{n}": text for page in PAGES for n, (_, text) in enumerate(blocks(page, "yaml"))}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_yaml_example_loads(name, tmp_path):
+    text, file = EXAMPLES[name], tmp_path / "example.yaml"
+    if text.startswith("# assetd.yaml"):
+        file.write_text(text)
+        assert run(load_config(file, dispensable=names_of(Config))).file == file
+        return
+    text += "" if re.search("^tasks:", text, re.M) else A_TASK
+    file.write_text(text if text.startswith("id:") else f"id: example\nnamespace: docs\n{text}")
+    assert len(load_flows(Config(flows=[file]))) == 1
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_link_leads_to_a_file_and_a_heading(page):
+    broken = []
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor and target.exists() else []
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        broken += [] if target.exists() and anchor in ("", *anchors) else [f"{path}#{anchor}"]
+    assert broken == []
+
+
+def test_the_readme_links_every_page_and_the_reference_has_every_command():
+    assert set(re.findall(r"docs/([\w-]+\.md)", PAGES[0].read_text())) == {page.name for page in PAGES[1:]}
+    reference = (ROOT / "docs/cli.md").read_text()
+    for name in (name for name in app if not name.startswith("-")):
+        commands = [f"{name} {sub}" for sub in app[name] if not sub.startswith("-")] or [name]
+        assert [command for command in commands if f"`{command}" not in reference] == []
+
+
+def test_the_tutorial_works_word_for_word():
+    """Only its directory and port are swapped, and the set-up that running this test has done is skipped."""
+    script, expected = "", []
+    for language, text in blocks(ROOT / "docs/tutorial.md", "sh|text"):
+        if language == "sh":
+            script += "echo ====\n" + text
+            expected.append([])
+        else:
+            expected[-1] = text.splitlines()
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        script = script.replace("scripts/bootstrap\n", "").replace("/tmp/assetd-tutorial", home)
+        os.chmod(home, 0o755)
+        command = ["sh", "-ec", script.replace("8470", str(free_port()))]
+        shell = subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True)
+        try:
+            output, _ = shell.communicate(timeout=170)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+            if shell.returncode != 0:
+                leftover = Cluster(Path(home, "state"))
+                leftover.join()
+                leftover.leave()
+    assert shell.returncode == 0, output
+    for printed, lines in zip(output.split("====\n")[1:], expected, strict=True):
+        assert [line for line in lines if line not in printed] == [], printed
