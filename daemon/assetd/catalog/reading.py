@@ -64,7 +64,8 @@ async def events_after(db: Database, position: int, asset_id: str | None = None)
 async def usages(db: Database, asset_id: str | None, actor: Actor = ANYONE) -> AsyncIterator[Json]:
     """The task runs that read or wrote the asset, or any asset, newest first."""
     before = 2**63 - 1
-    while rows := await db.fetch(events.USAGES, before, 100, asset_id):
+    query, narrowed = (events.USAGES_OF_ASSET, [asset_id]) if asset_id else (events.USAGES, [])
+    while rows := await db.fetch(query, before, 100, *narrowed):
         for row in rows:
             run = orjson.loads(row["body"])
             if actor.sees(row["asset"]["namespace"]) and actor.sees(run["namespace"]):

@@ -54,8 +54,7 @@ FROM assetd.assets WHERE id = ANY ($1::text[])
 # A page in id order. $4 is a namespace with its children.
 SCAN = """
 SELECT id, body FROM assetd.assets
-WHERE id > $1
-  AND ($3::text IS NULL OR id = $3)
+WHERE id > $1 AND id BETWEEN coalesce($3::text, '') AND coalesce($3, '~')
   AND ($4::text IS NULL OR namespace = $4 OR starts_with(namespace, $4 || '.'))
   AND ($5::text[] IS NULL OR type = ANY ($5))
   AND ($6::timestamptz IS NULL OR updated <= $6)

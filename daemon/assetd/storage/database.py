@@ -30,6 +30,9 @@ POLL = 1.0
 
 # The server ends a transaction whose client has frozen, and so frees its locks.
 _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+# The statements are short and written for their indexes. Planning each call, or compiling it, would take longer than
+# running it, and a plan made while a table was small must not scan it once it is large.
+_PLANNER = {"jit": "off", "plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "enable_bitmapscan": "off"}
 _ADOPT = "INSERT INTO assetd.identity (tenant) VALUES ($1) ON CONFLICT DO NOTHING"
 _IDENTITY = "SELECT tenant, id, clock_timestamp() AS now FROM assetd.identity"
 _NOTIFY = "SELECT pg_notify('assetd', $1)"
@@ -68,7 +71,7 @@ class Database:
             statement_cache_size=0 if self._pooled else 200,
             init=use_orjson,
             reset=_leave_as_is,
-            **OPTIONS,
+            **(OPTIONS if self._pooled else OPTIONS | {"server_settings": OPTIONS["server_settings"] | _PLANNER}),
         )
         try:
             async with self.transaction() as connection:
