@@ -3,7 +3,7 @@
 import json
 import signal
 
-from support.site import LOG, on_events, report, shell, task
+from support.site import LOG, on_events, report, shell, table, task
 from support.waiting import is_alive, wait_for
 
 
@@ -46,3 +46,83 @@ def test_ctrl_c_kills_what_flow_run_started(site):
     assert command.wait() == 130
     assert [row["state"] for row in site.executions()] == ["KILLED"]
     assert not is_alive(pid)
+
+
+def test_logs_come_whole_and_control_characters_are_spelled_out(site):
+    flow = site.flow("loud", shell("s", "seq 150", r"printf '\033[2J\n'"))
+    site.report(report(table("t", note="\x1b[2J\x9b\u202e")))
+    shown = [site.cli(*command).stdout for command in (("flow", "run", flow), ("asset", "show", "t"))]
+    shown.append(site.cli("event", "list", "--json").stdout)
+    assert all("[2J" in text and not set(text) & set("\x1b\x9b\u202e") for text in shown)
+    assert len(site.json("execution", "logs", site.executions()[0]["id"])) == 151
+
+
+def test_assets_are_set_locked_listed_and_deleted_by_hand(site):
+    assert "no type" in site.cli("asset", "set", "t", status=2).stderr
+    site.cli("asset", "set", "t", "--type", "T", "--namespace", "acme.sales", "-m", "rows=3", "-m", "note=a=b")
+    [changed] = site.json("asset", "set", "t", "-m", "rows=null")
+    assert (changed["type"], changed["metadata"]) == ("T", {"note": "a=b"})
+
+    site.cli("asset", "lock", "t", "--owner", "ops")
+    assert "locked by user:ops" in site.report(report("t", "u"), status=1).stderr
+    assert "locked by user:ops" in site.cli("asset", "delete", "t", status=1).stderr
+    assert [asset["id"] for asset in site.json("asset", "list", "--namespace", "acme", "--type", "T")] == ["t"]
+    assert [(use["flowId"], use["direction"]) for use in site.json("asset", "usages", "u")] == [("outside", "OUTPUT")]
+
+    site.cli("asset", "unlock", "t")
+    site.cli("asset", "delete", "t")
+    assert "there is no asset t" in site.cli("asset", "show", "t", status=1).stderr
+    assert [event["event"] for event in site.json("event", "list", "--asset", "t", "--limit", 2)] == ["USED", "DELETED"]
+
+
+def test_the_kv_store_keeps_json_and_text(site):
+    site.cli("kv", "set", "acme", "limit", "-5")
+    site.cli("kv", "set", "acme", "name", "plain text")
+    assert [entry["value"] for entry in site.json("kv", "list", "acme")] == [-5, "plain text"]
+    assert site.cli("kv", "get", "acme", "name").stdout == "plain text\n"
+    site.cli("kv", "delete", "acme", "name")
+    assert "no key" in site.cli("kv", "get", "acme", "name", status=1).stderr
+
+
+def test_a_live_daemon_runs_its_own_revision_and_a_retry_skips_what_succeeded(site):
+    counter, gate = site.home / "counter", site.home / "gate"
+    flow = site.flow("two", shell("first", f"echo x >> {counter}"), shell("second", f"test -e {gate}"))
+    daemon = site.daemon()
+    site.flow("two")
+
+    failed = site.cli("flow", "run", flow, status=1)
+    assert "flows.differ" in failed.stderr
+    [execution] = site.json("execution", "list", "--state", "failed")
+    assert daemon.wait_for("execution.finished")["execution"] == execution["id"]
+
+    gate.touch()
+    site.cli("execution", "retry", execution["id"])
+    site.settle()
+    [shown] = site.json("execution", "show", execution["id"])
+    assert [run["state"] for run in (shown, *shown["taskRuns"])] == ["SUCCESS"] * 3
+    assert counter.read_text() == "x\n"
+    assert "can be retried" in site.cli("execution", "retry", execution["id"], status=1).stderr
+
+
+def test_one_flows_backlog_leaves_a_slot_for_another_flow(site):
+    site.configure(workers=16)
+    stuck = site.flow("stuck", shell("s", "sleep 600"), triggers=[on_events(assetId="many")])
+    other = site.flow("other", triggers=[on_events(assetId="one")])
+    site.daemon()
+    site.send(*[report("many")] * 40)
+    wait_for(lambda: sum(row["state"] == "RUNNING" for row in site.executions(stuck)) >= 15)
+
+    site.send(report("one"))
+
+    assert site.ended(other)[0]["state"] == "SUCCESS"
+    assert sum(row["state"] == "QUEUED" for row in site.executions(stuck)) == 25
+
+
+def test_help_imports_no_heavy_library_and_bad_usage_exits_with_2(site):
+    site.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    shown = site.cli("--help")
+    imported = {line.rpartition("|")[2].strip() for line in shown.stderr.splitlines()}
+    assert "catch-up" in shown.stdout
+    assert "cyclopts" in imported
+    assert not imported & {"aiohttp", "asyncpg", "pydantic", "duckdb", "openlineage", "amazon", "lark", "structlog"}
+    site.cli("no-such-command", status=2)
