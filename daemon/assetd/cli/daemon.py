@@ -1,5 +1,6 @@
 """The commands run and status."""
 
+import gc
 from typing import Any
 
 import structlog
@@ -18,6 +19,9 @@ from assetd.service.daemon import Daemon
 async def run() -> int:
     """Run the daemon. SIGHUP reloads the flows and the config, and SIGTERM stops it."""
     logs.configure()
+    # A batch is tens of thousands of short-lived objects. At the default of 700, collecting took a quarter of the time.
+    gc.freeze()
+    gc.set_threshold(50_000, 5, 5)
     log, status = structlog.get_logger(), 0
     try:
         await Daemon(await load_config(find_config(config_file.get()))).run()

@@ -12,7 +12,7 @@ from assetd.model.errors import BadInput
 
 Json = dict[str, Any]
 
-_LONG_NUMBER = re.compile(rb"\d{19}")
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -26,7 +26,7 @@ def loads(data: bytes) -> Any:
     try:
         value = orjson.loads(data)
         # orjson turns an integer past 64 bits into a float. Keep it whole, so that `check` can refuse it.
-        return json.loads(data) if _LONG_NUMBER.search(data) else value
+        return json.loads(data) if b"0" * 19 in data.translate(_DIGITS_AS_ZERO) else value
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
         raise BadInput(f"not valid JSON at {where}: {error.msg}") from None
@@ -36,7 +36,7 @@ def loads(data: bytes) -> Any:
 
 def check(value: Any, depth: int) -> Any:
     if isinstance(value, str):
-        if _UNSTORABLE.search(value):
+        if storable(value) != value:
             raise BadInput("holds a NUL or half a surrogate pair, which cannot be stored. Remove it")
     elif isinstance(value, dict | list):
         if depth == 0:
@@ -57,7 +57,7 @@ def as_text(value: Any) -> str:
 
 def storable(text: str) -> str:
     """For text that cannot be refused, such as what a process printed."""
-    return _UNSTORABLE.sub("\ufffd", text)
+    return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
 def printable(text: str) -> str:

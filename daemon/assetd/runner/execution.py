@@ -124,10 +124,10 @@ class Execution:
 
     async def _inputs(self, scope: Scope) -> Json:
         flow, given = self._setting.flow, self.claimed["inputs"] or {}
-        if self.journal.runs and len(given) == len(flow.inputs):
+        if (self.journal.runs or not flow.inputs) and len(given) == len(flow.inputs):
             return given
         for trigger in flow.triggers:
-            if isinstance(trigger, Schedule) and trigger.id == self.claimed["trigger_id"]:
+            if trigger.id == self.claimed["trigger_id"] and isinstance(trigger, Schedule):
                 given = (await trigger.given.resolve(scope)).inputs
         inputs = await resolve_inputs(flow.inputs, given, scope)
         # Inputs that hold a secret are not stored: a resumed execution works them out again.
@@ -213,7 +213,7 @@ class Execution:
         """None if the task is skipped. An outage of the database is not the task's failure: it starts over."""
         try:
             outcome = await self._db.patiently(lambda: self._call(step, context, run))
-            if outcome and outcome.outputs:  # They may be megabytes.
+            if outcome and _is_large(outcome.outputs):
                 return await anyio.to_thread.run_sync(self._storable, outcome)
             return outcome and self._storable(outcome)
         except Wait:
@@ -271,6 +271,14 @@ class Execution:
 def _worst_of(outcomes: list[Outcome]) -> Outcome:
     state = worst(*(outcome.state for outcome in outcomes))
     return Outcome(state) if state is State.SUCCESS else next(one for one in outcomes if one.state is state)
+
+
+def _is_large(outputs: Json | None) -> bool:
+    """Too large to be checked on the event loop."""
+    try:
+        return len(dumps(outputs)) > 32768
+    except TypeError:
+        return True
 
 
 def _traceback(error: Exception) -> str:

@@ -56,8 +56,7 @@ class Translator:
         self._engine = processing_engine_run.ProcessingEngineRunFacet(version("assetd"), "assetd", **self._by)
         self._job_type = job_type_job.JobTypeJobFacet("BATCH", "ASSETD", "TASK", **self._by)
 
-    def translate(self, event: Any) -> list[bytes]:
-        """The requests to send, in order. They are the same on every resend."""
+    def start(self, event: Any) -> RunEvent:
         namespace = self._job_namespace or f"{event['tenantId']}.{event['namespace']}"
         flow = (event["tenantId"], event["namespace"], event["flowId"])
         task_run = event["taskRunId"] or (event["position"], event["timestamp"])
@@ -67,25 +66,25 @@ class Translator:
             parent_run.Job(namespace, event["flowId"]),
             **self._by,
         )
-        run = Run(run_id, {"processing_engine": self._engine, "parent": parent})
-        start = RunEvent(
+        return RunEvent(
             eventType=RunState.START,
             eventTime=event["startDate"],
-            run=run,
+            run=Run(run_id, {"processing_engine": self._engine, "parent": parent}),
             job=Job(namespace, f"{event['flowId']}.{event['taskId']}", {"jobType": self._job_type}),
             inputs=[InputDataset(**self._dataset(asset)) for asset in event["inputs"]],
             outputs=[OutputDataset(**self._dataset(asset)) for asset in event["outputs"]],
             **self._by,
         )
-        requests = [_encoded(start)] if self._send_start else []
-        if event["errorMessage"] and run.facets:
-            run.facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(
-                event["errorMessage"], "unknown", **self._by
-            )
-        return [
-            *requests,
-            _encoded(_fields(start) | {"eventType": _TERMINAL[event["state"]], "eventTime": event["endDate"]}),
-        ]
+
+    def translate(self, event: Any) -> list[bytes]:
+        """The requests to send, in order. They are the same on every resend."""
+        start = self.start(event)
+        fields = {name: orjson.Fragment(_encoded(value)) for name, value in _fields(start).items()}
+        end = {"eventType": _TERMINAL[event["state"]], "eventTime": event["endDate"]}
+        if message := event["errorMessage"]:
+            error = error_message_run.ErrorMessageRunFacet(message, "unknown", **self._by)
+            end["run"] = Run(start.run.runId, {**(start.run.facets or {}), "errorMessage": error})
+        return [_encoded(fields), _encoded(fields | end)] if self._send_start else [_encoded(fields | end)]
 
     def _dataset(self, asset: Any) -> Json:
         metadata = asset["metadata"]

@@ -1,0 +1,40 @@
+import argparse
+import os
+import platform
+import tempfile
+from pathlib import Path
+
+from bench import growth, queueing, shipping, writing
+from bench.rig import Rig
+from support.postgres import Postgres
+
+BENCHMARKS = {
+    "latency": queueing.latency,
+    "drain": queueing.drain,
+    "ingest": writing.ingest,
+    "clients": writing.clients,
+    "matching": queueing.matching,
+    "files": shipping.files,
+    "openlineage": shipping.openlineage,
+    "growth": growth.growth,
+    "idle": growth.idle,
+    "fairness": queueing.fairness,
+}
+
+parser = argparse.ArgumentParser(prog="scripts/bench", description="Prints a Markdown table of ratios.")
+parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+parser.add_argument("--scale", type=float, default=1, help="multiplies every size, for a quick look")
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - set(BENCHMARKS):
+    parser.error(f"there is no benchmark {unknown.pop()}")
+
+print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, scale {arguments.scale:g}\n")
+print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+for name in arguments.names or BENCHMARKS:
+    with Postgres(durable=True) as server, tempfile.TemporaryDirectory() as home:
+        rig = Rig(server, Path(home), arguments.scale)
+        try:
+            for row in BENCHMARKS[name](rig):
+                print(row, flush=True)
+        finally:
+            rig.close()

@@ -1,0 +1,64 @@
+"""Lineage out. assetd's time is that of the shipper's task, from `execution show`."""
+
+import os
+import time
+from datetime import datetime
+
+from amazon.ion import simpleion
+
+from bench.rig import numbered, rates
+from support.postgres import run
+from support.site import task
+
+
+def shipper(site, name, type, **properties):
+    return site.flow(name, task("ship", "ee.assets.AssetShipper", assetExporters=[task(name, type, **properties)]))
+
+
+def _ship(site, flow, count):
+    [shipped] = site.run(flow)["taskRuns"]
+    assert shipped["outputs"]["size"] == count
+    return (datetime.fromisoformat(shipped["endDate"]) - datetime.fromisoformat(shipped["startDate"])).total_seconds()
+
+
+def _copy_out(site):
+    began = time.perf_counter()
+    with (site.home / "copied.json").open("wb") as file:
+        run(
+            site.sql.connection.copy_from_query("SELECT body FROM assetd.lineage_events ORDER BY position", output=file)
+        )
+        os.fsync(file.fileno())
+    return time.perf_counter() - began
+
+
+def files(rig):
+    site, few, many = rig.site(), rig.size(20_000), rig.size(200_000)
+    ion, json = (shipper(site, form.lower(), "ee.assets.FileAssetExporter", format=form) for form in ("ION", "JSON"))
+    site.daemon()
+    rig.fill(site, map(numbered, range(few)))
+    ours = _ship(site, ion, few)
+    events = site.lineage()
+    for event in events:
+        event |= {name: datetime.fromisoformat(event[name]) for name in ("startDate", "endDate", "timestamp")}
+        for asset in event["inputs"] + event["outputs"]:
+            asset |= {name: datetime.fromisoformat(asset[name]) for name in ("created", "updated")}
+    began = time.perf_counter()
+    for event in events:
+        simpleion.dumps(event, binary=False, omit_version_marker=True)
+    yield rates("Shipping ION files", few, ours, "amazon-ion", time.perf_counter() - began, 0.7)
+
+    rig.fill(site, map(numbered, range(few, many)))
+    site.sql("VACUUM assetd.lineage_events")  # Otherwise the first to read would pay for the hint bits.
+    yield rates("Shipping JSON files", many, _ship(site, json, many), "`COPY`", _copy_out(site), 0.5)
+
+
+def openlineage(rig):
+    site, count = rig.site(), rig.size(10_000)
+    flow = shipper(site, "out", "ee.openlineage.OpenLineageAssetExporter", uri=rig.sink.url)
+    site.daemon()
+    rig.fill(site, map(numbered, range(count)))
+    ours = _ship(site, flow, count)
+    site.write("events.json", "\n".join(row["body"] for row in site.sql("TABLE assetd.lineage_events")))
+    theirs = float(rig.peer("openlineage", site.home / "events.json", rig.sink.url).stdout.read())
+    assert len(rig.sink.arrivals["/api/v1/lineage"]) == 4 * count
+    yield rates("Shipping OpenLineage, in requests", 2 * count, ours, "the `http` transport", theirs, 5)

@@ -1,0 +1,52 @@
+"""Reports into the catalog."""
+
+import asyncio
+import io
+import itertools
+import json
+import time
+
+from bench.rig import Row, numbered, rates
+from support.postgres import run
+
+TABLES = ("assets", "asset_events", "lineage_events", "links", "receipts")
+
+
+async def _post_all(clients, bodies):
+    async def post(client):
+        for body in queue:
+            await client.report(body)
+
+    queue, began = iter(bodies), time.perf_counter()
+    await asyncio.gather(*map(post, clients))
+    return time.perf_counter() - began
+
+
+def ingest(rig):
+    site, empty, count = rig.site(), rig.site(), rig.size(100_000)
+    daemon = site.daemon()
+    bodies = [json.dumps([*map(numbered, range(n, min(n + 1000, count)))]).encode() for n in range(0, count, 1000)]
+    ours = run(_post_all([rig.client(site) for _ in range(4)], bodies))
+    daemon.stop()
+    empty.cli("status")
+    dumps = {name: io.BytesIO() for name in TABLES}
+    for name, dump in dumps.items():
+        run(site.sql.connection.copy_from_table(name, schema_name="assetd", output=dump))
+        dump.seek(0)
+    empty.sql("CHECKPOINT")
+    began = time.perf_counter()
+    for name, dump in dumps.items():
+        run(empty.sql.connection.copy_to_table(name, schema_name="assetd", source=dump))
+    yield rates("Ingesting batched reports", count, ours, "`COPY`", time.perf_counter() - began, 0.4)
+
+
+def clients(rig):
+    def rate(clients, count):
+        bodies = [json.dumps(numbered(next(numbers))).encode() for _ in range(count)]
+        return count / run(_post_all([rig.client(site) for _ in range(clients)], bodies))
+
+    site, numbers = rig.site(), itertools.count()
+    site.daemon()
+    rate(8, rig.size(1000))
+    one, many = rate(1, rig.size(2000)), rate(64, rig.size(20_000))
+    yield Row("Single reports from 64 clients", f"{many:,.0f}/s", f"one client: {one:,.0f}/s", many / one, 5)
