@@ -98,7 +98,7 @@ def _passed(event: AssetEvent, checks: list[Check], armed: Row | None) -> Fate:
     if fate := _unmatched(checks):
         return fate
     if event.quiet:
-        why = "it was reported with --no-trigger, or over OpenLineage as a mere description"
+        why = "it was reported with --no-trigger, or by an OpenLineage DatasetEvent or JobEvent"
     elif event.position <= armed["since"]:
         why = "it came before the trigger was loaded or enabled"
     elif event.position > armed["cursor"]:
