@@ -23,10 +23,11 @@ class Row(NamedTuple):
     at_least: float | None = None
     at_most: float | None = None
 
-    def __str__(self):
+    def line(self, lowest, highest):
         met = self.ratio >= self.at_least if self.at_least else self.ratio <= self.at_most
         target = f"at least {self.at_least:g}" if self.at_least else f"at most {self.at_most:g}"
-        cells = (self.work, self.ours, self.beside, f"{self.ratio:.2f}", target, "yes" if met else "**no**")
+        spread = f" ({lowest:.2f} to {highest:.2f})" if lowest != highest else ""
+        cells = (self.work, self.ours, self.beside, f"{self.ratio:.2f}{spread}", target, "yes" if met else "**no**")
         return f"| {' | '.join(cells)} |"
 
 

@@ -23,9 +23,16 @@ async def _post_all(clients, bodies):
 
 
 def ingest(rig):
-    site, empty, count = rig.site(), rig.site(), rig.size(100_000)
+    count = rig.size(50_000)
+    yield _ingest(rig, "Ingesting batched reports of new assets", count, count)
+    yield _ingest(rig, "The same, rewriting 1,000 assets", count, 1000)
+
+
+def _ingest(rig, work, count, tables):
+    site, empty = rig.site(), rig.site()
     daemon = site.daemon()
-    bodies = [json.dumps([*map(numbered, range(n, min(n + 1000, count)))]).encode() for n in range(0, count, 1000)]
+    reports = [numbered(n, tables) for n in range(count)]
+    bodies = [json.dumps(reports[n : n + 1000]).encode() for n in range(0, count, 1000)]
     ours = run(_post_all([rig.client(site) for _ in range(4)], bodies))
     daemon.stop()
     empty.cli("status")
@@ -37,7 +44,7 @@ def ingest(rig):
     began = time.perf_counter()
     for name, dump in dumps.items():
         run(empty.sql.connection.copy_to_table(name, schema_name="assetd", source=dump))
-    yield rates("Ingesting batched reports", count, ours, "`COPY`", time.perf_counter() - began, 0.4)
+    return rates(work, count, ours, "`COPY`", time.perf_counter() - began, 0.4)
 
 
 def clients(rig):

@@ -4,6 +4,7 @@ import gc
 from typing import Any
 
 import structlog
+import uvloop
 
 from assetd.cli.main import config_file
 from assetd.cli.output import DEFAULT, Output, count, print_json, print_table, say, seconds_of
@@ -16,15 +17,19 @@ from assetd.service import logs
 from assetd.service.daemon import Daemon
 
 
-async def run() -> int:
+def run() -> int:
     """Run the daemon. SIGHUP reloads the flows and the config, and SIGTERM stops it."""
+
+    async def serve() -> None:
+        await Daemon(await load_config(find_config(config_file.get()))).run()
+
     logs.configure()
     # A batch is tens of thousands of short-lived objects. At the default of 700, collecting took a quarter of the time.
     gc.freeze()
     gc.set_threshold(50_000, 5, 5)
     log, status = structlog.get_logger(), 0
     try:
-        await Daemon(await load_config(find_config(config_file.get()))).run()
+        uvloop.run(serve())
     except* AssetdError as errors:
         error: Any = errors
         while isinstance(error, ExceptionGroup):

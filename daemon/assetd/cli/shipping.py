@@ -15,10 +15,10 @@ from assetd.model.problems import remedy
 from assetd.model.states import SUCCEEDED, UNFINISHED
 from assetd.model.times import iso, parse_past
 from assetd.model.values import Json
+from assetd.operations.status import read_status
 from assetd.runner import history
 from assetd.runner.services import Services
 from assetd.service.by_hand import Attendant, attending, sync_flows
-from assetd.operations.status import read_status
 from assetd.shipper import offsets
 from assetd.storage import daemons, executions
 

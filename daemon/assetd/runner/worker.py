@@ -73,8 +73,9 @@ class Worker:
         for row in sorted(rows, key=lambda row: row["seq"]):
             self.running[row["id"]] = Execution(self._services, row, Journal(row, self._recorder))
             tasks.start_soon(self._run, self.running[row["id"]])
+        held.update(row["flow"] for row in rows)
         # When several flows share out the slots, one may have left its share to another that wants more.
-        return 0 if 1 < len(rows) < slots else POLL
+        return 0 if 1 < len(rows) < slots and any(held[row["flow"]] < most for row in rows) else POLL
 
     async def _run(self, execution: Execution) -> None:
         journal = execution.journal

@@ -58,7 +58,7 @@ class _Stderr:
     def msg(self, line: str) -> None:
         # A journal that is gone or full must not take the daemon with it.
         with suppress(OSError):
-            sys.stderr.write(_URL_PASSWORD.sub(rf"\1{MASK}@", line) + "\n")
+            sys.stderr.write((_URL_PASSWORD.sub(rf"\1{MASK}@", line) if "@" in line else line) + "\n")
 
     info = warning = error = msg
 

@@ -25,7 +25,7 @@ Topic = Literal["inbox", "events", "ticks", "queue", "leases", "heartbeat", "ret
 
 log = structlog.get_logger()
 
-POLL = 1.0
+POLL = 2.0
 """Seconds between two looks of an idle loop."""
 
 # The server ends a transaction whose client has frozen, and so frees its locks.

@@ -5,23 +5,22 @@ SELECT t.flow, f.revision, t.source, t.since FROM assetd.triggers t JOIN assetd.
 WHERE NOT t.timed AND ($1::text IS NULL OR t.flow = $1) ORDER BY t.flow, t.id
 """
 
-# The cursor, and up to $1 events (or 8 MiB) past it, from one snapshot. Only events of the kinds $2 bring their asset.
+# From one snapshot: the cursor, and of the next $1 events (or 8 MiB) those of the kinds $2, and always the last.
 # `taken` names the triggers to which a replay gave the event already.
 UNREAD = """
 SELECT c.turn, c.loads, c.position AS cursor, (SELECT event FROM assetd.head) AS head, clock_timestamp() AS now,
-    (SELECT min(due) FROM assetd.triggers WHERE NOT timed) AS due, e.*
+    (SELECT min(due) FROM assetd.triggers WHERE NOT timed) AS due, e.*,
+    ARRAY(SELECT flow || '/' || trigger_id FROM assetd.firings WHERE position = e.position) AS taken
 FROM (TABLE assetd.cursor LIMIT 1) c LEFT JOIN LATERAL (
-    SELECT *, coalesce(sum(octet_length(asset::text)) OVER (ORDER BY position ROWS BETWEEN UNBOUNDED PRECEDING
-        AND 1 PRECEDING), 0) AS bytes,
-        CASE WHEN asset IS NOT NULL THEN ARRAY(
-            SELECT flow || '/' || trigger_id FROM assetd.firings WHERE position = page.position
-        ) END AS taken
+    SELECT *, lead(position) OVER log IS NULL AS is_last,
+        coalesce(sum(octet_length(asset::text)) OVER log, 0) - coalesce(octet_length(asset::text), 0) AS bytes_before
     FROM (
-        SELECT position, kind, time, origin, chain, changed, quiet, CASE WHEN kind = ANY ($2::text[])
-            AND NOT quiet THEN asset END AS asset
+        SELECT position, kind, time, origin, chain, changed, quiet,
+            CASE WHEN kind = ANY ($2::text[]) AND NOT quiet THEN asset END AS asset
         FROM assetd.asset_events WHERE position > c.position ORDER BY position LIMIT $1
     ) page
-) e ON e.bytes < 8388608
+    WINDOW log AS (ORDER BY position)
+) e ON (e.asset IS NOT NULL OR e.is_last) AND e.bytes_before < 8388608
 ORDER BY e.position
 """
 
@@ -91,12 +90,12 @@ FROM assetd.firings f JOIN assetd.executions e ON e.id = f.execution_id WHERE f.
 
 OF_FLOW = "SELECT t.*, c.position AS cursor FROM assetd.triggers t, assetd.cursor c WHERE flow = $1"
 
-# The next ticks and checks. A schedule waits for its last execution to end.
+# The ticks and checks up to just past the next poll. A schedule waits for its last execution to end.
 NEXT_TICKS = """
 SELECT t.flow, t.id, t.source, t.due, f.revision, clock_timestamp() AS now,
     (SELECT min(started) FROM assetd.daemons WHERE until > now()) AS watched_since
 FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
-WHERE t.timed AND t.due <= least($1::timestamptz, now() + interval '2 seconds')
+WHERE t.timed AND t.due <= least($1::timestamptz, now() + interval '3 seconds')
   AND coalesce((SELECT ended IS NOT NULL FROM assetd.executions WHERE id = t.execution_id), true)
 ORDER BY t.due LIMIT 100
 """
