@@ -54,6 +54,8 @@ def _schemas() -> Json:
             edges=_array(_object(source=_TEXT, target=_TEXT, relation={"enum": ["UPSERT", "USED_BY"]})),
             truncated=_FLAG,
         ),
+        "Probe": _object(status=_TEXT),
+        "Metrics": _TEXT,
         "Problem": _object(title=_TEXT, status=_NUMBER, detail=_TEXT),
     }
 
@@ -65,9 +67,8 @@ def _operation(route: Route) -> Json:
     in_query = [
         {"name": name, "in": "query", "description": text, "schema": _TEXT} for name, text in route.query.items()
     ]
-    done = {"description": "Done"} | (
-        {"content": {"application/json": {"schema": _ref(route.gives)}}} if route.gives else {}
-    )
+    media_type = "text/plain" if route.gives == "Metrics" else "application/json"
+    done = {"description": "Done"} | ({"content": {media_type: {"schema": _ref(route.gives)}}} if route.gives else {})
     failed = {"description": "An error", "content": {"application/problem+json": {"schema": _ref("Problem")}}}
     operation: Json = {
         "summary": route.handler.__doc__,

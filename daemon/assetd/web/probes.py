@@ -30,7 +30,7 @@ async def metrics(call: Call) -> web.Response:
 
 
 ROUTES = [
-    Route("GET", "/healthz", healthz, public=True),
-    Route("GET", "/readyz", readyz, public=True),
-    Route("GET", "/metrics", metrics),
+    Route("GET", "/healthz", healthz, gives="Probe", public=True),
+    Route("GET", "/readyz", readyz, gives="Probe", public=True),
+    Route("GET", "/metrics", metrics, gives="Metrics"),
 ]
