@@ -1,9 +1,14 @@
+import signal
+
 import pytest
 
 from assetd.storage.database import Database
 from support.postgres import Postgres, Sql, run
 from support.receiver import Receiver
 from support.site import SHARED, Site
+
+# A shell starts background jobs with SIGINT ignored, which the processes under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -126,3 +126,50 @@ def test_help_imports_no_heavy_library_and_bad_usage_exits_with_2(site):
     assert "cyclopts" in imported
     assert not imported & {"aiohttp", "asyncpg", "pydantic", "duckdb", "openlineage", "amazon", "lark", "structlog"}
     site.cli("no-such-command", status=2)
+
+
+def test_catch_up_names_a_paused_flow_that_others_wait_for_and_does_not_hang(site):
+    def calls(flow):
+        return task("call", "core.flow.Subflow", namespace="acme", flowId=flow)
+
+    site.flow("outer", calls("middle"), triggers=[on_events()], concurrency={"limit": 1})
+    site.flow("middle", calls("inner"))
+    site.cli("flow", "pause", site.flow("inner"))
+    site.send(report("t"), report("t"))
+
+    assert "acme.inner is paused, with 1 queued" in site.cli("catch-up").stdout
+    assert [one["flowId"] for one in site.json("execution", "list", "--state", "running")] == ["middle", "outer"]
+    assert [one["flowId"] for one in site.json("execution", "list", "--state", "queued")] == ["inner", "outer"]
+
+
+def test_a_command_takes_over_from_a_dead_daemon_without_replacing_its_flows(site):
+    site.configure(lease="PT2S")
+    gate = site.home / "gate"
+    flow, other = site.flow("waits", shell("s", f"until test -e {gate}; do sleep 0.1; done")), site.flow("other")
+    daemon = site.daemon()
+    (site.home / f"flows/{other}.yml").unlink()
+    command = site.spawn("flow", "run", flow)
+    daemon.wait_for("execution.started")
+    daemon.kill()
+    gate.touch()
+
+    assert command.wait() == 0
+    assert site.sql("SELECT key FROM assetd.flows WHERE removed") == []
+
+
+def test_a_secret_stays_masked_after_a_wait_in_a_key_and_behind_a_files_address(site):
+    site.secret("TOKEN", "correct-horse-battery")
+    kept, secret = site.home / "kept", "{{ secret('TOKEN') }}"
+    flow = site.flow(
+        "leaks",
+        shell("write", f"echo {secret} > {kept}", "touch f", outputFiles=["f"]),
+        task("show", "core.output.OutputValues", values={secret: "{{ outputs.write.outputFiles.f }}?" + secret}),
+        task("call", "core.flow.Subflow", namespace="acme", flowId="child"),
+        shell("read", f"cat {kept}"),
+    )
+    site.flow("child")
+
+    execution = site.run(flow)
+
+    assert "horse" not in json.dumps(execution)
+    assert site.messages(execution["id"]) == ["******"]

@@ -7,10 +7,10 @@ import structlog
 import uvloop
 
 from assetd.cli.main import config_file
-from assetd.cli.output import DEFAULT, Output, count, print_json, print_table, say, seconds_of
+from assetd.cli.output import DEFAULT, Output, count, describe_wait, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
 from assetd.flows.config import find_config, load_config
-from assetd.model.errors import AssetdError, BadInput
+from assetd.model.errors import AssetdError, BadInput, first_cause
 from assetd.model.times import parse_duration
 from assetd.operations.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
 from assetd.service import logs
@@ -31,9 +31,7 @@ def run() -> int:
     try:
         uvloop.run(serve())
     except* AssetdError as errors:
-        error: Any = errors
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
+        error = first_cause(errors)
         for line in str(error).splitlines():
             log.error("daemon.refused", error=line)
         status = 2 if isinstance(error, BadInput) else 1
@@ -93,12 +91,3 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         *(("Waiting", describe_wait(wait) + holding(wait)) for wait in status["waiting"]),
         ("Parked", f"{status['parked']:,}"),
     ]
-
-
-def describe_wait(wait: Any) -> str:
-    what = (
-        f"allOf lacks {', '.join(wait['missing'])}"
-        if wait["missing"]
-        else f"debounce until {seconds_of(wait['until'])}"
-    )
-    return f"{wait['flow']} {wait['triggerId']}: {what}"

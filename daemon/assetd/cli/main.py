@@ -71,23 +71,18 @@ def main() -> NoReturn:
 
 
 def _explain(error: BaseException) -> int:
-    from assetd.model.errors import AssetdError, BadInput, Interrupted
-    from assetd.model.secrets import config_secrets
+    from assetd.model.errors import AssetdError, BadInput, Interrupted, first_cause
+    from assetd.model.secrets import config_secrets, without_passwords
     from assetd.model.values import printable
 
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = first_cause(error)
     if isinstance(error, BrokenPipeError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     if not isinstance(error, AssetdError | OSError | KeyboardInterrupt):
         raise error
-    for line in config_secrets.mask(str(error)).splitlines():
+    for line in without_passwords(config_secrets.mask(str(error))).splitlines():
         print(f"error: {printable(line)}", file=sys.stderr)
-    return (
-        128 + signal.SIGINT
-        if isinstance(error, KeyboardInterrupt | Interrupted)
-        else 2
-        if isinstance(error, BadInput)
-        else 1
-    )
+    if isinstance(error, KeyboardInterrupt | Interrupted):
+        return 128 + signal.SIGINT
+    return 2 if isinstance(error, BadInput) else 1

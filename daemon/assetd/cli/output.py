@@ -50,6 +50,12 @@ def seconds_of(time: str | None) -> str | None:
     return time and time[:19] + "Z"
 
 
+def describe_wait(wait: Any) -> str:
+    missing = ", ".join(wait["missing"])
+    what = f"allOf lacks {missing}" if missing else f"debounce until {seconds_of(wait['until'])}"
+    return f"{wait['flow']} {wait['triggerId']}: {what}"
+
+
 @Parameter(name="*")
 @dataclass(kw_only=True)
 class Output:

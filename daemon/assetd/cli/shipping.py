@@ -7,8 +7,7 @@ import structlog
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from assetd.cli.daemon import describe_wait
-from assetd.cli.output import count, note, say
+from assetd.cli.output import count, describe_wait, note, say
 from assetd.cli.session import session
 from assetd.model.errors import BadInput
 from assetd.model.problems import remedy
@@ -20,7 +19,8 @@ from assetd.runner import history
 from assetd.runner.services import Services
 from assetd.service.by_hand import Attendant, attending, sync_flows
 from assetd.shipper import offsets
-from assetd.storage import daemons, executions
+from assetd.storage import executions
+from assetd.storage import status as status_sql
 
 log = structlog.get_logger()
 
@@ -32,17 +32,17 @@ async def catch_up() -> int:
 
         async def done() -> bool:
             if not progress.disable:
-                [backlog] = await db.fetch(daemons.BACKLOG)
+                [backlog] = await db.fetch(status_sql.BACKLOG)
                 progress.update(bar, total=backlog["event"], completed=backlog["cursor"])
-            return not await db.value(daemons.UNFINISHED, attendant.began)
+            return not await db.value(status_sql.UNFINISHED, attendant.began)
 
         with _progress() as progress:
             bar = progress.add_task("events", total=None)
             await attendant.until(done)
-        ended = dict(map(tuple, await db.fetch(daemons.ENDED_SINCE, attendant.began)))
+        ended = dict(map(tuple, await db.fetch(status_sql.ENDED_SINCE, attendant.began)))
         states = ", ".join(f"{number:,} {state}" for state, number in ended.items())
         say(f"Caught up: {count(sum(ended.values()), 'execution')}{states and f' ({states})'}.")
-        failed = await db.fetch(daemons.FAILED_SINCE, attendant.began)
+        failed = await db.fetch(status_sql.FAILED_SINCE, attendant.began)
         for row in failed:
             say(f"  {row['state']} {row['flow']} {row['id']}: {row['error']}")
         shipped = await _ship(attendant, await _shipping_flows(services), None)

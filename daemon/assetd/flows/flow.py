@@ -80,6 +80,12 @@ class Flow(Model):
         """The texts of its tasks that hold no expression."""
         return frozenset(text for _, step in self.steps() for text in step.literals())
 
+    @cached_property
+    def secrets(self) -> frozenset[str]:
+        """The names of those that its tasks spell out."""
+        templates = (template for _, step in self.steps() for _, template in step.templates())
+        return frozenset(name for template in templates for name in template.secrets)
+
     def steps(self) -> Iterator[tuple[Path, Step]]:
         """Every task, nested ones too, with where it stands."""
         for section, steps in (("tasks", self.tasks), ("errors", self.errors), ("finally", self.finally_)):

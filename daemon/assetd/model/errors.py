@@ -39,3 +39,8 @@ class Locked(Refused):
 
 class Forbidden(Refused):
     pass
+
+
+def first_cause(error: BaseException) -> BaseException:
+    """What a task group wrapped."""
+    return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -13,6 +13,7 @@ from assetd.model.values import dumps, storable
 
 MASK = "******"
 _SHORTEST_QUOTATION = 32
+_SHORTEST_IN_KEYS = 10
 
 
 def read_secret(name: str) -> str:
@@ -31,6 +32,11 @@ def read_secret(name: str) -> str:
     except ValueError:
         raise BadInput(f"the secret {name} is not UTF-8 text, or SECRET_{name} is not its base64") from None
     raise BadInput(f"the secret {name} is not set. Give it as a systemd credential, or in base64 as SECRET_{name}")
+
+
+def without_passwords(text: str) -> str:
+    """An error about the config may quote a URL before anything has learnt its password."""
+    return re.sub(r'(://[^:/@\s"]*:)[^/\s"]+@', rf"\1{MASK}@", text) if "@" in text else text
 
 
 class Secrets:
@@ -52,7 +58,7 @@ class Secrets:
 
     def mask(self, value: Any) -> Any:
         """The value as it may be logged."""
-        return _each_text(value, self._masked)
+        return self._each_text(value, self._masked)
 
     def mask_data(self, value: Any, public: Collection[str] = ()) -> Any:
         """For values that are read again. A user name such as `postgres` must not spoil text that is public anyway."""
@@ -60,7 +66,7 @@ class Secrets:
         def masked(text: str) -> str:
             return text if self._spellings and (text in public or self._is_public(text)) else self._masked(text)
 
-        return _each_text(value, masked)
+        return self._each_text(value, masked)
 
     def mask_error(self, message: str) -> str:
         """An error may quote only the start of a long value."""
@@ -75,13 +81,18 @@ class Secrets:
             text = text.replace(spelling, MASK)
         return storable(text)
 
+    def _masked_key(self, key: str) -> str:
+        """Outputs and log fields are found by their keys, which a short secret must not spoil."""
+        for spelling in self._spellings:
+            key = key.replace(spelling, MASK) if len(spelling) >= _SHORTEST_IN_KEYS else key
+        return storable(key)
 
-def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {storable(key): _each_text(item, change) for key, item in value.items()}
-    return [_each_text(item, change) for item in value] if isinstance(value, list | tuple) else value
+    def _each_text(self, value: Any, change: Callable[[str], str]) -> Any:
+        if isinstance(value, str):
+            return change(value)
+        if isinstance(value, dict):
+            return {self._masked_key(key): self._each_text(item, change) for key, item in value.items()}
+        return [self._each_text(item, change) for item in value] if isinstance(value, list | tuple) else value
 
 
 config_secrets = Secrets()

@@ -8,7 +8,8 @@ from assetd.flows.triggers import EventTrigger
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.shipper.offsets import standings
-from assetd.storage import daemons as sql
+from assetd.storage import daemons
+from assetd.storage import status as sql
 from assetd.storage.connection import Row
 from assetd.storage.database import Database
 from assetd.triggers.plan import Group
@@ -42,7 +43,7 @@ async def read_status(db: Database, config: Config) -> Json:
     unread = age(backlog["unread_since"])
     return {
         "daemons": [
-            {"host": d["host"], "pid": d["pid"], "started": iso(d["started"])} for d in await db.fetch(sql.ALIVE)
+            {"host": d["host"], "pid": d["pid"], "started": iso(d["started"])} for d in await db.fetch(daemons.ALIVE)
         ],
         "head": {"events": backlog["event"], "lineage": backlog["lineage"]},
         "inbox": {"lag": backlog["inbox"], "lagSeconds": age(backlog["inbox_since"])},

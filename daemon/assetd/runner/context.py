@@ -15,7 +15,7 @@ from assetd.flows.steps import TaskType
 from assetd.model.executions import NewExecution, TaskRun
 from assetd.model.secrets import Secrets
 from assetd.model.states import State
-from assetd.model.values import Json
+from assetd.model.values import Json, check
 from assetd.runner.journal import Journal, LogLine
 from assetd.runner.services import Services
 from assetd.storage.connection import Row
@@ -124,7 +124,7 @@ class Context:
 
     async def remember(self, **facts: Any) -> None:
         """Adds to the memo, and stores it now."""
-        self.memo = self.memo | facts
+        self.memo = self.memo | check(facts, 200)
         self._journal.put(self.progress())
         await self._journal.save()
 

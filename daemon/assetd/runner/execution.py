@@ -1,11 +1,14 @@
 """Runs one claimed execution. Resuming it walks the flow again from the top, past the tasks that are finished."""
 
+import os
 import shutil
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import anyio
 import structlog
@@ -68,7 +71,8 @@ class Execution:
         return self.journal.kills >= self._kills_to_stop
 
     def _is_public(self, text: str) -> bool:
-        return text in self._setting.flow.literals or text.startswith(self._services.config.state_dir.as_uri() + "/")
+        is_stored_file = text.startswith(self._services.config.state_dir.as_uri()) and os.path.exists(unquote(text[7:]))
+        return is_stored_file or text in self._setting.flow.literals
 
     async def run(self) -> State:
         """Returns RUNNING if it now waits."""
@@ -102,6 +106,9 @@ class Execution:
         if claimed["resumptions"] > MOST_RESUMPTIONS:
             return Outcome(State.FAILED, error=f"the process that ran it died {claimed['resumptions']} times")
         flow = await self._db.patiently(lambda: services.flows.revision(claimed["flow"], claimed["revision"]))
+        for name in flow.secrets if claimed["saves"] else ():  # Earlier tasks may have left them in files.
+            with suppress(BadInput):
+                await self._secrets.reveal(name)
         cause = Cause(claimed["origin"], tuple(claimed["chain"]))
         actor = Actor(f"execution:{claimed['id']}", flow.namespace, cause=cause)
         self._setting = Setting(services, claimed, flow, self.journal, self._secrets, actor, self.log)
@@ -171,6 +178,10 @@ class Execution:
         if outcome is None:
             context.log("INFO", "Skipped: runIf is false.")
             return self.journal.put(context.progress(state=State.SUCCESS, ended=now))
+        if (
+            self._killed and outcome.state is State.FAILED
+        ):  # The kill came as the attempt ended. It must not be retried.
+            outcome = _KILLED
         if outcome.error:
             context.log("WARN" if outcome.state in SUCCEEDED else "ERROR", outcome.error)
 

@@ -7,7 +7,7 @@ from assetd.expressions import Scope
 from assetd.flows.inputs import resolve_inputs
 from assetd.model.errors import BadInput, NotFound, Refused
 from assetd.model.executions import NewExecution
-from assetd.model.states import State
+from assetd.model.states import UNFINISHED, State
 from assetd.model.times import iso
 from assetd.model.values import Json, storable
 from assetd.runner.services import Services
@@ -67,7 +67,8 @@ async def show(db: Database, execution_id: str, most_events: int | None = None) 
 
 
 async def newest(db: Database, flow: str | None, state: State | None, before: int = NEWEST) -> AsyncIterator[Row]:
-    query = sql.LIST_OF_FLOW if flow else sql.LIST_TROUBLED if state in _TROUBLED else sql.LIST
+    by_state = sql.LIST_TROUBLED if state in _TROUBLED else sql.LIST_UNFINISHED if state in UNFINISHED else sql.LIST
+    query = sql.LIST_OF_FLOW if flow else by_state
     while rows := await db.fetch(query, before, 100, state, *([flow] if flow else [])):
         for row in rows:
             yield row

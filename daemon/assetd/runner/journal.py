@@ -51,6 +51,9 @@ class Journal:
         self.runs[run.key] = self.unsaved[run.key] = run
         return run
 
+    def discard(self) -> None:
+        self.unsaved, self.lines, self.children, self.inputs = {}, [], [], None
+
     async def save(self) -> None:
         await self._recorder.submit(self, None)
 

@@ -73,6 +73,9 @@ class Worker:
         for row in sorted(rows, key=lambda row: row["seq"]):
             self.running[row["id"]] = Execution(self._services, row, Journal(row, self._recorder))
             tasks.start_soon(self._run, self.running[row["id"]])
+        if self._stopping:  # The stop came during the claim.
+            for row in rows:
+                self.running[row["id"]].scope.cancel()
         held.update(row["flow"] for row in rows)
         # When several flows share out the slots, one may have left its share to another that wants more.
         return 0 if 1 < len(rows) < slots and any(held[row["flow"]] < most for row in rows) else POLL
@@ -81,7 +84,7 @@ class Worker:
         journal = execution.journal
         try:
             with execution.scope:
-                if (state := await execution.run()) is not State.RUNNING:
+                if (state := await _contained(execution)) is not State.RUNNING:
                     self.finished[state] += 1
             if execution.scope.cancelled_caught and self._stopping and not journal.exit:
                 await journal.leave(wake=self._db.now())
@@ -123,3 +126,16 @@ class Worker:
                 for journal in (execution.journal for execution in self.running.values()):
                     if (journal.lines or journal.unsaved) and not journal.exit:
                         saves.start_soon(flush, journal)
+
+
+async def _contained(execution: Execution) -> State:
+    """Progress that the database refuses, such as a plug-in's memo that is no JSON, fails its execution alone."""
+    try:
+        return await execution.run()
+    except Exception as error:
+        execution.log.error("execution.crashed", error=type(error).__name__)
+        execution.journal.discard()
+        await execution.journal.leave(
+            state=State.FAILED, error=f"its progress cannot be stored: {type(error).__name__}"
+        )
+        return State.FAILED

@@ -21,6 +21,8 @@ from assetd.storage import daemons, executions
 
 log = structlog.get_logger()
 
+_RESTART_SECONDS = 5
+
 
 async def sync_flows(services: Services) -> bool:
     """Loads the flow files, unless a daemon is alive: then its flows hold. Says whether one is."""
@@ -59,11 +61,12 @@ class Attendant:
         return self.started[-1]
 
     async def until(self, done: Callable[[], Awaitable[bool]]) -> None:
-        """Takes the work over if the daemons die meanwhile."""
-        db, pause = self.services.db, 0.02
+        """Takes the work over, with the flows as they are stored, if the daemons die meanwhile."""
+        db, pause, last_seen = self.services.db, 0.02, anyio.current_time()
         while not await db.patiently(done):
-            if not self.worker and not await db.patiently(lambda: db.fetch(daemons.ALIVE)):
-                await sync_flows(self.services)
+            if self.worker is not None or await db.patiently(lambda: db.fetch(daemons.ALIVE)):
+                last_seen = anyio.current_time()
+            elif anyio.current_time() - last_seen > _RESTART_SECONDS:
                 self.work()
             await anyio.sleep(pause)
             pause = min(pause * 1.3, 0.25)

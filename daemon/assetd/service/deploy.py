@@ -8,6 +8,7 @@ import structlog
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
 from assetd.flows.triggers import EventTrigger
+from assetd.model.errors import BadInput
 from assetd.model.values import Json, dumps
 from assetd.runner.services import Services
 from assetd.shipper.task import configured_exporters
@@ -30,6 +31,10 @@ async def deploy(services: Services, loaded: list[Loaded]) -> None:
     """All or nothing. A changed flow gets a new revision, and one whose file is gone is removed."""
     db = services.db
     exporters = [row for one in loaded for row in configured_exporters(one.flow)]
+    owners: dict[tuple[str, ...], str] = {}
+    for flow_key, task_id, *offset, _ in exporters:
+        if (other := owners.setdefault(tuple(map(str, offset)), flow_key)) != flow_key:
+            raise BadInput(f"{flow_key}: {task_id} would share its offsets with {other}. Give one an `offsetKey`")
     async with db.transaction() as connection:
         first_load = await connection.fetchval(sql.TAKE_TURN) == 1
         stored = {row["key"]: row for row in await connection.fetch(sql.CURRENT)}

@@ -1,7 +1,6 @@
 """The process's own log: one JSON object a line on standard error, or readable lines on a terminal."""
 
 import logging
-import re
 import sys
 import threading
 from contextlib import suppress
@@ -11,11 +10,8 @@ import orjson
 import structlog
 from structlog.typing import EventDict
 
-from assetd.model.secrets import MASK, config_secrets
+from assetd.model.secrets import config_secrets, without_passwords
 from assetd.model.values import printable
-
-# An error about the config may quote a URL before anything has learnt its password.
-_URL_PASSWORD = re.compile(r'(://[^:/@\s"]*:)[^/\s"]+@')
 
 
 def configure(*, quiet: bool = False) -> None:
@@ -58,7 +54,7 @@ class _Stderr:
     def msg(self, line: str) -> None:
         # A journal that is gone or full must not take the daemon with it.
         with suppress(OSError):
-            sys.stderr.write((_URL_PASSWORD.sub(rf"\1{MASK}@", line) if "@" in line else line) + "\n")
+            sys.stderr.write(without_passwords(line) + "\n")
 
     info = warning = error = msg
 

@@ -18,7 +18,7 @@ from assetd.storage.connection import Connection
 TAKEN_OVER = "another run has taken over this exporter"
 
 
-class Resend:
+class Window:
     """Hands out the events in (after, up_to], and moves no offset. Implements `assetd.model.exporter.Shipment`."""
 
     def __init__(
@@ -105,7 +105,7 @@ class Resend:
         pass
 
 
-class Advance(Resend):
+class Advance(Window):
     """The usual run: each commit moves the offset."""
 
     def __init__(
@@ -120,7 +120,7 @@ class Advance(Resend):
             raise AssetdError(f"the KV key {self._offset.key} was changed or deleted during the run")
 
 
-class Redelivery(Resend):
+class Redelivery(Window):
     """Hands out the parked events that are marked for a retry. One that is not parked again leaves the list."""
 
     async def _pages(self) -> AsyncIterator[list[LineageEvent]]:

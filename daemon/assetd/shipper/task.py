@@ -21,7 +21,7 @@ from assetd.runner.context import Context, Outcome, Task
 from assetd.shipper import offsets
 from assetd.shipper.offsets import Lease, Offset
 from assetd.shipper.selection import Selection
-from assetd.shipper.shipment import TAKEN_OVER, Advance, Redelivery, Resend
+from assetd.shipper.shipment import TAKEN_OVER, Advance, Redelivery, Window
 from assetd.storage import events, inbox
 from assetd.storage import offsets as sql
 
@@ -57,7 +57,7 @@ class AssetShipper(Task, Selection):
                 yield Problem(("assetExporters", index, "id"), "must be plain text, and differ from the other ids")
 
     async def run(self, context: Context) -> Outcome:
-        db, key = context.services.db, f"{self.offset_key}_{context.flow.id}_{context.task_id}"
+        db, key = context.services.db, _kv_key(self.offset_key, context.flow, context.task_id)
         ours = {exporter.id: Offset(context.flow.namespace, key, exporter.id) for exporter in self.asset_exporters}
         head = await db.value(events.HEAD_OF_LINEAGE)
         window = await self._window(context, head)
@@ -108,7 +108,7 @@ class AssetShipper(Task, Selection):
         async with offsets.leased(db, offset, ttl) as lease:
             retried: Json = {}
             if window:
-                shipment = Resend(context, offset, lease, self, *window)
+                shipment = Window(context, offset, lease, self, *window)
             else:
                 lease, retried = await _redeliver(context, exporter, offset, lease)
                 shipment = Advance(context, offset, lease, self, await offset.read(db), head)
@@ -156,7 +156,7 @@ async def _redeliver(context: Context, exporter: Exporter, offset: Offset, lease
     return lease._replace(note=shipment.note), {"retried": marked, "recovered": recovered}
 
 
-async def _export(context: Context, exporter: Exporter, shipment: Resend, offset: Offset, lease: Lease) -> None:
+async def _export(context: Context, exporter: Exporter, shipment: Window, offset: Offset, lease: Lease) -> None:
     async def watch(scope: anyio.CancelScope) -> None:
         await offsets.keep(context.services.db, offset, lease, context.services.config.lease)
         scope.cancel()
@@ -177,6 +177,10 @@ async def _export(context: Context, exporter: Exporter, shipment: Resend, offset
         raise failure
 
 
+def _kv_key(prefix: str, flow: Flow, task_id: str) -> str:
+    return f"{prefix}_{flow.id}_{task_id}"
+
+
 def _described(error: Exception) -> str:
     return str(error) if isinstance(error, AssetdError | OSError) else f"{type(error).__name__}: {error}"
 
@@ -186,7 +190,7 @@ def configured_exporters(flow: Flow) -> Iterator[tuple[str, str, str, str, str, 
     for _, step in flow.steps():
         if issubclass(step.task.model, AssetShipper) and not step.common.disabled:
             source = step.task.source
-            key = f"{source.get('offsetKey', _PREFIX)}_{flow.id}_{step.id}"
+            key = _kv_key(source.get("offsetKey", _PREFIX), flow, step.id)
             lookback = parse_duration(source.get("lookbackPeriod", _LOOKBACK))
             for exporter in source["assetExporters"]:
                 yield flow.key, step.id, str(exporter["id"]), flow.namespace, key, lookback

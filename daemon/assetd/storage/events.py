@@ -3,7 +3,7 @@
 from assetd.model.events import AssetEvent, Cause
 from assetd.storage.connection import Row
 
-HEAD = "SELECT event, lineage, clock_timestamp() AS now FROM assetd.head"
+HEAD_OF_EVENTS = "SELECT event FROM assetd.head"
 
 HEAD_OF_LINEAGE = "SELECT lineage FROM assetd.head"
 

@@ -23,7 +23,8 @@ LOCK = "SELECT id, lease, saves FROM assetd.executions WHERE id = ANY ($1::text[
 SAVE = """
 WITH owned AS (
     UPDATE assetd.executions e SET
-        saves = e.saves + 1, state = coalesce(s.state, e.state), error = s.error, inputs = coalesce(s.inputs, e.inputs),
+        saves = e.saves + 1, state = coalesce(s.state, e.state), error = s.error,
+        resumptions = CASE WHEN s.wake > now() THEN 0 ELSE e.resumptions END, inputs = coalesce(s.inputs, e.inputs),
         ended = CASE WHEN s.state IS NOT NULL THEN now() END,
         lease = CASE WHEN s.state IS NULL AND s.wake IS NULL THEN e.lease END,
         due = CASE WHEN s.state IS NOT NULL THEN NULL
@@ -65,6 +66,15 @@ WHERE seq < $1 AND ($3::text IS NULL OR state = $3) ORDER BY seq DESC LIMIT $2
 LIST_OF_FLOW = """
 SELECT e.*, f.namespace, f.id AS flow_id FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
 WHERE seq < $1 AND ($3::text IS NULL OR state = $3) AND flow = $4 ORDER BY seq DESC LIMIT $2
+"""
+
+LIST_UNFINISHED = """
+SELECT e.*, f.namespace, f.id AS flow_id FROM unnest(ARRAY(
+    (SELECT seq FROM assetd.executions WHERE state = 'QUEUED' AND $3 = 'QUEUED' AND seq < $1 ORDER BY flow)
+    UNION ALL
+    (SELECT seq FROM assetd.executions WHERE state = 'RUNNING' AND $3 = 'RUNNING' AND seq < $1 ORDER BY flow)
+    ORDER BY seq DESC LIMIT $2
+)) AS page (seq) JOIN assetd.executions e USING (seq) JOIN assetd.flows f ON f.key = e.flow ORDER BY seq DESC
 """
 
 LIST_TROUBLED = """

@@ -1,11 +1,14 @@
 """SQL of the inbox, and of what is parked."""
 
 # Up to $1 reports or 1 MiB, since the server ends a transaction that keeps it waiting. A report past the limit ($2)
-# stays on the server.
+# stays on the server. One daemon drains at a time, so that a later report is never applied first.
 TAKE = """
 SELECT id, received, size, body FROM (
     SELECT id, received, size, CASE WHEN size <= $2 THEN body END AS body, sum(size) OVER (ORDER BY id) - size AS ahead
-    FROM (SELECT * FROM assetd.inbox ORDER BY id LIMIT $1 FOR UPDATE SKIP LOCKED) taken,
+    FROM (
+        SELECT * FROM assetd.inbox WHERE (SELECT pg_try_advisory_xact_lock(107152714003557))
+        ORDER BY id LIMIT $1 FOR UPDATE
+    ) taken,
         LATERAL (SELECT coalesce(report::text, 'null') AS body OFFSET 0) printed, octet_length(body) AS size
 ) measured
 WHERE ahead < 1048576 ORDER BY id

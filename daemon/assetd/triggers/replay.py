@@ -35,7 +35,8 @@ class Replay:
         matcher = Matcher(await load_armed(self._db, self._flow))
         if not matcher.armed:
             raise BadInput(f"the flow {self._flow} has no enabled EventTrigger")
-        after, head = 0, (await self._db.fetch(events.HEAD))[0]["event"]
+        head = await self._db.value(events.HEAD_OF_EVENTS)
+        after = await self._position_before(since, head)
         window = (head, since, until or _END_OF_TIME, matcher.kinds, _PAGE)
         while True:
             rows = await self._db.fetch(sql.EVENTS_BETWEEN, after, *window)
@@ -45,6 +46,15 @@ class Replay:
             if last:
                 return
             after = rows[-1]["position"]
+
+    async def _position_before(self, moment: datetime, head: int) -> int:
+        """Time never falls as positions rise, so halving finds it without an index."""
+        low, high = 0, head
+        while low < high:
+            middle = (low + high) // 2
+            event = await self._db.row(events.AFTER, middle, 1)
+            low, high = (middle + 1, high) if event and event["time"] < moment else (low, middle)
+        return low
 
     def incomplete(self) -> dict[str, list[str]]:
         """The triggers whose last allOf stayed open, with the assets that it lacks."""

@@ -6,12 +6,13 @@ from assetd.catalog.reading import scan
 from assetd.flows.triggers import FreshnessTrigger, Schedule, Trigger, parse_trigger
 from assetd.model.executions import NewExecution
 from assetd.model.times import iso
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
 from assetd.storage import triggers as sql
 from assetd.storage.connection import Row
 from assetd.storage.database import POLL, Database
 
 _INSTANT = timedelta(microseconds=1)
+_MOST_LISTED_BYTES = 16 * 2**20
 
 
 def first_due(trigger: Trigger, now: datetime, due_before_edit: datetime | None) -> datetime | None:
@@ -52,8 +53,7 @@ async def _fire(db: Database, row: Row, now: datetime) -> None:
     else:
         assert isinstance(trigger, FreshnessTrigger)
         tick, next_due = due, row["now"] + trigger.interval
-        if stale := await _stale_assets(db, trigger, row["now"]):
-            variables = {"assets": stale}
+        variables = await _stale_assets(db, trigger, row["now"])
     chain = (f"{row['flow']}/{trigger.id}",)
     new = variables and NewExecution(row["flow"], row["revision"], due, chain, trigger.id, variables, tick)
     blocking = new.id if new and isinstance(trigger, Schedule) else None
@@ -62,16 +62,12 @@ async def _fire(db: Database, row: Row, now: datetime) -> None:
         await db.wake("queue")
 
 
-async def _stale_assets(db: Database, trigger: FreshnessTrigger, now: datetime) -> list[Json]:
-    stale = []
+async def _stale_assets(db: Database, trigger: FreshnessTrigger, now: datetime) -> Json | None:
+    listed, count, room = [], 0, _MOST_LISTED_BYTES
     async for asset in scan(db, trigger, updated_by=now - trigger.max_staleness):
-        age = now - datetime.fromisoformat(str(asset["updated"]))
-        stale.append(
-            {
-                **asset,
-                "lastUpdated": asset["updated"],
-                "staleDuration": age // timedelta(seconds=1),
-                "checkTime": iso(now),
-            }
-        )
-    return stale
+        count += 1
+        if room > 0:
+            age = int((now - datetime.fromisoformat(str(asset["updated"]))).total_seconds())
+            listed.append({**asset, "lastUpdated": asset["updated"], "staleDuration": age, "checkTime": iso(now)})
+            room -= len(dumps(listed[-1]))
+    return {"assets": listed, "staleCount": count} if count else None

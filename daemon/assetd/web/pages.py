@@ -142,6 +142,8 @@ async def _executions(
 def _with_cause(call: Call, execution: Json) -> Json:
     asset = (execution["trigger"] or {}).get("asset")
     hidden = asset and not call.actor.sees(asset["namespace"])
+    if call.actor.scope is not None and (execution["error"] or "").startswith("stopped a loop"):
+        execution["error"] = "stopped a loop"  # The message names the flows and assets of any namespace.
     return execution | {"startedBy": execution["triggerId"] if hidden else history.started_by(execution)}
 
 
