@@ -64,7 +64,8 @@ class Attendant:
         """Takes the work over, with the flows as they are stored, if the daemons die meanwhile."""
         db, pause, last_seen = self.services.db, 0.02, anyio.current_time()
         while not await db.patiently(done):
-            if self.worker is not None or await db.patiently(lambda: db.fetch(daemons.ALIVE)):
+            alive = [] if self.worker else await db.patiently(lambda: db.fetch(daemons.ALIVE))
+            if self.worker or alive:
                 last_seen = anyio.current_time()
             elif anyio.current_time() - last_seen > _RESTART_SECONDS:
                 self.work()

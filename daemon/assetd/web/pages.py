@@ -89,7 +89,7 @@ async def _legible_graph(call: Call, depth: int | None) -> tuple[graph.Graph, dr
     best = await (walk(depth, _MOST_NODES) if depth else walk(1, _LEGIBLE_NODES))
     while not depth and best[0].truncated and best[2] < _DEEPEST:
         _, drawn, _ = deeper = await walk(best[2] + 1, _LEGIBLE_NODES + 2)
-        if len(drawn.boxes) > _LEGIBLE_NODES or drawn.width > _LEGIBLE_WIDTH:
+        if len(drawn.boxes) > _LEGIBLE_NODES or (drawn.width > _LEGIBLE_WIDTH and deeper[0].truncated):
             break
         best = deeper
     return best
