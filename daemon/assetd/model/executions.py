@@ -1,13 +1,13 @@
 """Executions and task runs as they are stored, and their ids."""
 
+import hashlib
 import os
 import string
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from assetd.model.reports import digest
 from assetd.model.states import State
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
 
 _ALPHABET = (string.ascii_letters + string.digits).encode()
 _LETTERS = (_ALPHABET * 5)[:256]
@@ -19,8 +19,7 @@ def new_id() -> str:
 
 def derived_id(*parts: object) -> str:
     """Looks like `new_id`, and is always the same for the same parts."""
-    seed = digest(*parts).bytes
-    return (seed + digest(seed.hex()).bytes)[:22].translate(_LETTERS).decode()
+    return hashlib.blake2b(dumps(parts).encode(), digest_size=22).digest().translate(_LETTERS).decode()
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote
 
 from assetd.model.errors import BadInput
-from assetd.model.values import dumps, storable
+from assetd.model.values import dumps, is_storable, storable
 
 MASK = "******"
 _SHORTEST_QUOTATION = 32
@@ -58,7 +58,7 @@ class Secrets:
 
     def mask(self, value: Any) -> Any:
         """The value as it may be logged."""
-        return self._each_text(value, self._masked)
+        return self._each_text(value, self._masked) if self._spellings or not is_storable(value) else value
 
     def mask_data(self, value: Any, public: Collection[str] = ()) -> Any:
         """For values that are read again. A user name such as `postgres` must not spoil text that is public anyway."""
@@ -66,7 +66,7 @@ class Secrets:
         def masked(text: str) -> str:
             return text if self._spellings and (text in public or self._is_public(text)) else self._masked(text)
 
-        return self._each_text(value, masked)
+        return self._each_text(value, masked) if self._spellings or not is_storable(value) else value
 
     def mask_error(self, message: str) -> str:
         """An error may quote only the start of a long value."""

@@ -15,7 +15,8 @@ class State(StrEnum):
 
 SUCCEEDED = (State.SUCCESS, State.WARNING)
 UNFINISHED = (State.QUEUED, State.RUNNING)
+_FROM_BEST = (State.SUCCESS, State.WARNING, State.FAILED, State.KILLED)
 
 
 def worst(*states: State) -> State:
-    return max(states, key=(State.SUCCESS, State.WARNING, State.FAILED, State.KILLED).index)
+    return max(states, key=_FROM_BEST.index)

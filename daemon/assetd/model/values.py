@@ -55,6 +55,14 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value)
 
 
+def is_storable(value: Any) -> bool:
+    """Quicker than a walk over the value. It may say no wrongly."""
+    try:
+        return b"\\u0000" not in orjson.dumps(value)
+    except TypeError:
+        return False
+
+
 def storable(text: str) -> str:
     """For text that cannot be refused, such as what a process printed."""
     return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)

@@ -126,7 +126,8 @@ class Execution:
         if outcomes[0].state is State.FAILED:
             outcomes.append(await self._run_steps(flow.errors, Frame("errors/", variables, [])))
         self._kills_to_stop = 2
-        outcomes.append(await self._run_steps(flow.finally_, Frame("finally/", variables, [])))
+        if flow.finally_:
+            outcomes.append(await self._run_steps(flow.finally_, Frame("finally/", variables, [])))
         return _worst_of(outcomes)
 
     async def _inputs(self, scope: Scope) -> Json:
