@@ -173,3 +173,20 @@ def test_a_secret_stays_masked_after_a_wait_in_a_key_and_behind_a_files_address(
 
     assert "horse" not in json.dumps(execution)
     assert site.messages(execution["id"]) == ["******"]
+
+
+def test_a_flow_filter_refuses_an_unknown_name_and_accepts_a_removed_flow(site):
+    flow = site.flow("daily")
+    site.run(flow)
+    assert flow in site.cli("execution", "list", "--flow", "daily", status=2).stderr
+    site.sql("UPDATE assetd.flows SET removed = true")
+    assert len(site.json("execution", "list", "--flow", flow)) == 1
+
+
+def test_the_wrong_kind_of_file_is_named(site):
+    site.flow("daily")
+    site.write("empty.yml", "")
+    assert "no flow in empty.yml" in site.cli("validate", "--strict", "empty.yml", status=2).stderr
+    assert "assetd.yaml: 1 flow valid" in site.cli("validate", "assetd.yaml").stdout
+    assert "empty.yml is a file" in site.cli("init", "empty.yml", status=2).stderr
+    assert "Add --openlineage" in site.report({"eventType": "COMPLETE", "run": {}, "job": {}}, status=2).stderr

@@ -72,6 +72,8 @@ def test_config_and_flows_mean_the_same_however_they_were_saved(tmp_path, save):
         ("|\n      one\n      two", "{{ flow.id }} ran", 6, "begins with {{ needs quotes"),
         ("|\n      one\n      two", "note: this", 6, "a colon and a space"),
         ("    cron", "\tcron", 12, "tab here. Use spaces"),
+        ("namespace: acme", "```", 2, "Remove the Markdown code fence"),
+        ("namespace: acme", "namespace:\xa0acme", 3, "Line 2 has a no-break space"),
         ("namespace: acme", "namespace: acme\nid: again", 3, "'id' appears twice"),
         ("namespace: acme", "namespace: !env X", 2, "tag !env is not supported"),
         ("namespace: acme", "namespace: a\x1bcme", 2, "control character U+001B"),

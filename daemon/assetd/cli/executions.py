@@ -30,6 +30,8 @@ async def list_executions(*, flow: str | None = None, state: State | None = None
         Only those in this state.
     """
     async with session() as services:
+        if flow:
+            await services.flows.check_known(storable(flow))
         await output.many(
             (history.describe(row) async for row in history.newest(services.db, flow and storable(flow), state)),
             {

@@ -16,6 +16,7 @@ from assetd.cli.records import Record, read_records
 from assetd.cli.session import session, user
 from assetd.intake.receiver import Receiver
 from assetd.model.errors import AssetdError, BadInput
+from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt
 from assetd.runner.services import Services
 
@@ -93,6 +94,9 @@ async def _apply(
         results = await services.catalog.receive(
             [(one.value, one.size) for one in readable], actor, services.config.limits
         )
+        for index, record in enumerate(readable):
+            if isinstance(results[index], Invalid) and isinstance(record.value, dict) and "eventType" in record.value:
+                results[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")
     in_order = iter(results)
     return [record.value if isinstance(record.value, BadInput) else next(in_order) for record in batch]
 

@@ -20,6 +20,8 @@ STARTER = Path(__file__).with_name("starter")
 
 def init(directory: Path = Path(), /) -> None:
     """Write a starter config with example flows. No file is overwritten."""
+    if directory.is_file():
+        raise BadInput(f"{directory} is a file. Name a directory")
     names = sorted(file.relative_to(STARTER) for file in STARTER.rglob("*.y*ml"))
     if taken := [name for name in names if (directory / name).exists()]:
         raise BadInput(f"{directory / taken[0]} exists already. Choose another directory")
@@ -46,8 +48,12 @@ async def validate(*files: Path, strict: bool = False) -> int:
         Exit with 2 on warnings too.
     """
     config = await load_config(find_config(config_file.get()), dispensable=names_of(Config))
+    if config.file and [file.resolve() for file in files] == [config.file.resolve()]:
+        files = ()
     loaded = load_flows(config.model_copy(update={"flows": list(files)}) if files else config)
     found = [*config.warnings, *warnings(loaded)]
+    if files and not loaded:
+        found.append(f"there is no flow in {', '.join(map(str, files))}")
     for warning in found:
         note(f"warning: {warning}")
     checked = "" if files else f"{config.file or 'No config file, so the defaults'}: "

@@ -24,6 +24,11 @@ class FlowStore:
             advice = remedy(key, by_id or known) if known else "None is loaded: check `flows` in the config"
         raise BadInput(f"there is no flow {key!r:.200}. {advice}")
 
+    async def check_known(self, key: str) -> None:
+        """Unlike `find`, accepts a removed flow, which keeps its history, and any name before the first load."""
+        if (known := [row["key"] for row in await self._db.fetch(sql.NAMES)]) and key not in known:
+            await self.find(key)
+
     async def revision(self, key: str, revision: int) -> Flow:
         if flow := self._parsed.get(key, {}).get(revision):
             return flow

@@ -146,6 +146,11 @@ def _syntax_error(error: MarkedYAMLError, text: str) -> str:
     line = text.split("\n")[min(mark.line, text.count("\n"))]
     if "\t" in line[: mark.column + 1]:
         hint = "YAML does not allow a tab here. Use spaces"
+    elif line.startswith("```"):
+        hint = "Remove the Markdown code fence"
+    elif found := re.search(r"(?m)^ *(?:- )?(?:\w+:|-)?\xa0", text):
+        number = text.count("\n", 0, found.start()) + 1
+        hint = f"Line {number} has a no-break space, as text copied from a web page may. Use a plain space"
     elif found := re.search(r"(?:: |- |\[) *(\{\{|\{%|[@*`%])", line):
         hint = f"A value that begins with {found[1]} needs quotes around it"
     elif "mapping values" in str(error.problem):
