@@ -124,8 +124,9 @@ def fairness(rig):
             site,
             [rig.webhook(f"{name}_busy", namespace="acme", metadataQuery=busy), rig.webhook(name, assetId="other")],
         )
-        daemon, client = site.daemon(), rig.client(site)
+        daemon = site.daemon()
         _backlog(rig, site, f"acme.{name}_busy", count)
+        client = rig.client(site)
         samples = sample(rig, rig.size(30), **{name: lambda: client.report(report("other"))})[name]
         daemon.kill()
         return percentile(samples, 0.5)
