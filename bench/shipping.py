@@ -32,7 +32,7 @@ def _copy_out(site):
 
 
 def files(rig):
-    site, few, many = rig.site(), rig.size(20_000), rig.size(200_000)
+    site, few, many = rig.site(), rig.size(50_000), rig.size(200_000)
     ion, json = (shipper(site, form.lower(), "ee.assets.FileAssetExporter", format=form) for form in ("ION", "JSON"))
     site.daemon()
     rig.fill(site, map(numbered, range(few)))

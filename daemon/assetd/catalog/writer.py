@@ -1,9 +1,12 @@
 """Opens a ledger under the head's lock, and stores what it gathered. Every change to the catalog passes here."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
+
+import anyio
 
 from assetd.catalog.ledger import Actor, Entry, Ledger
 from assetd.model.assets import Asset, Lock
@@ -17,6 +20,8 @@ from assetd.storage.connection import Connection, Row, columns
 from assetd.storage.database import Database
 
 T = TypeVar("T")
+
+_PIECE = 200
 
 
 class Change(NamedTuple):
@@ -58,7 +63,11 @@ class Catalog:
         self, given: Iterable[tuple[Any, int]], actor: Actor, limits: Limits
     ) -> list[Receipt | AssetdError]:
         """Like `report`, for values that are yet to be validated, each with its size."""
-        parsed = [attempt(parse_report, value, size, limits) for value, size in given]
+        parsed = []
+        for value, size in given:
+            parsed.append(attempt(parse_report, value, size, limits))
+            if len(parsed) % 16 == 0:  # Whoever holds the head's lock must not wait for this.
+                await anyio.lowlevel.checkpoint()
         reports = [one for one in parsed if isinstance(one, Report)]
         results = iter(await self.report(reports, actor) if reports else ())
         return [next(results) if isinstance(one, Report) else one for one in parsed]
@@ -92,7 +101,7 @@ class Catalog:
         yield ledger
         if ledger.deleted:
             await connection.execute(sql.DELETE, ledger.deleted)
-        await connection.execute(sql.WRITE, *_written(ledger))
+        await connection.executemany(sql.WRITE, _pieces(ledger))
 
 
 def _entry(row: Row) -> Entry:
@@ -100,7 +109,8 @@ def _entry(row: Row) -> Entry:
     return Entry(row["body"], lock, row["failed"])
 
 
-def _written(ledger: Ledger) -> Iterable[Any]:
+def _pieces(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
+    """The arguments of WRITE, a few hundred rows at a time. PostgreSQL stores one piece while the next is encoded."""
     encoded: dict[int, str] = {}
 
     def json(asset: Asset) -> str:
@@ -128,8 +138,6 @@ def _written(ledger: Ledger) -> Iterable[Any]:
     )
     lineage = ((e["position"], e["namespace"], e["flowId"], e["taskId"], dumps(e)) for e in ledger.lineage)
     links = (link for of_asset in ledger.links.values() for link in of_asset)
-    return (
-        *(ledger.event_position, ledger.lineage_position, ledger.now),
-        *(*columns(assets, 9), *columns(events, 10), *columns(lineage, 5), *columns(links, 5)),
-        ledger.receipts,
-    )
+    tables = ((assets, 9), (events, 10), (lineage, 5), (links, 5), (zip(ledger.receipts), 1))
+    while any(arrays := [array for rows, width in tables for array in columns(islice(rows, _PIECE), width)]):
+        yield ledger.event_position, ledger.lineage_position, ledger.now, *arrays

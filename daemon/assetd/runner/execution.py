@@ -15,6 +15,7 @@ import structlog
 
 from assetd.catalog.ledger import Actor
 from assetd.expressions import ExpressionError, Scope
+from assetd.flows.flow import Flow
 from assetd.flows.inputs import resolve_inputs
 from assetd.flows.steps import Step
 from assetd.flows.triggers import Schedule
@@ -55,7 +56,7 @@ class Execution:
         self._services = services
         self._db = services.db
         self._work = f"{services.config.state_dir}/work"
-        self._secrets = Secrets(self._is_public)
+        self._secrets = Secrets()
         self._outputs: Json = {}
         self._attempts: list[anyio.CancelScope] = []
         self._kills_to_stop = 1
@@ -69,10 +70,6 @@ class Execution:
     @property
     def _killed(self) -> bool:
         return self.journal.kills >= self._kills_to_stop
-
-    def _is_public(self, text: str) -> bool:
-        is_stored_file = text.startswith(self._services.config.state_dir.as_uri()) and os.path.exists(unquote(text[7:]))
-        return is_stored_file or text in self._setting.flow.literals
 
     async def run(self) -> State:
         """Returns RUNNING if it now waits."""
@@ -106,6 +103,8 @@ class Execution:
         if claimed["resumptions"] > MOST_RESUMPTIONS:
             return Outcome(State.FAILED, error=f"the process that ran it died {claimed['resumptions']} times")
         flow = await self._db.patiently(lambda: services.flows.revision(claimed["flow"], claimed["revision"]))
+        # Not a method: as part of a reference cycle, each execution would wait for the garbage collector.
+        self._secrets = Secrets(partial(_is_public, services.config.state_dir, flow))
         for name in flow.secrets if claimed["saves"] else ():  # Earlier tasks may have left them in files.
             with suppress(BadInput):
                 await self._secrets.reveal(name)
@@ -179,10 +178,8 @@ class Execution:
         if outcome is None:
             context.log("INFO", "Skipped: runIf is false.")
             return self.journal.put(context.progress(state=State.SUCCESS, ended=now))
-        if (
-            self._killed and outcome.state is State.FAILED
-        ):  # The kill came as the attempt ended. It must not be retried.
-            outcome = _KILLED
+        if self._killed and outcome.state is State.FAILED:
+            outcome = _KILLED  # The kill came as the attempt ended. It must not be retried.
         if outcome.error:
             context.log("WARN" if outcome.state in SUCCEEDED else "ERROR", outcome.error)
 
@@ -278,6 +275,10 @@ class Execution:
             place = place.setdefault(key, {})
         place[last] = run.outputs or {}
         return run
+
+
+def _is_public(state_dir: Path, flow: Flow, text: str) -> bool:
+    return text in flow.literals or (text.startswith(state_dir.as_uri()) and os.path.exists(unquote(text[7:])))
 
 
 def _worst_of(outcomes: list[Outcome]) -> Outcome:
