@@ -73,6 +73,7 @@ def test_assets_are_set_locked_listed_and_deleted_by_hand(site):
     site.cli("asset", "delete", "t")
     assert "there is no asset t" in site.cli("asset", "show", "t", status=1).stderr
     assert [event["event"] for event in site.json("event", "list", "--asset", "t", "--limit", 2)] == ["USED", "DELETED"]
+    assert site.cli("event", "list", "--asset", "typo").stderr == "There are no events of typo.\n"
 
 
 def test_the_kv_store_keeps_json_and_text(site):

@@ -44,7 +44,9 @@ def test_systemd_hears_of_readiness_reloads_and_the_stop(site, abstract):
         assert "The last reload was refused" in until("READY=1")[1]
         daemon.signal(signal.SIGTERM)
         until("STOPPING=1")
-    assert daemon.wait() == 0
+        assert daemon.wait() == 0
+        assert site.spawn("run").wait() == 2
+        until("STATUS=Ended with an error: see the log")
 
 
 def test_a_reload_takes_all_files_or_none(site):

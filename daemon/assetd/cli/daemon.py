@@ -13,7 +13,7 @@ from assetd.flows.config import find_config, load_config
 from assetd.model.errors import AssetdError, BadInput, first_cause
 from assetd.model.times import parse_duration
 from assetd.operations.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
-from assetd.service import logs
+from assetd.service import logs, systemd
 from assetd.service.daemon import Daemon
 
 
@@ -38,6 +38,7 @@ def run() -> int:
     except* Exception:
         log.error("daemon.crashed", exc_info=True)
         status = 1
+    systemd.notify("STATUS=Ended with an error: see the log" if status else "STATUS=Stopped")
     return status
 
 

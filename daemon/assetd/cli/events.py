@@ -53,6 +53,8 @@ async def list_events(
                 note(f"Only the last {output.limit} are shown. --limit 0 shows all.")
         else:
             await show_new()
+        if not (position or output.json):
+            note(f"There are no events of {asset}." if asset else "There are no events.")
         while follow:
             await anyio.sleep(0.25)
             await db.patiently(show_new)
