@@ -19,17 +19,17 @@ from support.site import report, table
 DYING = """
 import os, sys
 from assetd.cli.main import main
-from assetd.shipper.shipment import Resend
+from assetd.shipper.shipment import Window
 left = int(sys.argv.pop(1))
 def step():
     global left
     left -= 1
     if not left:
         os.kill(os.getpid(), 9)
-fsync, rename, commit = os.fsync, os.rename, Resend.commit
+fsync, rename, commit = os.fsync, os.rename, Window.commit
 os.fsync = lambda *arguments: (step(), fsync(*arguments))
 os.rename = lambda *arguments: (step(), rename(*arguments))
-Resend.commit = lambda *arguments: (step(), commit(*arguments))[1]
+Window.commit = lambda *arguments: (step(), commit(*arguments))[1]
 main()
 """
 

@@ -46,6 +46,14 @@ def drain(catalog, **limits):
     return run(inbox.drain(catalog, validate(Limits, limits)))
 
 
+def test_a_large_commit_stores_every_row(site, connect):
+    reports = [validate(Report, report(f"out{n}", inputs=[{"id": f"in{n}"}], taskRunId=f"r{n}")) for n in range(450)]
+    run(connect().report(reports, Actor()))
+    expected = {"assets": 900, "asset_events": 1800, "lineage_events": 450, "links": 900, "receipts": 450}
+    assert {name: site.sql.value(f"SELECT count(*) FROM assetd.{name}") for name in expected} == expected
+    assert site.sql("SELECT event, lineage FROM assetd.head") == [{"event": 1800, "lineage": 450}]
+
+
 def test_a_reader_that_follows_positions_misses_nothing_of_concurrent_writers(site, connect):
     reader, seen = connect().db, [0]
 

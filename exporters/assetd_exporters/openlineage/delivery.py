@@ -11,7 +11,7 @@ from typing import Any
 
 import anyio
 
-from assetd.model.errors import AssetdError
+from assetd.model.errors import AssetdError, first_cause
 from assetd.model.events import LineageEvent
 from assetd.model.exporter import Shipment
 from assetd_exporters.openlineage.endpoint import Endpoint, Failure
@@ -84,8 +84,8 @@ class Delivery:
             async with anyio.create_task_group() as lanes:
                 for _ in range(min(self._lanes, len(jobs))):
                     lanes.start_soon(lane)
-        except* AssetdError as errors:
-            raise errors.exceptions[0] from None
+        except ExceptionGroup as errors:  # Debian 12's Python would wrap what an `except*` raises in another group.
+            raise first_cause(errors) from None
 
     async def _send(self, body: Any, *, retry: bool = True) -> Failure | None:
         requests = self._translate(body)
