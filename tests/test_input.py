@@ -203,7 +203,7 @@ def test_a_json_line_is_handed_on_before_the_next_is_read():
     assert stream.tell() == 9
 
 
-@pytest.mark.parametrize("text", ['[\n{"a": 1},\n{"a": 2', '[\n{"a": 1}\n{"a": 2}\n]', '{\n"a": 1,\n}'])
+@pytest.mark.parametrize("text", ['[\n{"a": 1},\n{"a": 2', '[\n{"a": 1}\n{"a": 2}\n]', '{\n"a": 1,\n"b"}'])
 def test_a_broken_json_document_gives_its_line_and_no_report(text):
     [record] = records(text)
     assert record.explain(record.value)[0].startswith("in:3: not valid JSON")

@@ -46,7 +46,7 @@ def test_scripts_and_sql_work_with_no_privileges_a_read_only_system_and_the_unit
     probe = f"mount -t tmpfs tmpfs /tmp && mount -t tmpfs tmpfs /var/lib && {sys.executable} -c 'import assetd'"
     if subprocess.run(["unshare", "--mount", "sh", "-c", probe], cwd="/", capture_output=True).returncode:
         pytest.skip("needs root, mount namespaces, and a checkout outside /tmp and /var/lib")
-    script = "import multiprocessing, ssl\nwith multiprocessing.Pool(2) as pool: print(sum(pool.map(abs, [-1, -2])))"
+    script = "import multiprocessing, ssl\nprint(sum(multiprocessing.get_context('fork').Pool(2).map(abs, [-1, -2])))"
     flow = site.flow(
         "confined",
         shell("shell", "grep -E 'CapEff|Seccomp:' /proc/self/status", "touch $(mktemp) ~/file", "test ! -w /var/tmp"),
