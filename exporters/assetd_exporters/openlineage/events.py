@@ -78,7 +78,8 @@ class Translator:
 
     def translate(self, event: Any) -> list[bytes]:
         """The requests to send, in order. They are the same on every resend."""
-        start = self.start(event)
+        with attrs.validators.disabled():  # They would parse our own URLs, ids and times again, for every event.
+            start = self.start(event)
         fields = {name: orjson.Fragment(_encoded(value)) for name, value in _fields(start).items()}
         end = {"eventType": _TERMINAL[event["state"]], "eventTime": event["endDate"]}
         if message := event["errorMessage"]:
