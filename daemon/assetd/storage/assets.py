@@ -11,7 +11,7 @@ WITH unlinked AS (DELETE FROM assetd.links WHERE asset_id = ANY ($1::text[]))
 DELETE FROM assetd.assets WHERE id = ANY ($1::text[])
 """
 
-# All that one transaction adds to the catalog, in one round trip.
+# What a transaction adds to the catalog. A large one runs this once for each piece of its rows.
 WRITE = """
 WITH assets AS (
     INSERT INTO assetd.assets (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl)

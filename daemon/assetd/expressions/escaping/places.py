@@ -7,7 +7,6 @@ alone, but joins its neighbours into a comment sign, a string prefix or the last
 
 from collections.abc import Callable, Sequence
 from enum import Enum
-from functools import lru_cache
 from typing import cast
 
 from ..errors import Problem
@@ -54,7 +53,7 @@ def assemble(output: Output, place: Place) -> str:
     values = [piece for piece in output if isinstance(piece, Printed)]
     if not values:
         return outline
-    marks, spots = (_survey_once if len(outline) < 4096 else _survey)(outline, scan)
+    marks, spots = _survey(outline, scan)
     between = outline.split(HOLE)
     written = _write(values, spots, outline, between)
     text = between[0] + "".join(value + rest for value, rest in zip(written, between[1:], strict=True))
@@ -93,9 +92,6 @@ def _survey(text: str, scan: Scanner) -> tuple[str, list[Spot]]:
         spots += [spot] * text.count(HOLE, start, end)
         start = end
     return "".join(marks), spots
-
-
-_survey_once = lru_cache(256)(_survey)
 
 
 def _write(values: list[Printed], spots: list[Spot], outline: str, between: list[str]) -> list[str]:
