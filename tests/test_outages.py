@@ -157,7 +157,8 @@ def test_a_changed_password_and_a_dropped_database_are_waited_out_and_a_replaced
         admin(disconnect)
         refused = site.cli("run", status=2).stderr
         assert "password authentication failed" in json.loads(refused)["error"]
-        wait_for(lambda: any("password auth" in line["error"] for line in daemon.logged("database.unavailable")))
+        # If the disconnect cut a statement short, that was logged first, and the next line comes a minute later.
+        wait_for(lambda: any("password auth" in line["error"] for line in daemon.logged("database.unavailable")), 90)
         admin("ALTER ROLE app PASSWORD 'hunter2'")
         daemon.wait_for("database.available")
 
