@@ -146,19 +146,23 @@ def test_a_changed_password_and_a_dropped_database_are_waited_out_and_a_replaced
     with Sql(own_postgres.url()) as admin:
         admin.script("SELECT pg_reload_conf(); CREATE ROLE app LOGIN PASSWORD 'hunter2'")
         admin("CREATE DATABASE app OWNER app")
-        disconnect = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'"
         site = new_site(own_postgres.url("app", "app:hunter2"))
         daemon = site.daemon()
-
-        def refusals(text):
-            return (own_postgres.home / "server.log").read_text().count(text)
-
         admin("ALTER ROLE app PASSWORD 'changed'")
-        admin(disconnect)
-        refused = site.cli("run", status=2).stderr
-        assert "password authentication failed" in json.loads(refused)["error"]
-        # If the disconnect cut a statement short, that was logged first, and the next line comes a minute later.
-        wait_for(lambda: any("password auth" in line["error"] for line in daemon.logged("database.unavailable")), 90)
+
+    def refusals(text):
+        return (own_postgres.home / "server.log").read_text().count(text)
+
+    # A restart ends every session. pg_terminate_backend would miss those still logging in, and one of them is enough.
+    own_postgres.crash()
+    daemon.wait_for("database.unavailable")
+    own_postgres.start()
+    told = "password authentication failed"  # Without waiting for the minute between an outage's lines.
+    wait_for(lambda: any(told in line["error"] for line in daemon.logged("database.unavailable")), 40)
+    refused = site.cli("run", status=2).stderr
+    assert told in json.loads(refused)["error"]
+
+    with Sql(own_postgres.url()) as admin:
         admin("ALTER ROLE app PASSWORD 'hunter2'")
         daemon.wait_for("database.available")
 

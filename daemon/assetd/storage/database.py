@@ -55,6 +55,7 @@ class Database:
         self._alarms: dict[str, set[Alarm]] = defaultdict(set)
         self._last_failure = 0.0
         self._next_complaint = 0.0
+        self._withdrawals: set[str] = set()
         for password in _passwords(url):
             config_secrets.remember(password)
 
@@ -117,13 +118,18 @@ class Database:
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
             if isinstance(error, TimeoutError):
                 await self._pool.expire_connections()  # The idle ones have probably gone silent too.
-            withdrawn = not connected or str(getattr(error, "sqlstate", "")).startswith(_WITHDRAWN)
-            raise (self._unavailable(error) if withdrawn and self.id else self._translated(error)) from None
+            state = str(getattr(error, "sqlstate", ""))
+            withdrawn = state.startswith(_WITHDRAWN)
+            if withdrawn and state not in self._withdrawals:  # It takes a person to mend, so it is told at once.
+                self._withdrawals.add(state)
+                self._next_complaint = min(self._next_complaint, time.monotonic())
+            waited_out = self.id and (withdrawn or not connected)
+            raise (self._unavailable(error) if waited_out else self._translated(error)) from None
         # One success does not end an outage: a server that is read-only or full still answers some statements.
         if self.down_since is not None and time.monotonic() > self._last_failure + _LONGEST_PAUSE + 0.5:
             if self._next_complaint:
                 log.info("database.available", downSeconds=round(self._last_failure - self.down_since, 1))
-            self.down_since, self._next_complaint = None, 0.0
+            self.down_since, self._next_complaint, self._withdrawals = None, 0.0, set()
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator[Connection]:
@@ -154,7 +160,10 @@ class Database:
     def _unavailable(self, error: Exception) -> Unavailable:
         self._last_failure = time.monotonic()
         self.down_since = self.down_since or self._last_failure
-        return Unavailable(f"the database is unavailable: {str(error) or 'it did not answer in time'}")
+        # Of a connection that the server ended, asyncpg may only say that it "cannot switch to state 12".
+        lost = type(error) is asyncpg.InternalClientError or "released back to the pool" in str(error)
+        cause = "the connection was lost" if lost else str(error) or "it did not answer in time"
+        return Unavailable(f"the database is unavailable: {cause}")
 
     async def patiently(self, work: Callable[[], Awaitable[T]]) -> T:
         """Tries until the database is back."""
