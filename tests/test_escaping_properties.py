@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 from urllib.parse import parse_qsl, unquote, urlsplit
+from xml.etree import ElementTree
 
 import asyncpg
 import duckdb
@@ -150,6 +151,24 @@ def test_a_bare_value_is_a_literal_of_python_and_of_json(value):
     sources = ["[§]", "[{{ inputs.value | toJson }}]"]
     assert [eval(each, {"__builtins__": {}}) for each in programs(Place.PYTHON, value, sources)] == [[value]] * 2
     assert [json.loads(each) for each in programs(Place.JSON, value, sources)] == [[value]] * 2
+
+
+@quick
+@given(ANY_TEXT)
+@example(EVERY_SIGN)
+@example(EVERY_SIGN.replace("\x01", "]]>"))
+def test_text_reaches_xml_as_that_text(text):
+    sure = [
+        """<a b="§" c='>"'>§</a>""",
+        """<?xml version="1.0"?><!DOCTYPE a><!-- it's <a> --><a b='§'><![CDATA[]]>§</a>""",
+    ]
+    unsure = ['<a b="§"><![CDATA[§]]></a>', '<a b="§"><?note §?>§</a>']
+    if {*text} & {*map(chr, range(32)), "\ufffe", "\uffff"} - {*"\t\n\r"}:
+        assert programs(Place.XML, text, [], sure + unsure) == []
+        return
+    for body in programs(Place.XML, text, sure, unsure):
+        element = ElementTree.fromstring(body)
+        assert (element.get("b"), element.text or "", len(element)) == (text, text, 0)
 
 
 @quick

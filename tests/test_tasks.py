@@ -3,6 +3,7 @@
 import base64
 import json
 from urllib.parse import parse_qsl, urlsplit
+from xml.etree import ElementTree
 
 import pytest
 from aiohttp import web
@@ -90,6 +91,7 @@ def test_data_arrives_intact_in_a_url_a_form_a_json_body_and_a_slack_message(sta
     done = stage.play(
         post("url", uri=f"{receiver.url}/?a={X}"),
         post("form", body=f"{X}={X}", contentType="application/x-www-form-urlencoded"),
+        post("xml", body=f"<a>{X}</a>", headers={"Content-Type": "application/soap+xml"}),
         post("text", body='{"a": "' + X + '"}'),
         post("map", body={"a": X}),
         task("slack", "slack.notifications.SlackIncomingWebhook", url=receiver.url, messageText=X),
@@ -97,9 +99,10 @@ def test_data_arrives_intact_in_a_url_a_form_a_json_body_and_a_slack_message(sta
         post("header", headers={"X-A": X}),
         **DATA,
     )
-    url, form, *bodies = receiver.requests
+    url, form, xml, *bodies = receiver.requests
     assert parse_qsl(urlsplit(url.path).query) == [("a", HOSTILE)]
     assert parse_qsl(form.body.decode()) == [(HOSTILE, HOSTILE)]
+    assert ElementTree.fromstring(xml.body).text == HOSTILE
     assert [one.json for one in bodies] == [{"a": HOSTILE}, {"a": HOSTILE}, {"text": HOSTILE}, {"a": HOSTILE}]
     assert "cannot be sent" in done.errors["header"]
 

@@ -93,7 +93,9 @@ class _Call(Task):
         content_type = str(stated[0] if stated else source.get("contentType", "json")).lower()
         if "x-www-form-urlencoded" in content_type:
             return Place.FORM
-        return Place.JSON if "json" in content_type or "{" in content_type else Place.TEXT
+        if "json" in content_type or "{" in content_type:
+            return Place.JSON
+        return Place.XML if "xml" in content_type else Place.TEXT
 
     @asynccontextmanager
     async def _response(self, context: Context) -> AsyncIterator[aiohttp.ClientResponse]:

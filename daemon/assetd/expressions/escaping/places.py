@@ -12,7 +12,7 @@ from typing import cast
 from ..errors import Problem
 from ..rendering import Origin, Printed
 from ..values import check_size
-from . import json, python, shell, sql, url
+from . import json, python, shell, sql, url, xml
 from .spots import HOLE, RAW, Site, Spans, Spot
 
 Scanner = Callable[[str], Spans]
@@ -27,6 +27,7 @@ class Place(Enum):
     SQL = "sql"
     PYTHON = "python"
     JSON = "json"
+    XML = "xml"
     URL = "url"
     FORM = "form"
     PATH = "path"
@@ -37,6 +38,7 @@ _SCANNERS: dict[Place, Scanner] = {
     Place.SQL: sql.scan,
     Place.PYTHON: python.scan,
     Place.JSON: json.scan,
+    Place.XML: xml.scan,
     Place.URL: url.scan,
     Place.FORM: url.scan_form,
     Place.PATH: url.scan_path,
