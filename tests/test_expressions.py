@@ -202,6 +202,11 @@ def test_filters(expression, expected):
     assert_value(expression, expected)
 
 
+def test_data_on_which_a_delimiter_would_search_for_ever_fails_the_expression():
+    with pytest.raises(ExpressionError, match="more than a second"):
+        value("inputs.text | split('(a|aa)+$')", text="a" * 100 + "b")
+
+
 def test_a_delimiter_that_comes_from_data_is_not_a_regular_expression():
     assert value("'aa+b' | split(inputs.delimiter)", delimiter="a+") == ["a", "b"]
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import dates, jq_programs
 from .errors import Problem, excerpt
@@ -23,6 +23,9 @@ from .values import (
     weight,
     whole_number,
 )
+
+if TYPE_CHECKING:
+    import regex
 
 _MAX_SEARCHED = 64 * 1024 * 1024
 
@@ -92,17 +95,21 @@ def _replace(value: Any, pairs: Any) -> Any:
 
 
 @lru_cache(maxsize=128)
-def _regex(source: str) -> re.Pattern[str]:
+def _regex(source: str) -> "regex.Pattern[str]":
+    """`re` is the stricter judge of the syntax, but a search of its own cannot be stopped."""
+    import regex
+
     try:
         with warnings.catch_warnings():
             # Python only warns of nested sets, which mean something else in Java.
             warnings.simplefilter("error")
-            return re.compile(re.escape(source) if len(source) == 1 else source, re.ASCII)
-    except (re.error, Warning, RecursionError, OverflowError, ValueError) as error:
+            checked = re.compile(re.escape(source) if len(source) == 1 else source, re.ASCII)
+        return regex.compile(checked.pattern, regex.ASCII)
+    except (re.error, regex.error, Warning, RecursionError, OverflowError, ValueError) as error:
         raise Problem(f"'{excerpt(source)}' is not a regular expression ({error}); escape signs with \\") from None
 
 
-def _delimiter(source: Any) -> re.Pattern[str]:
+def _delimiter(source: Any) -> "regex.Pattern[str]":
     if len(required_text(source, "the delimiter")) > 1000:
         raise Problem("the delimiter is longer than 1,000 characters; shorten it")
     return _regex(str(source))
@@ -113,13 +120,16 @@ def _split(value: Any, delimiter: Any, limit: Any) -> list[str]:
     most = 0 if limit is None else whole_number(limit, "the limit")
     parts: list[str] = []
     position = 0
-    for found in _delimiter(delimiter).finditer(text):
-        if len(parts) + 1 == most:
-            break
-        if found.end():
-            parts.append(text[position : found.start()])
-            position = found.end()
-            check_size(4 * len(parts))
+    try:
+        for found in _delimiter(delimiter).finditer(text, timeout=1):
+            if len(parts) + 1 == most:
+                break
+            if found.end():
+                parts.append(text[position : found.start()])
+                position = found.end()
+                check_size(4 * len(parts))
+    except TimeoutError:
+        raise Problem("split searched for more than a second; simplify the delimiter, or use a script") from None
     parts.append(text[position:])
     while text and most == 0 and parts and not parts[-1]:
         parts.pop()

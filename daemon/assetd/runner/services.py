@@ -6,7 +6,7 @@ import anyio
 
 from assetd.catalog.reading import scan
 from assetd.catalog.writer import Catalog
-from assetd.expressions import ExpressionError, Scope
+from assetd.expressions import MAX_SIZE, ExpressionError, Scope
 from assetd.flows.config import Config
 from assetd.flows.flow import Flow
 from assetd.flows.store import FlowStore
@@ -14,7 +14,7 @@ from assetd.model.assets import Asset
 from assetd.model.filters import AssetFilter
 from assetd.model.problems import validate
 from assetd.model.secrets import Secrets
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
 from assetd.storage import kv
 from assetd.storage.database import Database
 
@@ -76,7 +76,13 @@ class Services:
             wanted = validate(AssetFilter, given | {"includeChildNamespaces": True})
 
             async def read() -> list[Asset]:
-                return [asset async for asset in scan(db, wanted)]
+                found, size = [], 0
+                async for asset in scan(db, wanted):
+                    found.append(asset)
+                    size += len(dumps(asset))
+                    if size > MAX_SIZE:
+                        raise ExpressionError(f"assets(): more than {MAX_SIZE >> 20} MiB of assets match. Narrow it")
+                return found
 
             return await db.patiently(read)
 
