@@ -47,8 +47,16 @@ class Frame(NamedTuple):
     path: list[str]
 
 
+class Progress(NamedTuple):
+    """What an execution had stored when it began to wait. It holds until the execution is saved again."""
+
+    saves: int
+    runs: dict[str, TaskRun]
+    outputs: Json
+
+
 class Execution:
-    def __init__(self, services: Services, claimed: Row, journal: Journal) -> None:
+    def __init__(self, services: Services, claimed: Row, journal: Journal, known: Progress | None) -> None:
         self.claimed = claimed
         self.journal = journal
         self.scope = anyio.CancelScope()
@@ -60,6 +68,12 @@ class Execution:
         self._outputs: Json = {}
         self._attempts: list[anyio.CancelScope] = []
         self._kills_to_stop = 1
+        if known and known.saves == journal.saves:
+            journal.runs, self._outputs = known.runs, known.outputs
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.journal.saves, self.journal.runs, self._outputs)
 
     def kill(self, kills: int) -> None:
         """The first request ends the tasks, and a second one those of `finally`."""
@@ -97,7 +111,7 @@ class Execution:
 
     async def _run_flow(self) -> Outcome:
         claimed, services = self.claimed, self._services
-        if claimed["saves"]:
+        if claimed["saves"] and not self.journal.runs:
             for row in await self._db.patiently(lambda: self._db.fetch(sql.TASK_RUNS, claimed["id"])):
                 self.journal.runs[row["key"]] = self._publish(replace(TaskRun(**row), state=State(row["state"])))
         if claimed["resumptions"] > MOST_RESUMPTIONS:

@@ -9,13 +9,14 @@ import anyio
 from anyio.abc import TaskGroup
 
 from assetd.model.states import State
-from assetd.runner.execution import Execution
+from assetd.runner.execution import Execution, Progress
 from assetd.runner.journal import Journal, LeaseLost, Recorder
 from assetd.runner.services import Services
 from assetd.storage import executions as sql
 from assetd.storage.database import POLL
 
 _FLUSH_SECONDS = 0.5
+_MANY_RUNS = 20
 
 
 class Worker:
@@ -27,6 +28,7 @@ class Worker:
         self._db = services.db
         self._recorder = Recorder(services)
         self._wanted = wanted
+        self._waiting: dict[str, Progress] = {}
         self._stopping = False
         self._claiming = False
 
@@ -71,7 +73,8 @@ class Worker:
         finally:
             self._claiming = False
         for row in sorted(rows, key=lambda row: row["seq"]):
-            self.running[row["id"]] = Execution(self._services, row, Journal(row, self._recorder))
+            known = self._waiting.pop(row["id"], None)
+            self.running[row["id"]] = Execution(self._services, row, Journal(row, self._recorder), known)
             tasks.start_soon(self._run, self.running[row["id"]])
         if self._stopping:  # The stop came during the claim.
             for row in rows:
@@ -86,6 +89,8 @@ class Worker:
             with execution.scope:
                 if (state := await _contained(execution)) is not State.RUNNING:
                     self.finished[state] += 1
+                elif len(journal.runs) > _MANY_RUNS:
+                    self._keep(execution)
             if execution.scope.cancelled_caught and self._stopping and not journal.exit:
                 await journal.leave(wake=self._db.now())
                 execution.log.info("execution.handed_back")
@@ -98,6 +103,12 @@ class Worker:
             self._db.ring("ticks")
         if wake := journal.exit.get("wake"):
             self._db.ring_in("queue", (wake - self._db.now()).total_seconds())
+
+    def _keep(self, execution: Execution) -> None:
+        """Reading all of its task runs again after each wait would cost a loop of subflows its length squared."""
+        self._waiting[execution.journal.id] = execution.progress
+        if len(self._waiting) > self._services.config.workers:
+            del self._waiting[next(iter(self._waiting))]
 
     async def _renew(self) -> float:
         lease = self._services.config.lease

@@ -1,0 +1,59 @@
+"""Flows that read or repeat much."""
+
+import signal
+
+from support.site import report, table, task
+from support.stage import fail, log
+from support.waiting import wait_for
+
+
+def subflow(target="child"):
+    return task("child", "core.flow.Subflow", namespace="acme", flowId=target)
+
+
+def test_a_loop_of_subflows_does_not_read_its_finished_tasks_again_after_each_wait(site):
+    site.flow("child")
+    flow = site.flow("parent", task("each", "core.flow.ForEach", values=list(range(100)), tasks=[subflow()]))
+    site.run(flow)
+
+    others = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'assetd'"
+    wait_for(lambda: not site.sql.value(others))  # A session hands in its counts as it ends.
+    assert len(site.executions("acme.child")) == 100
+    assert site.sql.value("SELECT idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'task_runs'") < 2000
+
+
+def test_a_loop_that_moves_between_daemons_keeps_its_place_its_outputs_and_its_warning(site):
+    child, early, late = map(site.flow, ("child", "early", "late"))
+    target = "{{ taskrun.value == '15' ? 'early' : (taskrun.value == '25' ? 'late' : 'child') }}"
+    items = [log("item", "{{ taskrun.value }}"), fail(runIf="{{ taskrun.value == '1' }}", allowFailure=True)]
+    loop = task("each", "core.flow.ForEach", values=list(range(30)), tasks=[*items, subflow(target)])
+    flow = site.flow("parent", loop, log("last", "{{ outputs.child | length }} {{ outputs.child['0'].state }}"))
+    first = site.daemon()
+    for held in (early, late):
+        site.cli("flow", "pause", held)
+    site.cli("flow", "run", flow, "--no-wait")
+    wait_for(lambda: site.executions(early))
+
+    first.signal(signal.SIGSTOP)  # What it remembers of the execution goes out of date.
+    second = site.daemon()
+    site.cli("flow", "resume", early)
+    wait_for(lambda: site.executions(late))
+    assert second.stop() == 0
+    first.signal(signal.SIGCONT)
+    site.cli("flow", "resume", late)
+
+    [parent] = site.ended(flow)
+    assert parent["state"] == "WARNING"
+    printed = [line for line in site.messages(parent["id"]) if line[0].isdigit()]
+    assert printed == [*map(str, range(30)), "30 SUCCESS"]
+    assert len(site.executions(child)) == 28
+
+
+def test_assets_refuses_more_than_an_expression_may_hold(site):
+    site.report(*(report(table(f"t{n}", text="x" * 1_000_000)) for n in range(17)))
+    flow = site.flow("count", log("one", "{{ assets(id='t1') | length }}"), log("all", "{{ assets() | length }}"))
+
+    execution = site.run(flow, status=1)
+
+    assert site.messages(execution["id"])[0] == "1"
+    assert "more than 16 MiB of assets match" in execution["error"]
