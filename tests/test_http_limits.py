@@ -5,7 +5,7 @@ import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import asyncpg
@@ -85,6 +85,24 @@ def test_overload_gets_503_until_the_slow_clients_that_cause_it_are_cut_off(site
         wait_for(lambda: api("POST", REPORTS, report(), status=None).status == 503)
     wait_for(lambda: api("POST", REPORTS, report(), status=None).status == 200)
     assert "Traceback" not in api.daemon.output()
+
+
+def test_a_connection_past_the_768th_gets_503_until_others_close(site):
+    api = listen(site)
+
+    def ask(stack):
+        connection = stack.enter_context(socket.create_connection(api.address, timeout=60))
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        return connection.recv(12)
+
+    def is_served():
+        with ExitStack() as stack, suppress(ConnectionError):
+            return ask(stack) == b"HTTP/1.1 200"
+
+    with ExitStack() as stack:
+        assert {ask(stack) for _ in range(768)} == {b"HTTP/1.1 200"}
+        assert stack.enter_context(socket.create_connection(api.address, timeout=60)).recv(12) == b"HTTP/1.1 503"
+    wait_for(is_served)
 
 
 @pytest.mark.parametrize(("path", "body"), [(REPORTS, report("a")), (LINEAGE, event("COMPLETE", outputs=["a"]))])
