@@ -2,6 +2,7 @@
 
 import json
 import signal
+from datetime import UTC, datetime
 
 from support.site import LOG, on_events, report, shell, table, task
 from support.waiting import is_alive, wait_for
@@ -9,9 +10,10 @@ from support.waiting import is_alive, wait_for
 
 def test_missed_ticks_are_recovered_by_mode_in_turn_with_variables_and_inputs(site):
     says = LOG | {"message": "{{ inputs.day }} {{ trigger.previous | slice(0, 4) }} {{ trigger.next | slice(0, 4) }}"}
+    cron = f"0 0 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"  # Half a year away, so that no tick comes meanwhile.
     for mode in ("ALL", "LAST", "NONE"):
         given = {"day": "{{ trigger.date | slice(0, 4) }}"}
-        yearly = task("t", "core.trigger.Schedule", cron="@yearly", recoverMissedSchedules=mode, inputs=given)
+        yearly = task("t", "core.trigger.Schedule", cron=cron, recoverMissedSchedules=mode, inputs=given)
         site.flow(mode, says, inputs=[{"id": "day", "type": "STRING"}], triggers=[yearly])
     site.cli("flow", "list")
     site.sql("UPDATE assetd.triggers SET due = due - interval '2 years'")
@@ -86,6 +88,7 @@ def test_the_kv_store_keeps_json_and_text(site):
 
 
 def test_a_live_daemon_runs_its_own_revision_and_a_retry_skips_what_succeeded(site):
+    site.configure(lease="PT1H")  # A late heartbeat must not make the daemon look dead.
     counter, gate = site.home / "counter", site.home / "gate"
     flow = site.flow("two", shell("first", f"echo x >> {counter}"), shell("second", f"test -e {gate}"))
     daemon = site.daemon()
@@ -144,16 +147,23 @@ def test_catch_up_names_a_paused_flow_that_others_wait_for_and_does_not_hang(sit
 
 
 def test_a_command_takes_over_from_a_dead_daemon_without_replacing_its_flows(site):
-    site.configure(lease="PT2S")
+    site.configure(lease="PT1H")  # The daemon must count as alive until it is killed, however late its heartbeat.
     gate = site.home / "gate"
     flow, other = site.flow("waits", shell("s", f"until test -e {gate}; do sleep 0.1; done")), site.flow("other")
     daemon = site.daemon()
     (site.home / f"flows/{other}.yml").unlink()
     command = site.spawn("flow", "run", flow)
     daemon.wait_for("execution.started")
+    [execution] = site.executions(flow)
     daemon.kill()
     gate.touch()
 
+    def an_hour_passes():
+        """Done until the command ends, since the daemon's last write may still be on its way."""
+        site.sql("UPDATE assetd.daemons SET until = until - interval '1 hour'")
+        site.sql("UPDATE assetd.executions SET due = due - interval '1 hour' WHERE lease = $1", execution["lease"])
+
+    wait_for(lambda: an_hour_passes() or command.popen.poll() is not None)
     assert command.wait() == 0
     assert site.sql("SELECT key FROM assetd.flows WHERE removed") == []
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -62,8 +63,13 @@ def test_the_readme_links_every_page_and_the_reference_has_every_command():
         assert [command for command in commands if f"`{command}" not in reference] == []
 
 
+@pytest.mark.timeout(600)
 def test_the_tutorial_works_word_for_word():
-    """Only its directory and port are swapped, and the set-up that running this test has done is skipped."""
+    """Only its directory and port are swapped, and the set-up that running this test has done is skipped.
+
+    Two steps are added, since the text shows what is usual: the hourly shipper's tick moves half an hour away, and
+    `explain` waits until the daemon has read the report, as it has by the time a person types.
+    """
     script, expected = "", []
     for language, text in blocks(ROOT / "docs/tutorial.md", "sh|text"):
         if language == "sh":
@@ -71,6 +77,10 @@ def test_the_tutorial_works_word_for_word():
             expected.append([])
         else:
             expected[-1] = text.splitlines()
+    move_tick = f"sed -i 's/@hourly/{(datetime.now(UTC).minute + 30) % 60} * * * */' flows/ship_lineage.yml\n"
+    let_read = "until assetd status | grep '^Triggers  *up to date' > /dev/null; do sleep 0.1; done\n"
+    for command, step in (("assetd validate", move_tick), ("assetd explain", let_read)):
+        script = script.replace(command, step + command, 1)
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
@@ -79,7 +89,7 @@ def test_the_tutorial_works_word_for_word():
         command = ["sh", "-ec", script.replace("8470", str(free_port()))]
         shell = subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE, text=True, start_new_session=True)
         try:
-            output, _ = shell.communicate(timeout=170)
+            output, _ = shell.communicate(timeout=590)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)

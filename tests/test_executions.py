@@ -137,9 +137,13 @@ def test_a_disabled_flow_does_not_start(stage):
 
 
 def test_a_time_out_ends_the_whole_process_group(stage, tmp_path):
-    done = stage.play(family(tmp_path / "pids", timeout="PT1.5S"))
-    assert (done.state, done.error) == ("FAILED", "hang: timed out after 1.5 s")
-    wait_for(lambda: not any(map(is_alive, pids_in(tmp_path / "pids"))), 10)
+    file = tmp_path / "pids"
+    for seconds in (1.5, 6, 24):  # On a busy machine the time may be up before the shell has started its child.
+        done = stage.play(family(file, timeout=f"PT{seconds}S"))
+        assert (done.state, done.error) == ("FAILED", f"hang: timed out after {seconds} s")
+        if file.exists() and file.read_text():
+            break
+    wait_for(lambda: not any(map(is_alive, pids_in(file))), 10)
 
 
 def test_execution_kill_ends_a_subflows_processes_and_runs_finally(stage, tmp_path):

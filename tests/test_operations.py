@@ -95,7 +95,7 @@ def test_the_check_fails_on_lag_late_ticks_and_parked_items(site, db):
 
 def test_the_probes_and_metrics_tell_a_backlog_and_an_outage(postgres, site):
     with Relay(postgres.port) as relay:
-        site.configure(database=relay.url(site.database), http={"listen": "127.0.0.1:0"})
+        site.configure(database=relay.url(site.database), http={"listen": "127.0.0.1:0"}, lease="PT1H")
         site.flow("mart", triggers=[on_events()])
         site.flow("held", triggers=[on_events()])
         add_shipper(site)

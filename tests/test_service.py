@@ -44,9 +44,12 @@ def test_systemd_hears_of_readiness_reloads_and_the_stop(site, abstract):
         assert "The last reload was refused" in until("READY=1")[1]
         daemon.signal(signal.SIGTERM)
         until("STOPPING=1")
+        # Reading comes before waiting: the socket may hold only ten messages, and the watchdog's would fill it.
+        until("STATUS=Stopped")
         assert daemon.wait() == 0
-        assert site.spawn("run").wait() == 2
+        refused = site.spawn("run")
         until("STATUS=Ended with an error: see the log")
+        assert refused.wait() == 2
 
 
 def test_a_reload_takes_all_files_or_none(site):

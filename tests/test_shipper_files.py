@@ -85,6 +85,7 @@ def test_a_kill_at_any_step_beside_a_consumer_leaves_each_event_in_one_file(site
 
 
 def test_two_runs_at_once_share_the_work(site):
+    site.configure(lease="PT1H")  # Or a run that stalls is taken over, and fails.
     shipper(site, to_files(maxLinesPerFile=2))
     site.report(*(report(f"t{n}") for n in range(200)))
     assert [run.wait() for run in [site.spawn("ship"), site.spawn("ship")]] == [0, 0]
@@ -96,6 +97,7 @@ def small_disk(site):
     directory = site.home / "state/files"
     directory.mkdir(parents=True)
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64k", "tmpfs", directory], capture_output=True).returncode:
+        site.env["PYTHONDONTWRITEBYTECODE"] = "1"  # The limit would leave cut-off files in every process's cache.
         site.command = ["prlimit", "--fsize=65536", *site.command]
         yield lambda: site.command.__delitem__(slice(2))
     else:
