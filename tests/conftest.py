@@ -1,6 +1,7 @@
 import signal
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from assetd.storage.database import Database
 from support.postgres import Postgres, Sql, run
@@ -9,6 +10,10 @@ from support.site import SHARED, Site
 
 # A shell starts background jobs with SIGINT ignored, which the processes under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# Hypothesis fails a test whose first examples are slow to draw, which on a busy machine says nothing about the test.
+settings.register_profile("assetd", suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("assetd")
 
 
 @pytest.fixture

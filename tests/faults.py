@@ -30,6 +30,7 @@ from support.waiting import wait_for
 FAULTS = ("kill", "freeze", "crash_postgres", "cut_connections", "fail_sink", "stop")
 BATCH = 25
 PATIENCE = 600
+_DATABASE_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
 def numbered(number):
@@ -133,7 +134,7 @@ class FaultRun:
         """Like a careful client: it sends again, to the other daemon, until it is answered."""
         reports = [numbered(number) for number in numbers]
         while not self._over.is_set():
-            with suppress(OSError, http.client.HTTPException, asyncpg.PostgresError, asyncpg.InterfaceError):
+            with suppress(OSError, http.client.HTTPException, *_DATABASE_ERRORS):
                 if self._insert(reports) if turn % 5 == 0 else self._post(reports, self.nodes[turn % 2]):
                     return self.acknowledged.update(numbers)
             self.resent, turn = self.resent + 1, turn + 1

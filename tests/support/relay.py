@@ -11,6 +11,7 @@ class Relay:
         self.stalled = 0
         self._target = target
         self._writers = set()
+        self._closed = False
         self._flowing = asyncio.Event()
         self._flowing.set()
         self._server = run(asyncio.start_server(self._serve, "127.0.0.1", 0))
@@ -27,6 +28,7 @@ class Relay:
         self._on_loop(self._flowing.clear)
 
     def close(self):
+        self._closed = True
         self._on_loop(self._server.close)
         self.cut()
         self._on_loop(self._flowing.set)
@@ -42,6 +44,10 @@ class Relay:
             server_reader, server_writer = await asyncio.open_connection("127.0.0.1", self._target)
         except OSError:
             writer.transport.abort()
+            return
+        if self._closed:  # It was accepted before the close, and too late for the cut.
+            writer.transport.abort()
+            server_writer.transport.abort()
             return
         self._writers |= {writer, server_writer}
         await asyncio.gather(self._pass(reader, server_writer), self._pass(server_reader, writer))

@@ -1,6 +1,10 @@
+import random
 import socket
 import time
+from contextlib import suppress
 from pathlib import Path
+
+_claims = []
 
 
 def wait_for(condition, seconds=60):
@@ -13,9 +17,14 @@ def wait_for(condition, seconds=60):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that stays free: the kernel hands out only higher ones, and other test processes see the claim on it."""
+    _claims.append(claim := socket.socket(socket.AF_UNIX))
+    for port in random.sample(range(20000, 32768), 1000):
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            claim.bind(f"\0assetd-test-port-{port}")
+            return port
+    raise AssertionError("no port is free")
 
 
 def is_alive(pid):
