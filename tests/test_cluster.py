@@ -7,7 +7,6 @@ import stat
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -105,12 +104,8 @@ def test_missing_programs_are_named_with_the_way_to_install_them():
 def check_demo(command, home):
     (home / "tmp").mkdir()
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"} | {"TMPDIR": str(home / "tmp")}
-    for _ in range(2):  # If the hour strikes meanwhile, the shipper's schedule sends the events before the demo does.
-        hour = time.time() // 3600
-        done = subprocess.run([*command, "demo"], cwd=home, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        if time.time() // 3600 == hour:
-            break
+    done = subprocess.run([*command, "demo"], cwd=home, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     for part in (
         "Built the mart because warehouse.staged_orders was CREATED",
         "ion: 2 events sent in 1 file",

@@ -71,6 +71,7 @@ def test_overload_gets_503_until_the_slow_clients_that_cause_it_are_cut_off(site
         mute = stack.enter_context(socket.create_connection(api.address, timeout=60))
         mute.sendall(b"POST / HTTP/1.1\r\nHost: loc")
         slow = [stack.enter_context(begin(api, 1000, b" " * 999)) for _ in range(2)]
+        api.get("/healthz")  # By its answer, what was sent before has been read. A report would compete for the room.
 
         wait_for(lambda: api("POST", REPORTS, report(), status=None).status == 503)
         assert api("POST", LINEAGE, event("START"), status=503).headers["Retry-After"] == "1"

@@ -59,7 +59,7 @@ def test_an_outage_at_the_start_or_later_is_waited_out_in_a_few_lines(own_postgr
 
     assert site.ended(flow)[0]["state"] == "SUCCESS"
     daemon.wait_for("database.available", 2)
-    outages = [event for event in events_of(daemon) if event.startswith("database.")]
+    outages = [event for event in events_of(daemon) if event.endswith("available")]
     assert outages == ["database.unavailable", "database.available"] * 2
 
 
@@ -118,7 +118,7 @@ def test_a_session_frozen_in_mid_result_is_ended_and_other_transactions_are_left
         assert site.ended(flow)[0]["state"] == "SUCCESS"
     assert "unavailable" in str(wait_for(lambda: holder.done() and holder.exception()))
     run(db.close())
-    assert backend in [line["backend"] for line in daemon.logged("database.frozen_session_ended")]
+    wait_for(lambda: backend in [line["backend"] for line in daemon.logged("database.frozen_session_ended")])
     for bystander in bystanders:
         with bystander:
             assert bystander.value("SELECT 1") == 1

@@ -153,7 +153,9 @@ class _Demo:
     async def _daemon(self, receiver_port: int) -> AsyncIterator[str]:
         shutil.copytree(STARTER / "flows", self._home / "flows", copy_function=shutil.copyfile)
         shipper = self._home / "flows/ship_lineage.yml"
-        shipper.write_text(shipper.read_text().rstrip() + _RECEIVER.format(port=receiver_port))
+        # If the hour struck meanwhile, the schedule would send the events before the story does.
+        by_hand = shipper.read_text().replace("    cron:", "    disabled: true\n    cron:")
+        shipper.write_text(by_hand.rstrip() + _RECEIVER.format(port=receiver_port))
         (self._home / "assetd.yaml").write_text("stateDir: state\ndrain: PT1S\nhttp: {listen: '127.0.0.1:0'}\n")
         self._home.chmod(0o711)
         cluster, log = Cluster(self._home / "state"), self._home / "daemon.log"

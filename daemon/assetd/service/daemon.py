@@ -48,6 +48,7 @@ class Daemon:
         self._life = anyio.CancelScope()
         self._stop = anyio.Event()
         self._reload = anyio.Event()
+        self._beating = anyio.Lock()
 
     async def run(self) -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
@@ -102,6 +103,8 @@ class Daemon:
                 draining.cancel_scope.cancel()
             if self._listener:
                 self._listener.refuse()
+            with anyio.move_on_after(2):  # A heartbeat still on its way would bring back the row that is deleted next.
+                await self._beating.acquire()
             core.cancel_scope.cancel()
             with anyio.move_on_after(2, shield=True), suppress(Unavailable):
                 await db.fetch(sql.LEAVE, self._id)
@@ -122,7 +125,8 @@ class Daemon:
 
     async def _beat(self, services: Services) -> float:
         lease = services.config.lease
-        [(now, identity)] = await services.db.fetch(sql.BEAT, self._id, socket.gethostname(), os.getpid(), lease)
+        async with self._beating:
+            [(now, identity)] = await services.db.fetch(sql.BEAT, self._id, socket.gethostname(), os.getpid(), lease)
         if not identity or identity.hex != services.db.id:
             raise AssetdError("database: it was replaced by another, which lacks this daemon's flows. Start again")
         services.db.set_clock(now)
