@@ -41,4 +41,4 @@ stateDir: state
 # How long things are kept: a duration, or `forever`.
 # retention: {events: P90D, executions: P30D, logs: P14D, files: P7D, receipts: P365D}
 
-# limits: {reportSize: 1MiB, metadataDepth: 32, httpBodySize: 32MiB, flowSize: 1MiB, taskLogSize: 10MiB, taskOutputSize: 10MiB}
+# limits: {reportSize: 1MiB, changeSize: 32MiB, metadataDepth: 32, httpBodySize: 32MiB, flowSize: 1MiB, taskLogSize: 10MiB, taskOutputSize: 10MiB}

@@ -18,14 +18,14 @@ TTL = timedelta(minutes=5)
 
 
 def new_ledger(allowed=None):
-    return Ledger(START, "main", allowed or {}, {}, set(), 0, 0)
+    return Ledger(START, "main", allowed or {}, {}, set(), 0, 0, 10**9)
 
 
 def later(ledger, minutes=1):
     """The next transaction."""
     now = ledger.now + timedelta(minutes=minutes)
     positions = ledger.event_position, ledger.lineage_position
-    return Ledger(now, "main", ledger.allowed_namespaces, ledger.entries, ledger.seen, *positions)
+    return Ledger(now, "main", ledger.allowed_namespaces, ledger.entries, ledger.seen, *positions, 10**9)
 
 
 def record(ledger, *outputs, actor=ANYONE, **fields):

@@ -31,7 +31,7 @@ class Intake:
 
     def receiver(self):
         """A new one each time, so that nothing rests on memory."""
-        return Receiver(Catalog(self.db, {}), Config.model_validate({"openlineage": RULES}))
+        return Receiver(Catalog(self.db, {}, Config().limits), Config.model_validate({"openlineage": RULES}))
 
     def send(self, *events):
         """One by one. Returns the events that these caused and that can start a flow, USED aside."""

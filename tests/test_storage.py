@@ -26,7 +26,7 @@ def connect(site):
     def create(url=site.database, tenant="main"):
         opened.append(Database(url, tenant))
         run(opened[-1].open())
-        return Catalog(opened[-1], {})
+        return Catalog(opened[-1], {}, Limits())
 
     yield create
     for db in opened:
@@ -43,7 +43,8 @@ async def together(*work):
 
 
 def drain(catalog, **limits):
-    return run(inbox.drain(catalog, validate(Limits, limits)))
+    catalog.limits = validate(Limits, limits)
+    return run(inbox.drain(catalog))
 
 
 def test_a_large_commit_stores_every_row(site, connect):

@@ -6,26 +6,31 @@ import structlog
 
 from assetd.catalog.ledger import Actor
 from assetd.catalog.writer import Catalog, Change, recording
-from assetd.model.errors import AssetdError, BadInput
+from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.events import Cause
-from assetd.model.limits import Limits
 from assetd.model.reports import check_size, parse_report
 from assetd.model.values import Json, dumps, loads, storable
 from assetd.storage import inbox as sql
 
 log = structlog.get_logger()
 
-_BATCH = 200
 
-
-async def drain(catalog: Catalog, limits: Limits) -> bool:
+async def drain(catalog: Catalog, most: int = 200) -> bool:
     """Applies one batch, and says whether there was one. What could not be applied is parked."""
+    try:
+        return await _apply(catalog, most)
+    except TooLarge:
+        return await drain(catalog, most // 2)
+
+
+async def _apply(catalog: Catalog, most: int) -> bool:
+    limits = catalog.limits
     changes: dict[int, Change] = {}
     sent: dict[int, Json] = {}
     bad: dict[int, str] = {}
     rest: dict[int, str] = {}
     async with catalog.db.transaction() as connection:
-        rows = await connection.fetch(sql.TAKE, _BATCH, limits.report_size)
+        rows = await connection.fetch(sql.TAKE, most, limits.report_size)
         if not rows:
             return False
         for row in rows:
@@ -36,15 +41,20 @@ async def drain(catalog: Catalog, limits: Limits) -> bool:
                 changes[row["id"]] = recording([report], Actor(cause=Cause(row["received"])))
             except BadInput as error:
                 bad[row["id"]] = storable(str(error))
-        async with catalog.ledger(connection, list(changes.values())) as ledger:
-            for row_id, change in changes.items():
-                [result] = change.apply(ledger)
-                if isinstance(result, AssetdError):
-                    bad[row_id] = str(result)
-                elif result.refused:
-                    reasons = "; ".join(f"{asset_id}: {reason}" for asset_id, reason in result.refused.items())
-                    bad[row_id] = f"applied, except for {reasons}"
-                    rest[row_id] = _remainder(sent[row_id], result.refused)
+        try:
+            async with catalog.ledger(connection, list(changes.values())) as ledger:
+                for row_id, change in changes.items():
+                    [result] = change.apply(ledger)
+                    if isinstance(result, AssetdError):
+                        bad[row_id] = str(result)
+                    elif result.refused:
+                        reasons = "; ".join(f"{asset_id}: {reason}" for asset_id, reason in result.refused.items())
+                        bad[row_id] = f"applied, except for {reasons}"
+                        rest[row_id] = _remainder(sent[row_id], result.refused)
+        except TooLarge as error:
+            if len(rows) > 1:
+                raise
+            bad[rows[0]["id"]] = str(error)
         taken = [row["id"] for row in rows]
         parked = await connection.fetch(sql.SETTLE, taken, list(bad), list(bad.values()), [*map(rest.get, bad)])
     for row in parked:

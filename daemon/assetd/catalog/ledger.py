@@ -11,7 +11,7 @@ from assetd.model.errors import BadInput, Exists, Forbidden, Locked, NotFound, R
 from assetd.model.events import AssetEvent, Cause, Kind
 from assetd.model.reports import Bundle, Receipt, Report, digest
 from assetd.model.times import iso
-from assetd.model.values import Json, within
+from assetd.model.values import Json, dumps, within
 
 
 class Actor(NamedTuple):
@@ -46,9 +46,13 @@ class Link(NamedTuple):
     flow_id: str
 
 
+class Overfull(Exception):
+    """The ledger's events are more than one transaction may hold, and all of it must be thrown away."""
+
+
 @dataclass
 class Ledger:
-    """A method that raises has changed nothing."""
+    """A method that raises an AssetdError has changed nothing."""
 
     now: datetime
     tenant: str
@@ -57,6 +61,8 @@ class Ledger:
     seen: set[UUID]
     event_position: int
     lineage_position: int
+    room: int
+    """The bytes left for assets. Each event holds one in full, so a small report can make a large transaction."""
 
     events: list[AssetEvent] = field(default_factory=list)
     lineage: list[Json] = field(default_factory=list)
@@ -68,6 +74,11 @@ class Ledger:
     def __post_init__(self) -> None:
         self._time = iso(self.now)
         self._cause = Cause(self.now)
+        self._encoded: dict[int, str] = {}
+
+    def json(self, asset: Asset) -> str:
+        """For an asset that the ledger keeps."""
+        return self._encoded.get(id(asset)) or self._encoded.setdefault(id(asset), dumps(asset))
 
     def record(
         self,
@@ -226,6 +237,9 @@ class Ledger:
             )
 
     def _emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
+        self.room -= len(self.json(asset))
+        if self.room < 0:
+            raise Overfull
         self.event_position += 1
         event = AssetEvent(self.event_position, kind, self.now, asset, actor.cause or self._cause, quiet=actor.quiet)
         self.events.append(event)

@@ -43,8 +43,6 @@ async def scan(
         for row in rows:
             if wanted.accepts(row["body"]):
                 yield row["body"]
-        if len(rows) < _PAGE:
-            return
         after = rows[-1]["id"]
 
 

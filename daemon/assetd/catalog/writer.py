@@ -1,6 +1,6 @@
 """Opens a ledger under the head's lock, and stores what it gathered. Every change to the catalog passes here."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -8,9 +8,9 @@ from uuid import UUID
 
 import anyio
 
-from assetd.catalog.ledger import Actor, Entry, Ledger
-from assetd.model.assets import Asset, Lock
-from assetd.model.errors import AssetdError
+from assetd.catalog.ledger import Actor, Entry, Ledger, Overfull
+from assetd.model.assets import Lock
+from assetd.model.errors import AssetdError, TooLarge
 from assetd.model.limits import Limits
 from assetd.model.reports import Receipt, Report, parse_report
 from assetd.model.values import dumps
@@ -20,6 +20,7 @@ from assetd.storage.connection import Connection, Row, columns
 from assetd.storage.database import Database
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 
 _PIECE = 200
 
@@ -48,28 +49,42 @@ def attempt(change: Callable[..., T], *arguments: Any) -> T | AssetdError:
         return error
 
 
+async def in_parts(
+    items: Sequence[Item], commit: Callable[[Sequence[Item]], Awaitable[Sequence[T]]]
+) -> list[T | AssetdError]:
+    """Halves what is too large for one transaction. An item that is too large alone gets that error."""
+    try:
+        return list(await commit(items)) if items else []
+    except TooLarge as error:
+        if len(items) == 1:
+            return [error]
+    half = len(items) // 2
+    return await in_parts(items[:half], commit) + await in_parts(items[half:], commit)
+
+
 class Catalog:
-    def __init__(self, db: Database, allowed_namespaces: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, db: Database, allowed_namespaces: Mapping[str, Sequence[str]], limits: Limits) -> None:
         self.db = db
         self.allowed_namespaces = allowed_namespaces
+        self.limits = limits
         self._batcher: Batcher[Change, Any] = Batcher(self._commit)
 
     async def report(self, reports: Sequence[Report], actor: Actor) -> list[Receipt | AssetdError]:
-        change = recording(reports, actor)
-        results: list[Receipt | AssetdError] = await self._batcher.submit(change, len(change.asset_ids) // 2 + 1)
-        return results
+        async def commit(part: Sequence[Report]) -> Any:
+            change = recording(part, actor)
+            return await self._batcher.submit(change, len(change.asset_ids) // 2 + 1)
 
-    async def receive(
-        self, given: Iterable[tuple[Any, int]], actor: Actor, limits: Limits
-    ) -> list[Receipt | AssetdError]:
+        return await in_parts(reports, commit)
+
+    async def receive(self, given: Iterable[tuple[Any, int]], actor: Actor) -> list[Receipt | AssetdError]:
         """Like `report`, for values that are yet to be validated, each with its size."""
         parsed = []
         for value, size in given:
-            parsed.append(attempt(parse_report, value, size, limits))
+            parsed.append(attempt(parse_report, value, size, self.limits))
             if len(parsed) % 16 == 0:  # Whoever holds the head's lock must not wait for this.
                 await anyio.lowlevel.checkpoint()
         reports = [one for one in parsed if isinstance(one, Report)]
-        results = iter(await self.report(reports, actor) if reports else ())
+        results = iter(await self.report(reports, actor))
         return [next(results) if isinstance(one, Report) else one for one in parsed]
 
     async def change(self, asset_ids: Sequence[str], apply: Callable[[Ledger], T]) -> T:
@@ -84,9 +99,15 @@ class Catalog:
 
     @asynccontextmanager
     async def ledger(self, connection: Connection, changes: Sequence[Change]) -> AsyncIterator[Ledger]:
-        """For use inside a transaction. The ledger holds all that the changes name; the caller applies them."""
+        """For use inside a transaction. The ledger holds all that the changes name; the caller applies them.
+
+        It raises TooLarge before it has written anything.
+        """
+        room = self.limits.change_size
         [head] = await connection.fetch(sql.LOCK_HEAD)
-        rows = await connection.fetch(sql.READ, {asset_id for change in changes for asset_id in change.asset_ids})
+        rows = await connection.fetch(sql.READ, {asset_id for change in changes for asset_id in change.asset_ids}, room)
+        if rows and rows[0]["body"] is None:
+            raise _too_large(room)
         fingerprints = [fingerprint for change in changes for fingerprint in change.fingerprints]
         seen = await connection.fetch(sql.SEEN, fingerprints) if fingerprints else []
         ledger = Ledger(
@@ -97,11 +118,22 @@ class Catalog:
             seen={row["fingerprint"] for row in seen},
             event_position=head["event"],
             lineage_position=head["lineage"],
+            room=room,
         )
-        yield ledger
+        try:
+            yield ledger
+        except Overfull:
+            raise _too_large(room) from None
         if ledger.deleted:
             await connection.execute(sql.DELETE, ledger.deleted)
         await connection.executemany(sql.WRITE, _pieces(ledger))
+
+
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(
+        f"the assets, as stored and once for each event, are larger than limits.changeSize ({limit} bytes). "
+        "Name fewer at once, or keep less in their metadata"
+    )
 
 
 def _entry(row: Row) -> Entry:
@@ -111,11 +143,7 @@ def _entry(row: Row) -> Entry:
 
 def _pieces(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
     """The arguments of WRITE, a few hundred rows at a time. PostgreSQL stores one piece while the next is encoded."""
-    encoded: dict[int, str] = {}
-
-    def json(asset: Asset) -> str:
-        return encoded.get(id(asset)) or encoded.setdefault(id(asset), dumps(asset))
-
+    json = ledger.json
     entries = ((ledger.entries[asset_id].asset, ledger.entries[asset_id]) for asset_id in ledger.touched)
     assets = (
         (a["id"], a["namespace"], a["type"], a["updated"], json(a), entry.failed, *(entry.lock or (None, None, None)))

@@ -91,9 +91,7 @@ async def _apply(
     if openlineage:
         results = await Receiver(services.catalog, services.config).receive([one.value for one in readable], actor)
     else:
-        results = await services.catalog.receive(
-            [(one.value, one.size) for one in readable], actor, services.config.limits
-        )
+        results = await services.catalog.receive([(one.value, one.size) for one in readable], actor)
         for index, record in enumerate(readable):
             if isinstance(results[index], Invalid) and isinstance(record.value, dict) and "eventType" in record.value:
                 results[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")

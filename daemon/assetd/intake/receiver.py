@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from assetd.catalog.ledger import Actor
-from assetd.catalog.writer import Catalog, Change, attempt
+from assetd.catalog.writer import Catalog, Change, attempt, in_parts
 from assetd.flows.config import Config
 from assetd.intake.events import Event, count_datasets, parse_event
 from assetd.intake.runs import NOTHING, Run, Runs, Sibling, fingerprint
@@ -41,7 +41,7 @@ class Receiver:
         self.config = config
         self._catalog = catalog
         self._db = catalog.db
-        self._batcher: Batcher[tuple[list[Event], Actor], Results] = Batcher(self._commit)
+        self._batcher: Batcher[tuple[Sequence[Event], Actor], Results] = Batcher(self._commit)
 
     async def receive(self, sources: Sequence[Any], actor: Actor) -> Results:
         """A receipt or an error for each, once it is committed. What this database shipped itself is passed over."""
@@ -53,10 +53,10 @@ class Receiver:
         ours = f"{PRODUCER}:{self._db.id}"
         events = [NOTHING if isinstance(one, Event) and one.producer == ours else one for one in parsed]
         foreign = [one for one in events if isinstance(one, Event)]
-        results = iter(await self._batcher.submit((foreign, actor), weight // 2 + 1) if foreign else ())
+        results = iter(await in_parts(foreign, lambda part: self._batcher.submit((part, actor), weight // 2 + 1)))
         return [next(results) if isinstance(one, Event) else one for one in events]
 
-    async def _commit(self, requests: list[tuple[list[Event], Actor]]) -> list[Results]:
+    async def _commit(self, requests: list[tuple[Sequence[Event], Actor]]) -> list[Results]:
         events = [event for batch, _ in requests for event in batch]
         keys = {key for event in events for key in (event.key, event.parent) if key}
         async with self._db.transaction() as connection:

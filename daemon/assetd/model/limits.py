@@ -12,6 +12,7 @@ Size = Annotated[ByteSize, Field(gt=0)]
 
 class Limits(Model):
     report_size: Size = ByteSize(MIB)
+    change_size: Size = ByteSize(32 * MIB)
     metadata_depth: int = Field(32, ge=1, le=200)
     http_body_size: Size = ByteSize(32 * MIB)
     flow_size: Size = ByteSize(MIB)

@@ -9,7 +9,7 @@ from assetd.expressions import ExpressionError
 from assetd.flows.steps import AssetOptions, Step
 from assetd.flows.templated import Templated
 from assetd.model.assets import Declaration
-from assetd.model.errors import BadInput, Refused
+from assetd.model.errors import BadInput, Refused, TooLarge
 from assetd.model.executions import TaskRun
 from assetd.model.problems import Invalid, M, validate
 from assetd.model.reports import Bundle, GuardedReport, Report, check_size
@@ -71,7 +71,12 @@ class Declared:
 
         bundles = (*emitted, declared)
         asset_ids = [one.id for bundle in bundles for one in (*bundle.inputs, *bundle.outputs)]
-        run = await journal.change(asset_ids, apply, context.subflows)
+        try:
+            run = await journal.change(asset_ids, apply, context.subflows)
+        except TooLarge as error:
+            self._invalid.append(f"assets: {error}")
+            declared, emitted = Bundle(), []
+            run = await journal.change([], apply, context.subflows)
         for problem in problems:
             context.log("ERROR" if run.state is State.FAILED else "WARN", problem)
         return run

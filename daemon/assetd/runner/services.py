@@ -26,7 +26,7 @@ class Services:
     def __init__(self, config: Config, db: Database) -> None:
         self.config = config
         self.db = db
-        self.catalog = Catalog(db, config.allowed_namespaces())
+        self.catalog = Catalog(db, config.allowed_namespaces(), config.limits)
         self.flows = FlowStore(db)
         self._http: aiohttp.ClientSession | None = None
 
@@ -46,6 +46,7 @@ class Services:
     def reconfigure(self, config: Config) -> None:
         self.config = config
         self.catalog.allowed_namespaces = config.allowed_namespaces()
+        self.catalog.limits = config.limits
 
     async def close(self) -> None:
         if self._http:

@@ -22,7 +22,7 @@ async def feed_queue(services: Services, ticks_until: datetime | None = None) ->
     db = services.db
 
     async def drain_inbox() -> float:
-        return 0 if await inbox.drain(services.catalog, services.config.limits) else POLL
+        return 0 if await inbox.drain(services.catalog) else POLL
 
     async with anyio.create_task_group() as loops:
         loops.start_soon(db.repeat, "inbox", drain_inbox)

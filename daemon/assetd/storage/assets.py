@@ -2,7 +2,11 @@
 
 LOCK_HEAD = "SELECT event, lineage, greatest(time, clock_timestamp()) AS now FROM assetd.head FOR UPDATE"
 
-READ = "SELECT body, failed, lock_owner, lock_until, lock_ttl FROM assetd.assets WHERE id = ANY ($1::text[])"
+# With no bodies, if together they pass $2 bytes.
+READ = """
+SELECT CASE WHEN sum(size) OVER () <= $2 THEN body END AS body, failed, lock_owner, lock_until, lock_ttl
+FROM assetd.assets WHERE id = ANY ($1::text[])
+"""
 
 SEEN = "SELECT fingerprint FROM assetd.receipts WHERE fingerprint = ANY ($1::uuid[])"
 
@@ -51,14 +55,17 @@ SELECT body, failed, CASE WHEN lock_until > now() THEN lock_owner END AS lock_ow
 FROM assetd.assets WHERE id = ANY ($1::text[])
 """
 
-# A page in id order. $4 is a namespace with its children.
+# A page in id order, of $2 assets or 8 MiB. $4 is a namespace with its children.
 SCAN = """
-SELECT id, body FROM assetd.assets
-WHERE id > $1 AND id BETWEEN coalesce($3::text, '') AND coalesce($3, '~')
-  AND ($4::text IS NULL OR namespace = $4 OR starts_with(namespace, $4 || '.'))
-  AND ($5::text[] IS NULL OR type = ANY ($5))
-  AND ($6::timestamptz IS NULL OR updated <= $6)
-ORDER BY id LIMIT $2
+SELECT id, body FROM (
+    SELECT id, body, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM assetd.assets
+    WHERE id > $1 AND id BETWEEN coalesce($3::text, '') AND coalesce($3, '~')
+      AND ($4::text IS NULL OR namespace = $4 OR starts_with(namespace, $4 || '.'))
+      AND ($5::text[] IS NULL OR type = ANY ($5))
+      AND ($6::timestamptz IS NULL OR updated <= $6)
+    ORDER BY id LIMIT $2
+) page
+WHERE bytes_before < 8388608 ORDER BY id
 """
 
 # The bundles in which these assets are outputs (or inputs), each with the assets on its other side.

@@ -12,12 +12,12 @@ SELECT c.turn, c.loads, c.position AS cursor, (SELECT event FROM assetd.head) AS
     (SELECT min(due) FROM assetd.triggers WHERE NOT timed) AS due, e.*,
     ARRAY(SELECT flow || '/' || trigger_id FROM assetd.firings WHERE position = e.position) AS taken
 FROM (TABLE assetd.cursor LIMIT 1) c LEFT JOIN LATERAL (
-    SELECT *, lead(position) OVER log IS NULL AS is_last,
-        coalesce(sum(octet_length(asset::text)) OVER log, 0) - coalesce(octet_length(asset::text), 0) AS bytes_before
+    SELECT *, lead(position) OVER log IS NULL AS is_last, sum(size) OVER log - size AS bytes_before
     FROM (
         SELECT position, kind, time, origin, chain, changed, quiet,
-            CASE WHEN kind = ANY ($2::text[]) AND NOT quiet THEN asset END AS asset
-        FROM assetd.asset_events WHERE position > c.position ORDER BY position LIMIT $1
+            CASE WHEN wanted THEN asset END AS asset, CASE WHEN wanted THEN size ELSE 0 END AS size
+        FROM assetd.asset_events, LATERAL (SELECT kind = ANY ($2::text[]) AND NOT quiet AS wanted) filter
+        WHERE position > c.position ORDER BY position LIMIT $1
     ) page
     WINDOW log AS (ORDER BY position)
 ) e ON (e.asset IS NOT NULL OR e.is_last) AND e.bytes_before < 8388608

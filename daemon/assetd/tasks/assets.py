@@ -1,6 +1,6 @@
 """Tasks that work on the catalog: set, list, delete, purge and lock assets."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal
 
@@ -8,7 +8,7 @@ import anyio
 
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.reading import scan
-from assetd.catalog.writer import attempt
+from assetd.catalog.writer import attempt, in_parts
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.errors import AssetdError, TooLarge
 from assetd.model.fields import ANY_CASE, AssetId, Duration, Many, Map, Name, Namespace, Text, Time
@@ -89,14 +89,18 @@ class PurgeAssets(Task):
             metadata_query=self.metadata_query,
         )
 
-        def purge(page: list[Asset], ledger: Ledger) -> Json:
+        def purge(page: Sequence[Asset], ledger: Ledger) -> Json:
             # One that was written since it was read is left, like one that is locked.
             unchanged = [one["id"] for one in page if (entry := ledger.entries.get(one["id"])) and entry.asset == one]
             results = [attempt(ledger.delete, asset_id, context.actor) for asset_id in unchanged]
             return {"purged": context.memo.get("purged", 0) + sum(not isinstance(one, AssetdError) for one in results)}
 
-        async for page in _pages(scan(context.services.db, wanted, self.asset_type, self.end_date)):
+        async def commit(page: Sequence[Asset]) -> Sequence[Asset]:
             await context.change([asset["id"] for asset in page], partial(purge, page))
+            return page
+
+        async for page in _pages(scan(context.services.db, wanted, self.asset_type, self.end_date)):
+            await in_parts(page, commit)
         return {"purgedAssetsCount": context.memo.get("purged", 0)}
 
 

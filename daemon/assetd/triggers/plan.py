@@ -10,8 +10,11 @@ from assetd.flows.triggers import EventTrigger
 from assetd.model.events import AssetEvent, Cause
 from assetd.model.executions import NewExecution
 from assetd.model.states import State
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
 from assetd.triggers.matcher import Armed
+
+_FULL = 8 * 2**20
+"""Bytes of assets that end a debounce early, since its execution must hold them all."""
 
 
 @dataclass
@@ -24,6 +27,7 @@ class Group:
     awaited: frozenset[str]
     seen: set[str] = field(default_factory=set)
     """Those of `awaited`, the assets of `allOf`, that have had their event."""
+    size: int = 0
     stored: bool = False
     """Whether earlier events of it wait in the database. `positions` and `latest` hold only the others."""
     positions: list[int] = field(default_factory=list)
@@ -48,7 +52,7 @@ class Group:
     def due(self, trigger: EventTrigger) -> datetime | None:
         if not trigger.awaited <= self.seen:
             return None
-        if not trigger.debounce:
+        if not trigger.debounce or self.size >= _FULL:
             return self.last
         quiet = self.last + trigger.debounce
         return min(quiet, self.first + trigger.max_wait) if trigger.max_wait else quiet
@@ -56,13 +60,15 @@ class Group:
     def to_json(self) -> Json:
         origin, chain = self.cause
         times = {"first": self.first, "last": self.last, "origin": origin}
-        return times | {"chain": chain, "awaited": sorted(self.awaited), "seen": sorted(self.seen)}
+        return times | {"chain": chain, "awaited": sorted(self.awaited), "seen": sorted(self.seen), "size": self.size}
 
     @classmethod
     def from_json(cls, summary: Any) -> "Group":
         first, last, origin = (datetime.fromisoformat(summary[name]) for name in ("first", "last", "origin"))
         cause = Cause(origin, tuple(summary["chain"]))
-        return cls(first, last, cause, frozenset(summary["awaited"]), set(summary["seen"]), stored=True)
+        return cls(
+            first, last, cause, frozenset(summary["awaited"]), set(summary["seen"]), summary["size"], stored=True
+        )
 
 
 @dataclass
@@ -99,6 +105,8 @@ class Plan:
         waiting = None if looped else self.waiting.get(armed)
         group = waiting or Group(event.time, event.time, event.cause, trigger.awaited)
         group.add(event)
+        if trigger.debounce and not trigger.all_of:
+            group.size += len(dumps(event.asset))
         if looped or not (trigger.all_of or trigger.debounce):
             self.starts.append(Start(armed, group, looped))
         else:

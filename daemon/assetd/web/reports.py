@@ -31,7 +31,7 @@ async def post_reports(call: Call) -> web.Response:
 
     async def apply(items: list[Any]) -> Results:
         return await catalog.receive(
-            [(item, _size(item, len(call.body), limits.report_size)) for item in items], call.actor, limits
+            [(item, _size(item, len(call.body), limits.report_size)) for item in items], call.actor
         )
 
     if not isinstance(given, list):
