@@ -13,6 +13,7 @@ from assetd.model.errors import BadInput
 from support.site import LOG, ROOT, TABLE, on_events, shell, table, task
 from support.stage import loaded
 
+FILES = task("files", "ee.assets.FileAssetExporter")
 STAGING = [{"field": "layer", "type": "EQUAL_TO", "value": "staging"}]
 
 
@@ -79,6 +80,10 @@ def test_a_task_beats_the_flows_defaults_which_beat_the_configs_unless_forced(lo
         ([flow(triggers=[on_events(events=[])])], "never fires"),
         ([flow(triggers=[on_events(events=["USED"])])], "USED fires on every read"),
         ([flow(triggers=[on_events(assetType="TABLE")])], f"Did you mean {TABLE}?"),
+        ([flow(task("a", "ee.assets.AssetShipper", assetTypes=["TABLE"], assetExporters=[FILES]))], f"mean {TABLE}?"),
+        ([flow(triggers=[on_events(assetId=None)])], "assetId: is empty"),
+        ([flow(triggers=[on_events(allOf=[])])], "allOf: is empty"),
+        ([flow(triggers=[on_events(metadataQuery=[{"field": "version", "value": 1.10}])])], "the number 1.1,"),
         ([flow(writes(table("t", layer="staging")), triggers=[on_events(metadataQuery=STAGING)])], "start itself"),
         (
             [

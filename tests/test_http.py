@@ -42,6 +42,20 @@ def test_reports_are_applied_singly_in_arrays_and_as_yaml(site):
     api.get("/nowhere", status=404)
 
 
+def test_a_nan_or_an_unknown_event_type_costs_only_its_own_item(site):
+    api = listen(site)
+    reports = [report(table("a", mean=float("nan"))), report(table("b", note="NaN or -Infinity"))]
+    events = [event("COMPLETED", "1", outputs=["c"]), event("complete", "2", outputs=["d"], mean=float("-inf"))]
+
+    assert "holds nan" in api.post(REPORTS, reports, status=400)["results"][0]["error"]
+    assert "holds nan" in site.report(*reports, status=2).stderr
+    [failed] = api.post(f"{LINEAGE}/batch", events)["failed_events"]
+
+    assert "Did you mean COMPLETE?" in failed["reason"]
+    assert site.asset("b")["metadata"] == {"note": "NaN or -Infinity"}
+    assert len(site.lineage()) == 3
+
+
 def test_kestras_asset_routes(site):
     api = listen(site)
     vm = f"{ASSETS}/vm:1"

@@ -185,7 +185,7 @@ def test_reports_are_found_with_their_lines_in_every_form(text, lines, save):
     assert [(record.line - above, record.value) for record in found] == list(zip(lines, [A, B], strict=True))
 
 
-@pytest.mark.parametrize("wrong", ['{"a": ', "[INFO] starting", "- x", "a: 1", '{"a": NaN}', "{'a': 1}"])
+@pytest.mark.parametrize("wrong", ['{"a": ', "[INFO] starting", "- x", "a: 1", '{"a": None}', "{'a': 1}"])
 def test_wrong_lines_cost_no_good_one_wherever_they_stand(wrong):
     found = records("\n".join([*[wrong] * 30, json.dumps(A), wrong, "\ufeff" + json.dumps(B), wrong]))
     assert [(one.line, one.value) for one in found if not isinstance(one.value, BadInput)] == [(31, A), (33, B)]
@@ -230,3 +230,11 @@ def test_an_ambiguous_time_or_duration_is_refused():
     for text in ("P1M", "30", "-PT5S"):
         with pytest.raises(BadInput, match="is not a duration"):
             parse_duration(text)
+    with pytest.raises(BadInput, match="minutes or months"):
+        parse_duration("1M")
+    assert parse_duration("1m") == parse_duration("PT1M") == parse_duration("1MIN")
+
+
+def test_a_config_saved_as_yml_is_not_passed_over_in_silence(site):
+    (site.home / "assetd.yaml").rename(site.home / "assetd.yml")
+    assert "Rename it to assetd.yaml" in site.cli("validate", status=2).stderr

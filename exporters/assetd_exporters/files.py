@@ -36,7 +36,7 @@ class FileExporter(Exporter):
 
     async def export(self, shipment: Shipment) -> None:
         shipment.outputs.setdefault("uris", [])
-        directory = shipment.state_dir / self.directory
+        directory = shipment.state_dir / os.path.expanduser(self.directory)
         tag = f"{self.id}-{hashlib.sha256((shipment.producer + shipment.name).encode()).hexdigest()[:8]}"
         try:
             await _finish(shipment)

@@ -13,7 +13,7 @@ from assetd.model.assets import BUILT_IN_TYPES, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.problems import Problem, validate
 from assetd.model.secrets import read_secret
-from assetd.model.values import as_text
+from assetd.model.values import Json, as_text
 
 _SUBFLOW = "io.kestra.plugin.core.flow.Subflow"
 _FULL_TYPES = {short.lower(): full for short, full in BUILT_IN_TYPES.items()}
@@ -23,7 +23,12 @@ def warnings(loaded: list[Loaded]) -> Iterator[str]:
     flows = {one.flow.key: one.flow for one in loaded}
     loops = _Loops(flows)
     for flow, _, document in loaded:
-        problems = [*_about_tasks(flow, flows), *_about_triggers(flow), *loops.through(flow)]
+        problems = [
+            *_about_tasks(flow, flows),
+            *_about_triggers(flow),
+            *_blank_filters(document.value),
+            *loops.through(flow),
+        ]
         yield from map(document.locate, sorted(problems, key=document.line_of))
 
 
@@ -54,11 +59,22 @@ def _about_triggers(flow: Flow) -> Iterator[Problem]:
         if isinstance(trigger, AssetTrigger) and (full := full_type(trigger.asset_type)):
             message = f"matches only assets whose type is the very text {trigger.asset_type}. Did you mean {full}?"
             yield Problem(("triggers", index, "assetType"), message)
+        for n, condition in enumerate(trigger.metadata_query if isinstance(trigger, AssetTrigger) else ()):
+            if isinstance(condition.value, float) and condition.type in ("EQUAL_TO", "NOT_EQUAL_TO", "STARTS_WITH"):
+                message = f"reads as the number {condition.value}, and is compared as that text. Put quotes around it"
+                yield Problem(("triggers", index, "metadataQuery", n, "value"), message)
         if isinstance(trigger, EventTrigger) and not trigger.events:
             yield Problem(("triggers", index), "has no `events`, so it never fires. Add `events: [CREATED, UPDATED]`")
         if isinstance(trigger, EventTrigger) and "USED" in trigger.events:
             message = "USED fires on every read, write and failed run. For new data, use CREATED and UPDATED"
             yield Problem(("triggers", index, "events"), message)
+
+
+def _blank_filters(source: Json) -> Iterator[Problem]:
+    for index, trigger in enumerate(source.get("triggers") or ()):
+        for name in ("assetId", "namespace", "assetType", "metadataQuery", "allOf", "onlyIfChanged"):
+            if name in trigger and trigger[name] in (None, []):
+                yield Problem(("triggers", index, name), "is empty, so every asset passes it. Fill it in, or remove it")
 
 
 def _subflow(step: Step) -> str | None:

@@ -146,7 +146,10 @@ def find_config(given: Path | None) -> Path | None:
     if named := given or os.environ.get("ASSETD_CONFIG"):
         return Path(named).absolute()
     usual = (Path("assetd.yaml"), Path("/etc/assetd/assetd.yaml"))
-    return next((file.absolute() for file in usual if os.path.exists(file)), None)
+    found = next((file.absolute() for file in usual if os.path.exists(file)), None)
+    if not found and os.path.exists("assetd.yml"):
+        raise BadInput("assetd.yml is not read. Rename it to assetd.yaml, or name it with -c")
+    return found
 
 
 async def load_config(file: Path | None, dispensable: Collection[str] = ()) -> Config:

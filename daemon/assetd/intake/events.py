@@ -15,7 +15,7 @@ from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput, TooLarge
 from assetd.model.fields import Model, Time
 from assetd.model.limits import Limits
-from assetd.model.problems import validate
+from assetd.model.problems import remedy, validate
 from assetd.model.reports import digest
 from assetd.model.values import Json, storable
 
@@ -28,6 +28,7 @@ _DROP = re.compile(
 )
 _RENAME = re.compile(rf"ALTER\s+(?:TABLE|VIEW)\s+(?:IF\s+EXISTS\s+)?{_NAME}\s+RENAME\s+TO\s+{_NAME}[\s;]*+", re.I)
 _MOST_DATASETS = 10_000
+_TYPES = ("START", "RUNNING", "COMPLETE", "ABORT", "FAIL", "OTHER")
 
 
 class _Named(Model):
@@ -89,6 +90,8 @@ def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenan
     if not (shape.job or shape.dataset):
         raise BadInput("an OpenLineage event needs a `job` or a `dataset`")
     event = Event((shape.event_type or "OTHER").upper(), shape.event_time or now, dig(source, "producer"))
+    if event.type not in _TYPES:
+        raise BadInput(f"eventType: {shape.event_type!r:.80} is unknown. {remedy(event.type, _TYPES)}")
     if shape.job:
         _read_job(event, shape.job, source, tenant)
     if shape.job and shape.run:

@@ -20,6 +20,8 @@ def iso(moment: datetime) -> str:
 def parse_duration(value: Any) -> timedelta:
     if isinstance(value, timedelta):
         return value
+    if re.fullmatch(r"\d+ *M", str(value).strip()):
+        raise BadInput(f"{value!r:.80} could be minutes or months. Write minutes as in 5min, and a month as 30d")
     text = str(value).upper().replace(" ", "")
     found = _ISO_DURATION.fullmatch(text) or _SHORT_DURATION.fullmatch(text)
     if not found:
@@ -51,10 +53,12 @@ def parse_time(value: Any) -> datetime:
 
 def parse_past(text: str, now: datetime) -> datetime:
     """A time, or a duration that counts back from `now`."""
-    words = text.strip().lower().removesuffix("ago")
+    words = re.sub("(?i)ago$", "", text.strip())
     for parse in (parse_time, lambda given: now - parse_duration(given)):
         try:
-            return now if words == "now" else parse(words)
+            return now if words.lower() == "now" else parse(words)
         except BadInput:
             continue
-    raise BadInput(f"{text!r:.80} is not a time. Write 2026-03-01, 2026-03-01T06:30+01:00, or how long ago: 2h, P7D")
+    raise BadInput(
+        f"{text!r:.80} is not a time. Write 2026-03-01, 2026-03-01T06:30+01:00, or how long ago: 5min, 2h, P7D"
+    )

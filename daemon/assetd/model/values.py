@@ -21,12 +21,14 @@ def dumps(value: Any) -> str:
     return orjson.dumps(value, option=orjson.OPT_UTC_Z).decode()
 
 
-def loads(data: bytes) -> Any:
+def loads(data: bytes, *, keep_nan: bool = False) -> Any:
+    """`keep_nan` reads the NaN and Infinity that Python writes, so that `check` can refuse just the item with one."""
     data = data.removeprefix(codecs.BOM_UTF8)
+    strict = data.replace(b"NaN", b"0.0").replace(b"Infinity", b"0.000000") if keep_nan else data
     try:
-        value = orjson.loads(data)
+        value = orjson.loads(strict)
         # orjson turns an integer past 64 bits into a float. Keep it whole, so that `check` can refuse it.
-        return json.loads(data) if b"0" * 19 in data.translate(_DIGITS_AS_ZERO) else value
+        return json.loads(data) if strict != data or b"0" * 19 in data.translate(_DIGITS_AS_ZERO) else value
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
         raise BadInput(f"not valid JSON at {where}: {error.msg}") from None

@@ -9,6 +9,7 @@ from pydantic import Field, PlainValidator, WithJsonSchema
 
 from assetd.expressions import is_template
 from assetd.flows import plugins
+from assetd.flows.advice import full_type
 from assetd.flows.flow import Flow
 from assetd.model.errors import AssetdError, Unavailable
 from assetd.model.exporter import Exporter
@@ -55,6 +56,14 @@ class AssetShipper(Task, Selection):
         for index, name in enumerate(ids):
             if name in ids[:index] or is_template(name):
                 yield Problem(("assetExporters", index, "id"), "must be plain text, and differ from the other ids")
+
+    @classmethod
+    def advice(cls, source: Json) -> Iterator[Problem]:
+        given = source.get("assetTypes")
+        for short in given if isinstance(given, list) else [given]:
+            if full := full_type(str(short)):
+                message = f"ships only assets whose type is the very text {short}. Did you mean {full}?"
+                yield Problem(("assetTypes",), message)
 
     async def run(self, context: Context) -> Outcome:
         db, key = context.services.db, _kv_key(self.offset_key, context.flow, context.task_id)

@@ -32,11 +32,12 @@ def _schemas() -> Json:
     inputs = [(model, "validation") for model in (Report, Declaration, LockRequest)]
     schemas: Json = models_json_schema(inputs, ref_template="#/components/schemas/{model}")[1]["$defs"]  # type: ignore[arg-type]
     refused = _array(_object(id=_TEXT, reason=_TEXT))
+    position = {"type": ["integer", "null"], "description": "Of the lineage event, or null if there is none."}
     optional = dict.fromkeys(("namespace", "displayName", "description"), _TEXT_OR_NULL)
     return schemas | {
         "Changes": schemas["Declaration"] | {"title": "Changes", "required": []},
         "Reports": {"oneOf": [_ref("Report"), _array(_ref("Report"))]},
-        "Receipt": _object(position={"type": ["integer", "null"]}, duplicate=_FLAG, refused=refused),
+        "Receipt": _object(position=position, duplicate=_FLAG, refused=refused),
         "Receipts": {"oneOf": [_ref("Receipt"), _array(_ref("Receipt"))]},
         "OpenLineageEvent": _MAP | {"description": "A RunEvent, a JobEvent or a DatasetEvent of OpenLineage."},
         "OpenLineageEvents": _array(_ref("OpenLineageEvent")),

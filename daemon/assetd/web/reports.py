@@ -86,7 +86,7 @@ def _json(call: Call) -> Any:
     """Parsed, a body of tiny values takes 30 times its size."""
     if sum(map(call.body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
         raise TooLarge(f"a request may hold {_MOST_VALUES:,} JSON values. Split it")
-    return loads(call.body)
+    return loads(call.body, keep_nan=True)
 
 
 def _size(item: Any, body_size: int, limit: int) -> int:

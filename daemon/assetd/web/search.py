@@ -49,7 +49,9 @@ class Search:
             return lambda item: mentions(item, value)
         if field not in fields:
             raise BadInput(f"filters: unknown field {field!r:.80}. {remedy(field, ['q', *fields])}")
-        if operator == "PREFIX" and field == "namespace":
+        if operator == "PREFIX":
+            if field != "namespace":
+                raise BadInput("filters: PREFIX is for a namespace with its children. For text, use STARTS_WITH")
             return lambda item: within(item["namespace"], value)
         if operator not in _OPERATORS:
             raise BadInput(f"filters: unknown operator {operator!r:.80}. {remedy(operator, ['PREFIX', *_OPERATORS])}")
