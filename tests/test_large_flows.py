@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from support.site import report, table, task
 from support.stage import fail, log
 from support.waiting import wait_for
@@ -47,6 +49,16 @@ def test_a_loop_that_moves_between_daemons_keeps_its_place_its_outputs_and_its_w
     printed = [line for line in site.messages(parent["id"]) if line[0].isdigit()]
     assert printed == [*map(str, range(30)), "30 SUCCESS"]
     assert len(site.executions(child)) == 28
+
+
+@pytest.mark.parametrize("before", [0, 25], ids=["read again", "remembered"])
+def test_an_item_that_waits_to_retry_still_sees_the_outputs_of_the_item_before(site, before):
+    text = "{{ item.value == 'c' and taskrun.attemptsCount == 0 ? vars.no : outputs.all.value ?? '' }}{{ item.value }}"
+    gather = task("all", "core.debug.Return", format=text, retry={"type": "constant", "interval": "PT0.1S"})
+    loop = task("each", "core.flow.Loop", values=list("abcd"), tasks=[gather])
+    flow = site.flow("loop", *(log(f"t{n}", "x") for n in range(before)), loop, log("last", "{{ outputs.all.value }}"))
+
+    assert site.messages(site.run(flow)["id"])[-1] == "abcd"
 
 
 def test_assets_refuses_more_than_an_expression_may_hold(site):

@@ -56,6 +56,7 @@ class Setting:
     secrets: Secrets
     actor: Actor
     logger: Any
+    scratch: dict[tuple[str, int], Json]
 
 
 class Context:
@@ -84,6 +85,12 @@ class Context:
         self._journal = setting.journal
         self.logger = setting.logger
         self._logged = run.logged
+        self._scratch = setting.scratch
+
+    @property
+    def scratch(self) -> Json:
+        """This attempt's, and never stored. It may outlast a wait, and then so do the outputs as they stood."""
+        return self._scratch.setdefault((self.id, self.attempt), {})
 
     @cached_property
     def working_dir(self) -> Path:

@@ -48,11 +48,12 @@ class Frame(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """What an execution had stored when it began to wait. It holds until the execution is saved again."""
+    """What an execution knew when it began to wait. It holds until the execution is saved again."""
 
     saves: int
     runs: dict[str, TaskRun]
     outputs: Json
+    scratch: dict[tuple[str, int], Json]
 
 
 class Execution:
@@ -66,14 +67,15 @@ class Execution:
         self._work = f"{services.config.state_dir}/work"
         self._secrets = Secrets()
         self._outputs: Json = {}
+        self._scratch: dict[tuple[str, int], Json] = {}
         self._attempts: list[anyio.CancelScope] = []
         self._kills_to_stop = 1
         if known and known.saves == journal.saves:
-            journal.runs, self._outputs = known.runs, known.outputs
+            _, journal.runs, self._outputs, self._scratch = known
 
     @property
     def progress(self) -> Progress:
-        return Progress(self.journal.saves, self.journal.runs, self._outputs)
+        return Progress(self.journal.saves, self.journal.runs, self._outputs, self._scratch)
 
     def kill(self, kills: int) -> None:
         """The first request ends the tasks, and a second one those of `finally`."""
@@ -124,7 +126,7 @@ class Execution:
                 await self._secrets.reveal(name)
         cause = Cause(claimed["origin"], tuple(claimed["chain"]))
         actor = Actor(f"execution:{claimed['id']}", flow.namespace, cause=cause)
-        self._setting = Setting(services, claimed, flow, self.journal, self._secrets, actor, self.log)
+        self._setting = Setting(services, claimed, flow, self.journal, self._secrets, actor, self.log, self._scratch)
         shared = services.scope(flow, claimed["revision"], self._secrets)
         self._functions = shared.functions
         variables = {

@@ -28,19 +28,16 @@ class _Repeat(Task):
         if "values" not in context.memo:  # A resumed execution must go over the same list, but no secret is stored.
             await context.remember(values=self.values if context.secrets.mask_data(self.values) == self.values else [])
         values = context.memo["values"] or self.values
-        first, state = 0, State.SUCCESS
-        if context.memo["values"] and context.memo.get("attempt") == context.attempt:
-            first, state = context.memo["index"], State(context.memo["state"])
+        # Without this, the walk over the finished items puts their outputs back in order.
+        first, state = context.scratch.get("next", (0, State.SUCCESS))
         for index in range(first, len(values)):
             await checkpoint()  # Items that are finished already wait for nothing.
-            try:
-                outcome = await self.run_item(context, f"{index}:{derived_id(values[index])[:8]}", index, values[index])
-            except Wait:
-                context.memo = context.memo | {"attempt": context.attempt, "index": index, "state": state}
-                raise
+            outcome = await self.run_item(context, f"{index}:{derived_id(values[index])[:8]}", index, values[index])
             if outcome.state not in SUCCEEDED:
                 return outcome
             state = worst(state, outcome.state)
+            if context.memo["values"]:
+                context.scratch["next"] = index + 1, state
         return Outcome(state, {"iterationCount": len(values)})
 
     @abstractmethod
