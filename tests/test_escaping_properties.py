@@ -160,7 +160,7 @@ def test_a_bare_value_is_a_literal_of_python_and_of_json(value):
 def test_text_reaches_xml_as_that_text(text):
     sure = [
         """<a b="§" c='>"'>§</a>""",
-        """<?xml version="1.0"?><!DOCTYPE a><!-- it's <a> --><a b='§'><![CDATA[]]>§</a>""",
+        """<?xml version="1.0"?><!DOCTYPE a [<!-- it's <a> -->]><a b='§'><![CDATA[]]>§</a>""",
     ]
     unsure = ['<a b="§"><![CDATA[§]]></a>', '<a b="§"><?note §?>§</a>']
     if {*text} & {*map(chr, range(32)), "\ufffe", "\uffff"} - {*"\t\n\r"}:

@@ -207,6 +207,11 @@ def test_data_on_which_a_delimiter_would_search_for_ever_fails_the_expression():
         value("inputs.text | split('(a|aa)+$')", text="a" * 100 + "b")
 
 
+def test_a_plain_delimiter_splits_any_number_of_parts_and_its_braces_are_text():
+    assert value("inputs.text | split(',') | length", text="a," * 1_000_000) == 1_000_000
+    assert value("'abx{e}cd' | split('x{e}')") == ["ab", "cd"]
+
+
 def test_a_delimiter_that_comes_from_data_is_not_a_regular_expression():
     assert value("'aa+b' | split(inputs.delimiter)", delimiter="a+") == ["a", "b"]
 

@@ -60,7 +60,16 @@ def test_a_task_that_declares_too_much_fails_and_a_purge_goes_in_parts(tight):
     purge = tight.flow("purge", task("purge", "kestra.ee.assets.PurgeAssets", endDate="{{ now() }}"))
 
     assert "limits.changeSize" in tight.run(reader, status=1)["error"]
-    assert tight.run(purge)["taskRuns"][0]["outputs"] == {"purgedAssetsCount": 6}
+    tight.configure(limits={})
+    tight.report(report(table("huge", text="x" * 30_000)))
+    tight.configure(limits={"changeSize": 20_000})
+    purged = tight.run(purge)
+    assert purged["taskRuns"][0]["outputs"] == {"purgedAssetsCount": 6}
+    assert tight.messages(purged["id"])[0].startswith("huge was not purged")
+
+
+def test_the_limit_counts_bytes(tight):
+    assert "limits.changeSize" in tight.report(report(table("t", text="日" * 8000)), status=2).stderr
 
 
 def test_a_debounce_ends_early_rather_than_grow_and_leaves_no_asset_out(database):

@@ -237,7 +237,7 @@ class Ledger:
             )
 
     def _emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
-        self.room -= len(self.json(asset))
+        self.room -= len(self.json(asset).encode())
         if self.room < 0:
             raise Overfull
         self.event_position += 1

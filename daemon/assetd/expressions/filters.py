@@ -3,10 +3,10 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from functools import lru_cache, partial
+from typing import Any
 
 from . import dates, jq_programs
 from .errors import Problem, excerpt
@@ -23,9 +23,6 @@ from .values import (
     weight,
     whole_number,
 )
-
-if TYPE_CHECKING:
-    import regex
 
 _MAX_SEARCHED = 64 * 1024 * 1024
 
@@ -95,24 +92,25 @@ def _replace(value: Any, pairs: Any) -> Any:
 
 
 @lru_cache(maxsize=128)
-def _regex(source: str) -> "regex.Pattern[str]":
-    """`re` is the stricter judge of the syntax, but a search of its own cannot be stopped."""
-    import regex
-
+def _finder(source: str) -> Callable[[str], Iterator[Any]]:
     try:
         with warnings.catch_warnings():
             # Python only warns of nested sets, which mean something else in Java.
             warnings.simplefilter("error")
             checked = re.compile(re.escape(source) if len(source) == 1 else source, re.ASCII)
-        return regex.compile(checked.pattern, regex.ASCII)
-    except (re.error, regex.error, Warning, RecursionError, OverflowError, ValueError) as error:
+        if not re.search(r"[*+]|,\d*}", re.sub(r"\\.", "", checked.pattern)):
+            return checked.finditer
+        import regex  # Slower, but it can stop a repetition that searches for ever.
+
+        return partial(regex.compile(source, regex.ASCII).finditer, timeout=1)
+    except Exception as error:
         raise Problem(f"'{excerpt(source)}' is not a regular expression ({error}); escape signs with \\") from None
 
 
-def _delimiter(source: Any) -> "regex.Pattern[str]":
+def _delimiter(source: Any) -> Callable[[str], Iterator[Any]]:
     if len(required_text(source, "the delimiter")) > 1000:
         raise Problem("the delimiter is longer than 1,000 characters; shorten it")
-    return _regex(str(source))
+    return _finder(str(source))
 
 
 def _split(value: Any, delimiter: Any, limit: Any) -> list[str]:
@@ -121,7 +119,7 @@ def _split(value: Any, delimiter: Any, limit: Any) -> list[str]:
     parts: list[str] = []
     position = 0
     try:
-        for found in _delimiter(delimiter).finditer(text, timeout=1):
+        for found in _delimiter(delimiter)(text):
             if len(parts) + 1 == most:
                 break
             if found.end():

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
 from pydantic import Field
@@ -13,7 +13,7 @@ from assetd.flows.config import DatasetRule
 from assetd.intake.datasets import declare, dig, locate
 from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput, TooLarge
-from assetd.model.fields import Model, Time
+from assetd.model.fields import NO_NAN, Model, Time
 from assetd.model.limits import Limits
 from assetd.model.problems import remedy, validate
 from assetd.model.reports import digest
@@ -34,14 +34,14 @@ _TYPES = ("START", "RUNNING", "COMPLETE", "ABORT", "FAIL", "OTHER")
 class _Named(Model):
     model_config = {"extra": "allow"}
 
-    namespace: str
-    name: str = Field(min_length=1)
+    namespace: Annotated[str, NO_NAN]
+    name: Annotated[str, Field(min_length=1), NO_NAN]
 
 
 class _Run(Model):
     model_config = {"extra": "ignore"}
 
-    run_id: str = Field(min_length=1)
+    run_id: Annotated[str, Field(min_length=1), NO_NAN]
 
 
 class _Shape(Model):

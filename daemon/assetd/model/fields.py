@@ -63,12 +63,13 @@ def from_json_text(value: Any) -> Any:
 
 ANY_CASE = BeforeValidator(lambda value: value.strip().upper() if isinstance(value, str) else value)
 FROM_JSON_TEXT = BeforeValidator(from_json_text)
+NO_NAN = BeforeValidator(lambda value: values.check(value, 0) if isinstance(value, float) else value)
 ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 Many = Annotated[list[T], ONE_OR_MORE, FROM_JSON_TEXT]
 Map = Annotated[dict[str, T], FROM_JSON_TEXT]
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else values.as_text(value))]
-Prose = Annotated[str, AfterValidator(lambda text: values.check(text, 0))]
+Prose = Annotated[str, AfterValidator(lambda text: values.check(text, 0)), NO_NAN]
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Duration = Annotated[
     timedelta, BeforeValidator(parse_duration), AfterValidator(_positive), WithJsonSchema({"type": "string"})

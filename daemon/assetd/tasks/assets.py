@@ -100,7 +100,9 @@ class PurgeAssets(Task):
             return page
 
         async for page in _pages(scan(context.services.db, wanted, self.asset_type, self.end_date)):
-            await in_parts(page, commit)
+            for asset, result in zip(page, await in_parts(page, commit), strict=True):
+                if isinstance(result, AssetdError):
+                    context.log("WARN", f"{asset['id']} was not purged: {result}")
         return {"purgedAssetsCount": context.memo.get("purged", 0)}
 
 

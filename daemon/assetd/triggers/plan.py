@@ -14,7 +14,7 @@ from assetd.model.values import Json, dumps
 from assetd.triggers.matcher import Armed
 
 _FULL = 8 * 2**20
-"""Bytes of assets that end a debounce early, since its execution must hold them all."""
+"""Bytes of events that end a debounce early. Each may be of another asset, which its execution would have to hold."""
 
 
 @dataclass
@@ -105,8 +105,8 @@ class Plan:
         waiting = None if looped else self.waiting.get(armed)
         group = waiting or Group(event.time, event.time, event.cause, trigger.awaited)
         group.add(event)
-        if trigger.debounce and not trigger.all_of:
-            group.size += len(dumps(event.asset))
+        if trigger.debounce and not (trigger.all_of or trigger.asset_id):
+            group.size += len(dumps(event.asset).encode())
         if looped or not (trigger.all_of or trigger.debounce):
             self.starts.append(Start(armed, group, looped))
         else:

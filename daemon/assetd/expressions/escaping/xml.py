@@ -21,7 +21,7 @@ _TAG = unsure("<", "in an XML tag, outside quotes", "put it in quotes")
 _LITERAL = unsure("!", "in an XML comment, declaration or CDATA section", "print it as an element's text")
 _QUOTED = re.compile(r""""[^"]*+"?|'[^']*+'?""")
 _MARKUP = re.compile(
-    rf"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:\]\]>|\Z)|<\?.*?(?:\?>|\Z)|<(?:{_QUOTED.pattern}|[^>])*+>?", re.DOTALL
+    rf"<!--.*?(?:-->|\Z)|<!\[CDATA\[.*?(?:\]\]>|\Z)|<\?.*?(?:\?>|\Z)|<(?:{_QUOTED.pattern}|[^<>])*+>?", re.DOTALL
 )
 
 
