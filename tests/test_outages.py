@@ -59,7 +59,8 @@ def test_an_outage_at_the_start_or_later_is_waited_out_in_a_few_lines(own_postgr
 
     assert site.ended(flow)[0]["state"] == "SUCCESS"
     daemon.wait_for("database.available", 2)
-    outages = [event for event in events_of(daemon) if event.endswith("available")]
+    stalled = "database.frozen_session_ended"  # A busy machine can bring this about.
+    outages = [event for event in events_of(daemon) if event.startswith("database.") and event != stalled]
     assert outages == ["database.unavailable", "database.available"] * 2
 
 
