@@ -43,18 +43,18 @@ async def _apply(catalog: Catalog, most: int) -> bool:
                 bad[row["id"]] = storable(str(error))
         try:
             async with catalog.ledger(connection, list(changes.values())) as ledger:
-                for row_id, change in changes.items():
-                    [result] = change.apply(ledger)
-                    if isinstance(result, AssetdError):
-                        bad[row_id] = str(result)
-                    elif result.refused:
-                        reasons = "; ".join(f"{asset_id}: {reason}" for asset_id, reason in result.refused.items())
-                        bad[row_id] = f"applied, except for {reasons}"
-                        rest[row_id] = _remainder(sent[row_id], result.refused)
+                results = {row_id: change.apply(ledger)[0] for row_id, change in changes.items()}
         except TooLarge as error:
             if len(rows) > 1:
                 raise
-            bad[rows[0]["id"]] = str(error)
+            results = {rows[0]["id"]: error}
+        for row_id, result in results.items():
+            if isinstance(result, AssetdError):
+                bad[row_id] = str(result)
+            elif result.refused:
+                reasons = "; ".join(f"{asset_id}: {reason}" for asset_id, reason in result.refused.items())
+                bad[row_id] = f"applied, except for {reasons}"
+                rest[row_id] = _remainder(sent[row_id], result.refused)
         taken = [row["id"] for row in rows]
         parked = await connection.fetch(sql.SETTLE, taken, list(bad), list(bad.values()), [*map(rest.get, bad)])
     for row in parked:

@@ -93,6 +93,8 @@ def _replace(value: Any, pairs: Any) -> Any:
 
 @lru_cache(maxsize=128)
 def _finder(source: str) -> Callable[[str], Iterator[Any]]:
+    import regex
+
     try:
         with warnings.catch_warnings():
             # Python only warns of nested sets, which mean something else in Java.
@@ -100,10 +102,9 @@ def _finder(source: str) -> Callable[[str], Iterator[Any]]:
             checked = re.compile(re.escape(source) if len(source) == 1 else source, re.ASCII)
         if not re.search(r"[*+]|,\d*}", re.sub(r"\\.", "", checked.pattern)):
             return checked.finditer
-        import regex  # Slower, but it can stop a repetition that searches for ever.
-
+        # Slower, but it can stop a repetition that searches for ever.
         return partial(regex.compile(source, regex.ASCII).finditer, timeout=1)
-    except Exception as error:
+    except (re.error, regex.error, Warning, RecursionError, OverflowError, ValueError) as error:
         raise Problem(f"'{excerpt(source)}' is not a regular expression ({error}); escape signs with \\") from None
 
 

@@ -28,7 +28,7 @@ class _Repeat(Task):
         if "values" not in context.memo:  # A resumed execution must go over the same list, but no secret is stored.
             await context.remember(values=self.values if context.secrets.mask_data(self.values) == self.values else [])
         values = context.memo["values"] or self.values
-        # Without this, the walk over the finished items puts their outputs back in order.
+        # A process that has no scratch begins at 0: walking the finished items puts their outputs back in order.
         first, state = context.scratch.get("next", (0, State.SUCCESS))
         for index in range(first, len(values)):
             await checkpoint()  # Items that are finished already wait for nothing.
