@@ -54,10 +54,13 @@ class Receipt(NamedTuple):
     position: int | None
     refused: dict[str, Refused]
     duplicate: bool = False
+    warnings: tuple[str, ...] = ()
+    """What was left out of a report that was applied all the same."""
 
     def to_json(self) -> values.Json:
         refused = [{"id": asset_id, "reason": str(reason)} for asset_id, reason in self.refused.items()]
-        return {"position": self.position, "duplicate": self.duplicate, "refused": refused}
+        receipt = {"position": self.position, "duplicate": self.duplicate, "refused": refused}
+        return receipt | {"warnings": list(self.warnings)} if self.warnings else receipt
 
 
 def digest(*parts: Any) -> UUID:

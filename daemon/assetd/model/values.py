@@ -53,6 +53,18 @@ def check(value: Any, depth: int) -> Any:
     return value
 
 
+def without_bad_values(metadata: Json, depth: int) -> tuple[Json, dict[str, str]]:
+    """The entries that pass `check`, and for each other key the reason why it does not."""
+    kept: Json = {}
+    reasons: dict[str, str] = {}
+    for key, value in metadata.items():
+        try:
+            kept |= check({key: value}, depth)
+        except BadInput as error:
+            reasons[storable(key)] = str(error)
+    return kept, reasons
+
+
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else dumps(value)
 

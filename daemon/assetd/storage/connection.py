@@ -16,7 +16,7 @@ else:
 
 Row: TypeAlias = asyncpg.Record
 
-OPTIONS: dict[str, Any] = {"timeout": 10, "command_timeout": 60, "server_settings": {"application_name": "assetd"}}
+STATEMENT_SECONDS = 60
 
 # By SQLSTATE: connection, transaction state (read-only, idle too long), deadlock, resources, lock, operator, I/O.
 _PASSING = ("08", "25", "40", "53", "55P03", "57", "58")
@@ -28,9 +28,21 @@ def is_passing(error: BaseException) -> bool:
     return isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError)
 
 
-async def connect(url: str) -> "asyncpg.Connection[Any]":
+def arguments(url: str, settings: dict[str, str] | None = None) -> dict[str, Any]:
+    """What asyncpg needs to connect to a URL, with these settings for the session."""
+    return {
+        "dsn": url,
+        "timeout": 10,
+        "command_timeout": STATEMENT_SECONDS,
+        "server_settings": {"application_name": "assetd", **(settings or {})},
+    }
+
+
+async def connect(url: str, **overrides: Any) -> "asyncpg.Connection[Any]":
     try:
-        connection: asyncpg.Connection[Any] = await asyncpg.connect(url, statement_cache_size=0, **OPTIONS)
+        connection: asyncpg.Connection[Any] = await asyncpg.connect(
+            **arguments(url) | overrides, statement_cache_size=0
+        )
         return connection
     except ValueError:
         raise BadInput(

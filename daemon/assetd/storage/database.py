@@ -17,7 +17,7 @@ import structlog
 
 from assetd.model.errors import BadInput, Unavailable
 from assetd.model.secrets import config_secrets
-from assetd.storage.connection import OPTIONS, Connection, Row, connect, is_passing, is_pooled, use_orjson
+from assetd.storage.connection import Connection, Row, arguments, connect, is_passing, is_pooled, use_orjson
 from assetd.storage.migrate import migrate
 
 T = TypeVar("T")
@@ -65,14 +65,13 @@ class Database:
         except Exception as error:
             raise self._translated(error) from None
         self._pool = self._pool or await asyncpg.create_pool(
-            self._url,
             min_size=0,
             max_size=10,
             # Behind a transaction-mode pooler, a prepared statement is gone by the next transaction.
             statement_cache_size=0 if self._pooled else 200,
             init=use_orjson,
             reset=_leave_as_is,
-            **(OPTIONS if self._pooled else OPTIONS | {"server_settings": OPTIONS["server_settings"] | _PLANNER}),
+            **arguments(self._url, None if self._pooled else _PLANNER),
         )
         try:
             async with self.transaction() as connection:
