@@ -114,7 +114,7 @@ class Ledger:
                 if asset_id in outputs:
                     self._fail(declared, actor)
             except Refused as refusal:
-                refused[asset_id] = refusal
+                refused[asset_id] = refusal.with_traceback(None)
         state = final_state(refused) if final_state else report.state
         return Receipt(self._trace(report, state, bundles, inputs, outputs, refused, actor), refused)
 
@@ -272,7 +272,7 @@ class Ledger:
         for bundle in bundles:
             self.link(report, bundle, refused)
         end = iso(report.end_date) if report.end_date else self._time
-        self.lineage.append(
+        self.lineage.append(  # A usage is read from the keys before errorMessage, so their order matters.
             {
                 "position": self.lineage_position,
                 "tenantId": self.tenant,

@@ -1,7 +1,9 @@
 """Opens a ledger under the head's lock, and stores what it gathered. Every change to the catalog passes here."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
@@ -12,6 +14,7 @@ from assetd.catalog.ledger import Actor, Entry, Ledger, Overfull
 from assetd.model.assets import Lock
 from assetd.model.errors import AssetdError, TooLarge
 from assetd.model.limits import Limits
+from assetd.model.problems import MISTAKES_TOLD
 from assetd.model.reports import Receipt, Report, parse_report
 from assetd.model.values import dumps
 from assetd.storage import assets as sql
@@ -23,6 +26,9 @@ T = TypeVar("T")
 Item = TypeVar("Item")
 
 _PIECE = 200
+_MANY_ASSETS = 4000
+LARGE_REPORT = 64 * 1024
+"""A report of more bytes is validated in a thread."""
 
 
 class Change(NamedTuple):
@@ -46,7 +52,25 @@ def attempt(change: Callable[..., T], *arguments: Any) -> T | AssetdError:
     try:
         return change(*arguments)
     except AssetdError as error:
-        return error
+        error.__context__ = None  # It is kept until the answer, and would keep every frame and its input alive.
+        return error.with_traceback(None)
+
+
+async def aside(connection: Connection, work: Callable[[], T]) -> T:
+    """Does long work in a thread, inside a transaction. The server would end one that fell silent meanwhile."""
+    working = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        while not (await asyncio.wait([working], timeout=1))[0]:
+            await connection.execute("SELECT")
+        return working.result()
+    finally:
+        working.cancel()
+
+
+async def merging(connection: Connection, changes: Sequence[Change], work: Callable[[], T]) -> T:
+    """Does the work that applies these changes to their ledger: aside, if it would hold up the event loop."""
+    is_long = sum(len(change.asset_ids) for change in changes) > _MANY_ASSETS
+    return await aside(connection, work) if is_long else work()
 
 
 async def in_parts(
@@ -76,13 +100,24 @@ class Catalog:
 
         return await in_parts(reports, commit)
 
-    async def receive(self, given: Iterable[tuple[Any, int]], actor: Actor) -> list[Receipt | AssetdError]:
+    async def receive(
+        self, given: Iterable[tuple[Any, int]], actor: Actor, mistakes: int = MISTAKES_TOLD
+    ) -> list[Receipt | AssetdError]:
         """Like `report`, for values that are yet to be validated, each with its size."""
+        return await self.report_valid(await self.parse(given, mistakes), actor)
+
+    async def parse(self, given: Iterable[tuple[Any, int]], mistakes: int) -> list[Report | AssetdError]:
+        """A report for each value, or an error that tells up to that many of its mistakes."""
         parsed = []
         for value, size in given:
-            parsed.append(attempt(parse_report, value, size, self.limits))
-            if len(parsed) % 16 == 0:  # Whoever holds the head's lock must not wait for this.
+            parse = partial(attempt, parse_report, value, size, self.limits, mistakes)
+            parsed.append(await asyncio.to_thread(parse) if size > LARGE_REPORT else parse())
+            if len(parsed) % 16 == 0 or size > 4096:  # Whoever holds the head's lock must not wait for this.
                 await anyio.lowlevel.checkpoint()
+        return parsed
+
+    async def report_valid(self, parsed: Sequence[Report | AssetdError], actor: Actor) -> list[Receipt | AssetdError]:
+        """Like `report`. An error keeps its place among the results."""
         reports = [one for one in parsed if isinstance(one, Report)]
         results = iter(await self.report(reports, actor))
         return [next(results) if isinstance(one, Report) else one for one in parsed]
@@ -93,7 +128,7 @@ class Catalog:
 
     async def _commit(self, changes: list[Change]) -> list[Any]:
         async with self.db.transaction() as connection, self.ledger(connection, changes) as ledger:
-            results = [attempt(change.apply, ledger) for change in changes]
+            results = await merging(connection, changes, lambda: [attempt(change.apply, ledger) for change in changes])
         await self.db.wake("events")
         return results
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -11,6 +12,8 @@ from assetd.model.errors import BadInput
 
 M = TypeVar("M", bound=BaseModel)
 Path = tuple[str | int, ...]
+
+MISTAKES_TOLD = 20
 
 
 class Problem(NamedTuple):
@@ -29,18 +32,22 @@ class Problem(NamedTuple):
 class Invalid(BadInput):
     """A validator may raise this too: its problems then join those of the enclosing model."""
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[Problem], *, partial: bool = False) -> None:
+        """`partial` says that the search for mistakes stopped early."""
         self.problems = list(problems)
-        more = [f"and {len(self.problems) - 20} more"] if len(self.problems) > 20 else []
-        super().__init__("; ".join([*map(str, self.problems[:20]), *more]))
+        untold = len(self.problems) - MISTAKES_TOLD
+        more = ["and perhaps more"] if partial else [f"and {untold} more"] if untold > 0 else []
+        super().__init__("; ".join([*map(str, self.problems[:MISTAKES_TOLD]), *more]))
 
 
-def validate(model: type[M], data: Any, context: Any = None) -> M:
+def validate(model: type[M], data: Any, context: Any = None, most: int | None = None) -> M:
+    """With `most`, only that many mistakes are explained."""
     try:
         return model.model_validate(data, context=context)
     except ValidationError as error:
         details = error.errors(include_url=False)
-        raise Invalid(problem for detail in details for problem in _explain(model, detail)) from None
+    problems = (problem for detail in details for problem in _explain(model, detail))
+    raise Invalid(islice(problems, most), partial=most is not None and len(details) > most)
 
 
 def remedy(given: str, known: Iterable[str]) -> str:

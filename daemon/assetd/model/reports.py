@@ -2,17 +2,21 @@
 
 import hashlib
 from functools import cached_property
+from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from assetd.model import values
 from assetd.model.assets import Declaration
 from assetd.model.errors import Refused, TooLarge
 from assetd.model.fields import ANY_CASE, Count, Model, Name, Namespace, Prose, Time
 from assetd.model.limits import Limits
-from assetd.model.problems import validate
+from assetd.model.problems import MISTAKES_TOLD, Invalid, M, validate
+
+_AT_ONCE = 25
+"""How many keys or assets are validated together. No more than these can be wrong before the search stops."""
 
 
 class Bundle(Model):
@@ -72,6 +76,38 @@ def check_size(size: int, limits: Limits) -> None:
         raise TooLarge(f"the report is larger than limits.reportSize ({limits.report_size} bytes). Split it")
 
 
-def parse_report(value: Any, size: int, limits: Limits) -> Report:
+def parse_report(value: Any, size: int, limits: Limits, mistakes: int = MISTAKES_TOLD) -> Report:
     check_size(size, limits)
-    return validate(Report, value, limits)
+    return parse_bundle(Report, value, limits, mistakes)
+
+
+def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MISTAKES_TOLD) -> M:
+    """Validates a Bundle or a Report, and stops at its first mistakes: each takes far more memory than its text."""
+    stopped = False
+    if isinstance(value, dict):
+        if len(value) > _AT_ONCE:  # No model has so many fields, so what is kept of the value is wrong too.
+            fields = {field.alias for field in model.model_fields.values()}
+            kept = [*islice(value, _AT_ONCE), *(value.keys() & fields)]
+            value, stopped = {key: value[key] for key in kept}, True
+        for side in ("inputs", "outputs"):
+            if isinstance(entries := value.get(side), list) and len(entries) > _AT_ONCE:
+                value = value | {side: _up_to_first_mistakes(entries, limits)}
+                stopped |= len(value[side]) < len(entries)
+    try:
+        return validate(model, value, limits, mistakes)
+    except Invalid as invalid:
+        if stopped:
+            raise Invalid(invalid.problems, partial=True) from None
+        raise
+
+
+def _up_to_first_mistakes(entries: list[Any], limits: Limits) -> list[Any]:
+    """The entries as declarations. The first few that hold a mistake stay as they are, and end the list."""
+    declared: list[Any] = []
+    for start in range(0, len(entries), _AT_ONCE):
+        some = entries[start : start + _AT_ONCE]
+        try:
+            declared += Bundle.model_validate({"inputs": some}, context=limits).inputs
+        except ValidationError:
+            return declared + some
+    return declared
