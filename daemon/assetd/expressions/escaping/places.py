@@ -7,6 +7,7 @@ alone, but joins its neighbours into a comment sign, a string prefix or the last
 
 from collections.abc import Callable, Sequence
 from enum import Enum
+from itertools import repeat
 from typing import cast
 
 from ..errors import Problem
@@ -50,7 +51,7 @@ def assemble(output: Output, place: Place) -> str:
     if place is Place.TEXT:
         return "".join(cast("Sequence[str]", output))
     scan = _SCANNERS[place]
-    output = _with_bare_secrets_as_text(output, scan)
+    output = _with_bare_secrets_as_text(_with_authors_values_as_text(output, place), scan)
     outline = _outline(output)
     values = [piece for piece in output if isinstance(piece, Printed)]
     if not values:
@@ -72,6 +73,20 @@ def spot_after(outline: str, place: Place) -> Spot:
 
 def _outline(output: Output) -> str:
     return "".join(piece if isinstance(piece, str) else HOLE for piece in output)
+
+
+def _with_authors_values_as_text(output: Output, place: Place) -> Output:
+    """The author's own booleans, lists and maps are never escaped, but Python code needs them in its own spelling."""
+    if not any(isinstance(piece, Printed) and piece.origin is Origin.AUTHOR for piece in output):
+        return output
+    in_code = python.holes_in_code(_outline(output)) if place is Place.PYTHON else repeat(False)
+
+    def written(piece: Printed, is_code: bool) -> str | Printed:
+        if piece.origin is not Origin.AUTHOR:
+            return piece
+        return python.from_json(piece.text) if is_code else piece.text
+
+    return [piece if isinstance(piece, str) else written(piece, next(in_code)) for piece in output]
 
 
 def _with_bare_secrets_as_text(output: Output, scan: Scanner) -> Output:

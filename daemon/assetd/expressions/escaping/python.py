@@ -1,7 +1,7 @@
 """Python source, for 3.8 and later."""
 
 import re
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from functools import cache
 
 from ..errors import Problem
@@ -14,8 +14,13 @@ _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), 127)} | {10: "\\n", 
 _HIGH_BYTES = {code: f"\\x{code:02x}" for code in range(128, 256)}
 
 
+def from_json(text: str) -> str:
+    """The Python literal of the same value."""
+    return _JSON_TOKEN.sub(lambda token: _WORDS.get(token[0], token[0]), text)
+
+
 def _bare(site: Site) -> str:
-    literal = _JSON_TOKEN.sub(lambda token: _WORDS.get(token[0], token[0]), json.literal(site))
+    literal = from_json(json.literal(site))
     if re.search(r"""[\w'".\\]""", site.before[-1:]) or re.match(r"""[\w'"\0]""", site.after):
         # A letter before a string literal would be its prefix, and two quotes and a third open a long string.
         if not re.fullmatch(r"[0-9]+", site.text):
@@ -50,6 +55,8 @@ _LOST = numeric("?", "after an f-string whose braces are too intricate to follow
 _TOKEN = re.compile(
     r"""(?P<comment>\#[^\n\r]*)|(?P<prefix>[rRbBuUfFtT]{0,2})(?P<quote>'{3}|"{3}|['"])|\w++""", re.VERBOSE
 )
+_HOLE = re.compile(HOLE)
+_IN_A_NAME = re.compile(r"(?<=[\w.])\0|\0\w")
 _DECLARATION = re.compile(r"coding[:=]")
 _UNFINISHED = r"\\(?:[0-7]{1,2}|x[0-9a-fA-F]?|u[0-9a-fA-F]{0,3}|U[0-9a-fA-F]{0,7}|N(?:\{[\w -]*+)?)?\0"
 
@@ -85,6 +92,15 @@ def scan(text: str) -> Spans:
             prefix = frozenset(token["prefix"].lower().replace("t", "f"))
             position = yield from _quoted(text, position, prefix, token["quote"])
     yield len(text), _BARE
+
+
+def holes_in_code(outline: str) -> Iterator[bool]:
+    """For each hole, whether it is a value of its own in code: not in a string or a comment, and no part of a name."""
+    start = 0
+    for end, spot in scan(outline):
+        for hole in _HOLE.finditer(outline, start, end):
+            yield spot in (_BARE, _FIELD) and not _IN_A_NAME.match(outline, hole.start())
+        start = end
 
 
 def _quoted(text: str, start: int, prefix: frozenset[str], quote: str) -> Generator[tuple[int, Spot], None, int]:
