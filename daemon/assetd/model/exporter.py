@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import Annotated, NamedTuple, Protocol
 
 from assetd.model.events import LineageEvent
 from assetd.model.fields import Model, spelled
@@ -12,6 +12,21 @@ from assetd.model.values import Json
 
 PRODUCER = "urn:assetd:shipper"
 """Names assetd in the OpenLineage events that it sends."""
+
+
+class ExecutionKey(NamedTuple):
+    """The `namespace` and `executionId` of a lineage event."""
+
+    namespace: str
+    id: str
+
+
+class Execution(NamedTuple):
+    """How an execution stands. Until it has ended, `ended` is None."""
+
+    state: str
+    started: datetime
+    ended: datetime | None
 
 
 class Shipment(Protocol):

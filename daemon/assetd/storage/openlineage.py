@@ -20,3 +20,19 @@ SELECT parent, asset_id, run, started, ended, sources::json
 FROM unnest($3::uuid[], $4::text[], $5::uuid[], $6::timestamptz[], $7::timestamptz[], $8::text[])
     AS new (parent, asset_id, run, started, ended, sources)
 """
+
+EXECUTIONS = """
+SELECT id, state, coalesce(started, created) AS started, ended FROM assetd.executions WHERE id = ANY ($1::text[])
+"""
+
+# A lineage event names its parent run otherwise than that run's key does. So the table also has a row {"run": key}
+# under the `execution_key` of each parent that a lineage event names.
+PARENTS = """
+SELECT pointer.key, coalesce(run.state, 'RUNNING') AS state, run.started, run.ended
+FROM assetd.openlineage_runs pointer, LATERAL (
+    SELECT fields.* FROM assetd.openlineage_runs stored,
+        json_to_record(stored.state) AS fields (state text, started timestamptz, ended timestamptz)
+    WHERE stored.key = (pointer.state ->> 'run')::uuid LIMIT 1
+) run
+WHERE pointer.key = ANY ($1::uuid[])
+"""
