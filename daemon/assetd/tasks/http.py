@@ -5,26 +5,33 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import aiohttp
 import anyio
 from multidict import CIMultiDict
-from pydantic import WithJsonSchema, model_validator
+from pydantic import Field, WithJsonSchema, model_validator
 
 from assetd.expressions import Place
 from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.fields import ANY_CASE, Map, Model, Text, Url, spelled
 from assetd.model.problems import Path
+from assetd.model.secrets import without_passwords
 from assetd.model.states import State
 from assetd.model.values import Json, dumps
 from assetd.runner.context import Context, Outcome, Task
+from assetd.tasks.http_urls import RedirectsAsWritten, as_written
 
 Body = Annotated[Text, WithJsonSchema({"type": ["string", "object", "array"]})]
+Parameter = Annotated[list[Text] | Text, Field(union_mode="left_to_right")]
 
 
 class Unanswered(AssetdError):
     """The server may or may not have acted on the request."""
+
+
+class NotTaken(Unanswered):
+    """The server has not acted on the request, and may if it is sent again."""
 
 
 @contextmanager
@@ -35,7 +42,8 @@ def explained(url: str) -> Iterator[None]:
         yield
     except (aiohttp.ClientError, TimeoutError) as error:
         cause = error.strerror if isinstance(error, aiohttp.ClientOSError) else type(error).__name__
-        raise Unanswered(f"the request to {host} failed: {cause or error}") from None
+        unconnected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+        raise (NotTaken if unconnected else Unanswered)(f"the request to {host} failed: {cause or error}") from None
     except BadInput:
         raise
     except ValueError as error:
@@ -75,7 +83,7 @@ class _Call(Task):
     uri: Url
     method: Annotated[str, spelled("[A-Z]+", "an HTTP method such as GET or POST"), ANY_CASE] = "GET"
     headers: Map[Text] = {}
-    params: Map[Text] = {}
+    params: Map[Parameter] = {}
     body: Body | None = None
     content_type: Text = "application/json"
     options: Options = Options()
@@ -101,18 +109,20 @@ class _Call(Task):
     async def _response(self, context: Context) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = CIMultiDict(self.headers)
         headers.setdefault("Idempotency-Key", context.id)
-        if self.body is not None:
+        if self.body is not None or "content_type" in self.model_fields_set:
             headers.setdefault("Content-Type", self.content_type)
         if self.options.auth:
             headers["Authorization"] = self.options.auth.header(context)
         with explained(self.uri):
             async with context.services.http.request(
                 self.method,
-                self.uri,
+                as_written(self.uri),
                 params=self.params,
                 data=None if self.body is None else self.body.encode(),
                 headers=headers,
+                skip_auto_headers=["Content-Type"],
                 allow_redirects=self.options.follow_redirects,
+                middlewares=[RedirectsAsWritten()],
             ) as response:
                 yield response
 
@@ -129,7 +139,14 @@ class Request(_Call):
     async def run(self, context: Context) -> Outcome:
         async with self._response(context) as response:
             body = await read_text(response, context.services.config.limits.task_output_size)
-        return self._outcome(response, {"body": body})
+        return self._outcome(response, {"uri": self._shown_uri(context), "body": body})
+
+    def _shown_uri(self, context: Context) -> str:
+        """The `uri` with the `params`. Secrets are masked first, while they are still spelled as they were given."""
+        uri, params = context.secrets.mask_data([self.uri, self.params])
+        uri = without_passwords(uri).partition("#")[0]
+        query = urlencode(params, doseq=True, safe="*", quote_via=quote)
+        return f"{uri}{'&' if '?' in uri else '?'}{query}" if query else uri
 
 
 class Download(_Call):
