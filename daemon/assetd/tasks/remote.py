@@ -1,6 +1,7 @@
 """Tasks that start a run on a real engine, and take on its state. While they wait they hold no slot or connection."""
 
 from abc import abstractmethod
+from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Any, ClassVar
 from urllib.parse import quote
@@ -10,14 +11,14 @@ import orjson
 
 from assetd.expressions import Place
 from assetd.model.errors import AssetdError
-from assetd.model.fields import Duration, Id, Map, Text, Url
+from assetd.model.fields import Duration, Id, Map, Text, Time, Url
 from assetd.model.states import SUCCEEDED, State
+from assetd.model.times import iso, parse_time
 from assetd.model.values import Json, as_text
 from assetd.runner.context import Context, Outcome, Task, Wait
-from assetd.tasks.http import Auth, Unanswered, explained, read_text
+from assetd.tasks.http import Auth, NotTaken, Unanswered, explained, read_text
 
 _MOST_TRIES = 4
-_SETTLE = timedelta(seconds=3)
 _CORRELATION = "system.correlationId"
 
 
@@ -25,6 +26,11 @@ class _Rejected(AssetdError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
+
+
+def _run_name(context: Context) -> str:
+    """The same through crashes and retries, until a run of that name has failed."""
+    return f"assetd-{context.id}-{context.memo.get('failed', 0)}"
 
 
 class _Remote(Task):
@@ -46,7 +52,8 @@ class _Remote(Task):
         """Starts the run of that name, or finds it, and gives its remote id."""
 
     @abstractmethod
-    async def state(self, context: Context, remote_id: str) -> str: ...
+    async def state(self, context: Context, remote_id: str) -> str:
+        """The run's state, in the engine's words."""
 
     async def run(self, context: Context) -> Json | Outcome:
         remote_id = context.memo.get("remote") or await self._start(context)
@@ -60,7 +67,7 @@ class _Remote(Task):
                 context.log("WARN", f"Still waiting, though {error}")
             context.memo["unanswered"], state = True, ""
         if state not in self.ends:
-            raise Wait(context.services.db.now() + self.poll_interval)
+            raise self.next_look(context)
         if self.ends[state] not in SUCCEEDED:  # Only now may a retry of this task start another run.
             context.memo = {"failed": context.memo.get("failed", 0) + 1}
         error_text = None if self.ends[state] is State.SUCCESS else f"the {self.engine} run {remote_id} ended {state}"
@@ -68,7 +75,7 @@ class _Remote(Task):
 
     async def _start(self, context: Context) -> str:
         try:
-            remote_id = await self.start(context, f"assetd-{context.id}-{context.memo.get('failed', 0)}")
+            remote_id = await self.start(context, _run_name(context))
         except Unanswered as error:
             tries = context.memo["tries"] = context.memo.get("tries", 0) + 1
             if tries % _MOST_TRIES == 0:
@@ -79,18 +86,26 @@ class _Remote(Task):
         context.log("INFO", f"Started the {self.engine} run {remote_id}")
         return remote_id
 
+    def next_look(self, context: Context) -> Wait:
+        return Wait(context.services.db.now() + self.poll_interval)
+
     async def call(self, context: Context, method: str, path: str, authorization: str | None, **request: Any) -> Any:
         headers = {"Connection": "close", "Accept": "application/json"} | (
             {"Authorization": authorization} if authorization else {}
         )
-        timeout = aiohttp.ClientTimeout(total=self.request_timeout.total_seconds())
+        seconds = self.request_timeout.total_seconds()
+        timeout = aiohttp.ClientTimeout(
+            total=seconds, connect=seconds / 2
+        )  # Only the latter says that nothing was sent.
         with explained(self.url):
             async with context.services.http.request(
                 method, self.url.rstrip("/") + path, headers=headers, timeout=timeout, allow_redirects=False, **request
             ) as response:
                 text = await read_text(response, context.services.config.limits.task_output_size)
         message = f"{self.engine} answered {response.status} {' '.join(text.split()):.500}"
-        if response.status >= 500 or response.status in (408, 429):
+        if response.status in (408, 429):
+            raise NotTaken(message)
+        if response.status >= 500:
             raise Unanswered(message)
         if response.status >= 300:
             raise _Rejected(response.status, message)
@@ -107,7 +122,7 @@ class StartFlow(_Remote):
         "SUCCESS": State.SUCCESS,
         "WARNING": State.WARNING,
         "KILLED": State.KILLED,
-        **dict.fromkeys(("FAILED", "CANCELLED", "RETRIED", "SKIPPED"), State.FAILED),
+        **dict.fromkeys(("FAILED", "CANCELLED", "SKIPPED"), State.FAILED),
     }
 
     tenant: Id = "main"
@@ -115,29 +130,98 @@ class StartFlow(_Remote):
     flow_id: Id
     inputs: Map[Any] = {}
     labels: Map[Text] = {}
+    start_timeout: Duration = timedelta(minutes=10)
 
     async def start(self, context: Context, name: str) -> str:
-        """Kestra has no idempotency key. So after a request whose fate is unknown: wait, look, and only then resend."""
-        if context.memo.get("request") == "sent":
-            context.memo["request"] = "settled"
-            raise Wait(context.services.db.now() + _SETTLE)
-        if context.memo.get("request") == "settled" and (found := await self._find(context, name)):
-            return found
-        form = aiohttp.MultipartWriter("form-data")
-        inputs = {key: value for key, value in self.inputs.items() if value is not None}
-        for key, value in inputs.items():
-            form.append(as_text(value)).set_content_disposition("form-data", name=key)
-        labels = [("labels", f"{key}:{value}") for key, value in (self.labels | {_CORRELATION: name}).items()]
+        """Kestra has no idempotency key, so after a request whose fate is unknown the task only looks for the run.
+
+        The memo's `request` is there while a request may have been taken. Once it says `given up`, the task has failed
+        for that, and only its `retry` leads here again.
+        """
+        if context.memo.get("request") == "given up":
+            if found := await self._find(context, name):
+                return found
+        elif "request" in context.memo:
+            return await self._await_creation(context, name)
         await context.remember(request="sent")
-        created = await self._call(
-            context, "POST", f"{self.namespace}/{self.flow_id}", params=labels, data=form if inputs else None
-        )
-        return str(created["id"])
+        try:
+            return await self._create(context, name)
+        except (NotTaken, _Rejected):
+            del context.memo["request"]
+            raise
+        except Unanswered as error:
+            context.log("WARN", f"Looking for the execution, which may start though {error}")
+            context.memo["cause"] = context.secrets.mask_error(str(error))
+            raise self.next_look(context) from None
 
     async def state(self, context: Context, remote_id: str) -> str:
-        return str((await self._call(context, "GET", quote(remote_id, safe="")))["state"]["current"])
+        try:
+            execution = await self._call(context, "GET", quote(remote_id, safe=""))
+        except _Rejected as rejected:
+            is_new = context.memo.get("seen") != remote_id  # Kestra answers a start before it has stored the execution.
+            if rejected.status == 404 and is_new and self._still_looking(context):
+                raise self.next_look(context) from None
+            raise
+        context.memo.pop("lookingSince", None)
+        context.memo["seen"] = remote_id
+        state = str(execution["state"]["current"])
+        if state == "RETRIED" and (successor := await self._find(context, _run_name(context), parent=remote_id)):
+            context.log("INFO", f"Kestra retries the run {remote_id} as {successor}")
+            context.memo["remote"] = successor
+        return state
 
-    async def _find(self, context: Context, name: str) -> str | None:
+    async def _create(self, context: Context, name: str) -> str:
+        form = aiohttp.MultipartWriter("form-data")
+        for key, value in self.inputs.items():
+            if value is not None:
+                form.append(as_text(value)).set_content_disposition("form-data", name=key)
+        body = {"data": form} if len(form) else {"skip_auto_headers": ["Content-Type"]}
+        labels = [("labels", f"{key}:{value}") for key, value in (self.labels | {_CORRELATION: name}).items()]
+        return str((await self._call(context, "POST", f"{self.namespace}/{self.flow_id}", params=labels, **body))["id"])
+
+    async def _await_creation(self, context: Context, name: str) -> str:
+        """The id of the execution that an unanswered request made. Raises Wait until `startTimeout` is over."""
+        try:
+            found, failure = await self._find(context, name), None
+        except Unanswered as error:
+            found, failure = None, error
+        if found:
+            context.memo.pop("lookingSince", None)
+            return found
+        if self._still_looking(context):
+            raise self.next_look(context)
+        if not failure:
+            context.memo["request"] = "given up"
+        raise AssetdError(
+            f"cannot tell whether Kestra will start the flow: {failure or context.memo.get('cause', 'no answer')}. "
+            f"No execution with the label {_CORRELATION}:{name} was found within startTimeout "
+            f"({self.start_timeout.total_seconds():g} s). Look there before you start it again"
+        )
+
+    def _still_looking(self, context: Context) -> bool:
+        """Whether `startTimeout` lasts, from the first look in vain. After a no, a retry gets that time anew."""
+        now = context.services.db.now()
+        if now < parse_time(context.memo.setdefault("lookingSince", iso(now))) + self.start_timeout:
+            return True
+        del context.memo["lookingSince"]
+        return False
+
+    async def _find(self, context: Context, name: str, parent: str | None = None) -> str | None:
+        """The id of the execution that the task started, or of the one that retries `parent`."""
+        async for execution in self._search(context, name):
+            if (
+                # An older server ignores the filters.
+                (execution.get("namespace"), execution.get("flowId")) == (self.namespace, self.flow_id)
+                and {"key": _CORRELATION, "value": name} in (execution.get("labels") or [])
+                and execution.get("parentId") == parent
+                # Subflows and the iterations of a loop inherit the label.
+                and not execution.get("trigger")
+                and execution.get("kind") != "LOOP"
+            ):
+                return str(execution["id"])
+        return None
+
+    async def _search(self, context: Context, name: str) -> AsyncIterator[Json]:
         filters = {
             f"filters[labels][EQUALS][{_CORRELATION}]": name,
             "filters[namespace][EQUALS]": self.namespace,
@@ -147,16 +231,11 @@ class StartFlow(_Remote):
         for page in range(1, 101):
             found = await self._call(context, "GET", "search", params=filters | {"page": page, "size": 100})
             results = found.get("results") or []
-            for execution in results:  # An older server ignores the filters.
-                ours = (execution.get("namespace"), execution.get("flowId")) in (
-                    (self.namespace, self.flow_id),
-                    (None, None),
-                )
-                if ours and {"key": _CORRELATION, "value": name} in (execution.get("labels") or []):
-                    return str(execution["id"])
+            for execution in results:
+                yield execution
             seen += len(results)
             if not results or seen >= found["total"]:
-                return None
+                return
         raise AssetdError(
             f"cannot tell whether Kestra started the flow. Look there for the label {_CORRELATION}:{name}"
         )
@@ -182,14 +261,32 @@ class StartDag(_Remote):
 
     dag_id: Text
     conf: Map[Any] = {}
+    logical_date: Time | None = None
 
     async def start(self, context: Context, name: str) -> str:
+        date = self.logical_date and iso(self.logical_date)
         try:
-            await self._call(context, "POST", "", json={"dag_run_id": name, "logical_date": None, "conf": self.conf})
+            await self._call(context, "POST", "", json={"dag_run_id": name, "logical_date": date, "conf": self.conf})
         except _Rejected as rejected:
-            if rejected.status != 409:  # An earlier request of ours got through.
-                raise
+            # Either an earlier request of ours got through, or another run has the logical date.
+            if rejected.status == 409 and await self._exists(context, name):
+                return name
+            if rejected.status == 409 and date:
+                raise AssetdError(
+                    f"the DAG {self.dag_id} already has another run for the logicalDate {date}, "
+                    "and Airflow allows one. Clear or delete that run there, or give another date"
+                ) from None
+            raise
         return name
+
+    async def _exists(self, context: Context, name: str) -> bool:
+        try:
+            await self.state(context, name)
+        except _Rejected as rejected:
+            if rejected.status != 404:
+                raise
+            return False
+        return True
 
     async def state(self, context: Context, remote_id: str) -> str:
         return str((await self._call(context, "GET", f"/{remote_id}"))["state"])
