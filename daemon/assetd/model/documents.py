@@ -1,23 +1,27 @@
 """YAML 1.2 as plain JSON values, with the line that each one stands on."""
 
 import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import lru_cache
 from pathlib import Path as File
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
-from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.nodes import ScalarNode
 from ruamel.yaml.reader import ReaderError
 
 from assetd.model import values
-from assetd.model.errors import BadInput, TooLarge
+from assetd.model.errors import BadInput, Interrupted, TooLarge
 from assetd.model.problems import Path, Problem
 
 _STANDARD = "tag:yaml.org,2002:"
+_TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value", "merge"}
 _DEEPEST = 100
+_LARGE = 32 * 1024
 # As numbers, 007 and 2026_03 would lose what was written.
 _STAYS_TEXT = re.compile(r"[-+]?0\d|.*_")
 
@@ -64,81 +68,173 @@ def decode(data: bytes, source: str) -> str:
         raise BadInput(f"{source}:{line}: is not UTF-8. Save it as UTF-8") from None
 
 
-def parse(data: bytes, source: str, limit: int, limit_name: str) -> list[Document]:
-    """The documents that are not empty. `limit` counts bytes, with each alias written out."""
+def parse(
+    data: bytes, source: str, limit: int, limit_name: str, *, lines: bool = True, stop: threading.Event | None = None
+) -> list[Document]:
+    """The documents that are not empty. `limit` counts bytes, with each alias written out.
+
+    Without `lines` they take far less memory, and cannot locate a problem. Another thread may set `stop`.
+    """
     too_large = TooLarge(f"{source}: is larger than {limit_name} ({limit} bytes), with its aliases written out")
     if len(data) > limit:
         raise too_large
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = _DEEPEST
-    sizes: dict[Node, int] = {}
+    text = decode(data, source)
 
-    def measure(node: Node, depth: int) -> int:
-        """Each node is measured once, so an alias bomb is refused without being written out."""
-        if depth > _DEEPEST:
-            raise wrong(node, f"is nested more than {_DEEPEST} deep, or holds an alias of itself")
-        if isinstance(node, ScalarNode):
-            return 1 + len(node.value)
-        if node not in sizes:
-            items = chain.from_iterable(node.value) if isinstance(node, MappingNode) else node.value
-            sizes[node] = 1 + sum(measure(item, depth + 1) for item in items)
-        return sizes[node]
+    def build(events: Callable[[YAML], Iterator[Any]]) -> list[Document]:
+        yaml = YAML(typ="safe", pure=True)
+        return _Builder(yaml, events(yaml), source, limit + 1, too_large, lines, stop).documents()
 
-    def convert(node: Node, path: Path, document: Document) -> Any:
-        if len(path) > _DEEPEST:
-            raise wrong(node, f"is nested more than {_DEEPEST} deep")
-        document.lines.setdefault(path, node.start_mark.line + 1)
-        tag = str(node.tag).removeprefix(_STANDARD)
-        if tag not in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value", "merge"):
-            raise wrong(node, f"the tag {tag} is not supported. Put quotes around a value that begins with !")
-        if isinstance(node, SequenceNode):
-            return [convert(item, (*path, index), document) for index, item in enumerate(node.value)]
-        if isinstance(node, MappingNode):
-            return convert_map(node, path, document)
-        try:
-            typed = tag in ("int", "float", "bool", "null") and not _STAYS_TEXT.match(node.value)
-            return values.check(yaml.constructor.construct_object(node) if typed else node.value, 0)
-        except (ValueError, LookupError) as error:
-            raise wrong(node, str(Problem(path, str(error)))) from None
-
-    def convert_map(node: MappingNode, path: Path, document: Document) -> values.Json:
-        own: values.Json = {}
-        merged: values.Json = {}
-        for key, value in node.value:
-            if not isinstance(key, ScalarNode):
-                raise wrong(key, 'a value that begins with {{ needs quotes around it: "{{ … }}"')
-            if key.value in own:
-                raise wrong(key, f"the key {key.value!r:.80} appears twice. Keep one")
-            document.lines[*path, key.value] = key.start_mark.line + 1
-            item = convert(value, (*path, key.value), document)
-            if key.tag != _STANDARD + "merge":
-                own[values.storable(key.value)] = item
-                continue
-            for part in item if isinstance(item, list) else [item]:
-                if not isinstance(part, dict):
-                    raise wrong(key, "<< merges maps only")
-                merged = part | merged
-        return merged | own
-
-    def wrong(node: Node, message: str) -> BadInput:
-        return BadInput(f"{source}:{node.start_mark.line + 1}: {message}")
-
-    text, room, documents = decode(data, source), limit + 1, []
     try:
-        for node in yaml.compose_all(text):
-            if (room := room - measure(node, 0)) < 0:
-                raise too_large
-            document = Document(source)
-            document.value = convert(node, (), document)
-            documents.append(document)
-    except MaxDepthExceededError as error:
-        raise BadInput(f"{source}:{error.problem_mark.line + 1}: is nested more than {_DEEPEST} deep") from None
+        if len(data) > _LARGE:
+            from assetd.model import libyaml
+
+            with suppress(libyaml.Unsure):
+                return build(lambda _: libyaml.events(text))
+        return build(lambda yaml: yaml.parse(text))
     except MarkedYAMLError as error:
         raise BadInput(f"{source}:{_syntax_error(error, text)}") from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise BadInput(f"{source}:{line}: holds the control character U+{error.character:04X}. Remove it") from None
-    return [document for document in documents if document.value is not None]
+
+
+class _Anchored(NamedTuple):
+    value: Any
+    size: int
+    height: int
+    scalar: Any
+    """The event, if it is one of a scalar, which may also serve as a key."""
+
+
+@dataclass
+class _Builder:
+    """Makes values of a parser's events as they come. A tree of nodes would take 500 times the size of the text."""
+
+    yaml: YAML
+    events: Iterator[Any]
+    source: str
+    room: int
+    too_large: TooLarge
+    keeps_lines: bool
+    stop: threading.Event | None
+
+    def documents(self) -> list[Document]:
+        found = []
+        for event in self.events:
+            if _kind(event) == "DocumentStartEvent":
+                self._document = document = Document(self.source)
+                self._anchors: dict[str, _Anchored | None] = {}
+                self._deepest = 0
+                self._tag_of = lru_cache(maxsize=1000)(self._resolve)  # Each document may name its version.
+                document.value = self._value(next(self.events), ())
+                found += [document] if document.value is not None else []
+        return found
+
+    def _value(self, event: Any, path: Path) -> Any:
+        kind = _kind(event)
+        if self.keeps_lines:
+            self._document.lines.setdefault(path, event.start_mark.line + 1)
+        if kind == "AliasEvent":  # It shares its anchor's value, so a bomb is refused without being written out.
+            anchored = self._anchored(event)
+            self._take(event, anchored.size, len(path) + anchored.height)
+            return anchored.value
+        if event.anchor is None:
+            return self._node(event, kind, path)
+        room, deepest, self._deepest = self.room, self._deepest, 0
+        self._anchors[event.anchor] = None
+        value = self._node(event, kind, path)
+        if self._anchors[event.anchor] is None:  # Else the name was given anew inside, and the later one holds.
+            scalar = event if kind == "ScalarEvent" else None
+            self._anchors[event.anchor] = _Anchored(value, room - self.room, self._deepest - len(path), scalar)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _node(self, event: Any, kind: str, path: Path) -> Any:
+        self._take(event, 1 + len(event.value) if kind == "ScalarEvent" else 1, len(path))
+        tag = self._tag(event) if kind == "ScalarEvent" or event.tag not in (None, "!") else "map"
+        if tag not in _TAGS:
+            raise self._wrong(event, f"the tag {tag} is not supported. Put quotes around a value that begins with !")
+        if kind == "MappingStartEvent":
+            return self._map(path)
+        if kind == "SequenceStartEvent":
+            items: list[Any] = []
+            while _kind(item := next(self.events)) != "SequenceEndEvent":
+                items.append(self._value(item, (*path, len(items))))
+            return items
+        try:
+            if tag in ("int", "float", "bool", "null") and not _STAYS_TEXT.match(event.value):
+                construct = self.yaml.constructor.yaml_constructors[_STANDARD + tag]
+                node = ScalarNode(None, event.value, event.start_mark, event.end_mark)
+                return values.check(construct(self.yaml.constructor, node), 0)
+            return values.check(event.value, 0)
+        except (ValueError, LookupError) as error:
+            raise self._wrong(event, str(Problem(path, str(error)))) from None
+
+    def _map(self, path: Path) -> values.Json:
+        own: values.Json = {}
+        merged: list[values.Json] = []
+        while _kind(event := next(self.events)) != "MappingEndEvent":
+            key = self._anchored(event).scalar if _kind(event) == "AliasEvent" else event
+            if _kind(key) != "ScalarEvent":
+                raise self._wrong(event, 'a value that begins with {{ needs quotes around it: "{{ … }}"')
+            if key.value in own:
+                raise self._wrong(event, f"the key {key.value!r:.80} appears twice. Keep one")
+            self._take(event, 1 + len(key.value), len(path))
+            if key is event and key.anchor is not None:
+                self._anchor_key(key)
+            if self.keeps_lines:
+                self._document.lines[*path, key.value] = event.start_mark.line + 1
+            item = self._value(next(self.events), (*path, key.value))
+            if self._tag(key) != "merge":
+                own[values.storable(key.value)] = item
+                continue
+            for part in item if isinstance(item, list) else [item]:
+                if not isinstance(part, dict):
+                    raise self._wrong(event, "<< merges maps only")
+                merged.append(part)
+        return {key: value for part in (*reversed(merged), own) for key, value in part.items()} if merged else own
+
+    def _anchor_key(self, key: Any) -> None:
+        """A key is text as it stands, but an alias of it may be a value, such as a number."""
+        self.room += 1 + len(key.value)
+        try:
+            self._value(key, ())
+        except BadInput:
+            self._anchors[key.anchor] = _Anchored(key.value, 1 + len(key.value), 0, key)
+
+    def _anchored(self, alias: Any) -> _Anchored:
+        if alias.anchor not in self._anchors:
+            raise MarkedYAMLError(problem=f"found undefined alias {alias.anchor!r}", problem_mark=alias.start_mark)
+        if (anchored := self._anchors[alias.anchor]) is None:
+            raise self._wrong(alias, "holds an alias of itself")
+        return anchored
+
+    def _take(self, event: Any, size: int, depth: int) -> None:
+        self.room -= size
+        if self.room < 0:
+            raise self.too_large
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > _DEEPEST:
+                raise self._wrong(event, f"is nested more than {_DEEPEST} deep")
+        if self.stop and self.stop.is_set():
+            raise Interrupted(f"{self.source}: is no longer wanted")
+
+    def _tag(self, event: Any) -> str:
+        if event.tag not in (None, "!"):
+            return str(event.tag).removeprefix(_STANDARD)
+        return self._tag_of(event.value) if event.implicit[0] else "str"
+
+    def _resolve(self, plain: str) -> str:
+        return str(self.yaml.resolver.resolve(ScalarNode, plain, (True, False))).removeprefix(_STANDARD)
+
+    def _wrong(self, event: Any, message: str) -> BadInput:
+        return BadInput(f"{self.source}:{event.start_mark.line + 1}: {message}")
+
+
+def _kind(event: Any) -> str:
+    """The two parsers have classes of their own, under the same names."""
+    return type(event).__name__
 
 
 def _syntax_error(error: MarkedYAMLError, text: str) -> str:
