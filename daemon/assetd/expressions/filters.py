@@ -2,14 +2,12 @@
 
 import re
 import unicodedata
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
 from typing import Any
 
-from . import dates, jq_programs
-from .errors import Problem, excerpt
+from . import dates, jq_programs, splitting
+from .errors import Problem
 from .operators import is_empty
 from .values import (
     MAX_DEPTH,
@@ -17,7 +15,6 @@ from .values import (
     check_size,
     from_json,
     kind_of,
-    required_text,
     text_of,
     to_json,
     weight,
@@ -91,50 +88,6 @@ def _replace(value: Any, pairs: Any) -> Any:
     return within(value, 0)
 
 
-@lru_cache(maxsize=128)
-def _finder(source: str) -> Callable[[str], Iterator[Any]]:
-    import regex
-
-    try:
-        with warnings.catch_warnings():
-            # Python only warns of nested sets, which mean something else in Java.
-            warnings.simplefilter("error")
-            checked = re.compile(re.escape(source) if len(source) == 1 else source, re.ASCII)
-        if not re.search(r"[*+]|,\d*}", re.sub(r"\\.", "", checked.pattern)):
-            return checked.finditer
-        # Slower, but it can stop a repetition that searches for ever.
-        return partial(regex.compile(source, regex.ASCII).finditer, timeout=1)
-    except (re.error, regex.error, Warning, RecursionError, OverflowError, ValueError) as error:
-        raise Problem(f"'{excerpt(source)}' is not a regular expression ({error}); escape signs with \\") from None
-
-
-def _delimiter(source: Any) -> Callable[[str], Iterator[Any]]:
-    if len(required_text(source, "the delimiter")) > 1000:
-        raise Problem("the delimiter is longer than 1,000 characters; shorten it")
-    return _finder(str(source))
-
-
-def _split(value: Any, delimiter: Any, limit: Any) -> list[str]:
-    text = str(text_of(value))
-    most = 0 if limit is None else whole_number(limit, "the limit")
-    parts: list[str] = []
-    position = 0
-    try:
-        for found in _delimiter(delimiter)(text):
-            if len(parts) + 1 == most:
-                break
-            if found.end():
-                parts.append(text[position : found.start()])
-                position = found.end()
-                check_size(4 * len(parts))
-    except TimeoutError:
-        raise Problem("split searched for more than a second; simplify the delimiter, or use a script") from None
-    parts.append(text[position:])
-    while text and most == 0 and parts and not parts[-1]:
-        parts.pop()
-    return parts
-
-
 def _join(value: Any, separator: Any) -> str:
     if not isinstance(value, list):
         raise Problem(f"join cannot take {kind_of(value)}; give it a list")
@@ -166,7 +119,7 @@ FILTERS = {
     "replace": Builtin(_replace, Signature(("replace_pairs",), 1)),
     "slice": Builtin(_slice, Signature(("fromIndex", "toIndex"))),
     "slugify": Builtin(_slugify),
-    "split": Builtin(_split, Signature(("delimiter", "limit"), 1, {"delimiter": _delimiter})),
+    "split": Builtin(splitting.split, Signature(("delimiter", "limit"), 1, {"delimiter": splitting.check})),
     "toJson": Builtin(lambda value: Json(to_json(value)), takes_null=True),
     "trim": Builtin(lambda value: text_of(value).strip()),
     "upper": Builtin(lambda value: text_of(value).upper()),

@@ -1,11 +1,13 @@
 """The `jq` filter.
 
 libjq cannot be interrupted, and aborts the process when memory runs out. So only a plain path over a small
-input runs in the daemon. Any other program gets a process of its own.
+input runs in the daemon. Any other program gets a process of its own. So does the check of one that may be slow to
+compile: libjq computes constants such as `"x" * 1e9`, and takes seconds over some programs of 10,000 characters.
 """
 
 import asyncio
 import re
+import subprocess
 import sys
 from contextlib import suppress
 from functools import lru_cache
@@ -17,6 +19,7 @@ from .values import MAX_SIZE, check_characters, check_size, from_json, required_
 
 SECONDS = 10
 _SMALL = 64 * 1024
+_SHORT = 1000
 _MEMORY = 1024 * 1024 * 1024
 _PATH = re.compile(r"(?:\.[A-Za-z_]\w*+|\.(?!\.)|\[\d*\]|[?| ])++", re.ASCII)
 # `import` and `include` are valid only at the very start, so any prelude rules them out.
@@ -34,11 +37,28 @@ except ValueError as error:
     answer = str(error)
 sys.stdout.buffer.write(json.dumps(answer, ensure_ascii=False, separators=",:").encode()[:{MAX_SIZE + 1}])
 """
+_CHECKER = """
+import contextlib, json, resource, signal, sys
+for limit, most in (resource.RLIMIT_AS, 128 << 20), (resource.RLIMIT_CORE, 0):
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(limit, (most, most))
+sys.path[:], program, _ = json.load(sys.stdin.buffer)
+import jq
+signal.setitimer(signal.ITIMER_PROF, 0.1)
+try:
+    jq.compile(program)
+except ValueError as error:
+    sys.stdout.buffer.write(str(error)[:2000].encode())
+"""
 _slots: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
 def check(program: Any) -> None:
-    _compiled(_program(program))
+    source = _program(program)
+    if len(source) <= _SHORT and "*" not in source:
+        _compiled(source)
+    elif mistake := _check_apart(source):
+        raise _failure(mistake)
 
 
 async def run(value: Any, program: Any) -> Any:
@@ -70,8 +90,21 @@ def _compiled(source: str) -> Any:
         raise _failure(str(error)) from None
 
 
+@lru_cache(maxsize=1024)
+def _check_apart(source: str) -> str:
+    """The program's mistake, if a tenth of a second of CPU time finds one. Any other shows when the program runs."""
+    command = [sys.executable, "-IS", "-c", _CHECKER]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(command, input=_request(source, ""), capture_output=True, env={}, timeout=SECONDS)
+        return done.stdout.decode()
+    return ""
+
+
+def _request(source: str, text: str) -> bytes:
+    return to_json([[str(entry) for entry in sys.path], _PRELUDE + source, text]).encode()
+
+
 async def _run_apart(source: str, text: str) -> Any:
-    request = to_json([[str(entry) for entry in sys.path], _PRELUDE + source, text]).encode()
     pipe, nowhere = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL
     try:
         child = await asyncio.create_subprocess_exec(
@@ -81,7 +114,7 @@ async def _run_apart(source: str, text: str) -> Any:
         raise Problem(f"jq could not be started ({error}); check the daemon's limits on processes") from None
     try:
         async with asyncio.timeout(SECONDS):
-            output, _ = await child.communicate(request)
+            output, _ = await child.communicate(_request(source, text))
     except TimeoutError:
         raise Problem(f"jq ran for more than {SECONDS} seconds; simplify the program") from None
     finally:

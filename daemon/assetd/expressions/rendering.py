@@ -9,7 +9,7 @@ from .errors import Problem
 from .values import check_size, weight
 
 AUTHORED = frozenset({"flow", "vars", "workingDir"})
-VARIABLES = AUTHORED | {"execution", "task", "taskrun", "item", "trigger", "inputs", "labels", "outputs"}
+VARIABLES = AUTHORED | {"execution", "task", "taskrun", "item", "trigger", "inputs", "labels", "outputs", "outputFiles"}
 
 _MAX_TURNS = 1_000_000
 _MAX_BUILT = 256 * 1024 * 1024

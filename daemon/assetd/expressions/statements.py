@@ -10,7 +10,7 @@ from .compiler import CONSTANTS, Compiler, Expression
 from .errors import Problem, unknown
 from .rendering import Local, Origin, Printed, Rendering
 from .syntax import Tag
-from .values import check_characters, kind_of, text_of
+from .values import Json, check_characters, kind_of, text_of
 
 _MAX_BLOCKS = 32
 _HEADS = {
@@ -37,7 +37,9 @@ class Print:
         value = await self.expression.evaluate(rendering)
         text = text_of(value)
         check_characters(text)
-        if self.escaped and (origin := self.expression.origin(rendering)) is not Origin.AUTHOR:
+        origin = self.expression.origin(rendering) if self.escaped else None
+        # Python spells even the author's own booleans in another way.
+        if origin is not None and (origin is not Origin.AUTHOR or isinstance(value, bool | list | dict | Json)):
             rendering.emit(Printed(value, text, origin, self.tag), len(text))
         else:
             rendering.emit(text, len(text))

@@ -1,0 +1,91 @@
+"""The `split` filter. A delimiter that is a regular expression is searched for in a thread, and for a limited time."""
+
+import asyncio
+import math
+import re
+import warnings
+from functools import lru_cache
+from typing import Any
+
+from .errors import Problem, excerpt
+from .values import check_size, required_text, text_of, whole_number
+
+_PLAIN = re.compile(r"(?:[^\\.^$*+?{\[|()]|\\[^A-Za-z0-9])+")
+_NO_COUNT = re.compile(r"(\\N\{[^}]*\}|\\.|\{(?:\d+|\d*,\d*)\})|\{", re.DOTALL)
+_MOST_REPEATS = 100_000
+
+
+def check(delimiter: Any) -> None:
+    source = required_text(delimiter, "the delimiter")
+    if len(source) > 1000:
+        raise Problem("the delimiter is longer than 1,000 characters; shorten it")
+    if _plain(source) is None:
+        _check_pattern(str(source))
+
+
+async def split(value: Any, delimiter: Any, limit: Any) -> list[str]:
+    text = str(text_of(value))
+    most = 0 if limit is None else whole_number(limit, "the limit")
+    check(delimiter)
+    if (plain := _plain(delimiter)) is None:
+        parts = await asyncio.to_thread(_split_by_pattern, text, str(delimiter), most)
+    else:
+        cuts = min(text.count(plain), most - 1) if most > 0 else text.count(plain)
+        check_size(4 * cuts)
+        parts = text.split(plain, cuts)
+    while text and most == 0 and parts and not parts[-1]:
+        parts.pop()
+    return parts
+
+
+def _plain(source: str) -> str | None:
+    """The text that a delimiter stands for, if it stands for only one."""
+    if len(source) == 1:
+        return source
+    return re.sub(r"(?s)\\(.)", r"\1", source) if _PLAIN.fullmatch(source) else None
+
+
+@lru_cache(maxsize=128)
+def _check_pattern(source: str) -> None:
+    try:
+        with warnings.catch_warnings():
+            # Python only warns of nested sets, which mean something else in Java.
+            warnings.simplefilter("error")
+            re.compile(source, re.ASCII)
+    except (re.error, Warning, RecursionError, OverflowError, ValueError) as error:
+        raise _no_pattern(source, error) from None
+
+
+@lru_cache(maxsize=16)
+def _compiled(source: str) -> Any:
+    """Unlike `re`, the package `regex` can stop a search. But it writes out each repeat, and gives `x{e}` a meaning."""
+    import regex
+
+    of_groups = math.prod(int(count) or 1 for count in re.findall(r"\)\{(\d+)", source))
+    if of_groups * max(map(int, re.findall(r"[^)]\{(\d+)", source)), default=1) > _MOST_REPEATS:
+        raise Problem(f"the delimiter counts more than {_MOST_REPEATS:,} repeats; simplify it")
+    try:
+        return regex.compile(_NO_COUNT.sub(lambda found: found[1] or r"\{", source), regex.ASCII, cache_pattern=False)
+    except (regex.error, RecursionError, OverflowError, ValueError) as error:
+        raise _no_pattern(source, error) from None
+
+
+def _split_by_pattern(text: str, source: str, most: int) -> list[str]:
+    parts: list[str] = []
+    position = 0
+    try:
+        for found in _compiled(source).finditer(text, timeout=1 + len(text) / 500_000):
+            if len(parts) + 1 == most:
+                break
+            if found.end():
+                parts.append(text[position : found.start()])
+                position = found.end()
+                check_size(4 * len(parts))
+    except TimeoutError:
+        raise Problem("split searched for more than a second; simplify the delimiter, or use a script") from None
+    parts.append(text[position:])
+    return parts
+
+
+def _no_pattern(source: str, error: BaseException) -> Problem:
+    return Problem(f"'{excerpt(source)}' is not a regular expression ({error}); escape signs with \\")
