@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from assetd.catalog.ledger import Actor
-from assetd.catalog.reading import ANYONE, describe, show
+from assetd.catalog.reading import ANYONE, show
+from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.storage import assets as sql
+from assetd.storage.connection import Row
 from assetd.storage.database import Database
 
 _LINKS_PER_LEVEL = 20_000
@@ -30,6 +32,7 @@ class Hop(NamedTuple):
 class Graph:
     root: str
     assets: dict[str, Json]
+    """Only the root is whole, since the others may be many and large."""
     hops: dict[Hop, None] = field(default_factory=dict)
     truncated: bool = False
     """There is more past the depth or the size that was asked for."""
@@ -53,6 +56,11 @@ class Graph:
         return {"nodes": assets + flows, "edges": edges, "truncated": self.truncated}
 
 
+def _node(row: Row) -> Json:
+    times = {"updated": iso(row["updated"]), "lastFailure": row["failed"] and iso(row["failed"])}
+    return {"id": row["id"], "namespace": row["namespace"], "type": row["type"], **times}
+
+
 async def walk(
     db: Database, root: str, depth: int, most_nodes: int, actor: Actor = ANYONE, *, upstream: bool = True
 ) -> Graph:
@@ -65,8 +73,8 @@ async def walk(
         for up, frontier in frontiers.items():
             rows = await db.fetch(sql.NEIGHBOURS, sorted(frontier), up, _LINKS_PER_LEVEL) if frontier else []
             graph.truncated |= len(rows) == _LINKS_PER_LEVEL
-            found = await db.fetch(sql.SHOW, {row["other"] for row in rows}) if rows else []
-            others = {row["body"]["id"]: row for row in found if actor.sees(row["body"]["namespace"])}
+            found = await db.fetch(sql.NODES, {row["other"] for row in rows}) if rows else []
+            others = {row["id"]: row for row in found if actor.sees(row["namespace"])}
             frontier.clear()
             for row in sorted(rows, key=lambda row: (row["asset_id"], row["other"] or "", row["flow_id"])):
                 if not actor.sees(row["namespace"]):
@@ -81,7 +89,7 @@ async def walk(
                 graph.hops[hop] = None
                 flows.add(hop.flow)
                 if other and other not in visited[up]:
-                    graph.assets[other] = describe(others[other])
+                    graph.assets[other] = _node(others[other])
                     visited[up].add(other)
                     frontier.add(other)
         if not any(frontiers.values()):

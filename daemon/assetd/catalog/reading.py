@@ -46,10 +46,15 @@ async def scan(
         after = rows[-1]["id"]
 
 
-async def latest_events(db: Database, asset_id: str | None, limit: int) -> list[AssetEvent]:
-    """Newest first."""
-    rows = await (db.fetch(events.LATEST_OF_ASSET, limit, asset_id) if asset_id else db.fetch(events.LATEST, limit))
-    return [events.asset_event(row) for row in rows]
+async def latest_events(db: Database, asset_id: str, limit: int) -> list[AssetEvent]:
+    """Newest first. Their assets have only an id and a namespace."""
+    return [events.asset_event(row) for row in await db.fetch(events.LATEST_OF_ASSET, limit, asset_id)]
+
+
+async def position_before_last(db: Database, count: int, asset_id: str | None) -> int:
+    """That of the event before the last `count`, or 0 if there are no more than these."""
+    query, narrowed = (events.LAST_OF_ASSET_BUT, [asset_id]) if asset_id else (events.LAST_BUT, [])
+    return int(await db.value(query, count, *narrowed) or 0)
 
 
 async def events_after(db: Database, position: int, asset_id: str | None = None) -> AsyncIterator[list[AssetEvent]]:
@@ -65,8 +70,8 @@ async def usages(db: Database, asset_id: str | None, actor: Actor = ANYONE) -> A
     query, narrowed = (events.USAGES_OF_ASSET, [asset_id]) if asset_id else (events.USAGES, [])
     while rows := await db.fetch(query, before, 100, *narrowed):
         for row in rows:
-            run = orjson.loads(row["body"])
-            if actor.sees(row["asset"]["namespace"]) and actor.sees(run["namespace"]):
-                usage = {"assetId": row["asset"]["id"], "direction": "OUTPUT" if row["output"] else "INPUT"}
-                yield usage | {name: run[name] for name in _USAGE_FIELDS} | {"created": run["timestamp"]}
+            run = orjson.loads(row["run"])
+            if actor.sees(row["namespace"]) and actor.sees(run["namespace"]):
+                usage = {"assetId": row["asset_id"], "direction": "OUTPUT" if row["output"] else "INPUT"}
+                yield usage | {name: run[name] for name in _USAGE_FIELDS} | {"created": iso(row["time"])}
         before = rows[-1]["position"]

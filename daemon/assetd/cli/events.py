@@ -6,7 +6,7 @@ from typing import Annotated
 import anyio
 from cyclopts import App, Parameter
 
-from assetd.catalog.reading import events_after, latest_events
+from assetd.catalog.reading import events_after, position_before_last
 from assetd.cli.output import DEFAULT, Output, note, print_json, say
 from assetd.cli.session import session
 from assetd.model.events import AssetEvent
@@ -40,19 +40,19 @@ async def list_events(
             position = event.position
         sys.stdout.flush()
 
-    async def show_new() -> None:
+    async def show_new(most: int = 0) -> None:
+        shown = 0
         async for events in events_after(db, position, asset):
-            show(events)
+            show(events[: most - shown] if most else events)
+            if 0 < most <= (shown := shown + len(events)):
+                return
 
     async with session() as services:
         db = services.db
-        if output.limit:
-            latest = await latest_events(db, asset, output.limit + 1)
-            show(latest[: output.limit][::-1])
-            if len(latest) > output.limit:
-                note(f"Only the last {output.limit} are shown. --limit 0 shows all.")
-        else:
-            await show_new()
+        position = skipped = await position_before_last(db, output.limit, asset) if output.limit else 0
+        await show_new(output.limit)
+        if skipped:
+            note(f"Only the last {output.limit} are shown. --limit 0 shows all.")
         if not (position or output.json):
             note(f"There are no events of {asset}." if asset else "There are no events.")
         while follow:

@@ -13,8 +13,20 @@ from assetd.model.errors import BadInput
 Json = dict[str, Any]
 
 _DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_CONTINUATIONS = bytes(range(0x80, 0xC0))  # In UTF-8, these bytes begin no character.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class NotJson(BadInput):
+    """Names the line and the column of an offset in bytes."""
+
+    def __init__(self, data: bytes, offset: int, cause: str) -> None:
+        self.offset, self.cause = offset, cause
+        line = data.count(b"\n", 0, offset) + 1
+        column = len(data[data.rfind(b"\n", 0, offset) + 1 : offset].translate(None, _CONTINUATIONS)) + 1
+        where = f"line {line}, column {column}" if line > 1 else f"column {column}"
+        super().__init__(f"not valid JSON at {where}: {cause}")
 
 
 def dumps(value: Any) -> str:
@@ -30,8 +42,7 @@ def loads(data: bytes, *, keep_nan: bool = False) -> Any:
         # orjson turns an integer past 64 bits into a float. Keep it whole, so that `check` can refuse it.
         return json.loads(data) if strict != data or b"0" * 19 in data.translate(_DIGITS_AS_ZERO) else value
     except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}" if error.lineno > 1 else f"column {error.colno}"
-        raise BadInput(f"not valid JSON at {where}: {error.msg}") from None
+        raise NotJson(data, len(error.doc[: error.pos].encode(errors="replace")), error.msg) from None
     except (ValueError, RecursionError):
         raise BadInput("the JSON holds a number too long, or nesting too deep, to read") from None
 

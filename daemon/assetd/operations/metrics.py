@@ -1,6 +1,6 @@
 """The status, for Prometheus."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,7 +26,7 @@ CONTENT_TYPE = CONTENT_TYPE_LATEST
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
 
-async def exposition(services: Services, worker: Worker) -> bytes:
+async def exposition(services: Services, worker: Worker, refusals: Mapping[str, int]) -> bytes:
     disable_created_metrics()  # type: ignore[no-untyped-call]  # They would give the time of the scrape.
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
@@ -34,6 +34,9 @@ async def exposition(services: Services, worker: Worker) -> bytes:
     for state in State:
         if state not in UNFINISHED:
             finished.labels(state).inc(worker.finished[state])
+    refused = Counter("assetd_refusals", "What this daemon's listener refused to write", ["reason"], registry=registry)
+    for reason, count in refusals.items():
+        refused.labels(reason).inc(count)
     status = None
     with anyio.move_on_after(5), suppress(Unavailable):
         status = await read_status(services.db, services.config)

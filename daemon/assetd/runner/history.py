@@ -1,12 +1,13 @@
 """Reads executions, and starts, kills and retries them by hand."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
 from assetd.expressions import Scope
 from assetd.flows.inputs import resolve_inputs
 from assetd.model.errors import BadInput, NotFound, Refused
 from assetd.model.executions import NewExecution
+from assetd.model.limits import MIB
 from assetd.model.states import UNFINISHED, State
 from assetd.model.times import iso
 from assetd.model.values import Json, storable
@@ -56,23 +57,47 @@ async def find(db: Database, execution_id: str) -> Row:
 
 async def show(db: Database, execution_id: str, most_events: int | None = None) -> Json:
     """With the events that caused it, and its task runs."""
-    execution = describe(await find(db, execution_id))
+    execution = await find(db, execution_id)
     causes = await db.fetch(sql.CAUSES, execution_id, most_events)
+    return _in_detail(execution, causes, await db.fetch(sql.TASK_RUNS, execution_id))
+
+
+async def show_briefly(db: Database, execution_id: str, most_events: int, most_runs: int) -> Json:
+    """Like `show`, but an event's asset has only an id and a namespace, and outputs are the start of their JSON."""
+    execution = await find(db, execution_id)
+    causes = await db.fetch(sql.BRIEF_CAUSES, execution_id, most_events)
+    return _in_detail(execution, causes, (await db.fetch(sql.BRIEF_TASK_RUNS, execution_id, most_runs))[::-1])
+
+
+def _in_detail(execution: Row, causes: list[Row], task_runs: list[Row]) -> Json:
     runs = [
         {"id": run["id"], "taskId": run["task_id"], "state": run["state"], "attempts": run["attempt"], **_dates(run)}
         | {"outputs": run["outputs"] or {}, "error": run["error"]}
-        for run in await db.fetch(sql.TASK_RUNS, execution_id)
+        for run in task_runs
     ]
-    return execution | {"events": [asset_event(row).to_json() for row in reversed(causes)], "taskRuns": runs}
+    return describe(execution) | {"events": [asset_event(row).to_json() for row in reversed(causes)], "taskRuns": runs}
 
 
 async def newest(db: Database, flow: str | None, state: State | None, before: int = NEWEST) -> AsyncIterator[Row]:
     by_state = sql.LIST_TROUBLED if state in _TROUBLED else sql.LIST_UNFINISHED if state in UNFINISHED else sql.LIST
     query = sql.LIST_OF_FLOW if flow else by_state
-    while rows := await db.fetch(query, before, 100, state, *([flow] if flow else [])):
-        for row in rows:
-            yield row
-        before = rows[-1]["seq"]
+    while sizes := await db.fetch(query, before, 100, state, *([flow] if flow else [])):
+        for page in _pages(sizes):
+            for row in await db.fetch(sql.LISTED, page):
+                if state in (None, row["state"]):  # It may have moved on between the two statements.
+                    yield row
+        before = sizes[-1]["seq"]
+
+
+def _pages(sizes: list[Row]) -> Iterator[list[int]]:
+    """The executions' numbers, up to 2 MiB of triggers and inputs at a time."""
+    page, size = [], 0
+    for row in sizes:
+        page.append(row["seq"])
+        size += row["size"]
+        if size >= 2 * MIB or row is sizes[-1]:
+            yield page
+            page, size = [], 0
 
 
 async def logs(db: Database, execution_id: str, after: int = 0) -> AsyncIterator[Json]:

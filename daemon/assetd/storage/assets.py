@@ -55,7 +55,12 @@ SELECT body, failed, CASE WHEN lock_until > now() THEN lock_owner END AS lock_ow
 FROM assetd.assets WHERE id = ANY ($1::text[])
 """
 
-# A page in id order, of $2 assets or 8 MiB. $4 is a namespace with its children.
+# What a graph shows of its assets.
+NODES = """
+SELECT id, namespace, type, updated, failed FROM assetd.assets WHERE id = ANY ($1::text[])
+"""
+
+# A page in id order, of $2 assets or 2 MiB. $4 is a namespace with its children.
 SCAN = """
 SELECT id, body FROM (
     SELECT id, body, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM assetd.assets
@@ -65,7 +70,7 @@ SELECT id, body FROM (
       AND ($6::timestamptz IS NULL OR updated <= $6)
     ORDER BY id LIMIT $2
 ) page
-WHERE bytes_before < 8388608 ORDER BY id
+WHERE bytes_before < 2097152 ORDER BY id
 """
 
 # The bundles in which these assets are outputs (or inputs), each with the assets on its other side.

@@ -7,26 +7,45 @@ HEAD_OF_EVENTS = "SELECT event FROM assetd.head"
 
 HEAD_OF_LINEAGE = "SELECT lineage FROM assetd.head"
 
-AFTER = "SELECT * FROM assetd.asset_events WHERE position > $1 ORDER BY position LIMIT $2"
-
-OF_ASSET_AFTER = "SELECT * FROM assetd.asset_events WHERE position > $1 AND asset_id = $3 ORDER BY position LIMIT $2"
-
-LATEST = "SELECT * FROM assetd.asset_events ORDER BY position DESC LIMIT $1"
-
-LATEST_OF_ASSET = "SELECT * FROM assetd.asset_events WHERE asset_id = $2 ORDER BY position DESC LIMIT $1"
-
-# Newest first, before position $1.
-USAGES = """
-SELECT e.position, e.asset, e.output, l.body
-FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
-WHERE e.position < $1 ORDER BY e.position DESC LIMIT $2
+# Up to $2 events, and up to the first that passes 2 MiB.
+_PAGE = """
+SELECT * FROM (
+    SELECT *, sum(size) OVER (ORDER BY position) - size AS bytes_before FROM assetd.asset_events
+    WHERE position > $1 {} ORDER BY position LIMIT $2
+) page
+WHERE bytes_before < 2097152 ORDER BY position
 """
 
-USAGES_OF_ASSET = """
-SELECT e.position, e.asset, e.output, l.body
-FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
-WHERE e.position < $1 AND e.asset_id = $3 ORDER BY e.position DESC LIMIT $2
+AFTER = _PAGE.format("")
+
+OF_ASSET_AFTER = _PAGE.format("AND asset_id = $3")
+
+# The position of the newest event but $1.
+LAST_BUT = "SELECT position FROM assetd.asset_events ORDER BY position DESC OFFSET $1 LIMIT 1"
+
+LAST_OF_ASSET_BUT = (
+    "SELECT position FROM assetd.asset_events WHERE asset_id = $2 ORDER BY position DESC OFFSET $1 LIMIT 1"
+)
+
+# The columns of an event `e` whose asset has only its id and namespace.
+BRIEF = """
+e.position, e.kind, e.time, e.origin, e.quiet, NULL::json AS chain, NULL::json AS changed,
+json_build_object('id', e.asset_id, 'namespace', e.asset -> 'namespace') AS asset
 """
+
+LATEST_OF_ASSET = f"SELECT {BRIEF} FROM assetd.asset_events e WHERE asset_id = $2 ORDER BY position DESC LIMIT $1"
+
+# Newest first, before position $1. A lineage event holds all of its assets, so `run` is only its first keys.
+_USAGES = """
+SELECT e.position, e.asset_id, e.asset ->> 'namespace' AS namespace, e.output, l.time,
+    split_part(substr(l.body, 1, 16384), ',"errorMessage":', 1) || '}}' AS run
+FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
+WHERE e.position < $1 {} ORDER BY e.position DESC LIMIT $2
+"""
+
+USAGES = _USAGES.format("")
+
+USAGES_OF_ASSET = _USAGES.format("AND e.asset_id = $3")
 
 # The position just before the first lineage event at or after a time. Time never falls as positions rise.
 LINEAGE_BEFORE = """

@@ -1,5 +1,7 @@
 """SQL of executions, their task runs and their logs."""
 
+from assetd.storage.events import BRIEF
+
 ENQUEUE = "SELECT assetd.enqueue($1)"
 
 CLAIM = "SELECT * FROM assetd.claim($1, $2, $3, $4, $5, $6, $7)"
@@ -53,33 +55,47 @@ SELECT ARRAY(TABLE owned), assetd.enqueue((
 
 TASK_RUNS = "SELECT * FROM assetd.task_runs WHERE execution_id = $1 ORDER BY started, key"
 
+# The last $2, newest first, each with the start of its outputs as text.
+BRIEF_TASK_RUNS = """
+SELECT id, task_id, state, attempt, started, ended, left(error, 1000) AS error,
+    nullif(left(outputs::text, 1000), '{}') AS outputs
+FROM (SELECT * FROM assetd.task_runs WHERE execution_id = $1 ORDER BY started DESC, key DESC LIMIT $2) last
+"""
+
 FIND = """
 SELECT e.*, f.namespace, f.id AS flow_id FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow WHERE e.id = $1
 """
 
+_SIZE = "coalesce(octet_length(trigger::text), 0) + coalesce(octet_length(inputs::text), 0) AS size"
+
 # Newest first, before seq $1. Each filter has a statement of its own, and so a plan with the index that suits it.
-LIST = """
-SELECT e.*, f.namespace, f.id AS flow_id FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
+LIST = f"""
+SELECT seq, {_SIZE} FROM assetd.executions
 WHERE seq < $1 AND ($3::text IS NULL OR state = $3) ORDER BY seq DESC LIMIT $2
 """
 
-LIST_OF_FLOW = """
-SELECT e.*, f.namespace, f.id AS flow_id FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
+LIST_OF_FLOW = f"""
+SELECT seq, {_SIZE} FROM assetd.executions
 WHERE seq < $1 AND ($3::text IS NULL OR state = $3) AND flow = $4 ORDER BY seq DESC LIMIT $2
 """
 
-LIST_UNFINISHED = """
-SELECT e.*, f.namespace, f.id AS flow_id FROM unnest(ARRAY(
+LIST_UNFINISHED = f"""
+SELECT seq, {_SIZE} FROM unnest(ARRAY(
     (SELECT seq FROM assetd.executions WHERE state = 'QUEUED' AND $3 = 'QUEUED' AND seq < $1 ORDER BY flow)
     UNION ALL
     (SELECT seq FROM assetd.executions WHERE state = 'RUNNING' AND $3 = 'RUNNING' AND seq < $1 ORDER BY flow)
     ORDER BY seq DESC LIMIT $2
-)) AS page (seq) JOIN assetd.executions e USING (seq) JOIN assetd.flows f ON f.key = e.flow ORDER BY seq DESC
+)) AS page (seq) JOIN assetd.executions USING (seq) ORDER BY seq DESC
 """
 
-LIST_TROUBLED = """
-SELECT e.*, f.namespace, f.id AS flow_id FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
+LIST_TROUBLED = f"""
+SELECT seq, {_SIZE} FROM assetd.executions
 WHERE seq < $1 AND state = $3 AND state IN ('WARNING', 'FAILED', 'KILLED', 'CANCELLED') ORDER BY seq DESC LIMIT $2
+"""
+
+LISTED = """
+SELECT e.*, f.namespace, f.id AS flow_id FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
+WHERE seq = ANY ($1::bigint[]) ORDER BY seq DESC
 """
 
 CAUSES = """
@@ -87,7 +103,19 @@ SELECT e.* FROM assetd.firings f JOIN assetd.asset_events e USING (position) WHE
 ORDER BY position DESC LIMIT $2
 """
 
-LOGS = "SELECT * FROM assetd.logs WHERE execution_id = $1 AND seq > $2 ORDER BY seq LIMIT 1000"
+BRIEF_CAUSES = f"""
+SELECT {BRIEF} FROM assetd.firings f JOIN assetd.asset_events e USING (position) WHERE f.execution_id = $1
+ORDER BY position DESC LIMIT $2
+"""
+
+# Up to 1,000 lines, and up to the first that passes 2 MiB.
+LOGS = """
+SELECT * FROM (
+    SELECT *, sum(octet_length(message)) OVER (ORDER BY seq) - octet_length(message) AS bytes_before FROM assetd.logs
+    WHERE execution_id = $1 AND seq > $2 ORDER BY seq LIMIT 1000
+) page
+WHERE bytes_before < 2097152 ORDER BY seq
+"""
 
 # Reaches subflows too. One that has not started ends here; its claimant ends any other.
 KILL = """

@@ -10,6 +10,8 @@ from assetd.catalog.ledger import Actor
 from assetd.flows.config import Token, is_loopback
 from assetd.model.errors import Forbidden
 
+TOKEN_NAME = web.RequestKey("token_name", str)
+
 _SENT_BY_FORMS = ("text/plain", "application/x-www-form-urlencoded", "multipart/form-data")
 
 
@@ -29,6 +31,7 @@ def authenticate(request: web.Request, tokens: list[Token]) -> Actor:
         challenge = "Bearer" if request.path.startswith("/api/") else 'Basic realm="assetd: the password is a token"'
         message = "Send a token from `http.tokens` as `Authorization: Bearer TOKEN`, or in a browser as the password"
         raise web.HTTPUnauthorized(text=message, headers={"WWW-Authenticate": challenge})
+    request[TOKEN_NAME] = token.name
     if not reads and token.access != "write":
         raise Forbidden(f"the token {token.name} may only read")
     return Actor(owner=f"token:{token.name}", scope=None if token.namespaces is None else tuple(token.namespaces))

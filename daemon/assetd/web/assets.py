@@ -1,11 +1,14 @@
 """Kestra's asset routes."""
 
-from typing import Any
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from aiohttp import web
 
 from assetd.catalog import graph, reading
 from assetd.catalog.ledger import Actor, Ledger
+from assetd.catalog.writer import LARGE_REPORT
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import Duration, Model
@@ -15,8 +18,10 @@ from assetd.model.reports import check_size
 from assetd.model.times import iso
 from assetd.model.values import loads
 from assetd.web.reports import one_document
-from assetd.web.routes import Call, Route, answer
+from assetd.web.routes import Call, Route, answer, committing
 from assetd.web.search import QUERY, Search
+
+T = TypeVar("T")
 
 _SET_BY_ASSETD = ("created", "updated", "tenantId", "lock", "lastFailure", "deleted")
 _MOST_NODES = 5000
@@ -40,15 +45,19 @@ async def _declaration(call: Call, **fixed: str) -> Declaration:
         if any(entry.get(name, value) != value for name, value in fixed.items()):
             raise BadInput("the id in the body is not the one in the path")
         entry = {name: value for name, value in entry.items() if name not in _SET_BY_ASSETD} | fixed
+    if len(call.body) > LARGE_REPORT:
+        return await asyncio.to_thread(validate, Declaration, entry, limits)
     return validate(Declaration, entry, limits)
+
+
+async def _change(call: Call, asset_id: str, apply: Callable[[Ledger], T]) -> T:
+    return await committing(call, lambda: call.services.catalog.change([asset_id], apply))
 
 
 async def create(call: Call) -> web.Response:
     """Create an asset, from JSON or YAML. 409 if it exists."""
     declared = await _declaration(call)
-    return answer(
-        await call.services.catalog.change([declared.id], lambda ledger: ledger.create(declared, _by_hand(call)))
-    )
+    return answer(await _change(call, declared.id, lambda ledger: ledger.create(declared, _by_hand(call))))
 
 
 async def update(call: Call) -> web.Response:
@@ -59,7 +68,7 @@ async def update(call: Call) -> web.Response:
         ledger.find(call.id, call.actor)
         return ledger.put(declared, _by_hand(call))
 
-    return answer(await call.services.catalog.change([call.id], merge))
+    return answer(await _change(call, call.id, merge))
 
 
 async def get(call: Call) -> web.Response:
@@ -69,7 +78,7 @@ async def get(call: Call) -> web.Response:
 
 async def delete(call: Call) -> web.Response:
     """Delete an asset."""
-    await call.services.catalog.change([call.id], lambda ledger: ledger.delete(call.id, _by_hand(call)))
+    await _change(call, call.id, lambda ledger: ledger.delete(call.id, _by_hand(call)))
     return web.Response(status=204)
 
 
@@ -77,33 +86,31 @@ async def lock(call: Call) -> web.Response:
     """Lock an asset for this token. 423 if another holds its lock."""
     check_size(len(call.body), call.services.config.limits)
     ttl = validate(LockRequest, (loads(call.body) if call.body else None) or {}).ttl or LOCK_TTL
-    held = await call.services.catalog.change([call.id], lambda ledger: ledger.lock(call.id, ttl, _by_hand(call)))
+    held = await _change(call, call.id, lambda ledger: ledger.lock(call.id, ttl, _by_hand(call)))
     return answer({"owner": held.owner, "lockedUntil": iso(held.until)})
 
 
 async def unlock(call: Call) -> web.Response:
     """Release the lock on an asset, whoever holds it. With `executionId`, only a lock that this token holds."""
     anyones = not call.text("executionId")
-    await call.services.catalog.change(
-        [call.id], lambda ledger: ledger.unlock(call.id, _by_hand(call), anyones=anyones)
-    )
+    await _change(call, call.id, lambda ledger: ledger.unlock(call.id, _by_hand(call), anyones=anyones))
     return web.Response(status=204)
 
 
-async def search(call: Call) -> web.Response:
+async def search(call: Call) -> web.StreamResponse:
     """Search the assets, in the order of their ids."""
     query = Search(call, ("id", "namespace", "type", "metadata", "created", "updated"))
     narrowed = AssetFilter.model_construct(
         asset_id=query.equal.get("id"), namespace=query.equal.get("namespace"), asset_type=query.equal.get("type")
     )
     assets = reading.scan(call.services.db, narrowed)
-    return answer(await query.run(asset async for asset in assets if call.actor.sees(asset["namespace"])))
+    return await query.answer(asset async for asset in assets if call.actor.sees(asset["namespace"]))
 
 
-async def usages(call: Call) -> web.Response:
+async def usages(call: Call) -> web.StreamResponse:
     """Search the task runs that read or wrote assets, newest first."""
     query = Search(call, ("assetId", "namespace", "flowId", "executionId", "taskId", "taskRunId", "state", "created"))
-    return answer(await query.run(reading.usages(call.services.db, query.equal.get("assetId"), call.actor)))
+    return await query.answer(reading.usages(call.services.db, query.equal.get("assetId"), call.actor))
 
 
 async def dependencies(call: Call) -> web.Response:

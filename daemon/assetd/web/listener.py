@@ -15,18 +15,21 @@ from aiohttp.http import HttpProcessingError
 from assetd.catalog.ledger import Actor
 from assetd.flows.config import Http, Tls
 from assetd.intake.receiver import Receiver
-from assetd.model.errors import AssetdError, BadInput, NotFound, Unavailable
+from assetd.model.errors import AssetdError, BadInput, Exists, Locked, NotFound, Unavailable
 from assetd.runner.services import Services
 from assetd.runner.worker import Worker
-from assetd.web import assets, openapi, pages, probes, reports
+from assetd.web import assets, openapi, outages, pages, probes, reports
 from assetd.web.access import authenticate
-from assetd.web.bodies import PATIENCE, Bodies
+from assetd.web.bodies import PATIENCE, Bodies, Overloaded
 from assetd.web.problems import problem, status_of
+from assetd.web.refusals import Reason, Refusals, reason_of
 from assetd.web.routes import Call, Route, answer
 
 log = structlog.get_logger()
 
 _MOST_CONNECTIONS = 768
+_HUNG_UP = "The connection was closed before all of the request was applied"
+_MALFORMED = "The body is cut off or malformed"
 _API = [*reports.ROUTES, *assets.ROUTES, *probes.ROUTES]
 
 
@@ -40,7 +43,9 @@ class Listener:
     def __init__(self, settings: Http) -> None:
         self.settings = settings
         self._parts: tuple[Services, Receiver, Worker] | None = None
+        self._started = asyncio.Event()
         self._bodies = Bodies()
+        self._refusals = Refusals()
         self._silent: set[web.RequestHandler] = set()
 
     def serve(self, services: Services, worker: Worker) -> None:
@@ -48,6 +53,7 @@ class Listener:
         assert services.config.http
         self.settings = services.config.http
         self._parts = services, Receiver(services.catalog, services.config), worker
+        self._started.set()
 
     def refuse(self) -> None:
         self._parts = None
@@ -59,7 +65,14 @@ class Listener:
         for route in (*_API, *pages.ROUTES, Route("GET", "/openapi.json", _describe, public=True)):
             app.router.add_route(route.method, route.path, partial(self._call, route))
         app.router.add_route("POST", "/api/v1/{tenant}/assets/", partial(self._call, assets.ROUTES[0]))
-        runner = web.AppRunner(app, access_log=None, auto_decompress=False, keepalive_timeout=75, shutdown_timeout=2)
+        runner = web.AppRunner(
+            app,
+            access_log=None,
+            auto_decompress=False,
+            keepalive_timeout=75,
+            shutdown_timeout=2,
+            handler_cancellation=True,
+        )
         await runner.setup()
         assert runner.server
         tls = _tls_context(self.settings.tls) if self.settings.tls else None
@@ -79,14 +92,20 @@ class Listener:
             server.close()
             with anyio.move_on_after(5, shield=True):
                 await runner.cleanup()
+            self._refusals.sum_up()
 
     def _accept(self, server: web.Server) -> asyncio.Protocol:
         if len(server.connections) >= _MOST_CONNECTIONS:
-            return _Full()
+            self._refusals.note("overloaded", f"{_MOST_CONNECTIONS} connections are open")
+            return _Full(self._pause_in_overload())
         connection = server()
         self._silent.add(connection)
         asyncio.get_running_loop().call_later(PATIENCE, self._hang_up_if_silent, connection)
         return connection
+
+    def _pause_in_overload(self) -> int:
+        """Overload passes at once, unless it comes of an outage, in which requests are held."""
+        return 1 if self._parts and not self._parts[0].db.down_since else outages.RETRY_AFTER
 
     def _hang_up_if_silent(self, connection: web.RequestHandler) -> None:
         if connection in self._silent:
@@ -97,13 +116,16 @@ class Listener:
         actor = Actor() if route.public else authenticate(request, self.settings.tokens)
         if route.handler is probes.healthz:
             return await probes.healthz()
+        if not self._parts and route.handler is reports.post_event:
+            with anyio.move_on_after(outages.HOLD):
+                await self._started.wait()
         if not self._parts:
             raise Unavailable("the daemon is starting or stopping")
         services, receiver, worker = self._parts
         if request.match_info.get("tenant", services.db.tenant) != services.db.tenant:
             raise NotFound(f"this assetd holds the tenant {services.db.tenant}")
         async with self._bodies.read(request, services.config.limits.http_body_size) as body:
-            return await route.handler(Call(request, actor, bytes(body), services, receiver, worker))
+            return await route.handler(Call(request, actor, body, services, receiver, worker, self._refusals))
 
     @web.middleware
     async def _explain_errors(
@@ -112,31 +134,55 @@ class Listener:
         self._silent.discard(request.protocol)
         try:
             return await handler(request)
-        except web.HTTPException as error:
-            response = problem(error.status, error.text or "")
-            response.headers.update({name: value for name, value in error.headers.items() if name != "Content-Type"})
-        except Unavailable:
-            response = problem(503, "The database is unavailable, or the daemon is starting or stopping. Try again")
-            response.headers["Retry-After"] = "1"
-        except AssetdError as error:
-            is_page = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
-            status = status_of(error)
-            response = pages.render("error", status, message=str(error)) if is_page else problem(status, str(error))
-        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
-            response = problem(400, "The body is cut off or malformed")
-        except Exception:
-            log.error("http.crashed", method=request.method, path=request.path, exc_info=True)
-            response = problem(500, "assetd failed. Its log has the cause")
+        except asyncio.CancelledError:
+            self._note(request, "cut_off", _HUNG_UP)
+            raise
+        except Exception as error:
+            response = self._explain(request, error)
         if not request.content.at_eof():
             response.force_close()
         return response
 
+    def _explain(self, request: web.Request, error: Exception) -> web.Response:
+        cause: object = error
+        reason: Reason | None = None
+        if isinstance(error, web.HTTPException):
+            response, cause = problem(error.status, error.text or ""), error.text
+            response.headers.update({name: value for name, value in error.headers.items() if name != "Content-Type"})
+        elif isinstance(error, Overloaded):
+            response, reason = problem(503, str(error)), "overloaded"
+            response.headers["Retry-After"] = str(self._pause_in_overload())
+        elif isinstance(error, Unavailable):
+            response = problem(503, "The database is unavailable, or the daemon is starting or stopping. Try again")
+            response.headers["Retry-After"] = str(outages.RETRY_AFTER)
+        elif isinstance(error, AssetdError):
+            is_page = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
+            status = status_of(error)
+            response = pages.render("error", status, message=str(error)) if is_page else problem(status, str(error))
+            if isinstance(error, NotFound | Exists | Locked) and "/assets" in request.path:
+                return response  # These answer a question about an asset, which is how a client takes a lock.
+        elif isinstance(error, ConnectionError | HttpProcessingError | web.RequestPayloadError):
+            response, reason = problem(400, _MALFORMED), "cut_off"
+            cause = _HUNG_UP if isinstance(error, ConnectionError) else _MALFORMED
+        else:
+            log.error("http.crashed", method=request.method, path=request.path, exc_info=error)
+            cause = "assetd failed. Its log has the cause"
+            response = problem(500, cause)
+        self._note(request, reason or reason_of(response.status), cause)
+        return response
+
+    def _note(self, request: web.Request, reason: Reason, cause: object) -> None:
+        if request.method in ("POST", "PUT", "DELETE"):
+            self._refusals.note(reason, cause, request)
+
 
 class _Full(asyncio.Protocol):
+    def __init__(self, retry_after: int) -> None:
+        self._retry_after = retry_after
+
     def connection_made(self, transport: Any) -> None:
-        transport.write(
-            b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-        )
+        head = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: %d\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+        transport.write(head % self._retry_after)
         transport.close()
 
 

@@ -24,6 +24,10 @@ def _object(**properties: object) -> Json:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
+def _with(schema: Json, **optional: object) -> Json:
+    return schema | {"properties": schema["properties"] | optional}
+
+
 def _array(items: Json) -> Json:
     return {"type": "array", "items": items}
 
@@ -33,19 +37,25 @@ def _schemas() -> Json:
     schemas: Json = models_json_schema(inputs, ref_template="#/components/schemas/{model}")[1]["$defs"]  # type: ignore[arg-type]
     refused = _array(_object(id=_TEXT, reason=_TEXT))
     position = {"type": ["integer", "null"], "description": "Of the lineage event, or null if there is none."}
+    left_out = {"description": "What was left out of an event that was taken all the same."}
     optional = dict.fromkeys(("namespace", "displayName", "description"), _TEXT_OR_NULL)
     return schemas | {
         "Changes": schemas["Declaration"] | {"title": "Changes", "required": []},
         "Reports": {"oneOf": [_ref("Report"), _array(_ref("Report"))]},
-        "Receipt": _object(position=position, duplicate=_FLAG, refused=refused),
+        "Receipt": _with(
+            _object(position=position, duplicate=_FLAG, refused=refused), warnings=_array(_TEXT) | left_out
+        ),
         "Receipts": {"oneOf": [_ref("Receipt"), _array(_ref("Receipt"))]},
         "OpenLineageEvent": _MAP | {"description": "A RunEvent, a JobEvent or a DatasetEvent of OpenLineage."},
         "OpenLineageEvents": _array(_ref("OpenLineageEvent")),
-        "BatchResult": _object(
-            status={"enum": ["success", "partial_success"]},
-            summary=_object(received=_NUMBER, successful=_NUMBER, failed=_NUMBER),
-            failed_events=_array(_object(index=_NUMBER, reason=_TEXT, retriable=_FLAG)),
-            refused=refused,
+        "BatchResult": _with(
+            _object(
+                status={"enum": ["success", "partial_success"]},
+                summary=_object(received=_NUMBER, successful=_NUMBER, failed=_NUMBER),
+                failed_events=_array(_object(index=_NUMBER, reason=_TEXT, retriable=_FLAG)),
+                refused=refused,
+            ),
+            warnings=_array(_object(index=_NUMBER, warning=_TEXT)) | left_out,
         ),
         "Asset": _object(id=_TEXT, type=_TEXT, metadata=_MAP, created=_TEXT, updated=_TEXT, tenantId=_TEXT, **optional),
         "Lock": _object(owner=_TEXT, lockedUntil=_TEXT),

@@ -12,6 +12,7 @@ import jinja2
 from aiohttp import web
 
 from assetd.catalog import graph, reading
+from assetd.model.assets import Asset
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.filters import AssetFilter
 from assetd.model.states import State
@@ -19,7 +20,6 @@ from assetd.model.values import Json, as_text, printable
 from assetd.operations.status import problems, read_status
 from assetd.runner import history
 from assetd.storage import flows, triggers
-from assetd.storage.connection import Row
 from assetd.web import drawing
 from assetd.web.routes import Call, Route
 from assetd.web.search import mentions
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 _PAGE = 50
 _LOG_LINES = 1000
+_PAGE_LENGTH = 1_000_000
 _LEGIBLE_NODES, _MOST_NODES, _DEEPEST = 40, 200, 12
 _LEGIBLE_WIDTH = 1440
 _POLICY = "default-src 'none'; style-src 'self'; img-src data:; form-action 'self'; frame-ancestors 'none'"
@@ -47,12 +48,15 @@ async def overview(call: Call) -> web.Response:
 
 async def assets(call: Call) -> web.Response:
     words = call.text("q").strip()
-    found, last = await _page(
-        reading.scan(call.services.db, AssetFilter(), after=call.text("after")),
-        lambda asset: call.actor.sees(asset["namespace"]) and mentions(asset, words),
-        _PAGE,
-    )
+    scanned = reading.scan(call.services.db, AssetFilter(), after=call.text("after"))
+    matching = (one async for one in scanned if call.actor.sees(one["namespace"]) and mentions(one, words))
+    found, last = await _page((_listed(one) async for one in matching), _PAGE)
     return render("assets", assets=found, words=words, more=last and _link(q=words, after=last["id"]))
+
+
+def _listed(asset: Asset) -> Json:
+    """Without what is large, and not shown in a list."""
+    return {**asset, "displayName": (asset["displayName"] or "")[:200], "description": None, "metadata": None}
 
 
 async def asset(call: Call) -> web.Response:
@@ -62,7 +66,7 @@ async def asset(call: Call) -> web.Response:
     shown, drawn, depth = await _legible_graph(call, asked)
     events = [event for event in await reading.latest_events(db, call.id, 30) if actor.sees(event.asset["namespace"])]
     started = await db.fetch(triggers.STARTED_BY, [event.position for event in events])
-    usages, _ = await _page(reading.usages(db, call.id, actor), bool, 20)
+    usages, _ = await _page(reading.usages(db, call.id, actor), 20)
     return render(
         "asset",
         asset=near.assets[call.id],
@@ -111,12 +115,13 @@ async def executions(call: Call) -> web.Response:
 
 async def execution(call: Call) -> web.Response:
     db = call.services.db
-    shown = await history.show(db, call.id, most_events=200)
+    shown = await history.show_briefly(db, call.id, most_events=200, most_runs=501)
     if not call.actor.sees(shown["namespace"]):
         raise NotFound(f"there is no execution {call.id!r:.80}")
     task = call.text("task")
     lines = history.logs(db, call.id, call.number("from", 1) - 1)
-    logs, last = await _page(lines, lambda line: task in ("", line["taskId"]), _LOG_LINES)
+    wanted = (line async for line in lines if task in ("", line["taskId"]))
+    logs, last = await _page(wanted, _LOG_LINES, lambda line: len(line["message"]))
     return render(
         "execution",
         execution=_with_cause(call, shown),
@@ -133,10 +138,14 @@ async def style(call: Call) -> web.Response:
 
 async def _executions(
     call: Call, flow: str | None, state: State | None, before: int, size: int
-) -> tuple[list[Json], Row | None]:
+) -> tuple[list[Json], Json | None]:
     rows = history.newest(call.services.db, flow, state, before)
-    found, last = await _page(rows, lambda row: call.actor.sees(row["namespace"]), size)
-    return [_with_cause(call, history.describe(row)) for row in found], last
+    listed = (
+        _with_cause(call, history.describe(row)) | {"seq": row["seq"], "trigger": None, "inputs": None}
+        async for row in rows
+        if call.actor.sees(row["namespace"])
+    )
+    return await _page(listed, size)
 
 
 def _with_cause(call: Call, execution: Json) -> Json:
@@ -147,14 +156,17 @@ def _with_cause(call: Call, execution: Json) -> Json:
     return execution | {"startedBy": execution["triggerId"] if hidden else history.started_by(execution)}
 
 
-async def _page(items: AsyncIterator[T], wanted: Callable[[T], bool], size: int) -> tuple[list[T], T | None]:
-    """Up to `size` wanted items and, if there are more, the last of them."""
+async def _page(
+    items: AsyncIterator[T], size: int, length_of: Callable[[T], int] = lambda item: 0
+) -> tuple[list[T], T | None]:
+    """Up to `size` items, or as many as fill a page with their text. If there are more, also the last of them."""
     found: list[T] = []
+    length = 0
     async for item in items:
-        if wanted(item):
-            if len(found) == size:
-                return found, found[-1]
-            found.append(item)
+        if len(found) == size or length >= _PAGE_LENGTH:
+            return found, found[-1]
+        found.append(item)
+        length += length_of(item)
     return found, None
 
 

@@ -1,11 +1,10 @@
 """The routes for monitors."""
 
-import anyio
 from aiohttp import web
 
-from assetd.model.errors import Forbidden, Unavailable
+from assetd.model.errors import Forbidden
 from assetd.operations.metrics import CONTENT_TYPE, exposition
-from assetd.storage import daemons
+from assetd.web.outages import ping
 from assetd.web.routes import Call, Route, answer
 
 
@@ -16,17 +15,16 @@ async def healthz(call: Call | None = None) -> web.Response:
 
 async def readyz(call: Call) -> web.Response:
     """The daemon is serving and the database answers. 503 if not."""
-    with anyio.move_on_after(2):
-        await call.services.db.value(daemons.NOW)
-        return answer({"status": "ready"})
-    raise Unavailable("the database did not answer in time")
+    await ping(call.services.db)
+    return answer({"status": "ready"})
 
 
 async def metrics(call: Call) -> web.Response:
     """Metrics for Prometheus."""
     if call.actor.scope is not None:
         raise Forbidden("the metrics cover all namespaces, so they need a token that is not limited to some")
-    return web.Response(body=await exposition(call.services, call.worker), headers={"Content-Type": CONTENT_TYPE})
+    body = await exposition(call.services, call.worker, call.refusals.counts)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
 
 ROUTES = [

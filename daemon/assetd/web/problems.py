@@ -3,10 +3,11 @@
 from http import HTTPStatus
 from typing import Any
 
+import orjson
 from aiohttp import web
 
 from assetd.model import errors
-from assetd.model.values import dumps, storable
+from assetd.model.values import storable
 
 _STATUSES = {
     errors.TooLarge: 413,
@@ -25,4 +26,4 @@ def status_of(error: errors.AssetdError) -> int:
 
 def problem(status: int, detail: str, **more: Any) -> web.Response:
     body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": storable(detail)}
-    return web.Response(body=dumps(body | more).encode(), status=status, content_type="application/problem+json")
+    return web.Response(body=orjson.dumps(body | more), status=status, content_type="application/problem+json")

@@ -1,111 +1,235 @@
 """The routes that take reports and OpenLineage events."""
 
-from collections.abc import Awaitable, Callable
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-import anyio
 import orjson
 from aiohttp import web
 
 from assetd.model import documents
 from assetd.model.errors import AssetdError, BadInput, TooLarge
+from assetd.model.limits import MIB
+from assetd.model.problems import MISTAKES_TOLD
 from assetd.model.reports import Receipt, check_size
-from assetd.model.values import loads
+from assetd.model.values import Json, storable
+from assetd.web import outages
+from assetd.web.pieces import PIECE, Keys, Span
 from assetd.web.problems import problem, status_of
-from assetd.web.routes import Call, Route, answer
+from assetd.web.routes import Call, Route, answer, committing
 
 _CHUNK = 500
 _MOST_ITEMS = 100_000
 _MOST_VALUES = 2_000_000
+_TOLD_IN_FULL = 100
+"""The wrong items of an array past this many get one short line each."""
+FACETS = {
+    *("parent", "parentRun", "errorMessage", "jobType", "sql", "symlinks", "ownership", "documentation"),
+    *("outputStatistics", "lifecycleStateChange", "dbt_model", "assetd_asset"),
+}
+_HOLDERS_OF_FACETS = ("run", "job", "dataset", "inputs", "outputs")
 
 Results = list[Receipt | AssetdError]
+Sized = list[tuple[Any, int]]
+
+
+@dataclass
+class _Tally:
+    """The wrong items of an array."""
+
+    wrong: int = 0
+    first: str = ""
+    status: int = 200
+
+    def add(self, index: int, error: AssetdError) -> str:
+        """Counts the error, and gives its text for the answer."""
+        if not self.wrong:
+            self.first, self.status = f"[{index}]: {error}", status_of(error)
+        self.wrong += 1
+        text = storable(str(error))
+        return text if self.wrong <= _TOLD_IN_FULL or len(text) <= 150 else text[:147] + "..."
+
+
+@dataclass
+class _Listed:
+    """An array for the answer, kept as JSON, which takes a fraction of the memory."""
+
+    text: bytearray = field(default_factory=bytearray)
+
+    def add(self, entry: Any) -> None:
+        self.text += b"," * bool(self.text) + orjson.dumps(entry)
+
+    def json(self) -> orjson.Fragment:
+        return orjson.Fragment(b"[%s]" % self.text)
 
 
 async def post_reports(call: Call) -> web.Response:
     """Apply one report, or an array of them. If some are wrong, the others are still applied."""
     catalog, limits = call.services.catalog, call.services.config.limits
-    is_yaml = "yaml" in call.request.content_type
-    if not is_yaml and call.body[:1] == b"{":
-        check_size(len(call.body), limits)
-    given = await one_document(call) if is_yaml else _json(call)
+    tally, results, count = _Tally(), _Listed(), 0
 
-    async def apply(items: list[Any]) -> Results:
-        return await catalog.receive(
-            [(item, _size(item, len(call.body), limits.report_size)) for item in items], call.actor
-        )
+    async def apply(items: Sized) -> Results:
+        sized = ((item, min(size, len(call.body))) for item, size in items)  # As JSON, YAML may be longer.
+        parsed = await catalog.parse(sized, MISTAKES_TOLD if tally.wrong < _TOLD_IN_FULL else 1)
+        return await _commit(call, items, lambda: catalog.report_valid(parsed, call.actor))
 
-    if not isinstance(given, list):
-        return _single(await apply([given]))
-    results = await _in_chunks(given, apply)
-    listed = [{"error": str(one)} if isinstance(one, AssetdError) else one.to_json() for one in results]
-    if wrong := [(index, one) for index, one in enumerate(results) if isinstance(one, AssetdError)]:
-        index, first = wrong[0]
-        detail = f"{len(wrong)} of {len(results)} reports are wrong, and the others were applied. [{index}]: {first}"
-        return problem(status_of(first), detail, results=listed)
-    return answer(listed)
+    async def read_large(item: Span) -> tuple[Any, int]:
+        if item.least_size() > 1.25 * limits.report_size:
+            return None, item.size
+        return _sized(await item.read())
+
+    if "yaml" in call.request.content_type:
+        given = await one_document(call)
+        if not isinstance(given, list):
+            return _single(await apply([(given, len(call.body))]))
+        _check_count(len(given))
+        chunks = _chunks(given)
+    else:
+        if call.body[:1] == b"{":
+            check_size(len(call.body), limits)
+        if (body := _json(call)).opening != b"[":
+            item = await read_large(body) if body.size > limits.report_size else (await body.read(), body.size)
+            return _single(await apply([item]))
+        chunks = _array(body, read_large)
+    async for chunk in chunks:
+        for result in await apply(chunk):
+            results.add({"error": tally.add(count, result)} if isinstance(result, AssetdError) else result.to_json())
+            count += 1
+    if tally.wrong:
+        detail = f"{tally.wrong} of {count} reports are wrong, and the others were applied. {tally.first}"
+        return problem(tally.status, detail, results=results.json())
+    return answer(results.json())
 
 
 async def post_event(call: Call) -> web.Response:
     """Take one OpenLineage event."""
-    return _single(await call.receiver.receive([_json(call)], call.actor))
+    item = await _read_event(_json(call))
+    receive = partial(call.receiver.receive, [item[0]], call.actor)
+    return _single(await _commit(call, [item], partial(outages.held, call.services.db, receive)))
 
 
 async def post_events(call: Call) -> web.Response:
     """Take an array of OpenLineage events. `failed_events` names those that were wrong."""
-    events = _json(call)
-    if not isinstance(events, list):
+    if (body := _json(call)).opening != b"[":
+        await _read_event(body)
         raise BadInput("the body must be an array of events")
-    results = await _in_chunks(events, lambda chunk: call.receiver.receive(chunk, call.actor))
-    failed = [
-        {"index": n, "reason": str(one), "retriable": False}
-        for n, one in enumerate(results)
-        if isinstance(one, AssetdError)
-    ]
-    counts = {"received": len(events), "successful": len(events) - len(failed), "failed": len(failed)}
-    refused = [entry for one in results if isinstance(one, Receipt) for entry in one.to_json()["refused"]]
-    body = {
-        "summary": counts | {"retriable": 0, "non_retriable": len(failed)},
-        "failed_events": failed,
-        "refused": refused,
+    tally, failed, refused, warnings, count = _Tally(), _Listed(), _Listed(), _Listed(), 0
+    async for chunk in _array(body, _read_event):
+        receive = partial(call.receiver.receive, [event for event, _ in chunk], call.actor)
+        for result in await _commit(call, chunk, receive):
+            if isinstance(result, AssetdError):
+                failed.add({"index": count, "reason": tally.add(count, result), "retriable": False})
+            else:
+                for entry in result.to_json()["refused"]:
+                    refused.add(entry)
+                for warning in result.warnings:
+                    warnings.add({"index": count, "warning": warning})
+            count += 1
+    counts = {"received": count, "successful": count - tally.wrong, "failed": tally.wrong}
+    outcome: Json = {
+        "summary": counts | {"retriable": 0, "non_retriable": tally.wrong},
+        "failed_events": failed.json(),
+        "refused": refused.json(),
     }
-    if failed and len(failed) == len(events) and isinstance(results[0], AssetdError):
-        return problem(status_of(results[0]), f"no event was taken. [0]: {results[0]}", **body)
-    return answer({"status": "partial_success" if failed else "success", **body})
+    outcome |= {"warnings": warnings.json()} if warnings.text else {}
+    if tally.wrong and tally.wrong == count:
+        return problem(tally.status, f"no event was taken. {tally.first}", **outcome)
+    return answer({"status": "partial_success" if tally.wrong else "success", **outcome})
 
 
 async def one_document(call: Call) -> Any:
     """A YAML body. Reading YAML is slow, so it happens aside, and only up to the size of one report."""
-    limit = call.services.config.limits.report_size
-    found = await anyio.to_thread.run_sync(documents.parse, call.body, "body", limit, "limits.reportSize")
+    limit, stop = call.services.config.limits.report_size, threading.Event()
+    try:
+        found = await asyncio.to_thread(
+            documents.parse, call.body, "body", limit, "limits.reportSize", lines=False, stop=stop
+        )
+    finally:
+        stop.set()
     if len(found) != 1:
         raise BadInput(f"the body must hold one document, not {len(found)}")
     return found[0].value
 
 
-def _json(call: Call) -> Any:
-    """Parsed, a body of tiny values takes 30 times its size."""
-    if sum(map(call.body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
-        raise TooLarge(f"a request may hold {_MOST_VALUES:,} JSON values. Split it")
-    return loads(call.body, keep_nan=True)
+async def _commit(call: Call, items: Sized, apply: Callable[[], Awaitable[Results]]) -> Results:
+    """Applies the items, and notes what was refused of them."""
 
+    async def noted() -> Results:
+        results = await apply()
+        for (item, _), result in zip(items, results, strict=True):
+            call.refusals.note_result(result, item, call.request)
+        return results
 
-def _size(item: Any, body_size: int, limit: int) -> int:
-    try:
-        return body_size if body_size <= limit else len(orjson.dumps(item))
-    except TypeError:  # Too deep, or a number too large: validation says which.
-        return 0
+    return await committing(call, noted)
 
 
 def _single(results: Results) -> web.Response:
-    if isinstance(results[0], AssetdError):
-        raise results[0]
-    return answer(results[0].to_json())
+    [result] = results
+    return problem(status_of(result), str(result)) if isinstance(result, AssetdError) else answer(result.to_json())
 
 
-async def _in_chunks(items: list[Any], apply: Callable[[list[Any]], Awaitable[Results]]) -> Results:
-    if len(items) > _MOST_ITEMS:
+def _json(call: Call) -> Span:
+    if sum(map(call.body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
+        raise TooLarge(f"a request may hold {_MOST_VALUES:,} JSON values. Split it")
+    return Span.of(call.body)
+
+
+async def _array(body: Span, read_large: Callable[[Span], Awaitable[tuple[Any, int]]]) -> AsyncIterator[Sized]:
+    """The items of a JSON array in chunks, with their sizes. A broken or overlong array gives none at all."""
+    if body.size <= PIECE:
+        _check_count(len(items := body.parse()))
+        async for chunk in _chunks(items):
+            yield chunk
+        return
+    runs, count = [run async for run in body.runs()], 0
+    for run in runs:
+        count += len(run.parse(b"[]")) if run.size <= PIECE else len([await read_large(run)])
+        _check_count(count)
+        await asyncio.sleep(0)
+    for run in runs:
+        if run.size > PIECE:
+            yield [await read_large(run)]
+        else:
+            async for chunk in _chunks(run.parse(b"[]")):
+                yield chunk
+
+
+async def _chunks(items: list[Any]) -> AsyncIterator[Sized]:
+    for start in range(0, len(items), _CHUNK):
+        yield [_sized(item) for item in items[start : start + _CHUNK]]
+
+
+def _sized(item: Any) -> tuple[Any, int]:
+    try:
+        return item, len(orjson.dumps(item))
+    except TypeError:  # Too deep, or a number too large: validation says which.
+        return item, 0
+
+
+def _check_count(items: int) -> None:
+    if items > _MOST_ITEMS:
         raise TooLarge(f"a request may hold {_MOST_ITEMS:,} items. Split it")
-    return [result for start in range(0, len(items), _CHUNK) for result in await apply(items[start : start + _CHUNK])]
+
+
+async def _read_event(event: Span) -> tuple[Any, int]:
+    return await (event.read(_drop_unread_facets) if event.size > MIB else event.read()), event.size
+
+
+def _drop_unread_facets(keys: Keys, part: Any) -> None:
+    """Schemas, plans and column lineage are nearly all of a large event."""
+    if isinstance(part, list) and len(keys) == 1:
+        for dataset in part:
+            if isinstance(dataset, dict):
+                _drop_unread_facets(keys, dataset)
+    elif isinstance(part, dict) and len(keys) < 2:
+        for key in part.keys() & (("facets", "inputFacets", "outputFacets") if keys else _HOLDERS_OF_FACETS):
+            _drop_unread_facets((*keys, key), part[key])
+    elif isinstance(part, dict) and len(keys) == 2 and keys[1].lower().endswith("facets"):
+        for name in part.keys() - FACETS:
+            del part[name]
 
 
 ROUTES = [

@@ -1,17 +1,22 @@
 """What a route is, and what its handler gets. The OpenAPI document is made from the same table."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, cast
 
+import orjson
 from aiohttp import web
 
 from assetd.catalog.ledger import Actor
 from assetd.intake.receiver import Receiver
 from assetd.model.errors import BadInput
-from assetd.model.values import dumps, storable
+from assetd.model.values import storable
 from assetd.runner.services import Services
 from assetd.runner.worker import Worker
+from assetd.web.refusals import Refusals
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -22,6 +27,7 @@ class Call:
     services: Services
     receiver: Receiver
     worker: Worker
+    refusals: Refusals
 
     @property
     def id(self) -> str:
@@ -53,4 +59,17 @@ class Route:
 
 
 def answer(value: Any, status: int = 200) -> web.Response:
-    return web.Response(body=dumps(value).encode(), status=status, content_type="application/json")
+    body = orjson.dumps(value, option=orjson.OPT_UTC_Z)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+async def committing(call: Call, work: Callable[[], Awaitable[T]]) -> T:
+    """Does work that writes. A client that hangs up cancels its handler, but not this, once it has begun."""
+    if call.request.transport is None:
+        raise ConnectionResetError
+    working = asyncio.ensure_future(work())
+    try:
+        return await asyncio.shield(working)
+    except asyncio.CancelledError:
+        cast("asyncio.Task[Any]", asyncio.current_task()).uncancel()
+        return await working

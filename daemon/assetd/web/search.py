@@ -4,16 +4,23 @@ import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any, get_args
 
-from assetd.model.errors import BadInput
+import anyio
+import orjson
+from aiohttp import web
+
+from assetd.model.errors import BadInput, Unavailable
 from assetd.model.filters import Comparison, Condition
+from assetd.model.limits import MIB
 from assetd.model.problems import remedy, validate
 from assetd.model.times import iso, parse_time
-from assetd.model.values import Json, storable, within
+from assetd.model.values import storable, within
+from assetd.web.bodies import PATIENCE
 from assetd.web.routes import Call
 
 _FILTER = re.compile(r"filters\[(\w+)\]\[(\w+)\](?:\[(.+)\])?")
 _OPERATORS = {name: name for name in get_args(Comparison)} | {"EQUALS": "EQUAL_TO", "NOT_EQUALS": "NOT_EQUAL_TO"}
 _COUNTED = 10_000
+_PART = 4 * MIB
 
 QUERY = {
     "page": "From 1.",
@@ -32,6 +39,7 @@ class Search:
     def __init__(self, call: Call, fields: Sequence[str]) -> None:
         self.equal: dict[str, str] = {}
         """The fields that must have one value, by which the database can narrow the search."""
+        self._request = call.request
         self._page, self._size = call.number("page", 1, 10**6), call.number("size", 10, 1000)
         self._tests: list[Callable[[Any], bool]] = []
         for name, value in call.request.query.items():
@@ -65,13 +73,38 @@ class Search:
             self.equal[field] = value
         return lambda item: condition.check(item["metadata"] if key else item).holds
 
-    async def run(self, items: AsyncIterator[Any]) -> Json:
-        """`total` stops counting 10,000 past the page."""
-        results, total, end = [], 0, self._page * self._size
+    async def answer(self, items: AsyncIterator[Any]) -> web.StreamResponse:
+        """A large page is sent as it is found. A failure after its first part can only break the connection."""
+        parts = self._parts(items)
+        first = await anext(parts)
+        if len(first) < _PART:
+            return web.Response(body=first, content_type="application/json")
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(self._request)
+        try:
+            part = first
+            while part:
+                with anyio.fail_after(PATIENCE * (1 + len(part) / MIB)):
+                    await response.write(part)
+                part = await anext(parts, b"")
+        except BaseException as error:
+            if self._request.transport:
+                self._request.transport.abort()
+            if not isinstance(error, Unavailable | OSError):
+                raise
+        return response
+
+    async def _parts(self, items: AsyncIterator[Any]) -> AsyncIterator[bytes]:
+        """The JSON of the page. `total` stops counting 10,000 past it."""
+        text, total, end = bytearray(b'{"results":['), 0, self._page * self._size
         async for item in items:
             if all(test(item) for test in self._tests):
                 total += 1
-                results += [item] if end - self._size < total <= end else []
+                if end - self._size < total <= end:
+                    text += b"," * (total > end - self._size + 1) + orjson.dumps(item)
+                if len(text) >= _PART:
+                    yield bytes(text)
+                    text.clear()
                 if total == end + _COUNTED:
                     break
-        return {"results": results, "total": total}
+        yield bytes(text) + b'],"total":%d}' % total

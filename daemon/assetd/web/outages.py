@@ -1,0 +1,65 @@
+"""Carries senders of OpenLineage, with their default settings, over an outage of the database.
+
+Their clients wait 5 s for an answer. Python's then tries five times more, each after `Retry-After`, so a long pause
+gets it through a restart. But Java's does not wait out a long pause, and Airflow ends its sender after 10 s. So an
+event is first held for nearly as long as they wait, which gets these two through a short outage.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+import anyio
+
+from assetd.model.errors import Unavailable
+from assetd.storage import daemons
+from assetd.storage.database import Database
+
+T = TypeVar("T")
+
+RETRY_AFTER = 15
+HOLD = 4.0
+
+
+async def ping(db: Database) -> None:
+    """Raises Unavailable unless the database answers in 2 s."""
+    with anyio.move_on_after(2):
+        await db.value(daemons.NOW)
+        return
+    raise Unavailable("the database did not answer in time")
+
+
+async def held(db: Database, work: Callable[[], Awaitable[T]]) -> T:
+    """Does work that is safe to repeat, and again if the database is gone and comes back in time."""
+    deadline = anyio.current_time() + HOLD
+    try:
+        return await _watched(db, work())
+    except Unavailable:
+        if not await _comes_back(db, deadline):
+            raise
+    return await _watched(db, work())
+
+
+async def _watched(db: Database, work: Awaitable[T]) -> T:
+    """A database that falls silent would keep the sender waiting until it has used up its tries."""
+    working = asyncio.ensure_future(work)
+    try:
+        while not (await asyncio.wait([working], timeout=HOLD / 2))[0]:
+            await ping(db)
+        return working.result()
+    finally:
+        working.cancel()
+
+
+async def _comes_back(db: Database, deadline: float) -> bool:
+    """False too if it was never gone: one that is read-only or full answers, and would refuse the work again."""
+    was_gone = False
+    with anyio.CancelScope(deadline=deadline):
+        while True:
+            with suppress(Unavailable):
+                await ping(db)
+                return was_gone
+            was_gone = True
+            await anyio.sleep(0.5)
+    return False
