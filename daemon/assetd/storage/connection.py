@@ -1,13 +1,18 @@
 """One connection to PostgreSQL: how it is opened, and which of its failures pass with time."""
 
+import re
+import ssl
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import asyncpg
 import orjson
+import structlog
 
 from assetd.model.errors import BadInput
 from assetd.model.values import dumps
+from assetd.storage.url import NOT_A_URL, Address, read_url
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any]
@@ -15,6 +20,8 @@ else:
     Connection = asyncpg.Connection
 
 Row: TypeAlias = asyncpg.Record
+
+log = structlog.get_logger()
 
 STATEMENT_SECONDS = 60
 
@@ -31,23 +38,38 @@ def is_passing(error: BaseException) -> bool:
 def arguments(url: str, settings: dict[str, str] | None = None) -> dict[str, Any]:
     """What asyncpg needs to connect to a URL, with these settings for the session."""
     return {
-        "dsn": url,
         "timeout": 10,
         "command_timeout": STATEMENT_SECONDS,
         "server_settings": {"application_name": "assetd", **(settings or {})},
+        **_address(url).arguments,
     }
 
 
-async def connect(url: str, **overrides: Any) -> "asyncpg.Connection[Any]":
+@cache
+def _address(url: str) -> Address:
+    """Reads a URL, and gives its warning once in a process."""
     try:
-        connection: asyncpg.Connection[Any] = await asyncpg.connect(
-            **arguments(url) | overrides, statement_cache_size=0
-        )
+        address = read_url(url)
+    except BadInput as error:
+        raise BadInput(f"database: {error}") from None
+    if address.warning:
+        log.warning("database.option_replaced", message=address.warning)
+    return address
+
+
+async def connect(url: str, **overrides: Any) -> "asyncpg.Connection[Any]":
+    given = arguments(url) | overrides
+    try:
+        connection: asyncpg.Connection[Any] = await asyncpg.connect(**given, statement_cache_size=0)
         return connection
-    except ValueError:
-        raise BadInput(
-            "database: not a valid URL. Write postgresql://USER:PASSWORD@HOST:PORT/NAME, percent-encoded"
-        ) from None
+    except ssl.SSLCertVerificationError as error:
+        raise BadInput(f"database: {_address(url).untrusted(error)}") from None
+    except ValueError as error:
+        # Other messages may quote a part of the password.
+        names_an_option = re.match(
+            r"`ssl|root certificate|direct TLS|(No such|Unsupported) TLS|target_|gsslib", str(error)
+        )
+        raise BadInput(f"database: {error if names_an_option else NOT_A_URL}") from None
     except asyncpg.PostgresError as error:
         if is_passing(error):
             raise

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal
-from urllib.parse import parse_qsl, urlencode
 from weakref import WeakValueDictionary
 
 import anyio
@@ -19,12 +18,13 @@ from assetd.model.problems import Problem
 from assetd.model.values import Json, dumps
 from assetd.runner.context import Context
 from assetd.runner.process import describe_exit, run_process
+from assetd.storage.url import read_url
 from assetd.tasks import sql_text
 from assetd.tasks.files import OWN, Code, WithFiles
 from assetd.tasks.printed import Printed
+from assetd.tasks.sql_jdbc import read_jdbc_url
 
 _CONTROLS_TRANSACTIONS = re.compile(r"(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK)\b", re.I)
-_JDBC_NAMES = {"currentSchema": "search_path", "ApplicationName": "application_name"}
 
 _open_files: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -109,12 +109,16 @@ class PostgresqlQuery(_Query):
         if "url" not in source:
             yield Problem((), "has no `url`, and will fail until the task or pluginDefaults gives one")
 
-    def address(self) -> str:
-        place, _, query = super().address().partition("?")
-        options = {_JDBC_NAMES.get(name, name): value for name, value in parse_qsl(query)}
-        if options.pop("ssl", "false") == "true":
-            options.setdefault("sslmode", "verify-full")
-        return f"postgresql:{place if place.startswith('//') else '//localhost/' + place}?{urlencode(options)}"
+    async def call(self, context: Context, job: Json) -> Json:
+        try:
+            jdbc = read_jdbc_url(job["url"])
+            warning = read_url(jdbc.url).warning
+        except BadInput as error:
+            raise BadInput(f"url: {error}") from None
+        if warning:
+            context.log("WARN", f"url: {warning}")
+        connection = {"url": jdbc.url, "settings": jdbc.settings, "socketTimeout": jdbc.socket_timeout}
+        return await super().call(context, job | connection)
 
 
 class PostgresqlQueries(_Queries, PostgresqlQuery):
@@ -137,5 +141,5 @@ class DuckDbQuery(_Query):
             return await super().call(context, job | {"url": file})
 
 
-class DuckDbQueries(_Queries, DuckDbQuery):
+class DuckDbQueries(DuckDbQuery, _Queries):  # Pydantic takes the default of `url` from the first.
     pass

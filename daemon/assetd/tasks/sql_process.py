@@ -7,11 +7,12 @@ import asyncio
 import base64
 import json
 import math
+import re
 import signal
 import sys
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack
+from contextlib import nullcontext
 from datetime import date
 from datetime import time as time_of_day
 from decimal import Decimal
@@ -76,17 +77,13 @@ async def _fetched(pages: Rows, job: Any, number: int) -> dict[str, Any]:
 
 
 async def _postgresql(job: Any) -> dict[str, Any]:
-    import asyncpg
+    from assetd.tasks.sql_postgresql import open_session
 
     task = asyncio.current_task()
     assert task
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)  # The driver then cancels the query.
-    settings = {"standard_conforming_strings": "on", "application_name": "assetd task"}
-    connection = await asyncpg.connect(
-        job["url"], user=job["username"], password=job["password"], statement_cache_size=0, server_settings=settings
-    )
-    for name in ("json", "jsonb"):
-        await connection.set_type_codec(name, schema="pg_catalog", encoder=json.dumps, decoder=json.loads)
+    session = await open_session(job)
+    connection = session.connection
 
     async def pages(statement: str, names: list[str]) -> Rows:
         cursor = await connection.cursor(statement)
@@ -94,18 +91,27 @@ async def _postgresql(job: Any) -> dict[str, Any]:
             yield _named(names, [tuple(row) for row in rows])
 
     results: list[Any] = []
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(connection.close, timeout=2)
-        if job["transaction"]:
-            await stack.enter_async_context(connection.transaction())
-        for statement in job["statements"]:
-            columns = (await connection.prepare(statement)).get_attributes() if job["fetchType"] != "NONE" else ()
-            if columns:
-                async with connection.transaction():
-                    results.append(await _fetched(pages(statement, [c.name for c in columns]), job, len(results)))
-            else:
-                await connection.execute(statement)
+    try:
+        async with session.transaction() if job["transaction"] else nullcontext():
+            for statement in job["statements"]:
+                async with session.prepared_for(statement):
+                    if job["fetchType"] != "NONE" and (names := await session.columns(statement)):
+                        async with session.transaction():
+                            results.append(await _fetched(pages(statement, names), job, len(results)))
+                    else:
+                        await connection.execute(statement)
         return {"database": await connection.fetchval("SELECT current_database()"), "results": results}
+    except TimeoutError:
+        raise TimeoutError("the server did not answer within socketTimeout") from None
+    finally:
+        await connection.close(timeout=2)
+
+
+def _with_intervals_as_text(select: str, types: list[str]) -> str | None:
+    """A query for the same rows, if they hold intervals. DuckDB's driver would turn a month into 30 days."""
+    as_text = [re.sub(r"""\bINTERVAL\b(?!["'])""", "VARCHAR", type) for type in types]
+    casts = ", ".join(f"CAST(#{number} AS {type})" for number, type in enumerate(as_text, 1))
+    return f"SELECT {casts} FROM ({select})" if as_text != types else None
 
 
 async def _duckdb(job: Any) -> dict[str, Any]:
@@ -128,9 +134,13 @@ async def _duckdb(job: Any) -> dict[str, Any]:
     with connection:
         [(database,)] = connection.execute("SELECT current_database()").fetchall()
         for statement in ("BEGIN", *job["statements"], "COMMIT") if job["transaction"] else job["statements"]:
-            names = [column[0] for column in connection.execute(statement).description or ()]
-            is_query = statement.upper().startswith(("SELECT", "FROM")) or names not in ([], ["Count"], ["Success"])
-            if is_query and job["fetchType"] != "NONE":
+            parsed = connection.extract_statements(statement)
+            is_select = bool(parsed) and parsed[-1].type == duckdb.StatementType.SELECT
+            columns = connection.execute(statement).description or ()
+            names = [column[0] for column in columns]
+            if job["fetchType"] != "NONE" and (is_select or names not in ([], ["Count"], ["Success"])):
+                if is_select and (again := _with_intervals_as_text(statement, [str(column[1]) for column in columns])):
+                    connection.execute(again)
                 results.append(await _fetched(pages(names), job, len(results)))
     return {"database": database, "results": results}
 

@@ -15,6 +15,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
+_CREATE_ROUTINE = re.compile(r"\s*CREATE\s+(?:OR\s+REPLACE\s+)?(?:FUNCTION|PROCEDURE)\b", re.I)
 _NAME = r'(?:"(?:[^"]|"")+"|[\w$]+)'
 _CREATE_TABLE = re.compile(
     rf"CREATE\s+(?:OR\s+REPLACE\s+)?(?:UNLOGGED\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?(?:{_NAME}\s*\.\s*)*({_NAME})",
@@ -23,12 +24,19 @@ _CREATE_TABLE = re.compile(
 
 
 def statements(sql: str, parameters: Json) -> list[str]:
-    """Without comments, and with each parameter written as a literal, whose type the database then infers."""
+    """The statements, without comments, and with each parameter as a literal whose type the database then infers."""
     found: list[list[str]] = [[]]
-    depth = 0
+    depth, in_body, previous = 0, False, ""
     for token, parameter in _tokens(sql):
         depth += (token == "(") - (token == ")")
-        if token == ";" and depth <= 0:
+        if depth <= 0 and not token.isspace():
+            word = token.upper()
+            if (previous, word) == ("BEGIN", "ATOMIC") and _CREATE_ROUTINE.match("".join(found[-1])):
+                in_body, word = True, ";"
+            elif (previous, word) == (";", "END"):  # The END of a CASE never stands where a statement would begin.
+                in_body = False
+            previous = word
+        if token == ";" and depth <= 0 and not in_body:
             found.append([])
         else:
             found[-1].append(_literal(parameters[parameter]) if parameter in parameters else token)
@@ -36,7 +44,7 @@ def statements(sql: str, parameters: Json) -> list[str]:
 
 
 def created_table(statement: str) -> str | None:
-    """Temporary tables are no assets."""
+    """The name of the table that the statement creates, unless that is temporary."""
     found = _CREATE_TABLE.match(statement)
     return (found and found[1].strip('"')) or None
 
