@@ -23,9 +23,9 @@ from airflow.sdk import dag, task
 @dag(schedule=None, is_paused_upon_creation=False)
 def refresh():
     @task
-    def note(dag_run=None):
+    def note(dag_run=None, ds=None):
         with Path(__file__).with_name("ran.txt").open("a") as file:
-            file.write(dag_run.conf["asset"]["id"] + "\\n")
+            file.write(dag_run.conf["asset"]["id"] + " " + ds + "\\n")
     note()
 
 refresh()
@@ -96,6 +96,7 @@ def test_an_asset_event_starts_one_dag_run_though_assetd_is_killed_before_it_hea
         "password": "for-assetd",
         "dagId": "refresh",
         "conf": '{"asset": {{ trigger.asset }} }',
+        "logicalDate": "2026-03-01",
         "pollInterval": "PT1S",
         "assets": {"outputs": [table("dashboard")]},
     }
@@ -120,5 +121,8 @@ def test_an_asset_event_starts_one_dag_run_though_assetd_is_killed_before_it_hea
     assert [status for status in starts if status < 500] == [200, 409]  # On SQLite, Airflow fails a call now and then.
     token = {"Authorization": receiver.requests[-1].headers["Authorization"]}
     assert json.loads(run(call("GET", f"{url}/api/v2/dags/refresh/dagRuns", headers=token))[1])["total_entries"] == 1
-    assert (home / "dags/ran.txt").read_text() == "orders\n"
+    assert (home / "dags/ran.txt").read_text() == "orders 2026-03-01\n"
     assert site.events().count(("CREATED", "dashboard")) == 1
+
+    site.send(report("orders"))  # Another execution, and so another run id, for the same logical date.
+    assert "already has another run for the logicalDate" in site.ended(flow, 2)[1]["error"]
