@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from assetd.expressions import Scope, is_template
+from assetd.flows.dotted import Dotted
 from assetd.flows.templated import Templated
 from assetd.model import values
 from assetd.model.errors import BadInput
@@ -104,7 +105,7 @@ def _chosen(value: str, choices: list[str] | None) -> str:
 
 async def resolve_inputs(inputs: list[Input], given: Json, scope: Scope) -> Json:
     """In the order of declaration: the expressions of each input see those before it."""
-    resolved: Json = {}
+    resolved = Dotted()
     scope = Scope({**scope.variables, "inputs": resolved}, scope.functions)
     known = [declared.id for declared in inputs]
     advice = {name: remedy(name, known) if known else "It has no inputs" for name in given if name not in known}
@@ -116,4 +117,4 @@ async def resolve_inputs(inputs: list[Input], given: Json, scope: Scope) -> Json
             problems.append(Problem(("inputs", declared.id), str(error)))
     if problems:
         raise Invalid(problems)
-    return resolved
+    return dict(resolved)

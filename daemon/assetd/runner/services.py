@@ -8,6 +8,7 @@ from assetd.catalog.reading import scan
 from assetd.catalog.writer import Catalog
 from assetd.expressions import MAX_SIZE, ExpressionError, Scope
 from assetd.flows.config import Config
+from assetd.flows.dotted import Dotted
 from assetd.flows.flow import Flow
 from assetd.flows.store import FlowStore
 from assetd.model.assets import Asset
@@ -90,6 +91,6 @@ class Services:
         variables = {
             "flow": {"id": flow.id, "namespace": flow.namespace, "revision": revision, "tenantId": db.tenant},
             "vars": flow.variables,
-            "labels": flow.labels,
+            "labels": Dotted(flow.labels),
         }
         return Scope(variables, {"secret": secrets.reveal, "kv": read_kv, "assets": assets})
