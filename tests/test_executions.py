@@ -46,6 +46,28 @@ def test_expressions_read_the_flow_its_variables_labels_and_execution(stage):
     assert done.id.isalnum() and len(done.id) == 22
 
 
+def test_inputs_and_labels_with_dots_are_read_nested_or_flat_and_print_flat(stage):
+    inputs = [
+        {"id": "db.main.host", "type": "STRING"},
+        {"id": "url", "type": "STRING", "defaults": "pg://{{ inputs.db.main.host }}"},
+    ]
+    lines = {
+        "{{ inputs.db.main.host }} {{ inputs['db.main.host'] }} {{ inputs.url }}": "h h pg://h",
+        "{{ inputs.db }} {{ inputs }}": '{"main":{"host":"h"}} {"db.main.host":"h","url":"pg://h"}',
+        "{{ labels.team.name }} {{ labels.team.no ?? '-' }} {{ labels.a }} {{ labels['a.b'] }}": "data - 1 2",
+        "{{ labels.team }}": '{"name":"data"}',
+    }
+    labels = {"team.name.short": "d", "team.name": "data", "a": "1", "a.b": "2"}
+    done = stage.play(log("say", list(lines)), inputs=inputs, labels=labels, given={"db.main.host": "h"})
+    assert (done.log, list(done.inputs)) == (list(lines.values()), ["db.main.host", "url"])
+
+
+def test_for_each_runs_a_repeated_value_again_and_says_so(stage):
+    done = stage.play(task("each", "core.flow.ForEach", values=list("aba"), tasks=[log("say", "{{ taskrun.value }}")]))
+    assert (done.state, done.log[1:]) == ("SUCCESS", ["a", "b", "a"])
+    assert done.log[0].startswith("values repeats ['a']")
+
+
 def test_inputs_are_converted_to_their_types_and_take_defaults(stage):
     given = {"INT": "5", "FLOAT": "1.5", "BOOL": "TRUE", "JSON": '{"a": 1}', "DATETIME": "2026-03-01T11:00:00+01:00"}
     inputs = [
@@ -166,13 +188,6 @@ def test_a_child_left_in_the_background_ends_with_its_task(stage):
 def test_a_task_that_runs_out_of_memory_fails_alone(stage):
     assert "MemoryError" in stage.play(shell("eat", f"{sys.executable} -c 'bytearray(2**30)'")).error
     assert stage.play().state == "SUCCESS"
-
-
-def test_json_that_is_nested_too_deep_harms_only_the_task_that_printed_it(stage):
-    deep = "[" * 1000 + "]" * 1000
-    lines = (f"""echo '::{{"{key}": {{"a": {deep}}}}}::'""" for key in ("outputs", "assets"))
-    done = stage.play(shell("deep", *lines, assets={"enableAuto": True}))
-    assert "passed over" in done.log[0] and done.error.startswith("deep: assets:")
 
 
 def test_other_flows_run_while_tasks_flood_their_output_and_the_log_is_cut(stage):

@@ -107,3 +107,10 @@ def test_the_documented_exporter_is_found_through_its_entry_point_with_a_bar_on_
     assert b"ship.ledger: 2 events sent" in shown
     with sqlite3.connect(site.home / "state/ledger.db") as ledger:
         assert ledger.execute("SELECT position FROM lineage").fetchall() == [(1,), (2,)]
+
+
+def test_an_exporter_may_be_named_self(site):
+    shipper(site, to_files("self"))
+    site.report(report("a"))
+    site.cli("ship")
+    assert positions(shipped(site, "self")) == [1]

@@ -32,5 +32,5 @@ def find(group: Group, type_name: Any) -> Any:
         raise Invalid([Problem(("type",), f"unknown type {type_name!r:.160}. {advice}")])
     try:
         return known[type_name].load()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise Invalid([Problem(("type",), f"the plug-in {known[type_name].value} does not load: {error!r}")]) from None

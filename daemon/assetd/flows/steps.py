@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from assetd.expressions import Place, Template
+from assetd.expressions import Place, Scope, Template
 from assetd.flows import plugins
 from assetd.flows.templated import Templated
 from assetd.model.assets import Declaration
@@ -42,6 +42,11 @@ class TaskType(Model):
     def advice(cls, source: Json) -> Iterator[Problem]:
         """Warnings about the properties as they were written."""
         return iter(())
+
+    @classmethod
+    async def scope_for(cls, properties: "Templated[Any]", scope: Scope) -> Scope:
+        """What the expressions in the properties can read."""
+        return scope
 
 
 def task_type(name: Any) -> type[TaskType]:
@@ -128,12 +133,32 @@ class Step:
         self.steps: list[Step] = []
         if kind.has_tasks:
             self.steps = parts.take(_Nested, lambda given: validate(_Nested, given).tasks)
-        self.task: Templated[TaskType] = parts.take(
-            kind, lambda given: Templated(kind, given, lambda path: kind.place(path, given))
-        )
+        self.warnings: list[str] = []
+        """For the log of each run."""
+        shared = {name: source[name] for name in names_of(kind) if name in parts.known and source.get(name) is not None}
+        self.task: Templated[TaskType] = parts.take(kind, lambda given: self._properties(kind, given, shared))
         parts.problems += kind.mistakes(source)
         parts.finish()
         self.id = self.common.id
+
+    def _properties(self, kind: type[TaskType], own: Json, shared: Json) -> Templated[TaskType]:
+        """The type's properties. A field named like a property of every task gets that value too, if it can take it."""
+
+        def compiled(given: Json) -> Templated[TaskType]:
+            return Templated(kind, given, lambda path: kind.place(path, given))
+
+        unfit = {name: "it is rendered at another time" for name in shared if name in ("assets", "tasks")}
+        try:
+            whole = compiled(own | shared)
+            if not unfit:
+                return whole
+        except Invalid as invalid:
+            unfit |= {str(one.path[0]): one.message for one in invalid.problems if one.path and one.path[0] in shared}
+        self.warnings += (
+            f"{name} is a property of every task, and this type's own field of that name keeps its default: {why}"
+            for name, why in unfit.items()
+        )
+        return compiled(own | {name: value for name, value in shared.items() if name not in unfit})
 
     def literals(self) -> Iterator[str]:
         for part in (self.task, self.assets.inputs, self.assets.outputs) if self.assets else (self.task,):
@@ -165,17 +190,17 @@ class _Parts:
     def __init__(self, source: Json) -> None:
         self.problems: list[Problem] = []
         self._left = dict(source)
-        self._known: list[str] = []
+        self.known: list[str] = []
 
     def take(self, model: type[Model], build: Callable[[Json], T]) -> T:
         names = names_of(model)
-        self._known += names
+        self.known += names
         given = {name: value for name in names if (value := self._left.pop(name, None)) is not None}
         result: T = self.gather(lambda: build(given))
         return result
 
     def take_one(self, name: str, build: Callable[[Any], T]) -> T | None:
-        self._known.append(name)
+        self.known.append(name)
         given = self._left.pop(name, None)
         return None if given is None else self.gather(lambda: build(given), name)
 
@@ -189,6 +214,6 @@ class _Parts:
         return None
 
     def finish(self) -> None:
-        self.problems += (Problem((name,), f"unknown property. {remedy(name, self._known)}") for name in self._left)
+        self.problems += (Problem((name,), f"unknown property. {remedy(name, self.known)}") for name in self._left)
         if self.problems:
             raise Invalid(self.problems)

@@ -43,6 +43,9 @@ class Templated(Generic[M]):
         rendered: Json = await _render(self._tree, scope)
         return rendered
 
+    async def render_one(self, name: str, scope: Scope) -> Any:
+        return await _render(self._tree[name], scope)
+
     def _compile(self, value: Any, path: Path) -> Any:
         if isinstance(value, dict):
             return {

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,10 +12,11 @@ from assetd.catalog.ledger import Actor, Ledger
 from assetd.expressions import Scope
 from assetd.flows.flow import Flow
 from assetd.flows.steps import TaskType
+from assetd.model.errors import AssetdError, BadInput
 from assetd.model.executions import NewExecution, TaskRun
 from assetd.model.secrets import Secrets
 from assetd.model.states import State
-from assetd.model.values import Json, check
+from assetd.model.values import Json, check, dumps
 from assetd.runner.journal import Journal, LogLine
 from assetd.runner.services import Services
 from assetd.storage.connection import Row
@@ -34,7 +35,22 @@ class Wait(Exception):
     """Raised to free the slot. The task runs again at that time, or when a subflow of its execution ends."""
 
     def __init__(self, until: datetime) -> None:
-        self.until = until
+        """Raises AssetdError, which fails the task, for anything but a time with a zone."""
+        if not isinstance(until, datetime) or until.utcoffset() is None:
+            raise AssetdError(
+                f"Wait needs a time with a zone, such as datetime.now(UTC) + timedelta(minutes=1), not {until!r:.80}"
+            )
+        utc = until.astimezone(UTC)
+        self.until = datetime.combine(utc.date(), utc.time(), UTC)  # A subclass of datetime could not be stored.
+
+
+def checked(what: str, value: Json) -> Json:
+    """The outputs or the memo of a task, unless they cannot be stored."""
+    try:
+        dumps(check(value, 200))
+    except (BadInput, TypeError) as error:
+        raise AssetdError(f"{what} cannot be stored: {error}") from None
+    return value
 
 
 class Task(TaskType):
@@ -65,9 +81,11 @@ class Context:
     run_tasks: Callable[[str, Json, str | None], Awaitable[Outcome]]
     """For a type with `tasks`: runs them for one item, given a label, more variables, and a key for their outputs."""
 
-    def __init__(self, setting: Setting, run: TaskRun, scope: Scope) -> None:
+    def __init__(self, setting: Setting, run: TaskRun, scope: Scope, source: Json) -> None:
         self.services = setting.services
         self.flow = setting.flow
+        self.source = source
+        """The task's properties as they were written."""
         self.execution = setting.claimed
         self.actor = setting.actor
         self.secrets = setting.secrets
@@ -79,6 +97,8 @@ class Context:
         """What `remember` and `change` stored, in this attempt or an earlier one."""
         self.emitted: list[Any] = []
         """Maps of `inputs` and `outputs` that the task found itself. They count with `assets.enableAuto`."""
+        self.unreadable_emissions = 0
+        """How many messages that the task printed were about assets, and could not be read."""
         self.subflows: list[NewExecution] = []
         """Queued in the transaction that ends this attempt or makes it wait."""
         self._run = run
@@ -129,9 +149,9 @@ class Context:
         changes.setdefault("memo", self.memo or None)
         return replace(self._run, logged=self._logged, **changes)
 
-    async def remember(self, **facts: Any) -> None:
+    async def remember(self, /, **facts: Any) -> None:
         """Adds to the memo, and stores it now."""
-        self.memo = self.memo | check(facts, 200)
+        self.memo = self.memo | checked("the memo", facts)
         self._journal.put(self.progress())
         await self._journal.save()
 

@@ -1,5 +1,7 @@
 """Runs one claimed execution. Resuming it walks the flow again from the top, past the tasks that are finished."""
 
+import asyncio
+import math
 import os
 import shutil
 import traceback
@@ -15,20 +17,21 @@ import structlog
 
 from assetd.catalog.ledger import Actor
 from assetd.expressions import ExpressionError, Scope
+from assetd.flows.dotted import Dotted
 from assetd.flows.flow import Flow
 from assetd.flows.inputs import resolve_inputs
 from assetd.flows.steps import Step
 from assetd.flows.triggers import Schedule
-from assetd.model.errors import AssetdError, BadInput, TooLarge
+from assetd.model.errors import AssetdError, BadInput, TooLarge, first_cause
 from assetd.model.events import Cause
 from assetd.model.executions import TaskRun, derived_id
 from assetd.model.secrets import Secrets
 from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
 from assetd.model.times import iso
-from assetd.model.values import Json, check, dumps
-from assetd.runner.context import Context, Outcome, Setting, Task, Wait
+from assetd.model.values import Json, dumps
+from assetd.runner.context import Context, Outcome, Setting, Task, Wait, checked
 from assetd.runner.declarations import Declared, softened
-from assetd.runner.journal import Journal
+from assetd.runner.journal import Journal, LeaseLost, TaskRuns
 from assetd.runner.services import Services
 from assetd.storage import executions as sql
 from assetd.storage.connection import Row
@@ -36,6 +39,7 @@ from assetd.storage.connection import Row
 log = structlog.get_logger()
 
 MOST_RESUMPTIONS = 5
+_ENDS = (*SUCCEEDED, State.FAILED, State.KILLED)
 _KILLED = Outcome(State.KILLED, error="killed on request")
 
 
@@ -51,7 +55,7 @@ class Progress(NamedTuple):
     """What an execution knew when it began to wait. It holds until the execution is saved again."""
 
     saves: int
-    runs: dict[str, TaskRun]
+    runs: TaskRuns
     outputs: Json
     scratch: dict[tuple[str, int], Json]
 
@@ -104,18 +108,24 @@ class Execution:
         except Exception as error:
             self.log.error("execution.crashed", error=self._secrets.mask(_traceback(error)))
             outcome = Outcome(State.FAILED, error=self._secrets.mask_error(f"{type(error).__name__}: {error}"))
-        for run in [run for run in self.journal.runs.values() if run.state in UNFINISHED]:
+        for run in [run for run in self.journal.runs.by_key.values() if run.state in UNFINISHED]:
             self.journal.put(replace(run, state=State.KILLED, ended=self._db.now()))
         await self.journal.leave(state=outcome.state, error=outcome.error)
         write = self.log.info if outcome.state is State.SUCCESS else self.log.warning
         write("execution.finished", state=outcome.state, error=outcome.error)
         return outcome.state
 
+    async def hand_back(self) -> State:
+        """Leaves it for any daemon to go on with."""
+        await self.journal.leave(wake=self._db.now())
+        self.log.info("execution.handed_back")
+        return State.RUNNING
+
     async def _run_flow(self) -> Outcome:
         claimed, services = self.claimed, self._services
-        if claimed["saves"] and not self.journal.runs:
+        if claimed["saves"] and not self.journal.runs.by_key:
             for row in await self._db.patiently(lambda: self._db.fetch(sql.TASK_RUNS, claimed["id"])):
-                self.journal.runs[row["key"]] = self._publish(replace(TaskRun(**row), state=State(row["state"])))
+                self.journal.runs.add(self._publish(replace(TaskRun(**row), state=State(row["state"]))))
         if claimed["resumptions"] > MOST_RESUMPTIONS:
             return Outcome(State.FAILED, error=f"the process that ran it died {claimed['resumptions']} times")
         flow = await self._db.patiently(lambda: services.flows.revision(claimed["flow"], claimed["revision"]))
@@ -135,7 +145,7 @@ class Execution:
             "trigger": claimed["trigger"] or {},
             "outputs": self._outputs,
         }
-        variables["inputs"] = await self._inputs(Scope(variables, self._functions))
+        variables["inputs"] = Dotted(await self._inputs(Scope(variables, self._functions)))
 
         outcomes = [await self._run_steps(flow.tasks, Frame("tasks/", variables, []))]
         if outcomes[0].state is State.FAILED:
@@ -147,7 +157,7 @@ class Execution:
 
     async def _inputs(self, scope: Scope) -> Json:
         flow, given = self._setting.flow, self.claimed["inputs"] or {}
-        if (self.journal.runs or not flow.inputs) and len(given) == len(flow.inputs):
+        if (self.journal.runs.by_key or not flow.inputs) and len(given) == len(flow.inputs):
             return given
         for trigger in flow.triggers:
             if trigger.id == self.claimed["trigger_id"] and isinstance(trigger, Schedule):
@@ -163,7 +173,7 @@ class Execution:
         for step in steps:
             if step.common.disabled:
                 continue
-            run = self.journal.runs.get(frame.prefix + step.id)
+            run = self.journal.runs.find(frame.prefix + step.id)
             if self._killed and not run:
                 return _KILLED
             if not run or run.state in UNFINISHED:
@@ -180,16 +190,18 @@ class Execution:
         if not run:
             run_id = derived_id(self.journal.id, key, self.claimed["retries"])
             run = TaskRun(self.journal.id, key, run_id, step.id, frame.path, now, now)
+            for warning in step.warnings:
+                self._context(step, frame, run).log("WARN", warning)
         elif run.state is State.QUEUED and run.attempt_started > now and not self._killed:
             raise Wait(run.attempt_started)
-        elif run.state is State.QUEUED or not run.memo:  # With a memo it goes on, and so does its time-out.
+        elif run.state is State.QUEUED or run.memo is None:  # With a memo it goes on, and so does its time-out.
             run = replace(run, state=State.RUNNING, attempt_started=now, error=None)
         context = self._context(step, frame, self.journal.put(run))
         try:
             outcome = await self._attempt(step, context, run)
         except Wait:
             self.journal.children += context.subflows
-            self.journal.put(context.progress())
+            self.journal.put(context.progress(memo=context.memo))  # Even an empty one shows that it is under way.
             raise
         if outcome is None:
             context.log("INFO", "Skipped: runIf is false.")
@@ -222,7 +234,7 @@ class Execution:
             # The claim is in the name, so that a claimant that was only frozen shares no directory with the next.
             "workingDir": f"{self._work}/{run.execution_id}-{run.id}-{self.journal.lease.hex[:8]}",
         }
-        context = Context(self._setting, run, Scope(variables, self._functions))
+        context = Context(self._setting, run, Scope(variables, self._functions), step.task.source)
         context.run_tasks = partial(self._run_nested, step, frame, run)
         return context
 
@@ -245,9 +257,11 @@ class Execution:
             raise
         except (AssetdError, ExpressionError, OSError) as error:
             message = str(error)
-        except Exception as error:
+        except BaseException as error:
+            if not _is_the_tasks_own(error):
+                raise
             self.log.error("task.crashed", task=step.id, error=self._secrets.mask(_traceback(error)))
-            message = f"{type(error).__name__}: {error}"
+            message = f"{type(first_cause(error)).__name__}: {first_cause(error)}".removesuffix(": ")
         finally:
             if "working_dir" in vars(context):
                 with anyio.CancelScope(shield=True):
@@ -256,7 +270,7 @@ class Execution:
 
     async def _call(self, step: Step, context: Context, run: TaskRun) -> Outcome | None:
         guards = await step.guards.resolve(context.scope)
-        if guards.skips and not run.memo:
+        if guards.skips and run.memo is None:
             return None
         deadline = guards.timeout and run.attempt_started + guards.timeout
         seconds = (deadline - self._db.now()).total_seconds() if deadline else None
@@ -264,10 +278,10 @@ class Execution:
             with anyio.move_on_after(seconds) as attempt:
                 self._attempts.append(attempt)
                 try:
-                    task = await step.task.resolve(context.scope, self._services.config.limits)
+                    scope = await step.task.model.scope_for(step.task, context.scope)
+                    task = await step.task.resolve(scope, self._services.config.limits)
                     assert isinstance(task, Task)
-                    result = await task.run(context)
-                    return result if isinstance(result, Outcome) else Outcome(State.SUCCESS, result)
+                    return _outcome(await task.run(context))
                 except Wait as wait:
                     raise Wait(min(wait.until, deadline or wait.until)) from None
                 finally:
@@ -277,7 +291,7 @@ class Execution:
         return Outcome(State.FAILED, error=f"timed out after {guards.timeout.total_seconds():g} s")
 
     def _storable(self, outcome: Outcome) -> Outcome:
-        outputs = outcome.outputs and check(self._secrets.mask_data(outcome.outputs), 200)
+        outputs = outcome.outputs and checked("the outputs", self._secrets.mask_data(outcome.outputs))
         limit = self._services.config.limits.task_output_size
         if outputs and len(dumps(outputs)) > limit:
             raise TooLarge(f"the outputs are larger than limits.taskOutputSize ({limit} bytes). Pass a file instead")
@@ -297,6 +311,28 @@ def _is_public(state_dir: Path, flow: Flow, text: str) -> bool:
     return text in flow.literals or (text.startswith(state_dir.as_uri()) and os.path.exists(unquote(text[7:])))
 
 
+def _outcome(result: object) -> Outcome:
+    """What a task's `run` returned. Raises AssetdError for what it may not return."""
+    state, outputs, error = result if isinstance(result, Outcome) else (State.SUCCESS, result, None)
+    if state not in _ENDS:
+        raise AssetdError(
+            f"run() returned the state {state!s:.80}. Return one of {', '.join(_ENDS)}, or raise Wait to go on later"
+        )
+    if not isinstance(outputs, dict | None):
+        raise AssetdError(f"run() must return its outputs as a dict, and returned a {type(outputs).__name__}")
+    return Outcome(State(state), outputs, None if error is None else str(error))
+
+
+def _is_the_tasks_own(error: BaseException) -> bool:
+    """Whether this fails the task, as sys.exit() does, or else is how the runner ends it from outside."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_the_tasks_own, error.exceptions))
+    if isinstance(error, asyncio.CancelledError):  # Awaiting something that was cancelled raises it too.
+        task = asyncio.current_task()
+        return bool(task and not task.cancelling()) and anyio.current_effective_deadline() > -math.inf
+    return not isinstance(error, LeaseLost | GeneratorExit)
+
+
 def _worst_of(outcomes: list[Outcome]) -> Outcome:
     state = worst(*(outcome.state for outcome in outcomes))
     return Outcome(state) if state is State.SUCCESS else next(one for one in outcomes if one.state is state)
@@ -310,7 +346,7 @@ def _is_large(outputs: Json | None) -> bool:
         return True
 
 
-def _traceback(error: Exception) -> str:
+def _traceback(error: BaseException) -> str:
     return "".join(traceback.format_exception(error))
 
 

@@ -1,5 +1,6 @@
 """What an execution has done and not yet stored. One commit saves the journals of many."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,9 +9,9 @@ from typing import Any, NamedTuple
 import anyio
 
 from assetd.catalog.ledger import Ledger
-from assetd.catalog.writer import Change, attempt
+from assetd.catalog.writer import Change, attempt, merging
 from assetd.model.executions import NewExecution, TaskRun
-from assetd.model.states import UNFINISHED, State
+from assetd.model.states import SUCCEEDED, UNFINISHED, State
 from assetd.model.values import Json
 from assetd.runner.services import Services
 from assetd.storage import executions as sql
@@ -18,6 +19,7 @@ from assetd.storage.batcher import Batcher
 from assetd.storage.connection import Connection, Row
 
 _LINES_PER_SAVE = 5000
+_ATTEMPT_IN_KEY = re.compile(r"#\d+(?=\[)")
 
 
 class LeaseLost(BaseException):
@@ -33,13 +35,37 @@ class LogLine:
     message: str
 
 
+class TaskRuns:
+    """The task runs of an execution. The key of one inside a loop holds the loop's attempt: `each#2[item]/task`."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[str, TaskRun] = {}
+        self._not_failed: dict[str, TaskRun] = {}
+        """Those inside loops, by their keys without the attempts."""
+
+    def add(self, run: TaskRun) -> None:
+        self.by_key[run.key] = run
+        place = _ATTEMPT_IN_KEY.sub("", run.key)
+        earlier = self._not_failed.get(place)
+        if place == run.key or (earlier and earlier.state in SUCCEEDED):
+            return
+        if run.state in (*SUCCEEDED, *UNFINISHED):
+            self._not_failed[place] = run
+        else:
+            self._not_failed.pop(place, None)
+
+    def find(self, key: str) -> TaskRun | None:
+        """The run with that key, or else the one that another attempt of its loops finished or left under way."""
+        return self.by_key.get(key) or self._not_failed.get(_ATTEMPT_IN_KEY.sub("", key))
+
+
 class Journal:
     def __init__(self, claimed: Row, recorder: "Recorder") -> None:
         self.id: str = claimed["id"]
         self.lease = claimed["lease"]
         self.saves: int = claimed["saves"]
         self.kills: int = claimed["kills"]
-        self.runs: dict[str, TaskRun] = {}
+        self.runs = TaskRuns()
         self.unsaved: dict[str, TaskRun] = {}
         self.lines: list[LogLine] = []
         self.children: list[NewExecution] = []
@@ -48,7 +74,8 @@ class Journal:
         self._recorder = recorder
 
     def put(self, run: TaskRun) -> TaskRun:
-        self.runs[run.key] = self.unsaved[run.key] = run
+        self.runs.add(run)
+        self.unsaved[run.key] = run
         return run
 
     def discard(self) -> None:
@@ -92,7 +119,8 @@ class Recorder:
         async def once() -> Any:
             # A write cannot be taken back, so the caller must learn how it went.
             with anyio.CancelScope(shield=True):
-                return await self._batcher.submit(_Save(journal, change, children), 1 + len(journal.lines) // 10)
+                weight = 1 + len(journal.lines) // 10 + (len(change.asset_ids) // 2 if change else 0)
+                return await self._batcher.submit(_Save(journal, change, children), weight)
 
         result = await self._services.db.patiently(once)
         if result is _LOST:
@@ -107,10 +135,14 @@ class Recorder:
             async with db.transaction() as connection:
                 held = {tuple(row) for row in await connection.fetch(sql.LOCK, [save.journal.id for save in saves])}
                 async with self._services.catalog.ledger(connection, changes) as ledger:
-                    for index, (journal, change, children) in enumerate(saves):
-                        if change and (journal.id, journal.lease, journal.saves) in held:
-                            results[index] = attempt(change.apply, ledger)
-                            batch.add(journal, results[index], children)
+
+                    def apply() -> None:
+                        for index, (journal, change, children) in enumerate(saves):
+                            if change and (journal.id, journal.lease, journal.saves) in held:
+                                results[index] = attempt(change.apply, ledger)
+                                batch.add(journal, results[index], children)
+
+                    await merging(connection, changes, apply)
                     owned = await batch.write(connection, self._services)
             await db.wake("events")
         else:

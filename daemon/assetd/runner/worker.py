@@ -87,13 +87,12 @@ class Worker:
         journal = execution.journal
         try:
             with execution.scope:
-                if (state := await _contained(execution)) is not State.RUNNING:
+                if (state := await _contained(execution, execution.run)) is not State.RUNNING:
                     self.finished[state] += 1
-                elif len(journal.runs) > _MANY_RUNS:
+                elif len(journal.runs.by_key) > _MANY_RUNS:
                     self._keep(execution)
             if execution.scope.cancelled_caught and self._stopping and not journal.exit:
-                await journal.leave(wake=self._db.now())
-                execution.log.info("execution.handed_back")
+                await _contained(execution, execution.hand_back)
         except* LeaseLost:
             execution.log.warning("execution.lease_lost")
         finally:
@@ -128,7 +127,7 @@ class Worker:
         """Lets a task's log be followed while it runs."""
 
         async def flush(journal: Journal) -> None:
-            with suppress(LeaseLost):  # The execution finds that out for itself.
+            with suppress(LeaseLost, Exception):  # The execution meets the same at its own next save.
                 await journal.save()
 
         while True:
@@ -139,10 +138,10 @@ class Worker:
                         saves.start_soon(flush, journal)
 
 
-async def _contained(execution: Execution) -> State:
+async def _contained(execution: Execution, work: Callable[[], Awaitable[State]]) -> State:
     """Progress that the database refuses, such as a plug-in's memo that is no JSON, fails its execution alone."""
     try:
-        return await execution.run()
+        return await work()
     except Exception as error:
         execution.log.error("execution.crashed", error=type(error).__name__)
         execution.journal.discard()

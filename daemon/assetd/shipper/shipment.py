@@ -1,12 +1,13 @@
 """What an exporter is handed: its events, and the way to its offset."""
 
 from bisect import bisect_right
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from copy import deepcopy
 
+from assetd.intake.executions import find_executions
 from assetd.model.errors import AssetdError
 from assetd.model.events import LineageEvent
-from assetd.model.exporter import PRODUCER
+from assetd.model.exporter import PRODUCER, Execution, ExecutionKey
 from assetd.model.values import Json
 from assetd.runner.context import Context
 from assetd.shipper.offsets import Lease, Offset, sent_after
@@ -91,6 +92,9 @@ class Window:
         self._context.store_line(
             "WARN", f"{self._offset.exporter}: parked the event at position {event.position}: {reason}"
         )
+
+    async def executions(self, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, Execution]:
+        return await find_executions(self._db, keys)
 
     def warn(self, message: str) -> None:
         if message not in self._warned and len(self._warned) < 100:

@@ -181,6 +181,8 @@ async def _export(context: Context, exporter: Exporter, shipment: Window, offset
             failure = None
         except Exception as error:
             failure = error
+        except SystemExit as error:  # Out of an asyncio task, it would end the event loop.
+            failure = AssetdError(f"SystemExit: {error}")
         tasks.cancel_scope.cancel()
     if failure:
         raise failure

@@ -1,6 +1,7 @@
 """Tasks that run other tasks: loops and subflows."""
 
 from abc import abstractmethod
+from collections import Counter
 from datetime import timedelta
 from typing import Annotated, Any, Literal
 
@@ -51,6 +52,15 @@ class Loop(_Repeat):
 
 
 class ForEach(_Repeat):
+    async def run(self, context: Context) -> Outcome:
+        if not context.memo and (repeated := [value for value, count in Counter(self.values).items() if count > 1]):
+            context.log(
+                "WARN",
+                f"values repeats {context.secrets.mask(repeated[:5])!r:.200}. Each repeat runs, unlike in Kestra, "
+                "and its outputs replace those of the one before",
+            )
+        return await super().run(context)
+
     async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome:
         taskrun = {"value": value, "iteration": index}
         return await context.run_tasks(label, {"taskrun": taskrun}, context.secrets.mask_data(value))

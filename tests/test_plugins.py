@@ -1,0 +1,104 @@
+"""A plug-in's mistake fails its own task, with a clear message, and nothing else."""
+
+import shutil
+
+import pytest
+
+from assetd.model.executions import NewExecution
+from assetd.storage.executions import ENQUEUE
+from support.postgres import run
+from support.shipping import positions, shipped, to_files
+from support.site import ROOT, report, task
+from support.stage import Stage
+
+ENTRY_POINTS = """
+[assetd.tasks]
+odd.Odd = odd_plugins:Odd
+odd.Named = odd_plugins:Named
+[assetd.exporters]
+odd.Exits = odd_plugins:Exits
+"""
+
+
+@pytest.fixture(scope="module")
+def stage(postgres, template, tmp_path_factory):
+    """Its flows are known only to the daemon, which has the plug-ins."""
+    name = postgres.create(template)
+    stage = Stage(tmp_path_factory.mktemp("plugins"), postgres.url(name))
+    shutil.copy(ROOT / "tests/data/odd_plugins.py", stage.home)
+    (stage.home / "odd-1.dist-info").mkdir()
+    stage.write("odd-1.dist-info/METADATA", "Name: odd\nVersion: 1\n")
+    stage.write("odd-1.dist-info/entry_points.txt", ENTRY_POINTS)
+    stage.env["PYTHONPATH"] = ":".join(filter(None, [str(stage.home), stage.env.get("PYTHONPATH")]))
+    try:
+        stage.open()
+        yield stage
+        run(stage.db.close())
+    finally:
+        stage.close()
+        postgres.drop(name)
+
+
+def play(stage, one):
+    flow = stage.flow("main", one)
+    stage.process.reload()
+    revision = stage.sql.value("SELECT revision FROM assetd.flows WHERE key = $1", flow)
+    execution = NewExecution(flow, revision, stage.db.now())
+    run(stage.db.fetch(ENQUEUE, [execution]))
+    run(stage.db.wake("queue"))
+    return stage.end(execution.id)
+
+
+def odd(does, **properties):
+    return {"id": "odd", "type": "odd.Odd", "does": does, **properties}
+
+
+@pytest.mark.parametrize(
+    ("does", "cause"),
+    [
+        ("naive_wait", "odd: Wait needs a time with a zone"),
+        ("wait_for_seconds", "not 5"),
+        ("wait_for_a_date", "not datetime.date(2030, 1, 1)"),
+        ("wait_for_nothing", "not None"),
+        ("returns_a_list", "as a dict, and returned a list"),
+        ("returns_no_json", "the outputs cannot be stored"),
+        ("still_running", "returned the state RUNNING"),
+        ("cancelled_state", "returned the state CANCELLED"),
+        ("exits", "SystemExit: 3"),
+        ("exits_in_a_thread", "SystemExit: 3"),
+        ("awaits_what_was_cancelled", "CancelledError"),
+        ("remembers_no_json", "the memo cannot be stored"),
+        ("logs_no_json", "its progress cannot be stored"),
+    ],
+)
+def test_a_tasks_mistake_fails_its_execution_and_the_daemon_goes_on(stage, does, cause):
+    done = play(stage, odd(does))
+    assert (done.state, stage.process.popen.poll()) == ("FAILED", None)
+    assert cause in done.error
+
+
+def test_a_time_out_fires_while_a_task_waits_without_a_memo_and_each_attempt_has_its_own(stage):
+    done = play(
+        stage, odd("polls", timeout="PT0.4S", retry={"type": "constant", "interval": "PT0.01S", "maxAttempts": 2})
+    )
+    assert (done.error, done.log.count("timed out after 0.4 s")) == ("odd: timed out after 0.4 s", 2)
+
+
+def test_a_task_may_remember_self_wait_for_a_subclass_of_datetime_and_give_its_state_as_text(stage):
+    done = play(stage, odd("waits_once"))
+    assert (done.state, done.outputs["odd"]) == ("SUCCESS", {"self": "me"})
+
+
+def test_a_field_named_like_a_property_of_every_task_gets_its_value_or_a_warning(stage):
+    given = {"description": "in {{ flow.id }}", "allowFailure": True, "timeout": "PT1M"}
+    done = play(stage, {"id": "named", "type": "odd.Named", **given})
+    assert done.outputs["named"] == {"id": "named", "description": "in main", "allow_failure": True, "timeout": 30}
+    [warning] = done.log
+    assert warning.startswith("timeout is a property of every task, and this type's own field of that name keeps its")
+
+
+def test_an_exporter_that_exits_fails_alone(stage):
+    stage.report(report("a"))
+    exporters = [{"id": "exits", "type": "odd.Exits"}, to_files()]
+    done = play(stage, task("ship", "ee.assets.AssetShipper", assetExporters=exporters))
+    assert (done.error, positions(shipped(stage))) == ("ship: exits: SystemExit: 3", [1])
