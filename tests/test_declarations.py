@@ -228,8 +228,7 @@ def test_an_invalid_declaration_on_a_task_that_may_fail_writes_nothing(stage):
     assert (done.state, stage.asset("beside")) == ("WARNING", None)
 
 
-def test_emitted_assets_that_are_invalid_or_larger_than_a_report_fail_the_task(stage):
-    assert "not valid" in stage.play(emits({"outputs": [{"id": "a b"}]}, enableAuto=True)).error
+def test_emitted_assets_that_are_larger_than_a_report_fail_the_task(stage):
     line = json.dumps({"assets": {"outputs": [table("many")]}})
     done = stage.play(shell("flood", f"yes '::{line}::' | head -n 20000", assets={"enableAuto": True}))
     assert "limits.reportSize" in done.error

@@ -1,6 +1,8 @@
 """Ends a task that has an `assets` block: renders the block, and records it with the task's state."""
 
-from typing import Any
+from collections.abc import Container
+from functools import partial
+from itertools import chain
 
 import anyio
 
@@ -8,16 +10,18 @@ from assetd.catalog.ledger import Ledger
 from assetd.expressions import ExpressionError
 from assetd.flows.steps import AssetOptions, Step
 from assetd.flows.templated import Templated
-from assetd.model.assets import Declaration
+from assetd.model.assets import BUILT_IN_TYPES, Declaration
 from assetd.model.errors import BadInput, Refused, TooLarge
 from assetd.model.executions import TaskRun
-from assetd.model.problems import Invalid, M, validate
+from assetd.model.problems import Invalid, M
 from assetd.model.reports import Bundle, GuardedReport, Report, check_size
 from assetd.model.states import SUCCEEDED, State, worst
 from assetd.model.values import dumps
 from assetd.runner.context import Context, Outcome
+from assetd.runner.emitted import Emitted, Remarks, overwrites
 from assetd.runner.journal import Journal
 
+_MANY_ASSETS = 500
 _ESCALATION = {"WARN": State.WARNING, "FAIL": State.FAILED, "IGNORE": State.SUCCESS}
 
 
@@ -32,54 +36,71 @@ class Declared:
         self._step = step
         self._context = context
         self._limits = context.services.config.limits
+        self._options = AssetOptions()
+        self._declared = Bundle()
+        self._emitted: list[Bundle] = []
         self._invalid: list[str] = []
+        """These fail the task, and nothing is written."""
         self._unwritten: list[str] = []
+        """These end the task as `assetFailureBehavior` says, and the rest is written."""
+        self._problems: list[str] = []
+        self._overwrites = Remarks()
 
     async def record(self, outcome: Outcome, journal: Journal) -> TaskRun:
         context, block = self._context, self._step.assets
         assert block
-        options = await self._render(block.options) or AssetOptions()
+        self._options = await self._render(block.options) or AssetOptions()
         inputs, outputs = await self._render(block.inputs), await self._render(block.outputs)
-        declared = self._checked(
-            Bundle(inputs=inputs.inputs if inputs else [], outputs=outputs.outputs if outputs else [])
-        )
-        emitted = await anyio.to_thread.run_sync(self._emitted) if options.enable_auto and context.emitted else []
-        problems: list[str] = []
+        declared = Bundle(inputs=inputs.inputs if inputs else [], outputs=outputs.outputs if outputs else [])
+        if context.emitted or len(declared.inputs) + len(declared.outputs) > _MANY_ASSETS:
+            await anyio.to_thread.run_sync(self._gather, declared)
+        else:
+            self._gather(declared)
 
-        def final_state(refused: dict[str, Refused]) -> State:
-            problems[:] = [
-                *self._invalid,
-                *self._unwritten,
-                *(f"{id} was not written: {why}" for id, why in refused.items()),
-            ]
-            problems[:] = map(context.secrets.mask_error, problems)
-            stopped = _ESCALATION[options.asset_failure_behavior] if problems else State.SUCCESS
-            return softened(worst(outcome.state, stopped, State.FAILED if self._invalid else State.SUCCESS), self._step)
-
-        def apply(ledger: Ledger) -> TaskRun:
-            state = softened(outcome.state, self._step)
-            if self._invalid and state in SUCCEEDED:
-                state = State.FAILED  # Even with allowFailure, so that nothing is written.
-            try:
-                receipt = ledger.record(self._report(declared, state, outcome), context.actor, emitted, final_state)
-            except BadInput as error:
-                self._invalid.append(f"assets.outputs: {error}")
-                return apply(ledger)
-            state = final_state(receipt.refused)
-            error_text = outcome.error or ("; ".join(problems)[:2000] if state != State.SUCCESS else None)
-            return context.progress(state=state, ended=ledger.now, outputs=outcome.outputs, error=error_text)
-
-        bundles = (*emitted, declared)
+        bundles, apply = (*self._emitted, self._declared), partial(self._apply, outcome)
         asset_ids = [one.id for bundle in bundles for one in (*bundle.inputs, *bundle.outputs)]
         try:
             run = await journal.change(asset_ids, apply, context.subflows)
         except TooLarge as error:
             self._invalid.append(f"assets: {error}")
-            declared, emitted = Bundle(), []
+            self._declared, self._emitted = Bundle(), []
             run = await journal.change([], apply, context.subflows)
-        for problem in problems:
+        for sentence in self._overwrites:
+            context.log("WARN", sentence)
+        for problem in self._problems:
             context.log("ERROR" if run.state is State.FAILED else "WARN", problem)
         return run
+
+    def _apply(self, outcome: Outcome, ledger: Ledger) -> TaskRun:
+        """Records the assets, and gives the task run as it ends."""
+        context, state = self._context, softened(outcome.state, self._step)
+        if self._invalid and state in SUCCEEDED:
+            state = State.FAILED  # Even with allowFailure, so that nothing is written.
+        untyped = self._untyped(ledger) if state in SUCCEEDED else {}
+        emitted = [_without_outputs(bundle, untyped) for bundle in self._emitted] if untyped else self._emitted
+
+        def final_state(refused: dict[str, Refused]) -> State:
+            unwritten = Remarks(f"{id} was not written: {why}" for id, why in (untyped | refused).items())
+            problems = (*self._invalid, *self._unwritten, *unwritten)
+            self._problems = [context.secrets.mask_error(problem)[:2000] for problem in problems]
+            stopped = _ESCALATION[self._options.asset_failure_behavior] if problems else State.SUCCESS
+            return softened(worst(outcome.state, stopped, State.FAILED if self._invalid else State.SUCCESS), self._step)
+
+        try:
+            receipt = ledger.record(self._report(state, outcome), context.actor, emitted, final_state)
+        except BadInput as error:
+            self._invalid.append(f"assets.outputs: {error}")
+            return self._apply(outcome, ledger)
+        state = final_state(receipt.refused)
+        error_text = outcome.error or ("; ".join(self._problems)[:2000] if state != State.SUCCESS else None)
+        return context.progress(state=state, ended=ledger.now, outputs=outcome.outputs, error=error_text)
+
+    def _untyped(self, ledger: Ledger) -> dict[str, Refused]:
+        """The emitted outputs that cannot be created. The ledger would refuse the whole run for one of them."""
+        outputs = [one for bundle in self._emitted for one in bundle.outputs]
+        others = {one.id for one in outputs if one.type} | {one.id for one in self._declared.outputs}
+        refusal = Refused(f"it is new and has no type. Add one, such as {BUILT_IN_TYPES['Table']}")
+        return {one.id: refusal for one in outputs if one.id not in others and one.id not in ledger.entries}
 
     async def _render(self, part: Templated[M]) -> M | None:
         try:
@@ -90,40 +111,40 @@ class Declared:
             self._unwritten.append(f"assets.{'/'.join(part.source)} could not be rendered: {error}")
         return None
 
-    def _emitted(self) -> list[Bundle]:
-        sources = self._context.emitted
-        return [self._checked(self._parse(source)) for source in sources] if self._fits(sources) else []
-
-    def _fits(self, value: Any) -> bool:
+    def _gather(self, declared: Bundle) -> None:
+        """Checks and masks what the block declares and what the task emitted."""
+        context = self._context
         try:
-            check_size(len(dumps(value)), self._limits)
-        except (BadInput, TypeError) as error:  # orjson refuses deep nesting and huge integers.
+            check_size(len(dumps(declared.model_dump(exclude_defaults=True))), self._limits)
+            self._declared = self._masked(declared)
+        except TooLarge as error:
             self._invalid.append(f"assets: {error}")
-            return False
-        return True
+        if self._options.enable_auto:
+            try:
+                emitted = Emitted(context.emitted, self._limits)
+                self._emitted = [self._masked(bundle) for bundle in emitted.bundles]
+                self._unwritten += emitted.left_out
+            except TooLarge as error:
+                self._invalid.append(f"assets: {error}")
+            if count := context.unreadable_emissions:
+                self._unwritten.append(f"{count} of the task's ::{{…}}:: lines with assets could not be read")
+        context.emitted.clear()
+        self._overwrites = Remarks(chain(overwrites(self._emitted), overwrites([self._declared])))
 
-    def _parse(self, source: Any) -> Bundle:
-        try:
-            return validate(Bundle, source, self._limits)
-        except Invalid as invalid:
-            self._invalid.append(f"the task emitted assets that are not valid: {invalid}")
-            return Bundle()
-
-    def _checked(self, bundle: Bundle) -> Bundle:
+    def _masked(self, bundle: Bundle) -> Bundle:
         def masked(one: Declaration) -> Declaration:
             texts = {"metadata": one.metadata, "description": one.description, "display_name": one.display_name}
             public = f"{one.id}.{self._step.common.type}".split(".")  # A SQL task's metadata is made of these.
-            return one.model_copy(update=self._context.secrets.mask_data(texts, public))
+            hidden = self._context.secrets.mask_data(texts, public)
+            return one if hidden == texts else one.model_copy(update=hidden)
 
-        if not self._fits(bundle.model_dump(exclude_defaults=True)):
-            return Bundle()
         return Bundle(inputs=[*map(masked, bundle.inputs)], outputs=[*map(masked, bundle.outputs)])
 
-    def _report(self, declared: Bundle, state: State, outcome: Outcome) -> Report:
+    def _report(self, state: State, outcome: Outcome) -> Report:
         context = self._context
         return GuardedReport.model_construct(
-            inputs=declared.inputs,
-            outputs=declared.outputs,
+            inputs=self._declared.inputs,
+            outputs=self._declared.outputs,
             namespace=context.flow.namespace,
             flow_id=context.flow.id,
             flow_revision=context.execution["revision"],
@@ -134,3 +155,7 @@ class Declared:
             start_date=context.progress().started,
             error_message=outcome.error,
         )
+
+
+def _without_outputs(bundle: Bundle, asset_ids: Container[str]) -> Bundle:
+    return Bundle(inputs=bundle.inputs, outputs=[one for one in bundle.outputs if one.id not in asset_ids])

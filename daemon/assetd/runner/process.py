@@ -99,7 +99,7 @@ def _signal(group: int, number: int) -> None:
 
 
 async def _read(pipe: int, longest: int, take: Callable[[list[bytes]], None]) -> None:
-    """A line past `longest` is passed on in pieces."""
+    """A line past `longest` is passed on in pieces, cut so that a `::{…}::` message near its end stays whole."""
     rest = bytearray()
     while True:
         await anyio.wait_readable(pipe)
@@ -115,7 +115,9 @@ async def _read(pipe: int, longest: int, take: Callable[[list[bytes]], None]) ->
             else:
                 take(lines)
         elif len(rest) > longest:
-            take([bytes(rest)])
-            rest.clear()
+            opening = rest.rfind(b"::{")
+            cut = opening if opening > 0 else len(rest) - len("::")
+            await anyio.to_thread.run_sync(take, [bytes(rest[:cut])])
+            del rest[:cut]
     if rest:
         await anyio.to_thread.run_sync(take, [bytes(rest)])

@@ -1,65 +1,104 @@
-"""Reads what a task's process prints: log lines, and `::{…}::` lines that carry outputs, assets, logs or metrics."""
+"""Reads what a task's process prints: log lines, and `::{…}::` messages that carry outputs, assets, logs or metrics."""
 
+import json
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from assetd.model import values
 from assetd.model.errors import BadInput, TooLarge
 from assetd.model.values import Json
 from assetd.runner.context import Context
+from assetd.tasks import messages
 
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR")
-_DEEPEST = 100
+_KEYS = ("outputs", "assets", "logs", "metrics")
+_DEEPEST = 99
+_SHELL_TRACE = re.compile(rb"\++ ")
 
 
 class Printed:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, copies: Mapping[str, str] | None = None) -> None:
+        """`copies` has the path of each URI's local copy. A message that names a copy gets the URI, which lasts."""
         self.vars: Json = {}
         self.last_error = ""
         self._context = context
+        self._limits = context.services.config.limits
+        self._copies = copies or {}
         self._carried = 0
 
     def __call__(self, lines: list[bytes], from_stderr: bool) -> None:
-        context = self._context
-        for raw in lines if not context.log_is_full else [line for line in lines if line.startswith(b"::{")]:
+        for raw in lines if not self._context.log_is_full else [line for line in lines if b"::{" in line]:
             line = raw.rstrip(b"\r")
-            if line.startswith(b"::{") and line.endswith(b"}::"):
-                self._carry(line[2:-2])
+            if b"::{" not in line or (from_stderr and _SHELL_TRACE.match(line)):
+                self._log(line.decode(errors="replace"), from_stderr)
                 continue
-            if line.startswith(b"::{") and len(line) > context.services.config.limits.report_size:
-                self._carried += context.services.config.limits.task_output_size + 1
-            text = line.decode(errors="replace")
-            context.store_line("ERROR" if from_stderr else "INFO", text)
-            if from_stderr and text.strip():
-                self.last_error = text
+            for part in messages.parts(line.decode(errors="surrogateescape")):
+                if part.is_message:
+                    self._carry(part.text)
+                elif part.text.strip():
+                    self._log(values.storable(part.text.strip("\r")), from_stderr)
 
     def check(self) -> None:
-        limit = self._context.services.config.limits.task_output_size
+        limit = self._limits.task_output_size
         if self._carried > limit:
             raise TooLarge(
                 f"the ::{{…}}:: lines passed limits.taskOutputSize ({limit} bytes), or one limits.reportSize"
             )
 
-    def _carry(self, data: bytes) -> None:
-        context = self._context
+    def _log(self, text: str, from_stderr: bool) -> None:
+        self._context.store_line("ERROR" if from_stderr else "INFO", text)
+        if from_stderr and text.strip():
+            self.last_error = text
+
+    def _carry(self, text: str) -> None:
+        context, size = self._context, len(text.encode(errors="replace"))
+        for uri, path in self._copies.items():
+            text = text.replace(path, uri)
         try:
-            message = values.loads(data)
-            values.check(message | {"assets": None}, _DEEPEST)  # Bad assets fail the task instead.
+            message = messages.read(text)
         except BadInput as error:
-            context.store_line("WARN", f"A ::{{…}}:: line was passed over: {error}: {data.decode(errors='replace')}")
+            context.store_line("WARN", f"A ::{{…}}:: line was passed over: {error}: {text}")
+            if "assets" in text:
+                context.unreadable_emissions += 1
+            if size > self._limits.report_size:
+                self._carried += self._limits.task_output_size + 1
             return
-        for entry in _maps(message.get("logs")):
+        for key in message.keys() - _KEYS:
+            self._pass_over(key, f"use one of {', '.join(_KEYS)}")
+        for entry in self._maps(message, "logs"):
             level = str(entry.get("level")).upper()
-            context.store_line(level if level in _LEVELS else "INFO", values.as_text(entry.get("message", "")))
-        for metric in _maps(message.get("metrics")):
+            context.store_line(level if level in _LEVELS else "INFO", _as_text(entry.get("message", "")))
+        for metric in self._maps(message, "metrics"):
             context.store_line("DEBUG", f"metric {metric.get('name')} = {metric.get('value')}")
         if "assets" in message or "outputs" in message:
-            self._carried += len(data)
-        if self._carried <= context.services.config.limits.task_output_size:
+            self._carried += size - len("::::")
+        if self._carried <= self._limits.task_output_size:
             if "assets" in message:
                 context.emitted.append(message["assets"])
-            for outputs in _maps([message.get("outputs")]):
-                self.vars |= outputs
+            self._take_outputs(message.get("outputs"))
+
+    def _take_outputs(self, outputs: Any) -> None:
+        if isinstance(outputs, dict):
+            kept, reasons = values.without_bad_values(outputs, _DEEPEST)
+            for key, reason in reasons.items():
+                self.vars.pop(key, None)  # An earlier value must not pass for this one.
+                self._pass_over(f"outputs.{key}", f"it {reason}")
+            self.vars |= kept
+        elif outputs is not None:
+            self._pass_over("outputs", "it must be a map")
+
+    def _maps(self, message: Json, key: str) -> list[Json]:
+        items = message.get(key) or []
+        maps = [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+        if maps != items:
+            self._pass_over(key, "it must be a list of maps")
+        return maps
+
+    def _pass_over(self, name: str, reason: str) -> None:
+        self._context.store_line("WARN", f"In a ::{{…}}:: line, {name} was passed over: {reason}")
 
 
-def _maps(items: Any) -> list[Json]:
-    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+def _as_text(value: Any) -> str:
+    """Like `values.as_text`, also for a value that could not be stored."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))

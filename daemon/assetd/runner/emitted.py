@@ -1,0 +1,121 @@
+"""Turns the assets that a task emitted into bundles. A bad value or entry costs only itself, and is named."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from assetd.model.assets import Declaration
+from assetd.model.limits import Limits
+from assetd.model.problems import Invalid, validate
+from assetd.model.reports import Bundle, check_size
+from assetd.model.values import Json, dumps, without_bad_values
+
+_SIDES = ("inputs", "outputs")
+_ESSENTIAL = ("id", "type", "namespace")
+"""Without one of these, an entry would mean something else than the task meant."""
+_MOST_REMARKS = 20
+
+
+class Remarks:
+    """The first few sentences of a kind, and the count of the rest."""
+
+    def __init__(self, sentences: Iterable[str] = ()) -> None:
+        self._first: list[str] = []
+        self._more = 0
+        for sentence in sentences:
+            self.add(sentence)
+
+    def add(self, sentence: str) -> None:
+        if len(self._first) < _MOST_REMARKS:
+            self._first.append(sentence)
+        else:
+            self._more += 1
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._first
+        if self._more:
+            yield f"and {self._more} more like these"
+
+
+class Emitted:
+    """Raises TooLarge if what is good is more than a report may hold."""
+
+    def __init__(self, sources: Sequence[Any], limits: Limits) -> None:
+        self.left_out = Remarks()
+        self._limits = limits
+        self._size = 0
+        self.bundles = [bundle for bundle in map(self._bundle, sources) if bundle.inputs or bundle.outputs]
+
+    def _bundle(self, source: Any) -> Bundle:
+        sides: dict[str, list[Declaration]] = {side: [] for side in _SIDES}
+        if not isinstance(source, dict):
+            self.left_out.add("emitted assets were left out: they must be a map, with inputs or outputs")
+            return Bundle()
+        for side, entries in source.items():
+            if side not in _SIDES or not isinstance(entries, list | tuple):
+                self.left_out.add(f"the emitted assets.{side} was left out: assets takes the lists inputs and outputs")
+                continue
+            declarations = (self._entry(entry, f"{side}[{index}]") for index, entry in enumerate(entries))
+            sides[side] = [declared for declared in declarations if declared]
+        return Bundle(inputs=sides["inputs"], outputs=sides["outputs"])
+
+    def _entry(self, entry: Any, place: str) -> Declaration | None:
+        try:
+            declared = self._valid(entry)
+            self._size += len(dumps(declared.model_dump(exclude_defaults=True)))
+        except (Invalid, TypeError) as error:  # A plug-in may emit what is no JSON.
+            named = f" ({entry['id']})" if isinstance(entry, dict) and isinstance(entry.get("id"), str) else ""
+            self.left_out.add(f"the emitted {place}{named} is not valid, and was left out: {error}")
+            return None
+        check_size(self._size, self._limits)
+        return declared
+
+    def _valid(self, entry: Any) -> Declaration:
+        try:
+            return validate(Declaration, entry, self._limits)
+        except Invalid as invalid:
+            if any(not problem.path or problem.path[0] in _ESSENTIAL for problem in invalid.problems):
+                raise
+        kept, reasons = self._without_bad_values(entry)
+        try:
+            declared = validate(Declaration, kept, self._limits)
+        except Invalid as invalid:  # A field of the wrong kind, such as a list for `description`.
+            reasons |= {str(problem.path[0]): problem.message for problem in invalid.problems}
+            declared = validate(Declaration, {key: kept[key] for key in kept if key not in reasons}, self._limits)
+        for name, reason in reasons.items():
+            self.left_out.add(f"{declared.id}: {name} was left out: it {reason}")
+        return declared
+
+    def _without_bad_values(self, entry: Json) -> tuple[Json, dict[str, str]]:
+        depth, metadata = self._limits.metadata_depth, entry.get("metadata")
+        if not isinstance(metadata, dict):
+            return without_bad_values(entry, depth)
+        kept, reasons = without_bad_values(entry | {"metadata": None}, depth)
+        kept["metadata"], inner = without_bad_values(metadata, depth)
+        return kept, reasons | {f"metadata.{key}": reason for key, reason in inner.items()}
+
+
+def overwrites(bundles: Sequence[Bundle]) -> Iterator[str]:
+    """A sentence for each value that a later entry for the same asset replaces with another."""
+    for side in _SIDES:
+        by_id: dict[str, list[Declaration]] = {}
+        for bundle in bundles:
+            for declared in getattr(bundle, side):
+                by_id.setdefault(declared.id, []).append(declared)
+        for asset_id, entries in by_id.items():
+            for name, given in _values_by_name(entries).items() if len(entries) > 1 else ():
+                if lost := next((value for value in given if value != given[-1]), None):
+                    yield (
+                        f"{asset_id} is named {len(entries)} times in {side}, and recorded once: "
+                        f"{name} = {given[-1]:.100} overwrites {lost:.100}. "
+                        "To keep each, give them different ids, or put the values in one list"
+                    )
+
+
+def _values_by_name(entries: list[Declaration]) -> dict[str, list[str]]:
+    """What the entries give for each field and each key of the metadata, in order and as JSON."""
+    given: dict[str, list[str]] = {}
+    for declared in entries:
+        fields = declared.model_dump(by_alias=True, exclude_none=True, exclude={"metadata"})
+        for name, value in (fields | {f"metadata.{key}": value for key, value in declared.metadata.items()}).items():
+            given.setdefault(name, []).append(dumps(value))
+    return given
