@@ -7,13 +7,14 @@ import sys
 import tempfile
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import anyio
 from pydantic import BeforeValidator
+from pydantic.alias_generators import to_camel
 
 from assetd.expressions import ExpressionError, Place, is_template, leaves_open
 from assetd.model.errors import AssetdError, BadInput
@@ -24,7 +25,7 @@ from assetd.model.states import State
 from assetd.model.values import Json
 from assetd.runner.context import Context, Outcome
 from assetd.runner.process import describe_exit, run_process
-from assetd.tasks.files import OWN, Code, WithFiles
+from assetd.tasks.files import OWN, Code, LocalCopies, WithFiles
 from assetd.tasks.printed import Printed
 
 _PROCESS = "io.kestra.plugin.core.runner.Process"
@@ -32,6 +33,12 @@ _WAY_OUT = (
     "To use a container, call docker or podman in `commands`, or run the flow on Kestra with assetd.kestra.StartFlow"
 )
 _STOP_IF_FAILED = '\n_status=$?; [ "$_status" -eq 0 ] || exit "$_status"'
+_READS_URIS = re.compile(
+    r"""file://|['"](file:|://)['"]|\burl(open|retrieve|parse|split)\b|\bfrom_uri\b
+    |\[7:\]|:7\}|\bcut\ +-[bc]\ *8-  # These cut off the seven characters of file://
+    |\bcurl\b(?!(.|\\\n)*?(http|@|-T|--upload-file))""",
+    re.VERBOSE,
+)
 _PIP_SETTINGS = ("PIP_", "HTTPS_PROXY", "NO_PROXY")
 
 _building: dict[Path, anyio.Lock] = defaultdict(anyio.Lock)
@@ -51,6 +58,11 @@ def _stopping(command: str) -> str:
     """`set -e` alone lets `a && b` fail unnoticed."""
     goes_on = re.search(r"(&&|\||\\)\Z", command.rstrip()[-2:])
     return command + _STOP_IF_FAILED if "&&" in command and not goes_on else command
+
+
+def _texts(properties: Iterable[Any]) -> list[str]:
+    """The texts of properties that are each a text or a list."""
+    return [str(text) for one in properties for text in (one if isinstance(one, list) else [one])]
 
 
 class _Runner(Model):
@@ -92,19 +104,35 @@ class _Process(WithFiles):
 
     async def run(self, context: Context) -> Outcome:
         await self.stage_files(context)
-        commands, env = await self.prepare(context)
+        copies = LocalCopies(context)
+        task = await self._with_paths(copies, context)
+        commands, env = await task.prepare(context)
         script = context.working_dir / f"{OWN}commands.sh"
-        await anyio.Path(script).write_text("\n".join(["set -e", *map(_stopping, self.before_commands + commands), ""]))
-        printed, limits = Printed(context), context.services.config.limits
+        await anyio.Path(script).write_text("\n".join(["set -e", *map(_stopping, task.before_commands + commands), ""]))
+        printed, limits = Printed(context, copies.paths), context.services.config.limits
         env = {"WORKING_DIR": str(context.working_dir)} | env | self.env
         code = await run_process(["/bin/sh", script.name], context.working_dir, env, limits, printed)
         printed.check()
-        outputs = {"exitCode": code, "vars": printed.vars}
+        files = await self.collect_files(context, failed=bool(code))
+        outputs = {"exitCode": code, "vars": printed.vars, "outputFiles": files}
         if code:
             return Outcome(
                 State.FAILED, outputs, f"the process {describe_exit(code)}: {printed.last_error}".rstrip(": ")
             )
-        return Outcome(State.SUCCESS, outputs | {"outputFiles": await self.collect_files(context)})
+        return Outcome(State.SUCCESS, outputs)
+
+    async def _with_paths(self, copies: LocalCopies, context: Context) -> Self:
+        """The task with local paths for the files' URIs in its code, unless that code is written for URIs."""
+        code = {name: value for name, value in self if name in ("before_commands", "commands", "script")}
+        written = "\n".join(_texts(context.source.get(to_camel(name)) for name in (*code, "input_files")))
+        if sign := _READS_URIS.search(written):
+            if any(map(copies.names_a_file, _texts(code.values()))):
+                context.log("INFO", f"Files are given as URIs, not as paths, because the script holds {sign[0]!r}.")
+            return self
+        for name, value in code.items():
+            texts = [await copies.put_into(text) for text in _texts([value])]
+            code[name] = texts if isinstance(value, list) else texts[0]
+        return self.model_copy(update=code)
 
 
 class ShellCommands(_Process):

@@ -1,0 +1,109 @@
+"""Files that scripts keep, and files that they are given by URI."""
+
+import pytest
+
+from support.site import shell, table, task
+from support.stage import staged, stored
+
+MAKE = shell("make", 'echo hello > "it\'s é.csv"', outputFiles=["*.csv"])
+URI = """{{ outputs.make.outputFiles["it's é.csv"] }}"""
+
+
+@pytest.fixture(scope="module")
+def stage(postgres, template, tmp_path_factory):
+    with staged(postgres, template, tmp_path_factory.mktemp("files")) as stage:
+        yield stage
+
+
+def python(id, script, **properties):
+    return task(id, "scripts.python.Script", script=script, **properties)
+
+
+def test_a_uri_in_a_script_becomes_the_path_of_a_copy(stage):
+    done = stage.play(
+        MAKE,
+        shell("moves", "cd /", f'cat "{URI}"', f"rm {URI}", beforeCommands=[f"cat {URI}"]),
+        task("script", "scripts.shell.Script", script=f"cat {URI}", outputFiles=["**"]),
+        python("quoted", f"print(open('{URI}').read(), end='')"),
+        python("listed", "for path in {{ outputs.make.outputFiles }}.values(): print(open(path).read(), end='')"),
+        shell("upload", f"cat {URI}  # for curl -T"),
+    )
+    assert (done.state, done.log, done.outputs["script"]["outputFiles"]) == ("SUCCESS", ["hello"] * 6, {})
+
+
+def test_a_path_is_safe_in_a_state_directory_whose_name_needs_quotes(site):
+    site.configure(stateDir="my state's")
+    assert site.messages(site.run(site.flow("use", MAKE, shell("use", f"cat {URI}")))["id"]) == ["hello"]
+
+
+def test_data_gets_no_path_to_a_file_that_no_task_made(stage):
+    uris = [f"{stage.home.as_uri()}/state/files/{rest}" for rest in ("../../assetd.yaml", "gone", "%00", "x" * 300)]
+    say = shell("say", "echo {{ inputs.x }}")
+    assert stage.play(say, inputs=[{"id": "x", "type": "STRING"}], given={"x": " ".join(uris)}).log == [" ".join(uris)]
+
+
+def test_a_script_that_is_written_for_uris_still_gets_them(stage):
+    plain = "{{ outputs.make.outputFiles.a }}"
+    done = stage.play(
+        shell("make", "echo hello > a", outputFiles=["a"]),
+        shell("strip", f"u={plain}", 'cat "${u#file://}"'),
+        shell("cut", f"cat $(echo {plain} | cut -c8-)"),
+        shell("filter", "cat {{ outputs.make.outputFiles.a | slice(7) }}"),
+        shell("env", 'cat "${U#file://}"', env={"U": plain}),
+        shell("curl", "curl() { echo $2 | grep -q ^file: && echo hello; }  # http", f"curl -s {plain}"),
+        shell(
+            "file", f"python3 a.py {plain}", inputFiles={"a.py": "import sys; print(*open(sys.argv[1][7:]), end='')"}
+        ),
+        python("slice", f"print(open('{plain}'[7:]).read(), end='')"),
+        python("opens", f"from urllib.request import urlopen\nprint(urlopen('{plain}').read().decode(), end='')"),
+    )
+    assert (done.state, done.log.count("hello")) == ("SUCCESS", 8)
+
+
+def test_a_script_that_passes_a_file_on_names_its_uri_and_not_the_copy(stage):
+    script = f"from kestra import Kestra\nKestra.outputs(dict(file='{URI}'))"
+    entry = table("passed", path="{{ outputs.relay.vars.file }}")
+    done = stage.play(MAKE, python("relay", script, assets={"outputs": [entry]}))
+    assert [stage.asset("passed")["metadata"]["path"]] == list(done.outputs["make"]["outputFiles"].values())
+
+
+def test_output_files_takes_choices_in_braces(stage):
+    def keeps(id, *patterns):
+        files = "mkdir d; touch a.csv b.json c.txt d/e.csv 'f{1}' 'g{1,2}'"
+        return shell(id, files, outputFiles=list(patterns), allowFailure=True)
+
+    done = stage.play(
+        keeps("kept", "*.{csv,json}", "{d,x}/e.{csv,}", "none.{a,b}", "f{1}", "g{1,2}"),
+        keeps("outside", "{..,d}/*"),
+        keeps("many", "{a,b}" * 40),
+    )
+    assert list(done.outputs["kept"]["outputFiles"]) == ["a.csv", "b.json", "d/e.csv", "f{1}", "g{1,2}"]
+    assert "inside the working directory" in done.errors["outside"] and "1000 choices" in done.errors["many"]
+
+
+def test_a_script_that_fails_keeps_the_files_that_it_wrote(stage):
+    broken = shell("broken", "echo why > report", "exit 3", outputFiles=["report", "result"])
+    done = stage.play(broken, errors=[shell("show", "cat {{ outputs.broken.outputFiles.report }}")])
+    assert (done.error, done.log[-1]) == ("broken: the process exited with status 3", "why")
+
+
+def test_output_files_in_an_expression_gives_the_path_of_a_plain_name(stage):
+    done = stage.play(
+        shell("shell", "cd /", "echo 1 > {{ outputFiles.out }}", outputFiles=["out", "*.csv"]),
+        python("python", "open({{ outputFiles['main.txt'] }}, 'w').write('1\\n')", outputFiles="{{ flow.id }}.txt"),
+        task(
+            "sql", "jdbc.duckdb.Query", sql="COPY (SELECT 1) TO '{{ outputFiles.t }}' (HEADER false)", outputFiles="t"
+        ),
+    )
+    uris = [uri for outputs in done.outputs.values() for uri in outputs["outputFiles"].values()]
+    assert [stored(uri).read_text() for uri in uris] == ["1\n"] * 3
+
+
+def test_a_boolean_is_spelled_as_python_in_code_and_as_it_was_elsewhere(stage):
+    script = "is_true = {{ vars.on }}\n"
+    script += "print(is_{{ vars.on }}, {{ 1 > 2 }}, '{{ vars.on }}', {{ vars.map }}, {{ vars.code }})"
+    variables = {"on": True, "map": {"true": [False, None]}, "code": "1 + 1"}
+    done = stage.play(
+        python("python", script), shell("shell", "echo {{ vars.on }} '{{ vars.map }}'"), variables=variables
+    )
+    assert done.log == ["True False true {'true': [False, None]} 2", 'true {"true":[false,null]}']
