@@ -122,6 +122,11 @@ def test_asset_failure_behavior_decides_the_state_and_only_the_first_bad_entries
     assert (done.state, bool(stage.asset(behavior)), done.log[20:]) == (state, True, ["and 980 more like these"])
 
 
+def test_a_flood_of_bad_entries_ends_at_the_size_of_a_report(stage):
+    done = printing(stage, message(*[{}] * 250_000))
+    assert done.state == "FAILED" and "limits.reportSize" in done.error
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -5,14 +5,15 @@ from typing import Any
 
 from assetd.model.assets import Declaration
 from assetd.model.limits import Limits
-from assetd.model.problems import Invalid, validate
+from assetd.model.problems import MISTAKES_TOLD, Invalid, validate
 from assetd.model.reports import Bundle, check_size
 from assetd.model.values import Json, dumps, without_bad_values
 
 _SIDES = ("inputs", "outputs")
 _ESSENTIAL = ("id", "type", "namespace")
 """Without one of these, an entry would mean something else than the task meant."""
-_MOST_REMARKS = 20
+_SIZE_OF_A_BAD_ENTRY = 64
+"""What one counts toward `limits.reportSize`, so that the work on a flood of them ends."""
 
 
 class Remarks:
@@ -25,7 +26,7 @@ class Remarks:
             self.add(sentence)
 
     def add(self, sentence: str) -> None:
-        if len(self._first) < _MOST_REMARKS:
+        if len(self._first) < MISTAKES_TOLD:
             self._first.append(sentence)
         else:
             self._more += 1
@@ -37,7 +38,7 @@ class Remarks:
 
 
 class Emitted:
-    """Raises TooLarge if what is good is more than a report may hold."""
+    """Raises TooLarge if the entries are more than a report may hold."""
 
     def __init__(self, sources: Sequence[Any], limits: Limits) -> None:
         self.left_out = Remarks()
@@ -65,7 +66,8 @@ class Emitted:
         except (Invalid, TypeError) as error:  # A plug-in may emit what is no JSON.
             named = f" ({entry['id']})" if isinstance(entry, dict) and isinstance(entry.get("id"), str) else ""
             self.left_out.add(f"the emitted {place}{named} is not valid, and was left out: {error}")
-            return None
+            declared = None
+            self._size += _SIZE_OF_A_BAD_ENTRY
         check_size(self._size, self._limits)
         return declared
 
