@@ -39,6 +39,6 @@ stateDir: state
 #     - {match: "postgres://warehouse*", namespace: company.data, idPrefix: ""}
 
 # How long things are kept: a duration, or `forever`.
-# retention: {events: P90D, executions: P30D, logs: P14D, files: P7D, receipts: P365D}
+# retention: {events: P90D, executions: P30D, logs: P14D, files: P7D, receipts: P365D, missingFlows: P1D}
 
 # limits: {reportSize: 1MiB, changeSize: 32MiB, metadataDepth: 32, httpBodySize: 32MiB, flowSize: 1MiB, taskLogSize: 10MiB, taskOutputSize: 10MiB}

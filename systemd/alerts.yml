@@ -34,6 +34,10 @@ groups:
         expr: max(assetd_parked_items) > 0
         annotations:
           summary: Reports or lineage events are parked. See `assetd parked list`.
+      - alert: AssetdTriggerFailed
+        expr: max(assetd_failed_triggers) > 0
+        annotations:
+          summary: A stored trigger cannot be read, and starts nothing. See `assetd status`.
       - alert: AssetdFlowLeftPaused
         expr: max(assetd_paused_flows) > 0
         for: 12h

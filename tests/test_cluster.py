@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from assetd.cli.setup import STARTER
 from assetd.model.errors import AssetdError, BadInput
 from assetd.storage import cluster
 from support.postgres import Sql
@@ -120,8 +121,14 @@ def check_demo(command, home):
 
 
 @pytest.mark.timeout(360)
-def test_the_demo_tells_the_whole_story_and_leaves_nothing_behind(home):
-    check_demo([sys.executable, "-m", "assetd"], home)
+def test_the_demo_tells_the_whole_story_though_the_hour_strikes_and_leaves_nothing_behind(home, tmp_path):
+    """Its starter flows are swapped for a copy whose shipper's hour strikes every second."""
+    starter = shutil.copytree(STARTER, tmp_path / "starter")
+    shipper = starter / "flows/ship_lineage.yml"
+    assert '"@hourly"' in shipper.read_text()
+    shipper.write_text(shipper.read_text().replace('"@hourly"', '"* * * * * *"\n    withSeconds: true'))
+    swapped = f"from assetd.cli import demo, main; demo.STARTER = demo.Path({str(starter)!r}); main.main()"
+    check_demo([sys.executable, "-c", swapped], home)
 
 
 @installs

@@ -15,7 +15,7 @@ def test_missed_ticks_are_recovered_by_mode_in_turn_with_variables_and_inputs(si
         given = {"day": "{{ trigger.date | slice(0, 4) }}"}
         yearly = task("t", "core.trigger.Schedule", cron=cron, recoverMissedSchedules=mode, inputs=given)
         site.flow(mode, says, inputs=[{"id": "day", "type": "STRING"}], triggers=[yearly])
-    site.cli("flow", "list")
+    site.cli("catch-up")
     site.sql("UPDATE assetd.triggers SET due = due - interval '2 years'")
     site.cli("catch-up")
     (first, second), [last] = site.executions("acme.ALL"), site.executions("acme.LAST")
@@ -26,12 +26,24 @@ def test_missed_ticks_are_recovered_by_mode_in_turn_with_variables_and_inputs(si
     assert site.executions("acme.NONE") == []
 
 
+def test_a_ticks_times_carry_the_schedules_zone(site):
+    month = (datetime.now(UTC).month + 5) % 12 + 1
+    morning = task("t", "core.trigger.Schedule", cron=f"0 6 1 {month} *", timezone="Asia/Tokyo")
+    flow = site.flow("tokyo", LOG | {"message": "{{ trigger.date | slice(5, 10) }}"}, triggers=[morning])
+    site.cli("catch-up")
+    site.sql("UPDATE assetd.triggers SET due = (due + '9 hours' - interval '1 year') - interval '9 hours'")
+    site.cli("catch-up")
+    [execution] = site.executions(flow)
+    assert site.messages(execution["id"]) == [f"{month:02}-01"]
+    assert {time[4:] for time in execution["trigger"].values()} == {f"-{month:02}-01T06:00:00.000000+09:00"}
+
+
 def test_an_edit_keeps_a_triggers_place_and_disabling_it_does_not(site):
     site.flow("edited", triggers=[on_events()])
     site.flow("toggled", triggers=[on_events(disabled=True)])
     wrong = site.cli("report", input=f"oops\n{json.dumps(report('t'))}\n", status=2)
     assert "stdin:1: not valid JSON" in wrong.stderr
-    site.cli("flow", "list")
+    site.cli("flow", "resume", "acme.edited")  # This stores the flows, and reads no event.
     site.flow("edited", triggers=[on_events(assetId="t")])
     site.flow("toggled", triggers=[on_events()])
     site.cli("catch-up")

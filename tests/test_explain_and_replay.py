@@ -72,6 +72,7 @@ def test_explain_judges_freshness_and_survives_the_deletion_of_the_asset(rig):
     assert rig.explain("a")[-1]["fate"] == "UNREAD"
     with pytest.raises(NotFound, match="assetd asset list"):
         rig.explain("typo")
+    rig.drain()
     rig.load()
     with pytest.raises(BadInput, match="has no EventTrigger"):
         rig.explain("a")
@@ -151,6 +152,20 @@ def test_replay_folds_a_burst_that_is_longer_than_its_page(rig):
     rig.write(*["a"] * 1000, quiet=True)
     assert [len(positions) for positions in rig.replay()] == [1000]
     assert rig.replay() == []
+
+
+def test_replay_reads_large_events_a_few_at_a_time_and_misses_none(rig, monkeypatch):
+    rig.load(on_events())
+    rig.write(*(table(f"t{n}", text="x" * 900_000) for n in range(12)), quiet=True)
+    pages, fetch = [], rig.db.fetch
+
+    async def measured(*arguments):
+        pages.append(await fetch(*arguments))
+        return pages[-1]
+
+    monkeypatch.setattr(rig.db, "fetch", measured)
+    assert len(rig.replay(dry_run=True)) == 12
+    assert max(map(len, pages)) == 10
 
 
 def test_a_long_replay_gives_way_to_a_daemon_that_takes_its_events_between_two_pages(rig):

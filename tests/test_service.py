@@ -93,6 +93,37 @@ def test_a_stop_lets_running_tasks_finish_and_a_second_signal_hands_back_the_res
     assert site.sql("TABLE assetd.daemons") == []
 
 
+HOLD_HEARTBEATS = """
+CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    LOOP
+        BEGIN
+            PERFORM pg_advisory_xact_lock(1);
+            RETURN NULL;
+        EXCEPTION WHEN query_canceled THEN NULL;
+        END;
+    END LOOP;
+END $$;
+CREATE TRIGGER hold BEFORE INSERT OR UPDATE ON assetd.daemons EXECUTE FUNCTION hold();
+SELECT pg_advisory_lock(1);
+"""
+
+
+def test_a_heartbeat_that_arrives_after_the_stop_does_not_bring_the_daemon_back(site):
+    def sessions(condition):
+        ours = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'assetd'"
+        return site.sql(f"{ours} AND {condition}")
+
+    daemon = site.daemon()
+    site.sql.script(HOLD_HEARTBEATS)
+    wait_for(lambda: sessions("wait_event = 'advisory'"))
+
+    assert daemon.stop() == 0
+    site.sql("SELECT pg_advisory_unlock(1)")
+
+    wait_for(lambda: not sessions("true"))
+    assert site.sql("TABLE assetd.daemons") == []
+
+
 def test_what_outlasts_the_drain_goes_to_another_daemon_without_waiting_for_the_lease(site):
     step, starts = gated(site, "gate")
     site.configure(lease="PT1H")

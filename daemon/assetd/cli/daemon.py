@@ -1,4 +1,4 @@
-"""The commands run and status."""
+"""The commands run, migrate and status."""
 
 import gc
 from typing import Any
@@ -7,7 +7,17 @@ import structlog
 import uvloop
 
 from assetd.cli.main import config_file
-from assetd.cli.output import DEFAULT, Output, count, describe_wait, print_json, print_table, say, seconds_of
+from assetd.cli.output import (
+    DEFAULT,
+    Output,
+    count,
+    describe_missing,
+    describe_wait,
+    print_json,
+    print_table,
+    say,
+    seconds_of,
+)
 from assetd.cli.session import session
 from assetd.flows.config import find_config, load_config
 from assetd.model.errors import AssetdError, BadInput, first_cause
@@ -40,6 +50,12 @@ def run() -> int:
         status = 1
     systemd.notify("STATUS=Ended with an error: see the log" if status else "STATUS=Stopped")
     return status
+
+
+async def migrate() -> None:
+    """Bring the database's schema up to date. An older daemon that is still running then stops."""
+    async with session(quiet=False, beside_daemons=True) as services:
+        say(f"The schema is up to date, at version {await services.db.check_schema()}.")
 
 
 async def status(
@@ -79,8 +95,12 @@ def _rows(status: Any) -> list[tuple[str, str]]:
     def holding(stage: Any) -> str:
         return "; holds back retention" if stage.get("holdsRetention") else ""
 
+    def describe_daemon(daemon: Any) -> str:
+        differs = f"; the flow files of its {daemon['config']} differ from the stored flows" * daemon["filesDiffer"]
+        return f"{daemon['host']}, pid {daemon['pid']}, since {seconds_of(daemon['started'])}{differs}"
+
     queue = status["queue"]
-    daemons = [("Daemon", f"{d['host']}, pid {d['pid']}, since {seconds_of(d['started'])}") for d in status["daemons"]]
+    daemons = [("Daemon", describe_daemon(daemon)) for daemon in status["daemons"]]
     return [
         *(daemons or [("Daemon", "none is alive")]),
         ("Inbox", lag(status["inbox"], "report")),
@@ -90,5 +110,6 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         *(("Exporter", f"{one['flow']} {one['id']}: {lag(one, 'event')}") for one in status["exporters"]),
         *(("Next tick", f"{tick['flow']} {tick['triggerId']}: {seconds_of(tick['next'])}") for tick in status["ticks"]),
         *(("Waiting", describe_wait(wait) + holding(wait)) for wait in status["waiting"]),
+        *(("Missing", describe_missing(trigger)) for trigger in status["missingTriggers"]),
         ("Parked", f"{status['parked']:,}"),
     ]

@@ -7,12 +7,13 @@ from cyclopts import App, Parameter
 
 from assetd.cli.executions import mention_no_daemon, print_log_line
 from assetd.cli.output import DEFAULT, Output, note, print_json, say
-from assetd.cli.session import session
+from assetd.cli.session import preview_flows, session, store_flows
 from assetd.model.errors import BadInput
 from assetd.model.states import SUCCEEDED, UNFINISHED
 from assetd.model.values import Json, storable
 from assetd.runner import history
-from assetd.service.by_hand import attending, sync_flows
+from assetd.service.by_hand import attending
+from assetd.service.deploy import flow_row
 from assetd.storage import flows as sql
 from assetd.storage.connection import Row
 
@@ -21,10 +22,16 @@ app = App(name="flow")
 
 @app.command(name="list")
 async def list_flows(*, output: Output = DEFAULT) -> None:
-    """List the flows. With no daemon alive, this loads the files first."""
+    """List the flows: those of the files, or the daemon's while one is alive."""
     async with session() as services:
-        await sync_flows(services)
-        flows = (_describe(row) for row in await services.db.fetch(sql.CURRENT) if not row["removed"])
+        stored = await services.db.fetch(sql.CURRENT)
+        flows = [_describe(row, orjson.loads(row["source"])) for row in stored if not row["removed"]]
+        if preview := await preview_flows(services):
+            (loaded, changes), paused = preview, {row["key"] for row in stored if row["paused"]}
+            flows = [
+                _describe(flow_row(flow, changes.revisions[flow.key]) | {"paused": flow.key in paused}, source)
+                for flow, source, _ in sorted(loaded, key=lambda one: one.flow.key)
+            ]
         await output.many(
             flows,
             {
@@ -36,8 +43,7 @@ async def list_flows(*, output: Output = DEFAULT) -> None:
         )
 
 
-def _describe(row: Row) -> Json:
-    source = orjson.loads(row["source"])
+def _describe(row: Row | Json, source: Json) -> Json:
     triggers = [{"id": trigger["id"], "type": trigger["type"]} for trigger in source.get("triggers") or []]
     stored = {name: row[name] for name in ("namespace", "id", "revision", "disabled", "paused")}
     return stored | {"description": source.get("description"), "triggers": triggers}
@@ -68,8 +74,8 @@ async def run(
     flow, given = storable(flow), pairs(inputs, "--input")
     async with session() as services:
         db = services.db
+        await store_flows(services)
         if no_wait:
-            await sync_flows(services)
             execution_id = await history.start(services, flow, given)
             print_json(history.describe(await history.find(db, execution_id))) if json else say(execution_id)
             await mention_no_daemon(db)
@@ -111,7 +117,7 @@ async def _set_paused(flow: str, paused: bool) -> None:
     flow = storable(flow)
     async with session() as services:
         if not await services.db.fetch(sql.PAUSE, flow, paused):
-            await sync_flows(services)
+            await store_flows(services)
             await services.db.fetch(sql.PAUSE, (await services.flows.find(flow))["key"], paused)
         await services.db.wake("queue")
     say(f"{flow} is {'paused' if paused else 'resumed'}.")

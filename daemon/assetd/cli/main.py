@@ -26,6 +26,7 @@ _COMMANDS = {
     "validate": ("setup:validate", "Check the config and the flows, with no database."),
     "schema": ("setup:schema", "Print the JSON Schema of flows or of the config."),
     "run": ("daemon:run", "Run the daemon."),
+    "migrate": ("daemon:migrate", "Bring the database's schema up to date."),
     "status": ("daemon:status", "Show daemons, lag, the queue, next ticks and parked items."),
     "report": ("report:report", "Apply reports from a file or standard input."),
     "catch-up": ("shipping:catch_up", "Do all that is due, ship the lineage, and exit."),

@@ -34,6 +34,10 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if names[10:] else "")
+
+
 def cell(value: Any) -> str:
     text = "-" if value in (None, "", {}, []) else as_text(value)
     return printable(text).replace("\n", "\\n").replace("\t", " ")
@@ -54,6 +58,12 @@ def describe_wait(wait: Any) -> str:
     missing = ", ".join(wait["missing"])
     what = f"allOf lacks {missing}" if missing else f"debounce until {seconds_of(wait['until'])}"
     return f"{wait['flow']} {wait['triggerId']}: {what}"
+
+
+def describe_missing(trigger: Any) -> str:
+    until = f"until {seconds_of(trigger['keptUntil'])}" if trigger["keptUntil"] else "for ever"
+    kept = f"its place, {count(trigger['lag'], 'event')} back, and {count(trigger['waiting'], 'waiting event')}"
+    return f"{trigger['flow']} {trigger['triggerId']}: its flow is missing. It keeps {kept}, {until}"
 
 
 @Parameter(name="*")

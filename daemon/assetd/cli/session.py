@@ -1,4 +1,4 @@
-"""What a command starts from: the config and the database."""
+"""What a command starts from: the config, the database and the flows."""
 
 import getpass
 import os
@@ -6,19 +6,49 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from assetd.cli.main import config_file
+from assetd.cli.output import count, note, some_of
 from assetd.flows.config import find_config, load_config
+from assetd.flows.loading import Loaded
 from assetd.model.values import storable
 from assetd.runner.services import Services
 from assetd.service import logs
+from assetd.service.by_hand import own_flows
+from assetd.service.deploy import Changes, deploy, differences
 from assetd.service.opening import opened
 
 
 @asynccontextmanager
-async def session(*, quiet: bool = True) -> AsyncIterator[Services]:
+async def session(*, quiet: bool = True, beside_daemons: bool = False) -> AsyncIterator[Services]:
     logs.configure(quiet=quiet)
     # An operator needs no access to the listener's tokens.
-    async with opened(await load_config(find_config(config_file.get()), dispensable=["http"])) as services:
+    config = await load_config(find_config(config_file.get()), dispensable=["http"])
+    async with opened(config, beside_daemons=beside_daemons) as services:
         yield services
+
+
+async def store_flows(services: Services, *, remove: bool = False, tell: bool = True) -> Changes | None:
+    """Adds and updates the stored flows from the files, unless the command goes by the stored flows.
+
+    A command that shows its log needs no `tell`, since `flows.loaded` says the same.
+    """
+    if (loaded := await own_flows(services)) is None:
+        return None
+    changes = await deploy(services, loaded, remove=remove)
+    absent = "Removed" if remove else "Kept, though in none of these files"
+    for verb, flows in (("Added", changes.added), ("Updated", changes.updated), (absent, changes.absent)):
+        if flows and tell:
+            note(f"{verb}: {count(len(flows), 'flow')} ({some_of(flows)}).")
+    return changes
+
+
+async def preview_flows(services: Services) -> tuple[list[Loaded], Changes] | None:
+    """For a command that only reads: the files that it answers from, unless it goes by the stored flows."""
+    if (loaded := await own_flows(services)) is None:
+        return None
+    changes = await differences(services.db, loaded)
+    if changes.differing:
+        note(f"This goes by the files. They differ from the stored flows, which stay: {some_of(changes.differing)}.")
+    return loaded, changes
 
 
 def user(given: str | None = None) -> str:

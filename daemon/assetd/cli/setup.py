@@ -7,7 +7,7 @@ from typing import Literal
 
 from assetd.cli.main import config_file
 from assetd.cli.output import count, note, say
-from assetd.flows.advice import warnings
+from assetd.flows.advice import notes, warnings
 from assetd.flows.config import Config, find_config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.schema import config_schema, flow_schema
@@ -45,7 +45,7 @@ async def validate(*files: Path, strict: bool = False) -> int:
     files
         Flow files or directories to check instead of those in the config.
     strict
-        Exit with 2 on warnings too.
+        Exit with 2 on warnings too, but not on notes.
     """
     config = await load_config(find_config(config_file.get()), dispensable=names_of(Config))
     if config.file and [file.resolve() for file in files] == [config.file.resolve()]:
@@ -56,6 +56,8 @@ async def validate(*files: Path, strict: bool = False) -> int:
         found.append(f"there is no flow in {', '.join(map(str, files))}")
     for warning in found:
         note(f"warning: {warning}")
+    for remark in notes(loaded):
+        note(f"note: {remark}")
     checked = "" if files else f"{config.file or 'No config file, so the defaults'}: "
     say(f"{checked}{count(len(loaded), 'flow')} valid, {count(len(found), 'warning')}.")
     return 2 if strict and found else 0

@@ -7,8 +7,8 @@ import structlog
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from assetd.cli.output import count, describe_wait, note, say
-from assetd.cli.session import session
+from assetd.cli.output import count, describe_missing, describe_wait, note, say
+from assetd.cli.session import session, store_flows
 from assetd.model.errors import BadInput
 from assetd.model.problems import remedy
 from assetd.model.states import SUCCEEDED, UNFINISHED
@@ -17,9 +17,10 @@ from assetd.model.values import Json
 from assetd.operations.status import read_status
 from assetd.runner import history
 from assetd.runner.services import Services
-from assetd.service.by_hand import Attendant, attending, sync_flows
+from assetd.service.by_hand import Attendant, attending
 from assetd.shipper import offsets
 from assetd.storage import executions
+from assetd.storage import flows as flows_sql
 from assetd.storage import status as status_sql
 
 log = structlog.get_logger()
@@ -27,33 +28,45 @@ log = structlog.get_logger()
 
 async def catch_up() -> int:
     """Do all that was due at the start and all that it causes, ship the lineage, and exit."""
-    async with session(quiet=sys.stderr.isatty()) as services, attending(services, everything=True) as attendant:
-        db = services.db
+    async with session(quiet=sys.stderr.isatty()) as services:
+        await store_flows(services, remove=True, tell=sys.stderr.isatty())
+        async with attending(services, everything=True) as attendant:
+            caught_up = await _catch_up(attendant)
+            shipped = await _ship(attendant, await _shipping_flows(services), None)
+            status = await read_status(services.db, services.config)
+    for wait in status["waiting"]:
+        say(f"Still waiting: {describe_wait(wait)}")
+    for trigger in status["missingTriggers"]:
+        say(f"Still waiting: {describe_missing(trigger)}")
+    for paused in status["queue"]["paused"]:
+        say(f"Still waiting: {paused['flow']} is paused, with {paused['queued']:,} queued")
+    if status["parked"]:
+        say(f"Still waiting: {count(status['parked'], 'parked item')}. See `assetd parked list`")
+    for trigger in status["failedTriggers"]:
+        note(f"error: the trigger {trigger['triggerId']} of {trigger['flow']} has failed: {trigger['error']}")
+    return 0 if caught_up and shipped and not status["failedTriggers"] else 1
 
-        async def done() -> bool:
-            if not progress.disable:
-                [backlog] = await db.fetch(status_sql.BACKLOG)
-                progress.update(bar, total=backlog["event"], completed=backlog["cursor"])
-            return not await db.value(status_sql.UNFINISHED, attendant.began)
 
-        with _progress() as progress:
-            bar = progress.add_task("events", total=None)
-            await attendant.until(done)
-        ended = dict(map(tuple, await db.fetch(status_sql.ENDED_SINCE, attendant.began)))
-        states = ", ".join(f"{number:,} {state}" for state, number in ended.items())
-        say(f"Caught up: {count(sum(ended.values()), 'execution')}{states and f' ({states})'}.")
-        failed = await db.fetch(status_sql.FAILED_SINCE, attendant.began)
-        for row in failed:
-            say(f"  {row['state']} {row['flow']} {row['id']}: {row['error']}")
-        shipped = await _ship(attendant, await _shipping_flows(services), None)
-        status = await read_status(db, services.config)
-        for wait in status["waiting"]:
-            say(f"Still waiting: {describe_wait(wait)}")
-        for paused in status["queue"]["paused"]:
-            say(f"Still waiting: {paused['flow']} is paused, with {paused['queued']:,} queued")
-        if status["parked"]:
-            say(f"Still waiting: {count(status['parked'], 'parked item')}. See `assetd parked list`")
-    return 0 if shipped and not failed else 1
+async def _catch_up(attendant: Attendant) -> bool:
+    """Waits for all that was due, prints how it went, and says whether no execution failed."""
+    db = attendant.services.db
+
+    async def done() -> bool:
+        if not progress.disable:
+            [backlog] = await db.fetch(status_sql.BACKLOG)
+            progress.update(bar, total=backlog["event"], completed=backlog["cursor"])
+        return not await db.value(status_sql.UNFINISHED, attendant.began)
+
+    with _progress() as progress:
+        bar = progress.add_task("events", total=None)
+        await attendant.until(done)
+    ended = dict(map(tuple, await db.fetch(status_sql.ENDED_SINCE, attendant.began)))
+    states = ", ".join(f"{number:,} {state}" for state, number in ended.items())
+    say(f"Caught up: {count(sum(ended.values()), 'execution')}{states and f' ({states})'}.")
+    failed = await db.fetch(status_sql.FAILED_SINCE, attendant.began)
+    for row in failed:
+        say(f"  {row['state']} {row['flow']} {row['id']}: {row['error']}")
+    return not failed
 
 
 async def ship(
@@ -88,7 +101,7 @@ async def ship(
         now = services.db.now()
         if reset and to:
             moment = parse_past(to, now)
-            await sync_flows(services)
+            await store_flows(services, tell=sys.stderr.isatty())
             position = await offsets.reset(
                 services.db, await _offset(services, flow, reset), moment, services.config.lease
             )
@@ -97,10 +110,13 @@ async def ship(
         window = {"since": since and iso(parse_past(since, now)), "until": until and iso(parse_past(until, now))}
         if window["since"] and window["until"] and window["since"] >= window["until"]:
             raise BadInput(f"--since ({window['since']}) is not before --until ({window['until']})")
+        changes = await store_flows(services, tell=sys.stderr.isatty())
         async with attending(services) as attendant:
             flows = await _shipping_flows(services)
             if flow and (await services.flows.find(flow))["key"] not in flows:
                 raise BadInput(f"the flow {flow} is disabled, or holds no AssetShipper")
+            if changes and not flow:  # Another directory's shipper would put its files into this state directory.
+                flows = [key for key in flows if key not in changes.absent]
             if not flows:
                 note("No flow holds an AssetShipper.")
             shipped = await _ship(attendant, [flow] if flow else flows, {"resend": window} if since or until else None)
@@ -109,7 +125,7 @@ async def ship(
 
 async def _shipping_flows(services: Services) -> list[str]:
     keys = dict.fromkeys(standing.flow for standing in await offsets.standings(services.db))
-    return [key for key in keys if not (await services.flows.find(key))["disabled"]]
+    return [key for key in keys if (row := await services.db.row(flows_sql.FIND, key)) and not row["disabled"]]
 
 
 async def _offset(services: Services, flow: str | None, name: str) -> offsets.Offset:

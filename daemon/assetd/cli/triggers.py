@@ -1,12 +1,15 @@
 """The commands explain and replay."""
 
 from assetd.cli.executions import mention_no_daemon
-from assetd.cli.output import count, note, print_json, print_table, say
-from assetd.cli.session import session
+from assetd.cli.output import count, note, print_json, print_table, say, seconds_of
+from assetd.cli.session import preview_flows, session, store_flows
+from assetd.flows.flow import Flow
+from assetd.flows.store import unknown_flow
 from assetd.model.errors import BadInput
 from assetd.model.times import iso, parse_past
 from assetd.model.values import dumps, storable
-from assetd.service.by_hand import sync_flows
+from assetd.runner.services import Services
+from assetd.storage import flows as sql
 from assetd.triggers import explain as explaining
 from assetd.triggers.replay import Replay
 
@@ -28,10 +31,12 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
     if not 0 <= limit < 2**31:
         raise BadInput("--limit takes a count of events, or 0 for all")
     async with session() as services:
-        await sync_flows(services)
-        stored = await services.flows.find(storable(flow))
-        loaded = await services.flows.revision(flow, stored["revision"])
-        entries = await explaining.explain(services.db, loaded, storable(asset), limit)
+        stored = await services.db.row(sql.FIND_EVEN_REMOVED, storable(flow))
+        loaded = unstored = await _from_its_file(services, flow, is_stored=bool(stored))
+        if not loaded:
+            stored = stored or await services.flows.find(storable(flow))
+            loaded = await services.flows.revision(flow, stored["revision"])
+        entries = await explaining.explain(services.db, loaded, storable(asset), limit, in_files=bool(unstored))
     for entry in entries:
         if json:
             print_json(entry)
@@ -49,8 +54,20 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
         ]
         print_table(rows, "  ")
         say("\n".join([f"  -> {entry['reason']}", *(f"  Hint: {hint}" for hint in entry["hints"]), ""]))
-    if stored["paused"]:
+    for trigger_id, losses in () if json else {one["triggerId"]: one["givenUp"] for one in entries}.items():
+        for loss in losses:
+            events = f"{count(loss['waiting'], 'waiting event')} and {count(loss['unread'], 'unread event')}"
+            say(f"{trigger_id} gave up {events} at {seconds_of(loss['time'])}, as {loss['reason']}.")
+    if stored and stored["paused"]:
         note(f"{flow} is paused, so its executions wait for `assetd flow resume {flow}`.")
+
+
+async def _from_its_file(services: Services, key: str, *, is_stored: bool) -> Flow | None:
+    """The flow as its file has it, or None if the command is to go by the stored flow."""
+    flows = {one.flow.key: one.flow for one in preview[0]} if (preview := await preview_flows(services)) else {}
+    if flows and key not in flows and not is_stored:
+        raise unknown_flow(key, list(flows))
+    return flows.get(key)
 
 
 async def replay(
@@ -85,10 +102,16 @@ async def replay(
         start_time, end_time = parse_past(since, now), parse_past(until, now) if until else None
         if end_time and start_time >= end_time:
             raise BadInput(f"--since ({iso(start_time)}) is not before --until ({iso(end_time)})")
-        await sync_flows(services)
-        run = Replay(services.db, (await services.flows.find(storable(flow)))["key"], force=force, dry_run=dry_run)
+        flow, unstored = storable(flow), None
+        if dry_run:
+            unstored = await _from_its_file(services, flow, is_stored=bool(await services.db.row(sql.FIND, flow)))
+        else:
+            await store_flows(services)
+        if not unstored:
+            await services.flows.find(flow)
+        run = Replay(services.db, flow, force=force, dry_run=dry_run)
         total = 0
-        async for start, execution in run.run(start_time, end_time):
+        async for start, execution in run.run(start_time, end_time, unstored):
             total, positions = total + 1, start.group.positions
             last = max(start.group.latest.values(), key=lambda event: event.position)
             if json:

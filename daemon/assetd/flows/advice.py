@@ -1,5 +1,6 @@
-"""Warnings about flows that load, but probably do not do what their author meant."""
+"""Warnings and notes about flows that load, but probably do not do what their author meant."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ from assetd.expressions import is_template
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
 from assetd.flows.steps import Step
-from assetd.flows.triggers import AssetTrigger, EventTrigger
+from assetd.flows.triggers import AssetTrigger, EventTrigger, Schedule
 from assetd.model.assets import BUILT_IN_TYPES, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.problems import Problem, validate
@@ -17,6 +18,8 @@ from assetd.model.values import Json, as_text
 
 _SUBFLOW = "io.kestra.plugin.core.flow.Subflow"
 _FULL_TYPES = {short.lower(): full for short, full in BUILT_IN_TYPES.items()}
+_KESTRAS_ASSET_FIELDS = ("partOf", "related", "assetActions", "status", "ttl")
+_TICK_IN_UTC = re.compile(r"trigger\.(?:date|previous|next)\b[^{}|]*(?:\|\s*date(?:Add)?\b[^{}|]*)+")
 
 
 def warnings(loaded: list[Loaded]) -> Iterator[str]:
@@ -30,6 +33,36 @@ def warnings(loaded: list[Loaded]) -> Iterator[str]:
             *loops.through(flow),
         ]
         yield from map(document.locate, sorted(problems, key=document.line_of))
+
+
+def notes(loaded: list[Loaded]) -> Iterator[str]:
+    """Remarks on flows that work, but not quite as in Kestra or as they may seem to."""
+    for flow, _, document in loaded:
+        yield from map(document.locate, sorted([*_kestras_fields(flow), *_ticks_in_utc(flow)], key=document.line_of))
+
+
+def _kestras_fields(flow: Flow) -> Iterator[Problem]:
+    message = "means something in Kestra, but assetd only keeps it as metadata. Under `metadata` it gets no note"
+    for path, step in flow.steps():
+        sides = step.assets.inputs.source | step.assets.outputs.source if step.assets else {}
+        for side, given in sides.items():
+            for index, entry in enumerate(given if isinstance(given, list) else [given]):
+                place = (*path, "assets", side, *([index] if isinstance(given, list) else []))
+                names = (name for name in _KESTRAS_ASSET_FIELDS if isinstance(entry, dict) and name in entry)
+                yield from (Problem((*place, name), message) for name in names)
+
+
+def _ticks_in_utc(flow: Flow) -> Iterator[Problem]:
+    for index, schedule in enumerate(flow.triggers):
+        if not isinstance(schedule, Schedule) or schedule.timezone in ("UTC", "Etc/UTC"):
+            continue
+        message = f"`date` and `dateAdd` print in UTC. For the schedule's day, add timeZone='{schedule.timezone}'"
+        templates = [(("triggers", index, *path), template) for path, template in schedule.given.templates.items()]
+        templates += [((*path, *inner), one) for path, step in flow.steps() for inner, one in step.templates()]
+        for path, template in templates:
+            calls = _TICK_IN_UTC.findall(template.source)
+            if any("timeZone" not in call and schedule.timezone not in call for call in calls):
+                yield Problem(path, message)
 
 
 def full_type(short: str | None) -> str | None:

@@ -96,6 +96,7 @@ class Retention(Model):
     logs: Keep = timedelta(days=14)
     files: Keep = timedelta(days=7)
     receipts: Keep = timedelta(days=365)
+    missing_flows: Keep = timedelta(days=1)
 
 
 class DatasetRule(Model):

@@ -8,6 +8,15 @@ from assetd.storage.connection import Row
 from assetd.storage.database import Database
 
 
+def unknown_flow(key: str, known: list[str]) -> BadInput:
+    by_id = [name for name in known if name.endswith(f".{key}")]
+    if len(known) > 10 and not by_id:
+        advice = "`assetd flow list` shows those that are loaded"
+    else:
+        advice = remedy(key, by_id or known) if known else "None is loaded: check `flows` in the config"
+    return BadInput(f"there is no flow {key!r:.200}. {advice}")
+
+
 class FlowStore:
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -16,13 +25,7 @@ class FlowStore:
     async def find(self, key: str) -> Row:
         if row := await self._db.row(sql.FIND, key):
             return row
-        known = [row["key"] for row in await self._db.fetch(sql.CURRENT) if not row["removed"]]
-        by_id = [name for name in known if name.endswith(f".{key}")]
-        if len(known) > 10 and not by_id:
-            advice = "`assetd flow list` shows those that are loaded"
-        else:
-            advice = remedy(key, by_id or known) if known else "None is loaded: check `flows` in the config"
-        raise BadInput(f"there is no flow {key!r:.200}. {advice}")
+        raise unknown_flow(key, [row["key"] for row in await self._db.fetch(sql.CURRENT) if not row["removed"]])
 
     async def check_known(self, key: str) -> None:
         """Unlike `find`, accepts a removed flow, which keeps its history, and any name before the first load."""

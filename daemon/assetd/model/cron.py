@@ -6,6 +6,7 @@ numbers weekdays from Monday, ANDs the two day fields, and can lose a day at a d
 
 import calendar
 import re
+from collections.abc import Set
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -117,6 +118,10 @@ class Cron:
                 ceiling = middle
         return tick
 
+    def local(self, tick: datetime) -> str:
+        """The tick as ISO text, with the offset of the time zone."""
+        return tick.astimezone(self._zone).isoformat(timespec="microseconds").replace("+00:00", "Z")
+
     def _search(self, wall: datetime, moment: datetime) -> datetime:
         """The first tick after `moment`, among the wall-clock times after `wall`."""
         ticks: list[datetime] = []
@@ -159,16 +164,19 @@ def _split(expression: str, with_seconds: bool) -> list[str]:
     return fields if with_seconds else ["0", *fields]
 
 
-def _patterns(second: str, minute: str, hour: str, day: str, month: str, weekday: str) -> list[dict[str, set[int]]]:
-    """APScheduler's arguments: one set for each day field that counts. A time ticks if it matches either."""
-    months, days = _MONTH.parse(month), _MONTH_DAY.parse(day)
-    common = {field.label: field.parse(text) for field, text in zip(_CLOCK, (second, minute, hour), strict=True)}
+def _patterns(second: str, minute: str, hour: str, day: str, month: str, weekday: str) -> list[dict[str, Set[object]]]:
+    """APScheduler's arguments: one set for each kind of day that counts. A time ticks if it matches any."""
+    numbered = [term for term in day.split(",") if term != "l"]
+    months, days = _MONTH.parse(month), {number for term in numbered for number in _MONTH_DAY.parse(term)}
+    common: dict[str, Set[object]] = {
+        field.label: field.parse(text) for field, text in zip(_CLOCK, (second, minute, hour), strict=True)
+    }
     common["month"] = months
-    patterns = []
+    patterns = [common | {"day": {"last"}}] if "l" in day.split(",") else []
     if weekday != "*":
         patterns.append(common | {"day_of_week": {(number - 1) % 7 for number in _WEEKDAY.parse(weekday)}})
     longest = max(calendar.monthrange(_LEAP_YEAR, number)[1] for number in months)
-    if (day != "*" or weekday == "*") and min(days) <= longest:
+    if days and (day != "*" or weekday == "*") and min(days) <= longest:
         patterns.append(common | {"day": days})
     if not patterns:
         raise ValueError(f"never fires, as none of its months has a day {min(days)}; use a day up to {longest}")

@@ -13,6 +13,7 @@ import structlog
 from assetd.runner.services import Services
 from assetd.shipper.offsets import standings
 from assetd.storage import retention as sql
+from assetd.triggers.given_up import forget_missing_flows, log_given_up
 
 log = structlog.get_logger()
 
@@ -28,7 +29,10 @@ class Retention:
     async def sweep(self) -> float:
         """Returns the seconds until the next sweep."""
         keep, now, removed = self._services.config.retention, self._db.now(), Counter[str]()
+        await forget_missing_flows(self._db, keep.missing_flows)
+        await log_given_up(self._db)
         if keep.events:
+            await self._db.fetch(sql.GIVEN_UP, now - keep.events)
             removed["events"] = await self._events(now - keep.events)
             passed_by_all = min((standing.position for standing in await standings(self._db)), default=2**63 - 1)
             removed["lineage"] = await self._batches(sql.LINEAGE, now - keep.events, passed_by_all)

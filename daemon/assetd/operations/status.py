@@ -1,10 +1,11 @@
 """What is behind, what waits, and what is wrong."""
 
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
 from assetd.flows.config import Config
-from assetd.flows.triggers import EventTrigger
+from assetd.model.errors import BadInput
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.shipper.offsets import standings
@@ -13,6 +14,7 @@ from assetd.storage import status as sql
 from assetd.storage.connection import Row
 from assetd.storage.database import Database
 from assetd.triggers.plan import Group
+from assetd.triggers.stored import read_event_trigger
 
 MAX_LAG = timedelta(minutes=1)
 MAX_EXPORT_LAG = timedelta(hours=26)
@@ -27,8 +29,8 @@ async def read_status(db: Database, config: Config) -> Json:
     def past_retention(seconds: float) -> bool:
         return bool(config.retention.events and seconds > config.retention.events.total_seconds())
 
-    exporters = []
-    for flow, task_id, offset, position in await standings(db):
+    exporters, missing = [], {row["key"] for row in await db.fetch(sql.MISSING_FLOWS)}
+    for flow, task_id, offset, position in (one for one in await standings(db) if one.flow not in missing):
         [row] = await db.fetch(sql.EXPORTER_BACKLOG, position, flow)
         exporters.append(
             {"flow": flow, "taskId": task_id, "id": offset.exporter, "position": position}
@@ -41,10 +43,14 @@ async def read_status(db: Database, config: Config) -> Json:
         )
     queued = await db.fetch(sql.QUEUED)
     unread = age(backlog["unread_since"])
+    suspended = await db.fetch(sql.SUSPENDED)
+    failed = [_suspended(row) | {"error": row["error"]} for row in suspended if not row["missing_since"]]
+    waiting = []
+    for row in await db.fetch(sql.WAITS):
+        with suppress(BadInput):  # The next daemon to read that trigger suspends it.
+            waiting.append(_waiting(row) | {"holdsRetention": past_retention(age(row["oldest"]))})
     return {
-        "daemons": [
-            {"host": d["host"], "pid": d["pid"], "started": iso(d["started"])} for d in await db.fetch(daemons.ALIVE)
-        ],
+        "daemons": [_daemon(row) for row in await db.fetch(daemons.ALIVE_WITH_FILES)],
         "head": {"events": backlog["event"], "lineage": backlog["lineage"]},
         "inbox": {"lag": backlog["inbox"], "lagSeconds": age(backlog["inbox_since"])},
         "triggers": {
@@ -63,15 +69,29 @@ async def read_status(db: Database, config: Config) -> Json:
             {"flow": tick["flow"], "triggerId": tick["id"], "next": iso(tick["due"]), "lagSeconds": age(tick["due"])}
             for tick in await db.fetch(sql.TICKS)
         ],
-        "waiting": [
-            _waiting(row) | {"holdsRetention": past_retention(age(row["oldest"]))} for row in await db.fetch(sql.WAITS)
-        ],
+        "waiting": waiting,
+        "missingTriggers": [_missing(row, config.retention.missing_flows) for row in suspended if row["missing_since"]],
+        "failedTriggers": failed,
         "parked": backlog["parked"],
     }
 
 
+def _daemon(row: Row) -> Json:
+    process = {"host": row["host"], "pid": row["pid"], "started": iso(row["started"])}
+    return process | {"config": row["config"], "filesDiffer": bool(row["files_differ"])}
+
+
+def _suspended(row: Row) -> Json:
+    return {"flow": row["flow"], "triggerId": row["id"], "waiting": row["waiting"], "lag": row["lag"]}
+
+
+def _missing(row: Row, kept_for: timedelta | None) -> Json:
+    since = row["missing_since"]
+    return _suspended(row) | {"since": iso(since), "keptUntil": iso(since + kept_for) if kept_for else None}
+
+
 def _waiting(row: Row) -> Json:
-    trigger, group = EventTrigger.model_validate(row["source"]), Group.from_json(row["waiting"])
+    trigger, group = read_event_trigger(row["source"]), Group.from_json(row["waiting"])
     until = row["due"] and iso(row["due"])
     return {
         "flow": row["flow"],
@@ -109,6 +129,9 @@ def problems(status: Any, max_lag: timedelta = MAX_LAG, max_export_lag: timedelt
             found.append(
                 f"{behind}, for {exporter['lagSeconds']:.0f} s" + (", and its last run failed" if failing else "")
             )
+    for trigger in status["failedTriggers"]:
+        name = f"the trigger {trigger['triggerId']} of {trigger['flow']}"
+        found.append(f"{name} has failed, and keeps its place until a reload: {trigger['error']}")
     if status["parked"]:
         found.append(f"{_counted(status['parked'], 'item parked')}: see `assetd parked list`")
     return found

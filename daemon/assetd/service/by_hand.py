@@ -9,41 +9,42 @@ import anyio
 import structlog
 from anyio.abc import TaskGroup
 
-from assetd.flows.loading import load_flows
+from assetd.flows.loading import Loaded, load_flows
 from assetd.model.errors import BadInput, Interrupted, Unavailable
 from assetd.model.values import Json
 from assetd.runner import history
 from assetd.runner.services import Services
 from assetd.runner.worker import Worker
-from assetd.service.deploy import deploy, differing
+from assetd.service.deploy import differences
 from assetd.service.loops import feed_queue
 from assetd.storage import daemons, executions
+from assetd.storage.database import POLL
 
 log = structlog.get_logger()
 
 _RESTART_SECONDS = 5
 
 
-async def sync_flows(services: Services) -> bool:
-    """Loads the flow files, unless a daemon is alive: then its flows hold. Says whether one is."""
-    alive = bool(await services.db.fetch(daemons.ALIVE))
+async def own_flows(services: Services) -> list[Loaded] | None:
+    """The flow files that a command goes by, or None if it goes by the stored flows.
+
+    It does that while a daemon is alive, and with a config that only names the database.
+    """
     if not services.config.flows:
-        # A config that only names the database must not remove every flow, and with it each trigger's place.
-        return alive
-    if not alive:
-        await deploy(services, await anyio.to_thread.run_sync(load_flows, services.config))
-        return False
+        return None
+    if not await services.db.fetch(daemons.ALIVE):
+        return await anyio.to_thread.run_sync(load_flows, services.config)
     try:
-        differences = await differing(services.db, load_flows(services.config))
+        differing = (await differences(services.db, load_flows(services.config))).differing
     except BadInput as error:
-        differences = str(error).splitlines()
-    if differences:
+        differing = str(error).splitlines()
+    if differing:
         log.warning(
             "flows.differ",
             message="The files differ from the daemon's flows, which hold until it reloads",
-            flows=differences[:20],
+            flows=differing[:20],
         )
-    return True
+    return None
 
 
 class Attendant:
@@ -98,7 +99,7 @@ class Attendant:
 @asynccontextmanager
 async def attending(services: Services, *, everything: bool = False) -> AsyncIterator[Attendant]:
     """Without `everything`, it runs only what `start` queues."""
-    has_daemon = await sync_flows(services)
+    has_daemon = bool(await services.db.fetch(daemons.ALIVE))
     received = None
 
     async def watch(signals: AsyncIterator[int]) -> None:
@@ -106,11 +107,16 @@ async def attending(services: Services, *, everything: bool = False) -> AsyncIte
         received = await anext(signals)
         body.cancel()
 
+    async def check_schema() -> float:
+        await services.db.check_schema()
+        return POLL
+
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with anyio.create_task_group() as tasks:
             attendant = Attendant(services, tasks, everything, await services.db.value(daemons.NOW))
             with anyio.CancelScope() as body:
                 tasks.start_soon(watch, signals)
+                tasks.start_soon(services.db.repeat, "heartbeat", check_schema)
                 if not has_daemon:
                     attendant.work()
                 yield attendant

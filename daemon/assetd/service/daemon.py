@@ -18,11 +18,12 @@ from assetd.flows.config import Config, load_config
 from assetd.flows.loading import Loaded, load_flows
 from assetd.model.errors import AssetdError, Unavailable
 from assetd.model.secrets import config_secrets
+from assetd.model.values import storable
 from assetd.operations.retention import Retention
 from assetd.runner.services import Services
 from assetd.runner.worker import Worker
 from assetd.service import systemd
-from assetd.service.deploy import deploy
+from assetd.service.deploy import Deployer, deploy
 from assetd.service.loops import end_frozen_sessions, feed_queue, revive_cluster
 from assetd.service.opening import opened
 from assetd.storage import daemons as sql
@@ -41,6 +42,7 @@ class Daemon:
     def __init__(self, config: Config) -> None:
         self._id = uuid4()
         self._config = config
+        self._deployer = Deployer(socket.gethostname(), storable(os.path.abspath(config.file or "")))
         self._serving: tuple[Services, Worker] | None = None
         self._listener: Listener | None = None
         self._url: str | None = None
@@ -48,7 +50,6 @@ class Daemon:
         self._life = anyio.CancelScope()
         self._stop = anyio.Event()
         self._reload = anyio.Event()
-        self._beating = anyio.Lock()
 
     async def run(self) -> None:
         with anyio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
@@ -57,7 +58,7 @@ class Daemon:
                 tasks.start_soon(systemd.keep_watch, self._status)
                 with self._life:
                     loaded = await anyio.to_thread.run_sync(_load, self._config)
-                    async with self._listening(), opened(self._config, patient=True) as services:
+                    async with self._listening(), opened(self._config, patient=True, beside_daemons=True) as services:
                         await self._serve(services, loaded)
                 tasks.cancel_scope.cancel()
         log.info("daemon.stopped")
@@ -80,7 +81,7 @@ class Daemon:
             core.start_soon(end_frozen_sessions, db)
             if not services.config.database:
                 core.start_soon(revive_cluster, db, services.config.state_dir)
-            await db.patiently(lambda: deploy(services, loaded))
+            await db.patiently(lambda: deploy(services, loaded, deployer=self._deployer, starting=True))
             await db.patiently(lambda: self._beat(services))
             core.start_soon(db.listen)
             core.start_soon(db.repeat, "heartbeat", lambda: self._beat(services))
@@ -103,8 +104,6 @@ class Daemon:
                 draining.cancel_scope.cancel()
             if self._listener:
                 self._listener.refuse()
-            with anyio.move_on_after(2):  # A heartbeat still on its way would bring back the row that is deleted next.
-                await self._beating.acquire()
             core.cancel_scope.cancel()
             with anyio.move_on_after(2, shield=True), suppress(Unavailable):
                 await db.fetch(sql.LEAVE, self._id)
@@ -125,11 +124,13 @@ class Daemon:
 
     async def _beat(self, services: Services) -> float:
         lease = services.config.lease
-        async with self._beating:
-            [(now, identity)] = await services.db.fetch(sql.BEAT, self._id, socket.gethostname(), os.getpid(), lease)
+        await services.db.check_schema()
+        [(now, identity, has_row)] = await services.db.fetch(sql.BEAT, self._id, lease)
         if not identity or identity.hex != services.db.id:
             raise AssetdError("database: it was replaced by another, which lacks this daemon's flows. Start again")
         services.db.set_clock(now)
+        if not has_row:
+            await services.db.fetch(sql.JOIN, self._id, *self._deployer, os.getpid(), lease)
         return lease.total_seconds() / 3
 
     async def _reloads(self, services: Services, worker: Worker) -> None:
@@ -140,7 +141,7 @@ class Daemon:
             try:
                 config = await load_config(self._config.file)
                 loaded = await anyio.to_thread.run_sync(_load, config)
-                await deploy(services, loaded)
+                await deploy(services, loaded, deployer=self._deployer)
             except Exception as error:  # Whatever the files hold, the daemon goes on with what it has.
                 self._reload_refused = True
                 log.error("daemon.reload_refused", errors=str(error).splitlines() or [repr(error)])

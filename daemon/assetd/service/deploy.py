@@ -1,88 +1,166 @@
 """Stores the loaded flows, so that every daemon follows them."""
 
+import hashlib
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
-from assetd.flows.triggers import EventTrigger
+from assetd.flows.triggers import TYPES, EventTrigger, Schedule, Trigger
 from assetd.model.errors import BadInput
 from assetd.model.values import Json, dumps
 from assetd.runner.services import Services
 from assetd.shipper.task import configured_exporters
+from assetd.storage import daemons
 from assetd.storage import flows as sql
-from assetd.storage.connection import Connection, columns
+from assetd.storage.connection import Connection, Row, columns
 from assetd.storage.database import Database
+from assetd.triggers.given_up import drop_triggers, forget_missing_flows, log_given_up
 from assetd.triggers.ticks import first_due
 
 log = structlog.get_logger()
 
 
-async def differing(db: Database, loaded: list[Loaded]) -> list[str]:
-    """The flows whose files say something else than the database."""
-    stored = {row["key"]: row["source"] for row in await db.fetch(sql.CURRENT) if not row["removed"]}
-    files = {one.flow.key: dumps(one.source) for one in loaded}
-    return sorted(key for key in stored | files if stored.get(key) != files.get(key))
+class Deployer(NamedTuple):
+    """A daemon, by what stays the same when it is restarted."""
+
+    host: str
+    config: str
 
 
-async def deploy(services: Services, loaded: list[Loaded]) -> None:
-    """All or nothing. A changed flow gets a new revision, and one whose file is gone is removed."""
-    db = services.db
+class Changes(NamedTuple):
+    """How the flow files differ from the stored flows, by the flows' keys."""
+
+    added: list[str]
+    updated: list[str]
+    absent: list[str]
+    """Stored, and in no file."""
+    revisions: dict[str, int]
+    """Of every flow in the files, once it is stored."""
+
+    @property
+    def differing(self) -> list[str]:
+        return sorted([*self.added, *self.updated, *self.absent])
+
+
+def compare(stored_flows: list[Row], loaded: list[Loaded]) -> Changes:
+    stored = {row["key"]: row for row in stored_flows}
+    added, updated, revisions = [], [], {}
+    for flow, source, _ in loaded:
+        old = stored.get(flow.key)
+        revisions[flow.key] = old["revision"] + 1 if old else 1
+        if not old or old["removed"]:
+            added.append(flow.key)
+        elif old["source"] != dumps(source):
+            updated.append(flow.key)
+        else:
+            revisions[flow.key] = old["revision"]
+    absent = [key for key, row in stored.items() if key not in revisions and not row["removed"]]
+    return Changes(added, updated, absent, revisions)
+
+
+async def differences(db: Database, loaded: list[Loaded]) -> Changes:
+    return compare(await db.fetch(sql.CURRENT), loaded)
+
+
+async def deploy(
+    services: Services,
+    loaded: list[Loaded],
+    *,
+    remove: bool = True,
+    deployer: Deployer | None = None,
+    starting: bool = False,
+) -> Changes:
+    """Stores the flows, all or nothing, and with `remove` removes those that are in no file.
+
+    A daemon that is `starting` with the files that it had before stores nothing if another daemon has deployed others
+    since, for a restart is no rollback.
+    """
+    db, exporters = services.db, _exporters(loaded)
+    sources = (dumps(one.source) for one in sorted(loaded, key=lambda one: one.flow.key))
+    digest = hashlib.sha256("".join(sources).encode()).digest()
+    if remove:
+        await forget_missing_flows(db, services.config.retention.missing_flows)
+    async with db.transaction() as connection:
+        first_load = await connection.fetchval(sql.TAKE_TURN) == 1
+        changes = compare(await connection.fetch(sql.CURRENT), loaded)
+        if deployer and starting and (other := await connection.fetchrow(daemons.SUPERSEDED_BY, *deployer, digest)):
+            message = f"The flows from {other['config']} on {other['host']} hold. A reload deploys this daemon's files"
+            log.warning("flows.differ", message=message, flows=changes.differing[:20])
+            return changes
+        removed = changes.absent if remove else []
+        await _store_flows(connection, loaded, changes, removed)
+        await _store_triggers(connection, loaded, db.now(), first_load)
+        await connection.execute(sql.STORE_EXPORTERS, list(changes.revisions), *columns(exporters, 6))
+        if deployer:
+            await connection.execute(daemons.DEPLOYED, *deployer, digest)
+    for one in loaded:
+        services.flows.keep(one.flow, changes.revisions[one.flow.key])
+    log.info(
+        "flows.loaded",
+        flows=len(loaded),
+        changed=len(changes.added) + len(changes.updated),
+        added=changes.added[:20],
+        updated=changes.updated[:20],
+        removed=removed,
+    )
+    await db.wake("events")
+    await db.wake("ticks")
+    await db.patiently(lambda: log_given_up(db))
+    return changes
+
+
+def _exporters(loaded: list[Loaded]) -> list[tuple[Any, ...]]:
     exporters = [row for one in loaded for row in configured_exporters(one.flow)]
     owners: dict[tuple[str, ...], str] = {}
     for flow_key, task_id, *offset, _ in exporters:
         if (other := owners.setdefault(tuple(map(str, offset)), flow_key)) != flow_key:
             raise BadInput(f"{flow_key}: {task_id} would share its offsets with {other}. Give one an `offsetKey`")
-    async with db.transaction() as connection:
-        first_load = await connection.fetchval(sql.TAKE_TURN) == 1
-        stored = {row["key"]: row for row in await connection.fetch(sql.CURRENT)}
-        revisions: dict[str, int] = {}
-        changed: list[Loaded] = []
-        for one in loaded:
-            old = stored.get(one.flow.key)
-            same = bool(old and not old["removed"] and old["source"] == dumps(one.source))
-            revisions[one.flow.key] = (old["revision"] if old else 0) + (not same)
-            changed += [] if same else [one]
-        removed = [key for key, row in stored.items() if key not in revisions and not row["removed"]]
-        sources = [{"flow": flow.key, "revision": revisions[flow.key], "source": source} for flow, source, _ in changed]
-        await connection.execute(
-            sql.STORE, sources, [_row(one.flow, revisions[one.flow.key]) for one in changed], removed
-        )
-        await _store_triggers(connection, changed, removed, db.now(), first_load)
-        await connection.execute(sql.STORE_EXPORTERS, *columns(exporters, 6))
-    for one in loaded:
-        services.flows.keep(one.flow, revisions[one.flow.key])
-    log.info("flows.loaded", flows=len(loaded), changed=len(changed), removed=removed)
-    await db.wake("events")
-    await db.wake("ticks")
+    return exporters
 
 
-def _row(flow: Flow, revision: int) -> Json:
+async def _store_flows(connection: Connection, loaded: list[Loaded], changes: Changes, removed: list[str]) -> None:
+    keys = {*changes.added, *changes.updated}
+    changed = [(flow, source, changes.revisions[flow.key]) for flow, source, _ in loaded if flow.key in keys]
+    sources = [{"flow": flow.key, "revision": revision, "source": source} for flow, source, revision in changed]
+    await connection.execute(sql.STORE, sources, [flow_row(flow, revision) for flow, _, revision in changed], removed)
+
+
+def flow_row(flow: Flow, revision: int) -> Json:
     limit, behavior = (flow.concurrency.limit, flow.concurrency.behavior) if flow.concurrency else (None, None)
     names = {"key": flow.key, "namespace": flow.namespace, "id": flow.id, "revision": revision}
     return names | {"disabled": flow.disabled, "concurrency_limit": limit, "concurrency_behavior": behavior}
 
 
-async def _store_triggers(
-    connection: Connection, changed: list[Loaded], removed: list[str], now: datetime, first_load: bool
-) -> None:
-    affected = {*removed, *(one.flow.key for one in changed)}
-    unclaimed = {
-        (row["flow"], row["id"]): row for row in await connection.fetch(sql.TRIGGERS) if row["flow"] in affected
-    }
-    rows: list[Any] = []
-    for flow, source, _ in changed:
+async def _store_triggers(connection: Connection, loaded: list[Loaded], now: datetime, first_load: bool) -> None:
+    """Compares the triggers of unchanged flows too, which mends one that could not be read."""
+    keys = [one.flow.key for one in loaded]
+    stored = {(row["flow"], row["id"]): row for row in await connection.fetch(sql.TRIGGERS, keys)}
+    rows: list[Json] = []
+    dropped: list[tuple[str, ...]] = []
+    for flow, source, _ in loaded:
         for trigger, written in zip(flow.triggers, source.get("triggers") or [], strict=True):
-            if flow.disabled or trigger.disabled:
-                continue
+            old = stored.pop((flow.key, trigger.id), None)
+            disabled, timed = flow.disabled or trigger.disabled, not isinstance(trigger, EventTrigger)
+            if old and (disabled or _has_other_type(old, trigger)):
+                dropped.append((flow.key, trigger.id, "it was disabled" if disabled else "its type was changed"))
+                old = None
             written = {name: value for name, value in written.items() if value is not None}
-            old = unclaimed.get((flow.key, trigger.id))
-            old = unclaimed.pop((flow.key, trigger.id)) if old and old["source"]["type"] == trigger.type else None
-            if not old or old["source"] != written:
-                due = first_due(trigger, now, old and old["due"])
-                timed = not isinstance(trigger, EventTrigger)
+            if not disabled and (not old or old["suspended"] or old["source"] != written):
+                due = first_due(trigger, now, old["due"] if old and not _skips_missed_ticks(old, trigger) else None)
                 rows.append({"flow": flow.key, "id": trigger.id, "timed": timed, "source": written, "due": due})
-    await connection.execute(sql.DROP_TRIGGERS, *columns(unclaimed, 2))
+    await drop_triggers(connection, dropped + [(*key, "it was removed from its flow") for key in stored])
     await connection.execute(sql.STORE_TRIGGERS, rows, first_load)
+    await connection.execute(sql.RESUME_TRIGGERS, keys)
+
+
+def _has_other_type(old: Row, trigger: Trigger) -> bool:
+    """A stored trigger that no longer says its type is judged by whether it is timed."""
+    name = str(old["source"].get("type")) if isinstance(old["source"], dict) else ""
+    return name != trigger.type if name in TYPES else old["timed"] == isinstance(trigger, EventTrigger)
+
+
+def _skips_missed_ticks(old: Row, trigger: Trigger) -> bool:
+    return old["suspended"] and isinstance(trigger, Schedule) and trigger.recover_missed_schedules == "NONE"

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from assetd.flows.config import Config
 from assetd.model.errors import BadInput
@@ -11,8 +12,8 @@ from assetd.storage.database import Database
 
 
 @asynccontextmanager
-async def opened(config: Config, *, patient: bool = False) -> AsyncIterator[Services]:
-    """`patient` waits for a database that is down."""
+async def opened(config: Config, *, patient: bool = False, beside_daemons: bool = False) -> AsyncIterator[Services]:
+    """`patient` waits for a database that is down. `beside_daemons` migrates even while an older daemon is alive."""
     async with AsyncExitStack() as stack:
         url = config.database
         if url is None:
@@ -25,7 +26,8 @@ async def opened(config: Config, *, patient: bool = False) -> AsyncIterator[Serv
             url = cluster.url
         db = Database(url, config.tenant)
         stack.push_async_callback(db.close)
-        await (db.patiently(db.open) if patient else db.open())
+        open_it = partial(db.open, beside_daemons=beside_daemons)
+        await (db.patiently(open_it) if patient else open_it())
         services = Services(config, db)
         stack.push_async_callback(services.close)
         yield services

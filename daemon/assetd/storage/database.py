@@ -18,7 +18,7 @@ import structlog
 from assetd.model.errors import BadInput, Unavailable
 from assetd.model.secrets import config_secrets
 from assetd.storage.connection import Connection, Row, arguments, connect, is_passing, is_pooled, use_orjson
-from assetd.storage.migrate import migrate
+from assetd.storage.migrate import MIGRATIONS, Migrator, NewerSchema, schema_version
 
 T = TypeVar("T")
 Topic = Literal["inbox", "events", "ticks", "queue", "leases", "heartbeat", "retention"]
@@ -59,7 +59,8 @@ class Database:
         for password in _passwords(url):
             config_secrets.remember(password)
 
-    async def open(self) -> None:
+    async def open(self, *, beside_daemons: bool = False) -> None:
+        """Also migrates the schema, but under a daemon that is alive only with `beside_daemons`."""
         try:
             self._pooled = await is_pooled(self._url)
         except Exception as error:
@@ -74,16 +75,28 @@ class Database:
             **arguments(self._url, None if self._pooled else _PLANNER),
         )
         try:
-            async with self.transaction() as connection:
-                await migrate(connection)
-                await connection.execute(_ADOPT, self.tenant)
-                [identity] = await connection.fetch(_IDENTITY)
+            if await self.check_schema() < len(MIGRATIONS):
+                await self._migrate(beside_daemons)
+            if not (identity := await self.row(_IDENTITY)):
+                await self.fetch(_ADOPT, self.tenant)
+                [identity] = await self.fetch(_IDENTITY)
         except asyncpg.InsufficientPrivilegeError as error:
             raise BadInput(f"database: {error}. The role must own the database, or a schema named assetd") from None
         if identity["tenant"] != self.tenant:
             raise BadInput(f"tenant: the database holds {identity['tenant']!r}, not {self.tenant!r}. Use one for each")
         self.id = identity["id"].hex
         self.set_clock(identity["now"])
+
+    async def _migrate(self, beside_daemons: bool) -> None:
+        try:
+            await Migrator(self._url, beside_daemons=beside_daemons).run()
+        except Exception as error:
+            raise self._translated(error) from None
+
+    async def check_schema(self) -> int:
+        """The schema's version. Raises NewerSchema if a later assetd has migrated it."""
+        async with self.connection() as connection:
+            return await schema_version(connection)
 
     async def close(self) -> None:
         """Also ends the statements under way. Any later one finds the database unavailable."""
@@ -122,7 +135,7 @@ class Database:
             if withdrawn and state not in self._withdrawals:  # It takes a person to mend, so it is told at once.
                 self._withdrawals.add(state)
                 self._next_complaint = min(self._next_complaint, time.monotonic())
-            waited_out = self.id and (withdrawn or not connected)
+            waited_out = self.id and (withdrawn or not connected or await self._is_outdated(error))
             raise (self._unavailable(error) if waited_out else self._translated(error)) from None
         # One success does not end an outage: a server that is read-only or full still answers some statements.
         if self.down_since is not None and time.monotonic() > self._last_failure + _LONGEST_PAUSE + 0.5:
@@ -152,6 +165,17 @@ class Database:
     async def value(self, sql: str, *arguments: Any) -> Any:
         row = await self.row(sql, *arguments)
         return row[0] if row else None
+
+    async def _is_outdated(self, error: Exception) -> bool:
+        """Whether a statement failed on a newer schema. That must fail no task: the next `check_schema` stops all."""
+        assert self._pool
+        if not is_passing(error):
+            try:
+                async with self._pool.acquire() as connection:
+                    await schema_version(connection)
+            except Exception as cause:
+                return isinstance(cause, NewerSchema) or is_passing(cause)
+        return False
 
     def _translated(self, error: Exception) -> Exception:
         return self._unavailable(error) if is_passing(error) else error

@@ -4,7 +4,12 @@
 EVENTS = """
 WITH page AS (
     SELECT position, time FROM assetd.asset_events
-    WHERE position > $2 AND position <= (SELECT position FROM assetd.cursor) ORDER BY position LIMIT 1000
+    WHERE position > $2 AND position <= least(
+        (SELECT position FROM assetd.cursor),
+        (SELECT min(greatest(since, position)) FROM assetd.triggers WHERE suspended AND NOT timed),
+        (SELECT min(read_to) FROM assetd.given_up WHERE unread IS NULL)
+    )
+    ORDER BY position LIMIT 1000
 ), old AS (
     SELECT position FROM page
     WHERE time < $1 AND NOT EXISTS (SELECT FROM assetd.firings WHERE position = page.position AND execution_id IS NULL)
@@ -15,6 +20,8 @@ WITH page AS (
 )
 SELECT (SELECT count(*) FROM events) AS removed, CASE WHEN max(time) < $1 THEN max(position) END AS next FROM page
 """
+
+GIVEN_UP = "DELETE FROM assetd.given_up WHERE time < $1 AND unread IS NOT NULL"
 
 # Up to position $2, which every exporter has passed.
 LINEAGE = """

@@ -14,7 +14,7 @@ WITH RECURSIVE stuck (id, flow, parent) AS (
 SELECT EXISTS (SELECT FROM assetd.inbox WHERE received <= $1)
     OR EXISTS (SELECT FROM assetd.asset_events WHERE position > (SELECT position FROM assetd.cursor) AND origin <= $1)
     OR EXISTS (
-        SELECT FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow WHERE due <= $1 AND NOT EXISTS (
+        SELECT FROM assetd.triggers t WHERE due <= $1 AND NOT suspended AND NOT EXISTS (
             SELECT FROM assetd.executions e WHERE e.id = t.execution_id AND e.ended IS NULL
         )
     )
@@ -58,13 +58,24 @@ FROM assetd.flows f LEFT JOIN (
 WHERE q.count > 0 OR (f.paused AND NOT f.removed) ORDER BY f.key
 """
 
-TICKS = "SELECT flow, id, due FROM assetd.triggers WHERE timed AND due IS NOT NULL ORDER BY due LIMIT 20"
+TICKS = """
+SELECT flow, id, due FROM assetd.triggers WHERE timed AND due IS NOT NULL AND NOT suspended ORDER BY due LIMIT 20
+"""
+
+SUSPENDED = """
+SELECT t.flow, t.id, t.error, f.missing_since,
+    CASE WHEN timed THEN 0 ELSE (SELECT event FROM assetd.head) - greatest(since, position) END AS lag,
+    (SELECT count(*) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL) AS waiting
+FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow WHERE suspended ORDER BY t.flow, t.id
+"""
+
+MISSING_FLOWS = "SELECT key FROM assetd.flows WHERE missing_since IS NOT NULL"
 
 WAITS = """
 SELECT flow, id, source, waiting, due, (SELECT time FROM assetd.asset_events WHERE position = (
     SELECT min(position) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL
 )) AS oldest
-FROM assetd.triggers t WHERE waiting IS NOT NULL ORDER BY flow, id
+FROM assetd.triggers t WHERE waiting IS NOT NULL AND NOT suspended ORDER BY flow, id
 """
 
 EXPORTER_BACKLOG = """

@@ -7,6 +7,7 @@ from typing import Any
 import structlog
 
 from assetd.flows.triggers import EventTrigger
+from assetd.model.errors import BadInput
 from assetd.model.events import AssetEvent
 from assetd.model.executions import NewExecution
 from assetd.model.values import dumps
@@ -14,8 +15,9 @@ from assetd.storage import triggers as sql
 from assetd.storage.connection import Row, columns
 from assetd.storage.database import POLL, Database
 from assetd.storage.events import asset_event
-from assetd.triggers.matcher import Armed, Matcher, load_armed
+from assetd.triggers.matcher import Armed, Matcher
 from assetd.triggers.plan import Group, Plan, Start
+from assetd.triggers.stored import fail_trigger, load_armed
 
 log = structlog.get_logger()
 
@@ -34,7 +36,7 @@ class Dispatcher:
         rows = await self._db.fetch(sql.UNREAD, self._batch, self._matcher.kinds)
         state = rows[0]
         if state["loads"] != self._loads:
-            self._matcher, self._loads = Matcher(await load_armed(self._db)), state["loads"]
+            await self._load(state["loads"])
             return 0
         now, due = state["now"], state["due"]
         if state["position"] is None and not (due and due <= now):
@@ -47,8 +49,12 @@ class Dispatcher:
         if folding or (due and due <= now):
             flows, ids = columns(((armed.flow, armed.trigger.id) for armed in folding), 2)
             for row in await self._db.fetch(sql.WAITING, flows, ids, now):
-                if armed := self._matcher.armed.get(row["key"]):
-                    plan.waiting[armed] = await stored_group(self._db, armed.flow, armed.trigger, row["waiting"])
+                try:
+                    if armed := self._matcher.armed.get(row["key"]):
+                        plan.waiting[armed] = await stored_group(self._db, armed.flow, armed.trigger, row["waiting"])
+                except BadInput as error:
+                    await fail_trigger(self._db, row, error, self._loads)
+                    return 0
         for armed, event in matches:
             plan.add(armed, event)
         # In a backlog, an unread event may yet prolong a debounce. None is older than the last one read.
@@ -71,6 +77,14 @@ class Dispatcher:
             if start.looped:
                 log.warning("trigger.loop_stopped", flow=execution.flow, execution=execution.id, error=execution.error)
         return _pause(due, now) if caught_up and not plan.waiting else 0
+
+    async def _load(self, loads: int) -> None:
+        """No event is read until each trigger is either loaded or suspended, so that none of them misses one."""
+        armed, unreadable = await load_armed(self._db)
+        if unreadable:
+            await fail_trigger(self._db, *unreadable[0], loads)
+        else:
+            self._matcher, self._loads = Matcher(armed), loads
 
     def _match(self, rows: list[Row]) -> tuple[list[tuple[Armed, AssetEvent]], int, datetime]:
         """Also gives the position and the time of the last event that it read."""

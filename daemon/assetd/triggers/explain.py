@@ -3,6 +3,7 @@ event's fate is read from what the daemon stored."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -20,33 +21,78 @@ from assetd.storage.connection import Row
 from assetd.storage.database import Database
 from assetd.storage.events import asset_event
 from assetd.triggers.dispatch import stored_group
+from assetd.triggers.stored import read_event_trigger
 
 Fate = tuple[str, str]
 """Its name, and the reason in words."""
 
-_DISABLED = ("PASSED_OVER", "passed over: the trigger or its flow is disabled")
+_DISABLED = ("PASSED_OVER", "passed over: the trigger or its flow is disabled or removed")
 
 
-async def explain(db: Database, flow: Flow, asset_id: str, limit: int) -> list[Json]:
-    """One entry for each EventTrigger and event, oldest first, and one for each FreshnessTrigger."""
-    if not any(isinstance(trigger, AssetTrigger) for trigger in flow.triggers):
+@dataclass
+class _Place:
+    """Where a trigger stands, or would stand if its file were loaded now."""
+
+    flow: str
+    since: int
+    read_to: int
+    due: datetime | None
+    waiting: Any = None
+    hold_up: str | None = None
+    """Why it reads no event and starts nothing for now."""
+
+
+async def explain(db: Database, flow: Flow, asset_id: str, limit: int, *, in_files: bool = False) -> list[Json]:
+    """One entry for each EventTrigger and event, oldest first, and one for each FreshnessTrigger.
+
+    `in_files` says that the flow is as its file has it, and not as it is stored.
+    """
+    losses = await db.fetch(sql.GIVEN_UP_OF_FLOW, flow.key)
+    triggers = {trigger.id: trigger for trigger in flow.triggers if isinstance(trigger, AssetTrigger)}
+    for loss in reversed(losses):  # A trigger that is gone still has to account for what it gave up.
+        with suppress(BadInput):
+            triggers.setdefault(loss["trigger_id"], read_event_trigger(loss["source"]))
+    if not triggers:
         raise BadInput(f"the flow {flow.key} has no EventTrigger or FreshnessTrigger, so no asset can start it")
     events = await db.fetch(sql.EVENTS_TO_EXPLAIN, asset_id, limit or None)
-    armed = {row["id"]: row for row in await db.fetch(sql.OF_FLOW, flow.key)}
+    places = await _places(db, flow, in_files)
     rows = await db.fetch(sql.FIRINGS, flow.key, [event["position"] for event in events])
     firings = {(row["position"], row["trigger_id"]): row for row in rows}
-    entries = []
-    for trigger in flow.triggers:
-        state = armed.get(trigger.id)
+    entries: list[Json] = []
+    for trigger in triggers.values():
+        place, own = places.get(trigger.id), []
+        lost = [loss for loss in losses if loss["trigger_id"] == trigger.id]
         if isinstance(trigger, FreshnessTrigger):
             with suppress(NotFound):  # A deleted asset still has events.
-                entries.append(_freshness(trigger, await show(db, asset_id), state, db.now()))
+                own = [_freshness(trigger, await show(db, asset_id), place, db.now())]
         elif isinstance(trigger, EventTrigger):
-            wait = await _wait(db, trigger, state)
-            entries += (_event(trigger, row, state, firings.get((row["position"], trigger.id)), wait) for row in events)
+            wait = await _wait(db, trigger, place)
+            own = [
+                _event(trigger, row, place, firings.get((row["position"], trigger.id)), wait, lost) for row in events
+            ]
+        entries += (entry | {"givenUp": [_describe_loss(loss) for loss in lost]} for entry in own)
     if not entries:
         raise NotFound(f"there is no asset {asset_id!r:.160}, or it has no events. `assetd asset list` shows the ids")
     return entries
+
+
+async def _places(db: Database, flow: Flow, in_files: bool) -> dict[str, _Place]:
+    """The places of the flow's enabled triggers. One that only the file has yet gets that of a new trigger."""
+    stored = {row["id"]: row for row in await db.fetch(sql.OF_FLOW, flow.key)}
+    new = await db.value(sql.NEW_TRIGGERS_PLACE)
+    places = {}
+    for trigger in (trigger for trigger in flow.triggers if not (flow.disabled or trigger.disabled)):
+        if row := stored.get(trigger.id):
+            cause = f"the trigger has failed: {row['error']}" if row["error"] else "the flow's file is missing"
+            hold_up = cause if row["suspended"] and not in_files else None
+            places[trigger.id] = _Place(flow.key, row["since"], row["read_to"], row["due"], row["waiting"], hold_up)
+        elif in_files:
+            places[trigger.id] = _Place(flow.key, new, new, None)
+    return places
+
+
+def _describe_loss(loss: Row) -> Json:
+    return {"time": iso(loss["time"]), "reason": loss["reason"], "waiting": loss["waiting"], "unread": loss["unread"]}
 
 
 def _entry(trigger: AssetTrigger, checks: list[Check], fate: Fate, hints: Iterable[str], execution: Any = None) -> Json:
@@ -60,25 +106,45 @@ def _entry(trigger: AssetTrigger, checks: list[Check], fate: Fate, hints: Iterab
     }
 
 
-async def _wait(db: Database, trigger: EventTrigger, armed: Row | None) -> Fate:
-    if not (armed and armed["waiting"]):
+async def _wait(db: Database, trigger: EventTrigger, place: _Place | None) -> Fate:
+    if place and place.hold_up:
+        return "WAITING", f"waits in a debounce or allOf, and is kept there while {place.hold_up}"
+    if not (place and place.waiting):
         return "WAITING", "waits in a debounce or allOf"  # It was read after the trigger's row was.
-    group = await stored_group(db, armed["flow"], trigger, armed["waiting"])
+    group = await stored_group(db, place.flow, trigger, place.waiting)
     if due := group.due(trigger):
         late = "" if due > db.now() else ", which has passed: `assetd run` or `assetd catch-up` will start the flow"
         return "WAITING", f"waits in a debounce until {iso(due)}{late}"
     return "WAITING", f"waits in allOf, which still lacks {', '.join(group.missing(trigger))}"
 
 
-def _event(trigger: EventTrigger, row: Row, armed: Row | None, firing: Row | None, wait: Fate) -> Json:
+def _event(
+    trigger: EventTrigger, row: Row, place: _Place | None, firing: Row | None, wait: Fate, losses: list[Row]
+) -> Json:
     event = asset_event(row)
     checks = list(trigger.event_checks(event))
     hints = list(_doubts(event) if firing else _hints(trigger, event.asset, checks))
     if row["writer_state"] in ("FAILED", "KILLED") and not firing:
         hints.append(f"The run that was to write the asset ended {row['writer_state']}, so there is no UPDATED event.")
-    fate = _passed(event, checks, armed) if not firing else _started(firing) if firing["execution_id"] else wait
+    if firing:
+        fate = _started(firing) if firing["execution_id"] else wait
+    else:
+        fate = _given_up(event, losses) or _passed(event, checks, place)
     entry = {"position": event.position, "event": event.kind, "eventTime": iso(event.time)}
     return entry | _entry(trigger, checks, fate, hints, firing and firing["execution_id"])
+
+
+def _given_up(event: AssetEvent, losses: list[Row]) -> Fate | None:
+    for loss in () if event.quiet else losses:
+        with suppress(BadInput):
+            among = (loss["first_waiting"] or loss["read_to"] + 1) <= event.position <= loss["head"]
+            if among and read_event_trigger(loss["source"]).matches(event):
+                total = loss["waiting"] + loss["unread"]
+                return "PASSED_OVER", (
+                    f"given up, as 1 of {total:,}, when the trigger was dropped because {loss['reason']}. "
+                    f"To run it once the trigger is back: assetd replay {loss['flow']} --since {iso(event.time)}"
+                )
+    return None
 
 
 def _started(firing: Row) -> Fate:
@@ -92,32 +158,36 @@ def _unmatched(checks: list[Check]) -> Fate | None:
     return ("PASSED_OVER", f"passed over: it does not match the trigger's {failed}") if failed else None
 
 
-def _passed(event: AssetEvent, checks: list[Check], armed: Row | None) -> Fate:
-    if not armed:
+def _passed(event: AssetEvent, checks: list[Check], place: _Place | None) -> Fate:
+    if not place:
         return _DISABLED
     if fate := _unmatched(checks):
         return fate
     if event.quiet:
         why = "it was reported with --no-trigger, or by an OpenLineage DatasetEvent or JobEvent"
-    elif event.position <= armed["since"]:
+    elif event.position <= place.since:
         why = "it came before the trigger was loaded or enabled"
-    elif event.position > armed["cursor"]:
+    elif event.position > place.read_to and place.hold_up:
+        return "UNREAD", f"matches, but is not read while {place.hold_up}"
+    elif event.position > place.read_to:
         return "UNREAD", "matches, but is not read yet: `assetd run` or `assetd catch-up` will read it"
     else:
         why = "it did not match until the trigger was edited"
-    return "PASSED_OVER", f"passed over: {why}. To run it: assetd replay {armed['flow']} --since {iso(event.time)}"
+    return "PASSED_OVER", f"passed over: {why}. To run it: assetd replay {place.flow} --since {iso(event.time)}"
 
 
-def _freshness(trigger: FreshnessTrigger, asset: Any, armed: Row | None, now: datetime) -> Json:
+def _freshness(trigger: FreshnessTrigger, asset: Any, place: _Place | None, now: datetime) -> Json:
     updated = datetime.fromisoformat(asset["updated"])
     age, checks = now - updated, list(trigger.checks(asset))
     stale = age >= trigger.max_staleness
-    if not armed:
+    if not place:
         fate = _DISABLED
     elif unmatched := _unmatched(checks):
         fate = unmatched
+    elif stale and place.hold_up:
+        fate = "WAITING", f"is stale, but no check runs while {place.hold_up}"
     elif stale:
-        fate = "WAITING", f"is stale, and will start the flow at the next check, due at {iso(armed['due'])}"
+        fate = "WAITING", f"is stale, and will start the flow at the next check, due at {iso(place.due or now)}"
     else:
         fate = "PASSED_OVER", f"passed over: it is fresh until {iso(updated + trigger.max_staleness)}"
     wanted, actual = (f"{span.total_seconds():,.0f} s old" for span in (trigger.max_staleness, age))

@@ -10,8 +10,6 @@ from assetd.model.assets import Asset
 from assetd.model.events import AssetEvent
 from assetd.model.filters import look_up
 from assetd.model.values import as_text
-from assetd.storage import triggers as sql
-from assetd.storage.database import Database
 
 Feature = tuple[str, ...]
 _ANY: Feature = ()
@@ -29,13 +27,6 @@ class Armed:
     @cached_property
     def key(self) -> str:
         return f"{self.flow}/{self.trigger.id}"
-
-
-async def load_armed(db: Database, flow: str | None = None) -> list[Armed]:
-    rows = await db.fetch(sql.ARMED, flow)
-    return [
-        Armed(row["flow"], row["revision"], EventTrigger.model_validate(row["source"]), row["since"]) for row in rows
-    ]
 
 
 class Matcher:

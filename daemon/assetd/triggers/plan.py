@@ -7,9 +7,11 @@ from datetime import datetime
 from typing import Any
 
 from assetd.flows.triggers import EventTrigger
+from assetd.model.errors import BadInput
 from assetd.model.events import AssetEvent, Cause
 from assetd.model.executions import NewExecution
 from assetd.model.states import State
+from assetd.model.times import parse_time
 from assetd.model.values import Json, dumps
 from assetd.triggers.matcher import Armed
 
@@ -64,11 +66,13 @@ class Group:
 
     @classmethod
     def from_json(cls, summary: Any) -> "Group":
-        first, last, origin = (datetime.fromisoformat(summary[name]) for name in ("first", "last", "origin"))
-        cause = Cause(origin, tuple(summary["chain"]))
-        return cls(
-            first, last, cause, frozenset(summary["awaited"]), set(summary["seen"]), summary["size"], stored=True
-        )
+        try:
+            first, last, origin = (parse_time(summary[name]) for name in ("first", "last", "origin"))
+            cause = Cause(origin, tuple(summary["chain"]))
+            awaited, seen, size = frozenset(summary["awaited"]), set(summary["seen"]), int(summary["size"])
+        except (KeyError, TypeError, ValueError) as error:
+            raise BadInput(f"the summary of the events that wait in it cannot be read: {error!r:.200}") from None
+        return cls(first, last, cause, awaited, seen, size, stored=True)
 
 
 @dataclass

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 import asyncpg
 
+from assetd.flows.flow import Flow
+from assetd.flows.triggers import EventTrigger
 from assetd.model.errors import BadInput, Refused
 from assetd.model.events import AssetEvent
 from assetd.model.executions import NewExecution
@@ -12,11 +14,13 @@ from assetd.storage import events
 from assetd.storage import triggers as sql
 from assetd.storage.database import Database
 from assetd.triggers.dispatch import dispatch_arguments
-from assetd.triggers.matcher import Matcher, load_armed
+from assetd.triggers.matcher import Armed, Matcher
 from assetd.triggers.plan import Plan, Start
+from assetd.triggers.stored import load_armed
 
 _PAGE = 500
-_END_OF_TIME = datetime.max.replace(year=9000, tzinfo=UTC)
+_PAGE_BYTES = 8 * 2**20  # As in EVENTS_BETWEEN.
+END_OF_TIME = datetime.max.replace(year=9000, tzinfo=UTC)
 
 
 class Replay:
@@ -31,21 +35,31 @@ class Replay:
         self._dry_run = dry_run
         self._plan = Plan()
 
-    async def run(self, since: datetime, until: datetime | None) -> AsyncIterator[tuple[Start, NewExecution]]:
-        matcher = Matcher(await load_armed(self._db, self._flow))
+    async def run(
+        self, since: datetime, until: datetime | None, unstored: Flow | None = None
+    ) -> AsyncIterator[tuple[Start, NewExecution]]:
+        """A dry run may take the triggers from `unstored`, a flow as its file has it."""
+        matcher = Matcher(_triggers_of(unstored) if unstored else await self._stored_triggers())
         if not matcher.armed:
             raise BadInput(f"the flow {self._flow} has no enabled EventTrigger")
         head = await self._db.value(events.HEAD_OF_EVENTS)
         after = await self._position_before(since, head)
-        window = (head, since, until or _END_OF_TIME, matcher.kinds, _PAGE)
+        window = (head, since, until or END_OF_TIME, matcher.kinds, _PAGE)
         while True:
             rows = await self._db.fetch(sql.EVENTS_BETWEEN, after, *window)
-            last = len(rows) < _PAGE
+            last = len(rows) < _PAGE and sum(row["size"] for row in rows) < _PAGE_BYTES
             for queued in await self._store(matcher, [events.asset_event(row) for row in rows], last):
                 yield queued
             if last:
                 return
             after = rows[-1]["position"]
+
+    async def _stored_triggers(self) -> list[Armed]:
+        armed, unreadable = await load_armed(self._db, self._flow)
+        failed = [(row["id"], row["error"]) for row in await self._db.fetch(sql.OF_FLOW, self._flow) if row["error"]]
+        for trigger_id, error in (*failed, *((row["id"], error) for row, error in unreadable)):
+            raise Refused(f"the trigger {trigger_id} of {self._flow} has failed: {error}. Reload the flows first")
+        return armed
 
     async def _position_before(self, moment: datetime, head: int) -> int:
         """Time never falls as positions rise, so halving finds it without an index."""
@@ -68,7 +82,7 @@ class Replay:
             return []
         # Holding the cursor's row keeps a busy daemon from winning every turn.
         async with self._db.transaction() as connection:
-            turn = await connection.fetchval(sql.LOCK_CURSOR)
+            turn = 0 if self._dry_run else await connection.fetchval(sql.LOCK_CURSOR)
             positions = [] if self._force else [event.position for _, event in matches]
             taken = {
                 (row["position"], row["trigger_id"])
@@ -81,7 +95,7 @@ class Replay:
                     event.cause = event.cause._replace(origin=began)
                     plan.add(armed, event)
             for armed in plan.waiting if last else ():
-                plan.release(armed, _END_OF_TIME)
+                plan.release(armed, END_OF_TIME)
             queued, plan.starts = [(start, start.execution()) for start in plan.starts], []
             if queued and not self._dry_run:
                 try:
@@ -95,3 +109,8 @@ class Replay:
         if queued and not self._dry_run:
             await self._db.wake("queue")
         return queued
+
+
+def _triggers_of(flow: Flow) -> list[Armed]:
+    enabled = (trigger for trigger in flow.triggers if not (flow.disabled or trigger.disabled))
+    return [Armed(flow.key, 0, trigger) for trigger in enabled if isinstance(trigger, EventTrigger)]

@@ -4,12 +4,14 @@ from datetime import datetime, timedelta
 
 from assetd.catalog.reading import scan
 from assetd.flows.triggers import FreshnessTrigger, Schedule, Trigger, parse_trigger
+from assetd.model.errors import Unavailable
 from assetd.model.executions import NewExecution
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps
 from assetd.storage import triggers as sql
 from assetd.storage.connection import Row
 from assetd.storage.database import POLL, Database
+from assetd.triggers.stored import fail_trigger
 
 _INSTANT = timedelta(microseconds=1)
 _MOST_LISTED_BYTES = 16 * 2**20
@@ -38,7 +40,12 @@ async def step(db: Database, until: datetime | None = None) -> float:
     for row in rows:
         if row["due"] > row["now"]:
             return 0 if row is not rows[0] else min(POLL, (row["due"] - row["now"]).total_seconds())
-        await _fire(db, row, until or row["now"])
+        try:
+            await _fire(db, row, until or row["now"])
+        except Unavailable:
+            raise
+        except Exception as error:
+            await fail_trigger(db, row, error, row["loads"])
     return 0 if rows else POLL
 
 
@@ -49,7 +56,8 @@ async def _fire(db: Database, row: Row, now: datetime) -> None:
         tick = tick_to_run(trigger, due, now, row["watched_since"])
         next_due = trigger.ticks.after(tick or now)
         if tick:
-            variables = {"date": iso(tick), "previous": iso(trigger.ticks.before(tick)), "next": iso(next_due)}
+            times = {"date": tick, "previous": trigger.ticks.before(tick), "next": next_due}
+            variables = {name: trigger.ticks.local(time) for name, time in times.items()}
     else:
         assert isinstance(trigger, FreshnessTrigger)
         tick, next_due = due, row["now"] + trigger.interval
