@@ -93,6 +93,19 @@ def test_a_function_with_an_atomic_body_is_created_and_called(results_of):
     assert results_of(script) == [{"sign_of": "minus"}]
 
 
+@pytest.mark.parametrize("engine", ["postgresql", "duckdb"])
+def test_changes_in_a_transaction_that_is_never_committed_fail_the_task(stage, postgres, engine):
+    url = f"jdbc:{engine}:" + (f"//postgres@127.0.0.1:{postgres.port}/postgres" if engine == "postgresql" else "")
+    scripts = {
+        "reads": "BEGIN; SELECT 1",
+        "commits": "BEGIN; CREATE TEMP TABLE a (n int); COMMIT; CREATE TEMP TABLE b (n int)",
+        "forgets": "BEGIN; CREATE TEMP TABLE a (n int); SELECT 1",
+    }
+    done = stage.play(*(task(id, f"jdbc.{engine}.Queries", url=url, sql=sql) for id, sql in scripts.items()))
+    assert done.states == {"reads": "SUCCESS", "commits": "SUCCESS", "forgets": "FAILED"}
+    assert "Add COMMIT" in done.error
+
+
 @pytest.mark.parametrize(
     "parts",
     [

@@ -12,7 +12,7 @@ import signal
 import sys
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import date
 from datetime import time as time_of_day
 from decimal import Decimal
@@ -22,6 +22,8 @@ from typing import Any
 from assetd.model.ion import ion_lines
 
 Rows = AsyncIterator[list[dict[str, Any]]]
+
+_NOT_COMMITTED = "the SQL began a transaction and did not end it, so its changes are undone. Add COMMIT"
 
 
 def _plain(value: Any) -> Any:
@@ -100,6 +102,8 @@ async def _postgresql(job: Any) -> dict[str, Any]:
                             results.append(await _fetched(pages(statement, names), job, len(results)))
                     else:
                         await connection.execute(statement)
+        if connection.is_in_transaction() and await connection.fetchval("SELECT txid_current_if_assigned()"):
+            raise ValueError(_NOT_COMMITTED)
         return {"database": await connection.fetchval("SELECT current_database()"), "results": results}
     except TimeoutError:
         raise TimeoutError("the server did not answer within socketTimeout") from None
@@ -131,17 +135,24 @@ async def _duckdb(job: Any) -> dict[str, Any]:
             yield _named(names, rows)
 
     results: list[Any] = []
+    has_changes = False
     with connection:
         [(database,)] = connection.execute("SELECT current_database()").fetchall()
         for statement in ("BEGIN", *job["statements"], "COMMIT") if job["transaction"] else job["statements"]:
             parsed = connection.extract_statements(statement)
-            is_select = bool(parsed) and parsed[-1].type == duckdb.StatementType.SELECT
+            kind = parsed[-1].type if parsed else None
+            is_select = kind == duckdb.StatementType.SELECT
+            has_changes = has_changes if is_select else kind != duckdb.StatementType.TRANSACTION
             columns = connection.execute(statement).description or ()
             names = [column[0] for column in columns]
             if job["fetchType"] != "NONE" and (is_select or names not in ([], ["Count"], ["Success"])):
                 if is_select and (again := _with_intervals_as_text(statement, [str(column[1]) for column in columns])):
                     connection.execute(again)
                 results.append(await _fetched(pages(names), job, len(results)))
+        if has_changes:
+            with suppress(duckdb.TransactionException):  # No transaction is open.
+                connection.execute("ROLLBACK")
+                raise ValueError(_NOT_COMMITTED)
     return {"database": database, "results": results}
 
 
