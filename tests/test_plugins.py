@@ -15,8 +15,9 @@ ENTRY_POINTS = """
 [assetd.tasks]
 odd.Odd = odd_plugins:Odd
 odd.Named = odd_plugins:Named
+odd.Checks = odd_plugins:Checks
 [assetd.exporters]
-odd.Exits = odd_plugins:Exits
+odd.Exporter = odd_plugins:OddExporter
 """
 
 
@@ -99,6 +100,13 @@ def test_a_field_named_like_a_property_of_every_task_gets_its_value_or_a_warning
 
 def test_an_exporter_that_exits_fails_alone(stage):
     stage.report(report("a"))
-    exporters = [{"id": "exits", "type": "odd.Exits"}, to_files()]
+    exporters = [*({"id": id, "type": "odd.Exporter"} for id in ("exits", "awaits_what_was_cancelled")), to_files()]
     done = play(stage, task("ship", "ee.assets.AssetShipper", assetExporters=exporters))
-    assert (done.error, positions(shipped(stage))) == ("ship: exits: SystemExit: 3", [1])
+    assert "exits: SystemExit(3)" in done.error and "awaits_what_was_cancelled: CancelledError()" in done.error
+    assert (done.state, positions(shipped(stage))) == ("FAILED", [1])
+
+
+def test_a_plug_in_that_fails_while_it_checks_a_task_is_named_with_the_flows_line(stage):
+    stage.write("checks.yml", "id: a\nnamespace: acme\ntasks: [{id: a, type: odd.Checks}]")
+    refusal = stage.cli("validate", "checks.yml", status=2).stderr
+    assert "checks.yml:3: tasks[0].type: the plug-in failed while it checked this task: KeyError('absent')" in refusal

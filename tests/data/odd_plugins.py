@@ -83,6 +83,12 @@ class Named(Task):
         return self.model_dump()
 
 
-class Exits(Exporter):
+class Checks(Named):
+    @classmethod
+    def mistakes(cls, source):
+        return source["absent"]
+
+
+class OddExporter(Exporter):
     async def export(self, shipment):
-        sys.exit(3)
+        await getattr(Odd(does=self.id), self.id)(None)

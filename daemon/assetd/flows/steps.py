@@ -136,8 +136,11 @@ class Step:
         self.warnings: list[str] = []
         """For the log of each run."""
         shared = {name: source[name] for name in names_of(kind) if name in parts.known and source.get(name) is not None}
-        self.task: Templated[TaskType] = parts.take(kind, lambda given: self._properties(kind, given, shared))
-        parts.problems += kind.mistakes(source)
+        try:
+            self.task: Templated[TaskType] = parts.take(kind, lambda given: self._properties(kind, given, shared))
+            parts.problems += kind.mistakes(source)
+        except (Exception, SystemExit) as error:
+            parts.problems.append(Problem(("type",), f"the plug-in failed while it checked this task: {error!r:.200}"))
         parts.finish()
         self.id = self.common.id
 

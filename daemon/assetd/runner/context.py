@@ -1,5 +1,7 @@
 """The interface between the runner and a task type. docs/tasks.md shows how to implement it."""
 
+import asyncio
+import math
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +9,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import anyio
 
 from assetd.catalog.ledger import Actor, Ledger
 from assetd.expressions import Scope
@@ -17,7 +21,7 @@ from assetd.model.executions import NewExecution, TaskRun
 from assetd.model.secrets import Secrets
 from assetd.model.states import State
 from assetd.model.values import Json, check, dumps
-from assetd.runner.journal import Journal, LogLine
+from assetd.runner.journal import Journal, LeaseLost, LogLine
 from assetd.runner.services import Services
 from assetd.storage.connection import Row
 
@@ -51,6 +55,16 @@ def checked(what: str, value: Json) -> Json:
     except (BadInput, TypeError) as error:
         raise AssetdError(f"{what} cannot be stored: {error}") from None
     return value
+
+
+def is_own_failure(error: BaseException) -> bool:
+    """Whether this fails the task, as sys.exit() does, or else is how the runner ends it from outside."""
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_own_failure, error.exceptions))
+    if isinstance(error, asyncio.CancelledError):  # Awaiting something that was cancelled raises it too.
+        task = asyncio.current_task()
+        return bool(task and not task.cancelling()) and anyio.current_effective_deadline() > -math.inf
+    return not isinstance(error, LeaseLost | GeneratorExit)
 
 
 class Task(TaskType):

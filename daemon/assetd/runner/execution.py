@@ -1,7 +1,5 @@
 """Runs one claimed execution. Resuming it walks the flow again from the top, past the tasks that are finished."""
 
-import asyncio
-import math
 import os
 import shutil
 import traceback
@@ -29,9 +27,9 @@ from assetd.model.secrets import Secrets
 from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps
-from assetd.runner.context import Context, Outcome, Setting, Task, Wait, checked
+from assetd.runner.context import Context, Outcome, Setting, Task, Wait, checked, is_own_failure
 from assetd.runner.declarations import Declared, softened
-from assetd.runner.journal import Journal, LeaseLost, TaskRuns
+from assetd.runner.journal import Journal, TaskRuns
 from assetd.runner.services import Services
 from assetd.storage import executions as sql
 from assetd.storage.connection import Row
@@ -258,7 +256,7 @@ class Execution:
         except (AssetdError, ExpressionError, OSError) as error:
             message = str(error)
         except BaseException as error:
-            if not _is_the_tasks_own(error):
+            if not is_own_failure(error):
                 raise
             self.log.error("task.crashed", task=step.id, error=self._secrets.mask(_traceback(error)))
             message = f"{type(first_cause(error)).__name__}: {first_cause(error)}".removesuffix(": ")
@@ -321,16 +319,6 @@ def _outcome(result: object) -> Outcome:
     if not isinstance(outputs, dict | None):
         raise AssetdError(f"run() must return its outputs as a dict, and returned a {type(outputs).__name__}")
     return Outcome(State(state), outputs, None if error is None else str(error))
-
-
-def _is_the_tasks_own(error: BaseException) -> bool:
-    """Whether this fails the task, as sys.exit() does, or else is how the runner ends it from outside."""
-    if isinstance(error, BaseExceptionGroup):
-        return all(map(_is_the_tasks_own, error.exceptions))
-    if isinstance(error, asyncio.CancelledError):  # Awaiting something that was cancelled raises it too.
-        task = asyncio.current_task()
-        return bool(task and not task.cancelling()) and anyio.current_effective_deadline() > -math.inf
-    return not isinstance(error, LeaseLost | GeneratorExit)
 
 
 def _worst_of(outcomes: list[Outcome]) -> Outcome:

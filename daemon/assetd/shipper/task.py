@@ -18,7 +18,7 @@ from assetd.model.problems import Invalid, Problem, validate
 from assetd.model.states import State
 from assetd.model.times import parse_duration, parse_time
 from assetd.model.values import Json
-from assetd.runner.context import Context, Outcome, Task
+from assetd.runner.context import Context, Outcome, Task, is_own_failure
 from assetd.shipper import offsets
 from assetd.shipper.offsets import Lease, Offset
 from assetd.shipper.selection import Selection
@@ -181,8 +181,10 @@ async def _export(context: Context, exporter: Exporter, shipment: Window, offset
             failure = None
         except Exception as error:
             failure = error
-        except SystemExit as error:  # Out of an asyncio task, it would end the event loop.
-            failure = AssetdError(f"SystemExit: {error}")
+        except BaseException as error:  # Let out of this asyncio task, it would end the daemon or pass unseen.
+            if not is_own_failure(error):
+                raise
+            failure = AssetdError(repr(error))
         tasks.cancel_scope.cancel()
     if failure:
         raise failure
