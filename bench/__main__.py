@@ -4,7 +4,7 @@ import platform
 import tempfile
 from pathlib import Path
 
-from bench import growth, queueing, shipping, writing
+from bench import growth, limits, queueing, shipping, writing
 from bench.rig import Rig
 from support.postgres import Postgres
 
@@ -19,6 +19,7 @@ BENCHMARKS = {
     "growth": growth.growth,
     "idle": growth.idle,
     "fairness": queueing.fairness,
+    "limits": limits.limits,
 }
 
 
@@ -42,7 +43,7 @@ if unknown := set(arguments.names) - set(BENCHMARKS):
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, scale {arguments.scale:g}\n")
 print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
 for name in arguments.names or BENCHMARKS:
-    rounds = 1 if name in ("growth", "idle", "fairness") else arguments.rounds  # These take minutes.
+    rounds = 1 if name in ("growth", "idle", "fairness", "limits") else arguments.rounds  # These take minutes.
     for rows in zip(*(measure(BENCHMARKS[name], arguments.scale) for _ in range(rounds)), strict=True):
         rows = sorted(rows, key=lambda row: row.ratio)
         print(rows[len(rows) // 2].line(rows[0].ratio, rows[-1].ratio), flush=True)

@@ -396,3 +396,33 @@ def test_the_examples_in_the_reference_give_what_it_says():
     examples = re.findall(r"^(\{[{%].*?) +→ (.*)$", page, re.MULTILINE)
     assert examples
     assert [(source, render(source)) for source, _ in examples] == examples
+
+
+@pytest.mark.parametrize("delimiter", ["(a|aa){40}$", "(a|aa)+$"])
+def test_a_long_split_is_stopped_and_blocks_nothing(delimiter):
+    async def turns_meanwhile():
+        scope, turns = Scope({"inputs": {"text": "a" * 100 + "b"}}), 0
+        splitting = asyncio.create_task(Template(f"{{{{ inputs.text | split('{delimiter}') }}}}").render(scope))
+        while not splitting.done():
+            turns += 1
+            await asyncio.sleep(0.001)
+        return turns, splitting.exception()
+
+    turns, error = asyncio.run(turns_meanwhile())
+    assert turns > 5
+    assert "more than a second" in str(error)
+
+
+def test_a_delimiter_that_would_swell_when_compiled_is_refused():
+    with pytest.raises(ExpressionError, match="100,000 repeats"):
+        value("'a' | split('(a{1000}){1000}b+')")
+
+
+def test_a_jq_program_that_is_costly_to_compile_is_checked_apart():
+    template = """{{ 1 | jq('"x" * 300000000') }}"""
+    program = f"import assetd.expressions as e; e.Template({template!r}); print(open('/proc/self/status').read())"
+    status = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert int(status.partition("VmHWM:")[2].split()[0]) < 150_000
+    with pytest.raises(ExpressionError, match="jq failed: syntax error"):
+        Template("{{ 1 | jq('2 * [') }}")
+    assert value("2 | jq('. * 3')") == [6]

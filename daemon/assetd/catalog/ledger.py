@@ -13,6 +13,9 @@ from assetd.model.reports import Bundle, Receipt, Report, digest
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps, within
 
+_REMEMBERED = 5000
+"""How many small assets a ledger keeps as JSON, which is needed for each of their events."""
+
 
 class Actor(NamedTuple):
     """Who changes the catalog."""
@@ -66,7 +69,7 @@ class Ledger:
 
     events: list[AssetEvent] = field(default_factory=list)
     lineage: list[Json] = field(default_factory=list)
-    links: dict[str, set[Link]] = field(default_factory=dict)
+    links: dict[str, list[Link]] = field(default_factory=dict)
     receipts: list[UUID] = field(default_factory=list)
     touched: set[str] = field(default_factory=set)
     deleted: set[str] = field(default_factory=set)
@@ -78,7 +81,11 @@ class Ledger:
 
     def json(self, asset: Asset) -> str:
         """For an asset that the ledger keeps."""
-        return self._encoded.get(id(asset)) or self._encoded.setdefault(id(asset), dumps(asset))
+        if (text := self._encoded.get(id(asset))) is None:
+            text = dumps(asset)
+            if len(self._encoded) < _REMEMBERED and len(text) < 2000:
+                self._encoded[id(asset)] = text
+        return text
 
     def record(
         self,
@@ -300,7 +307,7 @@ class Ledger:
         read = [declared.id for declared in bundle.inputs if declared.id in self.entries]
         for output, asset_ids in ((False, read), (True, written)):
             for asset_id in asset_ids:
-                self.links.setdefault(asset_id, set()).add(
+                self.links.setdefault(asset_id, []).append(
                     Link(asset_id, output, key, report.namespace, report.flow_id)
                 )
 

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 import anyio
+import orjson
 
 from assetd.catalog.ledger import Actor, Entry, Ledger, Overfull
 from assetd.model.assets import Lock
 from assetd.model.errors import AssetdError, TooLarge
-from assetd.model.limits import Limits
+from assetd.model.limits import MIB, Limits
 from assetd.model.problems import MISTAKES_TOLD
 from assetd.model.reports import Receipt, Report, parse_report
-from assetd.model.values import dumps
+from assetd.model.values import Json, dumps
 from assetd.storage import assets as sql
 from assetd.storage.batcher import Batcher
 from assetd.storage.connection import Connection, Row, columns
@@ -27,6 +28,8 @@ Item = TypeVar("Item")
 
 _PIECE = 200
 _MANY_ASSETS = 4000
+_LARGE_CHANGE = 4 * MIB
+_COPY_ESCAPES = str.maketrans({"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"})
 LARGE_REPORT = 64 * 1024
 """A report of more bytes is validated in a thread."""
 
@@ -161,6 +164,11 @@ class Catalog:
             raise _too_large(room) from None
         if ledger.deleted:
             await connection.execute(sql.DELETE, ledger.deleted)
+        if room - ledger.room > _LARGE_CHANGE:
+            await connection.copy_to_table(
+                "lineage_events", schema_name="assetd", columns=sql.LINEAGE_COLUMNS, source=_lineage_rows(ledger)
+            )
+            ledger.lineage.clear()
         await connection.executemany(sql.WRITE, _pieces(ledger))
 
 
@@ -174,6 +182,33 @@ def _too_large(limit: int) -> TooLarge:
 def _entry(row: Row) -> Entry:
     lock = Lock(row["lock_owner"], row["lock_until"], row["lock_ttl"]) if row["lock_owner"] else None
     return Entry(row["body"], lock, row["failed"])
+
+
+async def _lineage_rows(ledger: Ledger) -> AsyncIterator[bytes]:
+    """The lineage events as COPY reads them. As an argument, one of many MiB would be in memory four times."""
+    text = bytearray()
+    for event in ledger.lineage:
+        for name in ("position", "timestamp", "namespace", "flowId", "taskId"):
+            text += str(event[name]).translate(_COPY_ESCAPES).encode() + b"\t"
+        for part in _json_parts(event):
+            text += part.replace(b"\\", b"\\\\")
+            if len(text) > MIB // 4:
+                yield bytes(text)
+                text.clear()
+                await anyio.lowlevel.checkpoint()
+        text += b"\n"
+    yield bytes(text)
+
+
+def _json_parts(event: Json) -> Iterator[bytes]:
+    for index, (key, value) in enumerate(event.items()):
+        yield b"%s%s:" % (b"," if index else b"{", orjson.dumps(key))
+        if isinstance(value, list) and value:
+            yield from (b"%s%s" % (b"," if n else b"[", orjson.dumps(item)) for n, item in enumerate(value))
+            yield b"]"
+        else:
+            yield dumps(value).encode()
+    yield b"}"
 
 
 def _pieces(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
@@ -200,7 +235,7 @@ def _pieces(ledger: Ledger) -> Iterator[tuple[Any, ...]]:
         for event in ledger.events
     )
     lineage = ((e["position"], e["namespace"], e["flowId"], e["taskId"], dumps(e)) for e in ledger.lineage)
-    links = (link for of_asset in ledger.links.values() for link in of_asset)
+    links = (link for of_asset in ledger.links.values() for link in set(of_asset))
     tables = ((assets, 9), (events, 10), (lineage, 5), (links, 5), (zip(ledger.receipts), 1))
     while any(arrays := [array for rows, width in tables for array in columns(islice(rows, _PIECE), width)]):
         yield ledger.event_position, ledger.lineage_position, ledger.now, *arrays

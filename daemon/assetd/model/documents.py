@@ -24,6 +24,7 @@ _DEEPEST = 100
 _LARGE = 32 * 1024
 # As numbers, 007 and 2026_03 would lose what was written.
 _STAYS_TEXT = re.compile(r"[-+]?0\d|.*_")
+_DECIMAL = re.compile(r"0|-?[1-9][0-9]*")
 
 
 @dataclass
@@ -162,6 +163,8 @@ class _Builder:
                 items.append(self._value(item, (*path, len(items))))
             return items
         try:
+            if tag == "int" and _DECIMAL.fullmatch(event.value):  # ruamel.yaml takes longer over it than all the rest.
+                return values.check(int(event.value), 0)
             if tag in ("int", "float", "bool", "null") and not _STAYS_TEXT.match(event.value):
                 construct = self.yaml.constructor.yaml_constructors[_STANDARD + tag]
                 node = ScalarNode(None, event.value, event.start_mark, event.end_mark)

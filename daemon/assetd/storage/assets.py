@@ -50,6 +50,8 @@ WITH assets AS (
 UPDATE assetd.head SET event = $1, lineage = $2, time = $3
 """
 
+LINEAGE_COLUMNS = ("position", "time", "namespace", "flow_id", "task_id", "body")
+
 SHOW = """
 SELECT body, failed, CASE WHEN lock_until > now() THEN lock_owner END AS lock_owner, lock_until
 FROM assetd.assets WHERE id = ANY ($1::text[])

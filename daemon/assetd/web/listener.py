@@ -116,8 +116,8 @@ class Listener:
         actor = Actor() if route.public else authenticate(request, self.settings.tokens)
         if route.handler is probes.healthz:
             return await probes.healthz()
-        if not self._parts and route.handler is reports.post_event:
-            with anyio.move_on_after(outages.HOLD):
+        if not self._started.is_set() and route.handler is reports.post_event:
+            with anyio.CancelScope(deadline=outages.end_of_hold(request)):
                 await self._started.wait()
         if not self._parts:
             raise Unavailable("the daemon is starting or stopping")

@@ -6,11 +6,13 @@ event is first held for nearly as long as they wait, which gets these two throug
 """
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
 
 import anyio
+from aiohttp import web
 
 from assetd.model.errors import Unavailable
 from assetd.storage import daemons
@@ -19,7 +21,15 @@ from assetd.storage.database import Database
 T = TypeVar("T")
 
 RETRY_AFTER = 15
-HOLD = 4.0
+_END_OF_HOLD = web.RequestKey("end_of_hold", float)
+_HOLD, _LONGEST_HOLD = 4, 300
+
+
+def end_of_hold(request: web.Request) -> float:
+    """Until when its event may be held. A sender that waits longer says so with `Prefer: wait=SECONDS`."""
+    asked = re.search(r"\bwait=([0-9]{1,9})\b", request.headers.get("Prefer", ""))
+    seconds = min(int(asked[1]), _LONGEST_HOLD) if asked else _HOLD
+    return float(request.setdefault(_END_OF_HOLD, anyio.current_time() + seconds))
 
 
 async def ping(db: Database) -> None:
@@ -30,22 +40,21 @@ async def ping(db: Database) -> None:
     raise Unavailable("the database did not answer in time")
 
 
-async def held(db: Database, work: Callable[[], Awaitable[T]]) -> T:
+async def held(db: Database, deadline: float, work: Callable[[], Awaitable[T]]) -> T:
     """Does work that is safe to repeat, and again if the database is gone and comes back in time."""
-    deadline = anyio.current_time() + HOLD
-    try:
-        return await _watched(db, work())
-    except Unavailable:
-        if not await _comes_back(db, deadline):
-            raise
-    return await _watched(db, work())
+    while True:
+        try:
+            return await _watched(db, work())
+        except Unavailable:
+            if not await _comes_back(db, deadline):
+                raise
 
 
 async def _watched(db: Database, work: Awaitable[T]) -> T:
     """A database that falls silent would keep the sender waiting until it has used up its tries."""
     working = asyncio.ensure_future(work)
     try:
-        while not (await asyncio.wait([working], timeout=HOLD / 2))[0]:
+        while not (await asyncio.wait([working], timeout=2))[0]:
             await ping(db)
         return working.result()
     finally:

@@ -65,7 +65,7 @@ class Span(NamedTuple):
 
     async def read(self, trim: Trim = lambda keys, part: None, keys: Keys = (), depth: int = 0) -> Any:
         """The value, put together from its pieces."""
-        if self.size <= PIECE or self.opening not in (b"[", b"{") or depth == 8:
+        if self.size <= 4 * PIECE or self.opening not in (b"[", b"{") or depth == 8:
             trim(keys, value := self.parse())
             return value
         is_array = self.opening == b"["
@@ -88,22 +88,25 @@ class Span(NamedTuple):
     async def runs(self) -> AsyncIterator["Span"]:
         """The members of an array or an object, in runs. A run that is larger than a piece is a single member."""
         closing = b"]" if self.opening == b"[" else b"}"
-        first = position = self._past(_BLANK, self.start, self.end) + 1
+        first = start = position = self._past(_BLANK, self.start, self.end) + 1
         while True:
             end = self._past(_MEMBERS, position) - 1
             if end < position:
                 end = await self._end_of_member(position)
-            run, sign = Span(self.data, position, end), self.data[end : end + 1]
+            sign = self.data[end : end + 1]
             if sign not in (b",", closing):
                 raise NotJson(self.data, end, f"expected a comma or {closing.decode()}")
-            if run.opening:
-                yield run
-            elif (position, sign) != (first, closing):
+            if not Span(self.data, position, end).opening and (position, sign) != (first, closing):
                 raise NotJson(self.data, end, "expected a value")
+            if end - start > PIECE and start < position:
+                yield Span(self.data, start, position - 1)
+                start = position
             await checkpoint()
             position = end + 1
             if sign == closing:
                 break
+        if (last := Span(self.data, start, end)).opening:
+            yield last
         if (rest := self._past(_BLANK, position, self.end)) < self.end:
             raise NotJson(self.data, rest, "unexpected content after the value")
 

@@ -28,7 +28,7 @@ _TOLD_IN_FULL = 100
 """The wrong items of an array past this many get one short line each."""
 FACETS = {
     *("parent", "parentRun", "errorMessage", "jobType", "sql", "symlinks", "ownership", "documentation"),
-    *("outputStatistics", "lifecycleStateChange", "dbt_model", "assetd_asset"),
+    *("outputStatistics", "lifecycleStateChange", "dbt_model", "assetd_asset", "assetd_relayed"),
 }
 _HOLDERS_OF_FACETS = ("run", "job", "dataset", "inputs", "outputs")
 
@@ -108,7 +108,8 @@ async def post_event(call: Call) -> web.Response:
     """Take one OpenLineage event."""
     item = await _read_event(_json(call))
     receive = partial(call.receiver.receive, [item[0]], call.actor)
-    return _single(await _commit(call, [item], partial(outages.held, call.services.db, receive)))
+    held = partial(outages.held, call.services.db, outages.end_of_hold(call.request), receive)
+    return _single(await _commit(call, [item], held))
 
 
 async def post_events(call: Call) -> web.Response:
