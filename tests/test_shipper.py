@@ -114,3 +114,13 @@ def test_an_exporter_may_be_named_self(site):
     site.report(report("a"))
     site.cli("ship")
     assert positions(shipped(site, "self")) == [1]
+
+
+def test_an_offset_past_64_bits_fails_its_exporter_with_the_remedy_and_nothing_else(site):
+    shipper(site, to_files())
+    site.cli("ship")
+    site.sql("UPDATE assetd.kv SET value = jsonb_set(value, '{files,position}', $1::text::jsonb)", str(2**63))
+    site.report(report("a"))
+    failed = site.cli("ship", status=1)
+    assert "--reset files" in failed.stdout + failed.stderr
+    assert "files" in site.cli("status", status=None).stdout

@@ -34,7 +34,7 @@ class Offset(NamedTuple):
 
     def entry_in(self, value: Any) -> Json | None:
         entry = value.get(self.exporter) if isinstance(value, dict) else None
-        return entry if isinstance(entry, dict) and type(entry.get("position")) is int else None
+        return entry if isinstance(entry, dict) and _is_position(entry.get("position")) else None
 
     async def read(self, db: Database) -> Json:
         row = await db.row(kv.GET, self.namespace, self.key)
@@ -43,6 +43,11 @@ class Offset(NamedTuple):
         raise AssetdError(
             f"the KV key {self.key} holds no offset for it. Run `assetd ship --reset {self.exporter} --to TIME`"
         )
+
+
+def _is_position(value: Any) -> bool:
+    """Whether the database can take it as one. Anyone may edit the key."""
+    return type(value) is int and abs(value) < 2**63
 
 
 class Standing(NamedTuple):
@@ -68,7 +73,7 @@ def sent_after(entry: Json, filters: Json) -> int:
     """The exporter got all that these filters select between the result and its position."""
     match entry.get("sent"):
         case {"after": int(after), "upTo": up_to, "filters": used} if (up_to, used) == (entry["position"], filters):
-            return after
+            return after if _is_position(after) else int(entry["position"])
     return int(entry["position"])
 
 
