@@ -9,52 +9,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from assetd.catalog.ledger import Actor
-from assetd.catalog.writer import Catalog
-from assetd.flows.config import Config, DatasetRule
+from assetd.flows.config import DatasetRule
 from assetd.intake.datasets import declare, locate
-from assetd.intake.receiver import Receiver
-from assetd.model.errors import AssetdError
 from assetd.model.fields import ASSET_ID
-from assetd.storage.database import Database
 from support.api import WAREHOUSE, dataset, event
+from support.intake import Intake
 from support.postgres import run
 
-RULES = {"datasets": [{"match": "postgres://*", "namespace": "acme", "idPrefix": ""}], "streamingInterval": "PT10S"}
 SPARK = {"jobType": {"integration": "SPARK", "jobType": "SQL_JOB"}}
-
-
-class Intake:
-    def __init__(self, site):
-        self.site = site
-        self.db = Database(site.database, "main")
-        run(self.db.open())
-
-    def receiver(self):
-        """A new one each time, so that nothing rests on memory."""
-        return Receiver(Catalog(self.db, {}, Config().limits), Config.model_validate({"openlineage": RULES}))
-
-    def send(self, *events):
-        """One by one. Returns the events that these caused and that can start a flow, USED aside."""
-        before = self.site.sql.value("SELECT event FROM assetd.head")
-        for one in events:
-            [result] = run(self.receiver().receive([one], Actor()))
-            assert not isinstance(result, AssetdError), result
-        query = "SELECT * FROM assetd.asset_events WHERE position > $1 AND kind <> 'USED' AND NOT quiet ORDER BY 1"
-        return [f"{row['kind']} {row['asset_id']}" for row in self.site.sql(query, before)]
-
-    def edges(self):
-        query = """
-            SELECT a.asset_id AS source, b.asset_id AS target
-            FROM assetd.links a JOIN assetd.links b USING (bundle) WHERE b.output AND NOT a.output
-        """
-        return {(row["source"], row["target"]) for row in self.site.sql(query)}
 
 
 @pytest.fixture
 def intake(site):
-    opened = Intake(site)
-    yield opened
-    run(opened.db.close())
+    with Intake(site) as opened:
+        yield opened
 
 
 def lifecycle(name, change, **more):

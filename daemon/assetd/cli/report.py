@@ -21,7 +21,7 @@ from assetd.model.reports import Receipt
 from assetd.runner.services import Services
 
 _BATCH = 500
-_BATCH_BYTES = 4 * 2**20
+_BATCH_BYTES = 2**20
 
 
 async def report(
@@ -106,6 +106,8 @@ def _tell(record: Record, result: Receipt | AssetdError, tally: Counter[str], js
     else:
         tally["already known" if result.duplicate else "applied"] += 1
         tally["refused"] += len(result.refused)
+        for warning in result.warnings:
+            note(f"warning: {record.source}:{record.line}: {warning}")
         errors = [f"{record.source}:{record.line}: {id} was not written: {why}" for id, why in result.refused.items()]
     for error in errors:
         note(f"error: {error}")

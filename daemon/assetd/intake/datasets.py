@@ -1,20 +1,28 @@
 """Names the asset that an OpenLineage dataset stands for."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+import orjson
+
 from assetd.flows.config import DatasetRule
-from assetd.model.assets import BUILT_IN_TYPES
+from assetd.model.assets import BUILT_IN_TYPES, Declaration
+from assetd.model.errors import BadInput
 from assetd.model.fields import ASSET_ID
+from assetd.model.limits import Limits
+from assetd.model.problems import validate
 from assetd.model.reports import digest
-from assetd.model.values import Json, storable
+from assetd.model.values import Json, storable, without_bad_values
 
 _FILE_SYSTEMS = {"file", "s3", "s3a", "gs", "hdfs", "abfs", "abfss", "wasb", "wasbs", "dbfs", "ftp", "sftp"}
 _STREAMS = {"kafka", "pubsub", "kinesis", "pulsar"}
 _WAREHOUSES = {"bigquery", "arn"}
 _DERIVED = re.compile(r".*:[0-9a-f]{12}")
+_HALF_PAIR = re.compile("[\ud800-\udfff]")
+_LONGEST_NAME = 100_000
 
 
 def dig(value: Any, *path: str, kind: Any = str) -> Any:
@@ -22,6 +30,27 @@ def dig(value: Any, *path: str, kind: Any = str) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, kind) else None
+
+
+def identity(dataset: Any) -> tuple[str, str]:
+    """A dataset's namespace and name. A number counts as its text. Raises BadInput if either cannot be used."""
+    if not isinstance(dataset, dict):
+        raise BadInput("it is not a map with a namespace and a name")
+    namespace, name = _text(dataset, "namespace"), _text(dataset, "name")
+    if not name:
+        raise BadInput("its name is empty")
+    return namespace, name
+
+
+def _text(dataset: Json, key: str) -> str:
+    value = dataset.get(key)
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        value = str(value)
+    if not isinstance(value, str) or _HALF_PAIR.search(value):
+        raise BadInput(f"it has no {key}" if value is None else f"its {key} is not text")
+    if len(value) > _LONGEST_NAME:
+        raise BadInput(f"its {key} is longer than {_LONGEST_NAME:,} characters")
+    return value
 
 
 def locate(namespace: str, name: str, rules: Sequence[DatasetRule]) -> tuple[str, str | None]:
@@ -53,12 +82,13 @@ def declare(dataset: Json, rules: Sequence[DatasetRule]) -> Json:
     )
     parts = (name if is_database else table or name).rsplit(".", 2) if kind == "Table" else [name]
     owners = [dig(owner, "name") for owner in dig(facets, "ownership", "owners", kind=list) or []]
+    rows = dig(dataset, "outputFacets", "outputStatistics", "rowCount", kind=int | float)
     known = {
         "system": system,
         **dict(zip(("name", "schema", "database"), reversed(parts), strict=False)),
         "table": table,
         "owner": owners[0] if owners else None,
-        "rowCount": dig(dataset, "outputFacets", "outputStatistics", "rowCount", kind=int),
+        "rowCount": None if isinstance(rows, float) and math.isfinite(rows) else rows,  # A NaN earns a warning.
     }
     metadata = dig(facets, "assetd_asset", "metadata", kind=dict) or {
         key: storable(value) if isinstance(value, str) else value for key, value in known.items() if value is not None
@@ -66,11 +96,53 @@ def declare(dataset: Json, rules: Sequence[DatasetRule]) -> Json:
     description = dig(facets, "documentation", "description")
     return {
         "id": asset_id,
-        "type": dig(facets, "assetd_asset", "type") or BUILT_IN_TYPES[kind],
+        "type": _own_type(facets) or BUILT_IN_TYPES[kind],
         "namespace": asset_namespace,
         "description": storable(description) if description else None,
         "metadata": metadata | {"openlineage_namespace": storable(namespace), "openlineage_name": storable(name)},
     }
+
+
+def without_bad_parts(entry: Json, dataset: Json, limits: Limits, warn: Callable[[str], None]) -> Json:
+    """The entry that `declare` gave for this dataset, less what cannot be stored."""
+    facet = dig(dataset, "facets", "assetd_asset", kind=dict) or {}
+    if facet.get("type") not in (None, entry["type"]):
+        warn("the type in its assetd_asset facet is left out: it must be text of 1 to 500 characters, not all blank")
+    if not isinstance(facet.get("metadata"), dict | None):
+        warn("the metadata in its assetd_asset facet is left out: it is not a map")
+    metadata, reasons = without_bad_values(entry["metadata"], limits.metadata_depth)
+    for key, reason in reasons.items():
+        warn(f"the metadata key {key!r:.80} is left out: it {reason}")
+    return _within(entry | {"metadata": metadata}, limits.change_size // 2, warn)  # A write makes two events of it.
+
+
+def _within(entry: Json, most_bytes: int, warn: Callable[[str], None]) -> Json:
+    """The entry without its largest values, as far as that takes."""
+    if (excess := len(orjson.dumps(entry)) - most_bytes) <= 0:
+        return entry
+    metadata = dict(entry["metadata"])
+    sizes: dict[str | None, int] = {key: len(orjson.dumps({key: value})) - 1 for key, value in metadata.items()}
+    sizes[None] = len(orjson.dumps(entry["description"])) - len("null")
+    for key in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if excess <= 0:
+            break
+        if key is None:
+            entry = entry | {"description": None}
+        else:
+            del metadata[key]
+        excess -= sizes[key]
+        part = "its description" if key is None else f"the metadata key {key!r:.80}"
+        warn(f"{part} is left out: it is too large for limits.changeSize")
+    return entry | {"metadata": metadata}
+
+
+def _own_type(facets: Json) -> str | None:
+    """The type that another assetd sent, if it is valid."""
+    given = dig(facets, "assetd_asset", "type")
+    try:
+        return validate(Declaration, {"id": "any", "type": given}).type if given else None
+    except BadInput:
+        return None
 
 
 def _system(namespace: str) -> str:

@@ -1,7 +1,9 @@
 """Reads one OpenLineage event, leniently, into what assetd needs of it."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Annotated, Any
@@ -10,14 +12,23 @@ from uuid import UUID
 from pydantic import Field
 
 from assetd.flows.config import DatasetRule
-from assetd.intake.datasets import declare, dig, locate
-from assetd.model.assets import Declaration
-from assetd.model.errors import BadInput, TooLarge
-from assetd.model.fields import NO_NAN, Model, Time
+from assetd.intake.datasets import declare, dig, identity, locate, without_bad_parts
+from assetd.model.errors import BadInput
+from assetd.model.exporter import PRODUCER
+from assetd.model.fields import NO_NAN, Model
 from assetd.model.limits import Limits
-from assetd.model.problems import remedy, validate
+from assetd.model.problems import MISTAKES_TOLD, remedy, validate
 from assetd.model.reports import digest
+from assetd.model.times import parse_time
 from assetd.model.values import Json, storable
+
+FACETS = frozenset(
+    {"parent", "parentRun", "errorMessage", "assetd_relayed", "jobType", "sql", "symlinks", "ownership"}
+    | {"documentation", "outputStatistics", "lifecycleStateChange", "dbt_model", "assetd_asset"}
+)
+"""The names of all the facets that are read. The listener leaves the others out of a large event."""
+MOST_DATASETS = 10_000
+"""The inputs of a run, and the outputs of one event."""
 
 _COMMENTS = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _NAME = r"""(?:"[^"]*"|`[^`]*`|\[[^\]]*\]|[^\s,;"`\[])++"""
@@ -27,12 +38,14 @@ _DROP = re.compile(
     re.I,
 )
 _RENAME = re.compile(rf"ALTER\s+(?:TABLE|VIEW)\s+(?:IF\s+EXISTS\s+)?{_NAME}\s+RENAME\s+TO\s+{_NAME}[\s;]*+", re.I)
-_MOST_DATASETS = 10_000
+_LONGEST_QUERY = 2**20
+_MOST_HOPS = 100
+_STATES = {"COMPLETE": "SUCCESS", "FAIL": "FAILED", "ABORT": "KILLED"}
 _TYPES = ("START", "RUNNING", "COMPLETE", "ABORT", "FAIL", "OTHER")
 
 
-class _Named(Model):
-    model_config = {"extra": "allow"}
+class _Job(Model):
+    model_config = {"extra": "ignore"}
 
     namespace: Annotated[str, NO_NAN]
     name: Annotated[str, Field(min_length=1), NO_NAN]
@@ -48,19 +61,41 @@ class _Shape(Model):
     model_config = {"extra": "ignore"}
 
     event_type: str | None = None
-    event_time: Time | None = None
     run: _Run | None = None
-    job: _Named | None = None
-    dataset: _Named | None = None
-    inputs: list[_Named] | None = None
-    outputs: list[_Named] | None = None
+    job: _Job | None = None
+
+
+@dataclass
+class Warnings:
+    """The first few are told, and the rest are counted."""
+
+    told: list[str] = field(default_factory=list)
+    untold: int = 0
+
+    @property
+    def is_full(self) -> bool:
+        return len(self.told) >= MISTAKES_TOLD
+
+    def add(self, message: str) -> None:
+        if self.is_full:
+            self.untold += 1
+        else:
+            self.told.append(message)
+
+    def lines(self) -> list[str]:
+        return [*self.told, f"and {self.untold:,} more like these"] if self.untold else [*self.told]
 
 
 @dataclass
 class Event:
     type: str
     time: datetime
-    producer: str | None
+    is_timed: bool = True
+    """Without a time of its own, it cannot be told from a repeat."""
+    via: list[str] = field(default_factory=list)
+    """The assetd databases that have shipped its run, from the first to the sender."""
+    origin: tuple[str, str] | None = None
+    """The job namespace and the runId under which the first of those shipped it."""
     namespace: str = "openlineage"
     flow_id: str = ""
     """Empty for a DatasetEvent."""
@@ -71,12 +106,20 @@ class Event:
     parent_namespace: str | None = None
     parent_run_id: str | None = None
     traits: set[str] = field(default_factory=set)
-    """Of: test, streaming, step (of a scheduler or dbt), drops and renames (by its SQL)."""
+    """Of: test, streaming, spark, step (of a scheduler or dbt), drops and renames (by its SQL)."""
     error: str | None = None
     inputs: dict[str, Json] = field(default_factory=dict)
     outputs: dict[str, Json] = field(default_factory=dict)
     dropped: set[str] = field(default_factory=set)
     ephemeral: set[str] = field(default_factory=set)
+    left_out: Counter[str] = field(default_factory=Counter)
+    """How many inputs and outputs were past MOST_DATASETS."""
+    warnings: Warnings = field(default_factory=Warnings)
+
+    @property
+    def state(self) -> str | None:
+        """That of a terminal event."""
+        return _STATES.get(self.type)
 
 
 def count_datasets(source: Any) -> int:
@@ -84,71 +127,127 @@ def count_datasets(source: Any) -> int:
 
 
 def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenant: str, now: datetime) -> Event:
-    if count_datasets(source) > _MOST_DATASETS:
-        raise TooLarge(f"an OpenLineage event may name {_MOST_DATASETS:,} datasets. Split it")
+    """Raises BadInput only if it is unclear whose event this is, or of what type. Other faults give warnings."""
     shape = validate(_Shape, source)
-    if not (shape.job or shape.dataset):
+    if not shape.job and source.get("dataset") is None:
         raise BadInput("an OpenLineage event needs a `job` or a `dataset`")
-    event = Event((shape.event_type or "OTHER").upper(), shape.event_time or now, dig(source, "producer"))
+    event = Event((shape.event_type or "OTHER")[:80].upper(), now)
     if event.type not in _TYPES:
         raise BadInput(f"eventType: {shape.event_type!r:.80} is unknown. {remedy(event.type, _TYPES)}")
+    _read_time(event, source.get("eventTime"))
+    _read_route(event, source)
     if shape.job:
         _read_job(event, shape.job, source, tenant)
     if shape.job and shape.run:
         event.run_id, event.key = _short(shape.run.run_id), digest(shape.job.namespace, shape.run.run_id)
-    outputs = (shape.outputs or []) if shape.job or not shape.dataset else [shape.dataset]
-    for side, datasets in ((event.inputs, shape.inputs or []), (event.outputs, outputs)):
-        for dataset in map(dict, datasets):
-            entry = declare(dataset, rules)
-            validate(Declaration, entry, limits)
-            side[entry["id"]] = entry
-            if dig(dataset, "facets", "dbt_model", "config", "materialized") == "ephemeral":
-                event.ephemeral.add(entry["id"])
-            if side is event.outputs:
-                event.dropped.update(_dropped(dataset, entry["id"], rules))
+        event.origin = event.origin or (shape.job.namespace, shape.run.run_id)
+    if not shape.job:
+        try:
+            identity(source["dataset"])
+        except BadInput as error:
+            raise BadInput(f"dataset: {error}") from None
+    _read_datasets(event, "inputs", source.get("inputs"), rules, limits)
+    _read_datasets(event, "outputs", source.get("outputs") if shape.job else [source["dataset"]], rules, limits)
     return event
 
 
-def _read_job(event: Event, job: _Named, source: Any, tenant: str) -> None:
+def _read_time(event: Event, given: Any) -> None:
+    event.is_timed = False
+    if given is not None:
+        try:
+            event.time, event.is_timed = parse_time(str(given)[:200] if isinstance(given, str | int) else ""), True
+        except BadInput:
+            event.warnings.add("eventTime is not a time such as 2026-03-01T06:30:00Z, so that of its arrival is used")
+
+
+def _read_route(event: Event, source: Any) -> None:
+    """Reads which assetd have shipped the run, if the sender is one."""
+    producer = dig(source, "producer") or ""
+    if producer.startswith(f"{PRODUCER}:"):
+        facet = dig(source, "run", "facets", "assetd_relayed", kind=dict)
+        earlier = (dig(facet, "via", kind=list) or [])[:_MOST_HOPS]
+        event.via = [_short(one) for one in (*earlier, producer) if isinstance(one, str)]
+        if (namespace := dig(facet, "namespace")) and (run_id := dig(facet, "runId")):
+            event.origin = (storable(namespace), storable(run_id))
+
+
+def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[DatasetRule], limits: Limits) -> None:
+    if not isinstance(datasets, list):
+        if datasets is not None:
+            event.warnings.add(f"{side} is left out: it is not a list")
+        return
+    entries: dict[str, Json] = getattr(event, side)
+    for index, given in enumerate(datasets):
+        if len(entries) == MOST_DATASETS:
+            event.left_out[side] = len(datasets) - index
+            return
+
+        def warn(message: str, index: int = index, given: Any = given) -> None:
+            event.warnings.add("" if event.warnings.is_full else f"{side}[{index}]{_label(given)}: {message}")
+
+        try:
+            namespace, name = identity(given)
+        except BadInput as error:
+            warn(f"the dataset is left out: {error}")
+            continue
+        dataset = given | {"namespace": namespace, "name": name}
+        entry = without_bad_parts(declare(dataset, rules), dataset, limits, warn)
+        entries[entry["id"]] = entry
+        if dig(dataset, "facets", "dbt_model", "config", "materialized") == "ephemeral":
+            event.ephemeral.add(entry["id"])
+        if side == "outputs":
+            event.dropped.update(_dropped(dataset, entry["id"], rules))
+
+
+def _label(dataset: Any) -> str:
+    parts = [f"{key} {text[:160]!r}" for key in ("namespace", "name") if (text := dig(dataset, key)) is not None]
+    return f" ({', '.join(parts)})" if parts else ""
+
+
+def _read_job(event: Event, job: _Job, source: Any, tenant: str) -> None:
     facets, run_facets = dig(source, "job", "facets", kind=dict), dig(source, "run", "facets", kind=dict)
     parent = dig(run_facets, "parent", kind=dict) or dig(run_facets, "parentRun", kind=dict)
     parent_name, parent_run = dig(parent, "job", "name"), dig(parent, "run", "runId")
-    event.namespace = _namespace(job.namespace, tenant)
+    event.namespace = flow_namespace(job.namespace, tenant)
     event.flow_id = _short(job.name)
     if parent_name and job.name.startswith(parent_name + "."):
         event.flow_id, event.task_id = _short(parent_name), _short(job.name[len(parent_name) + 1 :])
     if parent_run:
         parent_namespace = dig(parent, "job", "namespace") or job.namespace
-        event.parent, event.parent_run_id = digest(parent_namespace, parent_run), _short(parent_run)
-        event.parent_namespace = _namespace(parent_namespace, tenant)
+        event.parent, event.parent_run_id = digest(storable(parent_namespace), storable(parent_run)), _short(parent_run)
+        event.parent_namespace = flow_namespace(parent_namespace, tenant)
 
     def job_type(name: str) -> str:
         return str(dig(facets, "jobType", name)).upper()
 
-    query = _COMMENTS.sub(" ", dig(facets, "sql", "query") or "").strip()
-    made_by = f"{job_type('integration')} {event.producer}".upper()
+    query = dig(facets, "sql", "query") or ""
+    query = _COMMENTS.sub(" ", query).strip() if len(query) <= _LONGEST_QUERY else ""
+    made_by = f"{job_type('integration')} {dig(source, 'producer')}".upper()
     traits = {
         "test": job_type("jobType") == "TEST",
-        "streaming": job_type("processingType") == "STREAMING",
+        "streaming": job_type("processingType") in ("STREAMING", "SERVICE"),
+        "spark": job_type("integration") == "SPARK",
         "step": job_type("jobType") == "TASK" or "AIRFLOW" in made_by or "DBT" in made_by,
         "drops": _DROP.fullmatch(query),
         "renames": _RENAME.fullmatch(query),
     }
     event.traits = {name for name, holds in traits.items() if holds}
-    event.error = storable(dig(run_facets, "errorMessage", "message") or "")[:4000] or None
+    event.error = storable((dig(run_facets, "errorMessage", "message") or "")[:4000]) or None
 
 
 def _dropped(dataset: Json, asset_id: str, rules: Sequence[DatasetRule]) -> list[str]:
     facet = dig(dataset, "facets", "lifecycleStateChange", kind=dict)
     change = str(dig(facet, "lifecycleStateChange")).upper()
     if change == "RENAME" and (name := dig(facet, "previousIdentifier", "name")):
-        previous, _ = locate(dig(facet, "previousIdentifier", "namespace") or dataset["namespace"], name, rules)
-        return [previous] if previous != asset_id else []
+        namespace = dig(facet, "previousIdentifier", "namespace") or dataset["namespace"]
+        with suppress(BadInput):
+            previous, _ = locate(*identity({"namespace": namespace, "name": name}), rules)
+            return [previous] if previous != asset_id else []
     return [asset_id] if change == "DROP" else []
 
 
-def _namespace(job_namespace: str, tenant: str) -> str:
-    words = re.sub(r"[^a-z0-9._-]+", "-", job_namespace.removeprefix(f"{tenant}.").lower())
+def flow_namespace(job_namespace: str, tenant: str) -> str:
+    words = re.sub(r"[^a-z0-9._-]+", "-", job_namespace[:10_000].removeprefix(f"{tenant}.").lower())
     return words.strip("._-")[:150] or "openlineage"
 
 

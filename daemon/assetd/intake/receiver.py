@@ -1,27 +1,56 @@
 """Applies OpenLineage events, for the listener and for `assetd report --openlineage`."""
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from enum import Enum, auto
+from functools import partial
+from typing import Any, NamedTuple
 from uuid import UUID
 
+import orjson
+
 from assetd.catalog.ledger import Actor
-from assetd.catalog.writer import Catalog, Change, attempt, in_parts
+from assetd.catalog.writer import Catalog, Change, aside, attempt, in_parts
 from assetd.flows.config import Config
-from assetd.intake.events import Event, count_datasets, parse_event
-from assetd.intake.runs import NOTHING, Run, Runs, Sibling, fingerprint
-from assetd.model.errors import AssetdError
+from assetd.intake.events import Event, count_datasets, flow_namespace, parse_event
+from assetd.intake.room import too_large
+from assetd.intake.runs import NOTHING, Runs, Sibling, fingerprint
+from assetd.intake.state import Run, merged
+from assetd.model.errors import AssetdError, TooLarge
 from assetd.model.exporter import PRODUCER
-from assetd.model.reports import Receipt
-from assetd.model.values import dumps
+from assetd.model.limits import MIB
+from assetd.model.reports import Receipt, digest
+from assetd.model.values import Json, dumps
 from assetd.storage import assets
 from assetd.storage import openlineage as sql
 from assetd.storage.batcher import Batcher
-from assetd.storage.connection import columns
+from assetd.storage.connection import Connection, columns
 
 Results = list[Receipt | AssetdError]
+Siblings = dict[tuple[UUID | None, str], list[Sibling]]
 
 _PORTION = 2000
+_EVENT_WORK = 5
+_LONG_WORK = 1000
+"""Work is counted in datasets. More than this is done in a thread, so that the event loop goes on."""
+_SHARED_STATE = 4 * MIB
+"""How much of stored runs a transaction of several events may load."""
+
+
+class _LeaveOut(Enum):
+    """What an event gives up to fit limits.changeSize."""
+
+    NOTHING = auto()
+    INPUTS = auto()
+    OUTPUTS = auto()
+
+
+class _Request(NamedTuple):
+    events: Sequence[Event]
+    actor: Actor
+    leave_out: _LeaveOut = _LeaveOut.NOTHING
 
 
 def _portions(sources: Sequence[Any]) -> Iterator[tuple[list[Any], int]]:
@@ -33,7 +62,8 @@ def _portions(sources: Sequence[Any]) -> Iterator[tuple[list[Any], int]]:
         if weight >= _PORTION:
             yield portion, weight
             portion, weight = [], 0
-    yield portion, weight
+    if portion:
+        yield portion, weight
 
 
 class Receiver:
@@ -41,46 +71,118 @@ class Receiver:
         self.config = config
         self._catalog = catalog
         self._db = catalog.db
-        self._batcher: Batcher[tuple[Sequence[Event], Actor], Results] = Batcher(self._commit)
+        self._batcher: Batcher[_Request, Results] = Batcher(self._commit)
 
     async def receive(self, sources: Sequence[Any], actor: Actor) -> Results:
-        """A receipt or an error for each, once it is committed. What this database shipped itself is passed over."""
+        """A receipt or an error for each, once it is committed. A run that this database has shipped is passed over."""
         return [one for portion, weight in _portions(sources) for one in await self._receive(portion, weight, actor)]
 
     async def _receive(self, sources: list[Any], weight: int, actor: Actor) -> Results:
-        settings = (self.config.openlineage.datasets, self.config.limits, self._db.tenant, self._db.now())
-        parsed = [attempt(parse_event, source, *settings) for source in sources]
-        ours = f"{PRODUCER}:{self._db.id}"
-        events = [NOTHING if isinstance(one, Event) and one.producer == ours else one for one in parsed]
-        foreign = [one for one in events if isinstance(one, Event)]
-        results = iter(await in_parts(foreign, lambda part: self._batcher.submit((part, actor), weight // 2 + 1)))
-        return [next(results) if isinstance(one, Event) else one for one in events]
+        # Even one dataset can hold a million values to check.
+        parsed = await asyncio.to_thread(lambda: [attempt(self._parse, source, actor) for source in sources])
+        events = [one for one in parsed if isinstance(one, Event)]
+        results = iter(await in_parts(events, partial(self._submit, actor, weight // 2 + 1)))
+        return [next(results) if isinstance(one, Event) else one for one in parsed]
 
-    async def _commit(self, requests: list[tuple[Sequence[Event], Actor]]) -> list[Results]:
-        events = [event for batch, _ in requests for event in batch]
-        keys = {key for event in events for key in (event.key, event.parent) if key}
+    def _parse(self, source: Any, actor: Actor) -> Event | Receipt:
+        tenant = self._db.tenant
+        event = parse_event(source, self.config.openlineage.datasets, self.config.limits, tenant, self._db.now())
+        if f"{PRODUCER}:{self._db.id}" in event.via:
+            return NOTHING
+        if event.key and event.via and event.origin and actor.sees(flow_namespace(event.origin[0], tenant)):
+            event.key = digest(*event.origin)  # By whichever ways a run comes, it is one run.
+        return event
+
+    async def _submit(self, actor: Actor, weight: int, events: Sequence[Event]) -> Results:
+        """An event that is too large alone is tried again with fewer inputs, and then with fewer outputs."""
+        *first, last = _LeaveOut if len(events) == 1 else [_LeaveOut.NOTHING]
+        for leave_out in first:
+            with suppress(TooLarge):
+                return await self._batcher.submit(_Request(events, actor, leave_out), weight)
+        return await self._batcher.submit(_Request(events, actor, last), weight)
+
+    async def _commit(self, requests: list[_Request]) -> list[Results]:
+        events = [event for request in requests for event in request.events]
+        if len(events) > 1 and any(request.leave_out is not _LeaveOut.NOTHING for request in requests):
+            raise TooLarge("an event that leaves out assets needs a transaction of its own")  # The batcher sees to it.
+        change_size = self._catalog.limits.change_size
         async with self._db.transaction() as connection:
             await connection.execute(assets.LOCK_HEAD)  # It guards the runs too.
-            runs = {row["key"]: Run.model_validate(row["state"]) for row in await connection.fetch(sql.RUNS, keys)}
-            named: dict[UUID | None, set[str]] = defaultdict(set)
-            for event in events:
-                named[event.key] |= {*event.inputs, *event.outputs, *event.dropped}
-            for key in named.keys() & runs.keys():
-                named[key] |= runs[key].asset_ids()
-            families = {(event.key, family) for event in events for family in (event.key, event.parent) if family}
-            wanted = {(family, asset_id) for key, family in families for asset_id in named[key]}
-            siblings: dict[tuple[UUID | None, str], list[Sibling]] = defaultdict(list)
-            asset_ids = set().union(*named.values())
-            for row in await connection.fetch(sql.SIBLINGS, *columns(wanted, 2)):
-                siblings[row["parent"], row["asset_id"]].append(Sibling(*row))
-                asset_ids.update(row["sources"] or ())
-            fingerprints = [fingerprint(event) for event in events if not event.key]
+            runs = await self._load(connection, events)
+            named = _named(events, runs)
+            siblings = await _siblings(connection, events, named)
+            sources = {id: one for of in siblings.values() for s in of for id, one in (s.sources or {}).items()}
+            asset_ids = set(sources).union(*named.values())
+            left_out: set[str] = set()
+            if requests[0].leave_out is not _LeaveOut.NOTHING:
+                stored = {row["id"]: row["size"] for row in await connection.fetch(sql.SIZES, asset_ids)}
+                inputs, outputs = _entries(events[0], runs)
+                all_outputs = requests[0].leave_out is _LeaveOut.INPUTS
+                left_out = too_large(sources | inputs, outputs, stored, change_size, all_outputs=all_outputs)
+            change = Change(list(asset_ids - left_out), id, [fingerprint(event) for event in events if not event.key])
 
-            async with self._catalog.ledger(connection, [Change(list(asset_ids), id, fingerprints)]) as ledger:
-                state = Runs(ledger, runs, siblings, self.config.openlineage.streaming_interval)
-                results = [[attempt(state.apply, event, actor) for event in batch] for batch, actor in requests]
-            stored = ((key, runs[key].model_dump_json(exclude_defaults=True)) for key in state.changed)
-            noted = ((*one[:-1], None if one.sources is None else dumps(one.sources)) for one in state.new_siblings)
-            await connection.execute(sql.STORE, *columns(stored, 2), *columns(noted, 6))
+            async with self._catalog.ledger(connection, [change]) as ledger:
+                state = Runs(ledger, runs, siblings, self.config.openlineage.streaming_interval, change_size, left_out)
+
+                def apply() -> tuple[list[Results], list[Sequence[Any]]]:
+                    results = [[attempt(state.apply, event, one.actor) for event in one.events] for one in requests]
+                    return results, _to_store(state)
+
+                work = len(sources) + sum(_EVENT_WORK + len(named[event.key]) for event in events)
+                results, arrays = await aside(connection, apply) if work > _LONG_WORK else apply()
+            if state.run_again:
+                await connection.execute(sql.FORGET_OUTPUTS, state.run_again)
+            await connection.execute(sql.STORE, *arrays)
         await self._db.wake("events")
         return results
+
+    async def _load(self, connection: Connection, events: list[Event]) -> dict[UUID, Run]:
+        """The runs of these events, and their parents."""
+        keys = {key for event in events for key in (event.key, event.parent) if key}
+        rows = await connection.fetch(sql.RUNS, keys, _SHARED_STATE if len(events) > 1 else 2**62)
+        if rows and rows[0]["state"] is None:
+            raise TooLarge("the runs of these events are too large for one transaction")
+
+        def load() -> dict[UUID, Run]:
+            return {row["key"]: Run.load(orjson.loads(row["state"]), self._db.now()) for row in rows}
+
+        return await aside(connection, load) if sum(row["size"] for row in rows) > MIB else load()
+
+
+def _named(events: list[Event], runs: dict[UUID, Run]) -> dict[UUID | None, set[str]]:
+    """The assets of each run that has one of these events."""
+    named: dict[UUID | None, set[str]] = defaultdict(set)
+    for event in events:
+        named[event.key] |= {*event.inputs, *event.outputs, *event.dropped}
+    for key, run in runs.items():
+        if key in named:
+            named[key] |= run.asset_ids()
+    return named
+
+
+def _entries(event: Event, runs: dict[UUID, Run]) -> tuple[dict[str, Json], dict[str, Json]]:
+    """The inputs and the outputs that the event may report. What it deletes counts as an output."""
+    run = (runs.get(event.key) if event.key else None) or Run(started=event.time)
+    dropped: dict[str, Json] = {asset_id: {} for asset_id in run.dropped | event.dropped}
+    return _both(run.inputs, event.inputs), dropped | _both(run.outputs, event.outputs)
+
+
+def _both(gathered: dict[str, Json], entries: dict[str, Json]) -> dict[str, Json]:
+    return gathered | {asset_id: merged(gathered.get(asset_id), entry) for asset_id, entry in entries.items()}
+
+
+async def _siblings(connection: Connection, events: list[Event], named: dict[UUID | None, set[str]]) -> Siblings:
+    families = {(event.key, family) for event in events for family in (event.key, event.parent) if family}
+    wanted = {(family, asset_id) for key, family in families for asset_id in named[key]}
+    siblings: Siblings = defaultdict(list)
+    for row in await connection.fetch(sql.SIBLINGS, *columns(wanted, 2)):
+        siblings[row["parent"], row["asset_id"]].append(Sibling(*row))
+    return siblings
+
+
+def _to_store(state: Runs) -> list[Sequence[Any]]:
+    """The arguments of STORE."""
+    stored = [(key, state.runs[key].model_dump_json(exclude_defaults=True)) for key in state.changed]
+    stored += ((key, dumps({"run": str(parent)})) for key, parent in state.parents.items())
+    noted = ((*one[:-1], None if one.sources is None else dumps(one.sources)) for one in state.new_siblings)
+    return [*columns(stored, 2), *columns(noted, 6)]

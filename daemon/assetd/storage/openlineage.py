@@ -1,6 +1,14 @@
 """SQL of the runs that other tools report over OpenLineage."""
 
-RUNS = "SELECT key, state FROM assetd.openlineage_runs WHERE key = ANY ($1::uuid[])"
+# With no states, if together they pass $2 bytes.
+RUNS = """
+SELECT key, size, CASE WHEN sum(size) OVER () <= $2 THEN state::text END AS state
+FROM (SELECT *, octet_length(state::text) AS size FROM assetd.openlineage_runs WHERE key = ANY ($1::uuid[])) runs
+"""
+
+SIZES = "SELECT id, size FROM assetd.assets WHERE id = ANY ($1::text[])"
+
+FORGET_OUTPUTS = "DELETE FROM assetd.openlineage_outputs WHERE run = ANY ($1::uuid[])"
 
 SIBLINGS = """
 SELECT o.* FROM unnest($1::uuid[], $2::text[]) AS wanted (parent, asset_id), LATERAL (

@@ -1,0 +1,199 @@
+"""What is known of one runId, as it is stored between its events. Its size is bounded, however long the run goes on."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, Field
+
+from assetd.intake.attempts import Attempt, Mark, split
+from assetd.intake.events import MOST_DATASETS, Event
+from assetd.intake.streams import Stream
+from assetd.model.values import Json
+
+_MOST_MARKS = 60
+
+Spans = dict[str, tuple[datetime, datetime]]
+
+
+@dataclass
+class Gathered:
+    """What the events of one attempt have named."""
+
+    attempt: Attempt
+    started: datetime
+    inputs: dict[str, Json]
+    outputs: dict[str, Json]
+    dropped: set[str]
+    ephemeral: set[str]
+    traits: set[str]
+
+    def deleted(self) -> set[str]:
+        if "drops" in self.traits:
+            return self.dropped | set(self.outputs)
+        if "renames" in self.traits and self.outputs:
+            return self.dropped | (self.inputs.keys() - self.outputs.keys())
+        return set(self.dropped)
+
+    def written(self) -> set[str]:
+        return set() if "test" in self.traits else self.outputs.keys() - self.ephemeral - self.deleted()
+
+
+class Run(BaseModel):
+    inputs: dict[str, Json] = Field(default_factory=dict)
+    outputs: dict[str, Json] = Field(default_factory=dict)
+    """An entry is empty once only its id is needed."""
+    dropped: set[str] = Field(default_factory=set)
+    ephemeral: set[str] = Field(default_factory=set)
+    traits: set[str] = Field(default_factory=set)
+    named: dict[str, Spans] = Field(default_factory=dict)
+    """For inputs, outputs and dropped: when each was first and last named, which tells the attempts it is part of."""
+    marks: list[Mark] = Field(default_factory=list)
+    stream: Stream | None = None
+    started: datetime
+    ended: datetime | None = None
+    state: str | None = None
+    """`ended` and `state` are those of the last attempt."""
+    last_streamed: datetime | None = None
+    forgotten: datetime | None = None
+    """Something up to this time was let go to bound the size, so an event that old counts as a repeat."""
+
+    @classmethod
+    def load(cls, stored: Any, now: datetime) -> "Run":
+        """Also fills in what the first release did not store."""
+        run = cls.model_validate(stored)
+        if not run.named:
+            span = (run.started, max(run.started, run.ended or run.started))
+            run.named = {side: dict.fromkeys(getattr(run, side), span) for side in ("inputs", "outputs", "dropped")}
+        if run.ended and not run.marks and (end := run.mark(run.ended, run.state)):
+            end.reported = True
+        if (last := run.last_streamed) and not run.stream:
+            seen = (run.started if last <= now else last, last)
+            run.stream = Stream(seen=[seen], written=dict.fromkeys(run.outputs, last))
+        return run
+
+    def asset_ids(self) -> set[str]:
+        return {*self.inputs, *self.outputs, *self.dropped}
+
+    def mark(self, time: datetime, state: str | None = None, error: str | None = None) -> Mark | None:
+        """Notes a START or an end, unless it is a repeat."""
+        if any((mark.time, mark.state) == (time, state) for mark in self.marks):
+            return None
+        if state and not self.marks and self.started < time:  # An earlier event stands in for the START.
+            self.marks = [Mark(time=self.started)]
+        new = Mark(time=time, state=state, error=error)
+        self.marks = sorted([*self.marks, new], key=lambda mark: mark.time)
+        return new
+
+    def during(self, attempt: Attempt) -> Gathered:
+        def named(side: str) -> list[str]:
+            return [asset_id for asset_id, span in self.named.get(side, {}).items() if attempt.overlaps(*span)]
+
+        return Gathered(
+            attempt,
+            attempt.since or self.started,
+            {asset_id: self.inputs[asset_id] for asset_id in named("inputs")},
+            {asset_id: self.outputs[asset_id] for asset_id in named("outputs")},
+            set(named("dropped")),
+            set(self.ephemeral),
+            set(self.traits),
+        )
+
+    def adds_to(self, event: Event) -> bool:
+        """Whether the event names anything that is not known to have been named at its time."""
+        sides = (("inputs", event.inputs), ("outputs", event.outputs), ("dropped", event.dropped))
+        spans = (self.named.get(side, {}).get(asset_id) for side, asset_ids in sides for asset_id in asset_ids)
+        is_known = all(span and span[0] <= event.time <= span[1] for span in spans)
+        return not (is_known and event.traits <= self.traits and event.ephemeral <= self.ephemeral)
+
+    def gather(self, event: Event, most_bytes: int) -> Counter[str]:
+        """Adds the event's datasets, and counts the inputs and the outputs that found no room."""
+        left_out = Counter({side: self._admit(side, event, most_bytes) for side in ("inputs", "outputs")})
+        for asset_id in event.dropped:
+            is_stray = asset_id not in event.outputs and len(self.dropped) < len(self.outputs) + MOST_DATASETS
+            if is_stray or asset_id in self.outputs:
+                self.dropped.add(asset_id)
+                self._name("dropped", asset_id, event.time)
+        self.ephemeral.update(one for one in event.ephemeral if one in self.inputs or one in self.outputs)
+        self.traits |= event.traits
+        self.started = min(self.started, event.time)
+        return left_out
+
+    def tidy(self) -> None:
+        """Comes after each event: notes how the last attempt stands, and lets go of what is no longer needed."""
+        while len(self.marks) > _MOST_MARKS:
+            oldest = self.marks.pop(0)
+            self._forget_until(oldest.time)
+            if oldest.reported and self.marks[0].state:  # Or this other end of the same attempt would be reported.
+                self.marks[0].reported, self.marks[0].state = True, oldest.state
+        attempts = split(self.marks)
+        end = attempts[-1].end
+        self.state, self.ended = (end.state, end.time) if end else (None, None)
+        if end and len(attempts) == 1 and len(attempts[0].ends) == 1:
+            self.outputs |= {one: {} for one, (_, last) in self.named.get("outputs", {}).items() if last <= end.time}
+
+    def _admit(self, side: str, event: Event, most_bytes: int) -> int:
+        kept: dict[str, Json] = getattr(self, side)
+        entries: dict[str, Json] = getattr(event, side)
+        room = most_bytes - _size(kept) if entries else 0
+        spent, left_out = self._spent(side, event), 0
+        for asset_id, entry in entries.items():
+            is_new, earlier = asset_id not in kept, kept.get(asset_id) or {}
+            both = merged(earlier, entry)
+            growth = _size(both) - _size(earlier)
+            while (growth > room or (is_new and len(kept) >= MOST_DATASETS)) and (old := next(spent, None)):
+                room += self._forget(side, old)
+            is_full = growth > max(room, 0) or (is_new and side == "inputs" and len(kept) >= MOST_DATASETS)
+            if is_full and not earlier:
+                left_out += 1
+                continue
+            if not is_full:
+                kept[asset_id] = both
+                room -= growth
+            self._name(side, asset_id, event.time)
+        return left_out
+
+    def _name(self, side: str, asset_id: str, time: datetime) -> None:
+        spans = self.named.setdefault(side, {})
+        first, last = spans.get(asset_id, (time, time))
+        spans[asset_id] = (min(first, time), max(last, time))
+
+    def _spent(self, side: str, event: Event) -> Iterator[str]:
+        """The datasets that an earlier attempt or a RUNNING has reported and the event does not name, oldest first."""
+        times = [time for time in (split(self.marks)[-1].since, self.last_streamed) if time]
+        if times:
+            before, current = min(max(times), event.time), getattr(event, side)
+            spans = self.named.get(side, {})
+            old = [(last, one) for one, (_, last) in spans.items() if last < before and one not in current]
+            yield from (asset_id for _, asset_id in sorted(old))
+
+    def _forget(self, side: str, asset_id: str) -> int:
+        """Gives the bytes that this frees."""
+        self._forget_until(self.named[side].pop(asset_id)[1])
+        if side == "outputs":
+            self.dropped.discard(asset_id)
+            self.named.get("dropped", {}).pop(asset_id, None)
+            if self.stream:
+                self.stream.written.pop(asset_id, None)
+        size = _size(getattr(self, side).pop(asset_id))
+        if asset_id not in self.inputs and asset_id not in self.outputs:
+            self.ephemeral.discard(asset_id)
+        return size
+
+    def _forget_until(self, time: datetime) -> None:
+        self.forgotten = max(self.forgotten or time, time)
+
+
+def merged(earlier: Json | None, entry: Json) -> Json:
+    """What two events say of one dataset. The later one wins."""
+    if not earlier or earlier == entry:
+        return entry
+    given = {name: value for name, value in entry.items() if value is not None}
+    return earlier | given | {"metadata": earlier["metadata"] | entry["metadata"]}
+
+
+def _size(value: Json) -> int:
+    return len(orjson.dumps(value))

@@ -1,0 +1,110 @@
+"""A bad dataset, a bad value or too many inputs cost only themselves, with a warning."""
+
+from pathlib import Path
+
+import pytest
+
+from support.api import LINEAGE, WAREHOUSE, dataset, event, listen
+from support.intake import Intake
+from support.site import TABLE
+
+
+@pytest.fixture
+def intake(site):
+    with Intake(site) as opened:
+        yield opened
+
+
+def ours(name, **facet):
+    return dataset(name, assetd_asset=facet)
+
+
+def files(first, last):
+    return [{"namespace": "s3://lake", "name": f"part-{n}"} for n in range(first, last)]
+
+
+def test_the_command_warns_of_a_nameless_dataset_and_succeeds(site):
+    done = site.cli("report", "--openlineage", Path(__file__).parent / "data/nameless-dataset.jsonl")
+
+    assert "jsonl:1: inputs[0] (namespace 'file', name ''): the dataset is left out: its name is empty" in done.stderr
+    assert [kind for kind, _ in site.events()] == ["CREATED", "USED"]
+
+
+def test_a_malformed_dataset_is_left_out(intake):
+    bad = [
+        None,
+        5,
+        [],
+        {},
+        {"name": "x"},
+        dataset(float("nan")),
+        dataset({}),
+        dataset("\ud800"),
+        dataset("x" * 200_000),
+    ]
+
+    assert intake.send(event("COMPLETE", inputs=bad, outputs=[*bad, "good", dataset(7)])) == [
+        "CREATED good",
+        "CREATED 7",
+    ]
+    assert [one.split(":")[0].split()[0] for one in intake.warnings()] == [
+        f"{side}[{index}]" for side in ("inputs", "outputs") for index in range(len(bad))
+    ]
+    assert intake.send(event("COMPLETE", "2", outputs=["good"]) | {"inputs": "raw", "eventTime": "noon"})
+    assert [one.split()[0] for one in intake.warnings()] == ["eventTime", "inputs"]
+
+
+def test_many_bad_datasets_give_a_few_warnings_and_a_count(intake):
+    assert intake.send(event("COMPLETE", outputs=[*[{}] * 30_000, "good"])) == ["CREATED good"]
+    assert intake.warnings()[20:] == ["and 29,980 more like these"]
+
+
+def test_a_bad_value_is_left_out_of_its_dataset(intake):
+    intake.settings |= {"limits": {"metadataDepth": 3, "changeSize": 100_000}}
+    values = {"mean": float("nan"), "id": 2**70, "deep": [[[[1]]]], "nul": "\0", "long": "x" * 60_000}
+    outputs = [
+        ours("a", metadata=values | {"layer": "mart"}),
+        ours("b", type=" ", metadata=[1]),
+        dataset("c") | {"outputFacets": {"outputStatistics": {"rowCount": 2**70}}},
+        dataset("d", documentation={"description": "x" * 60_000}),
+    ]
+
+    assert intake.send(event("COMPLETE", outputs=outputs)) == [f"CREATED {name}" for name in "abcd"]
+    assert intake.site.asset("a")["metadata"] == {
+        "layer": "mart",
+        "openlineage_namespace": WAREHOUSE,
+        "openlineage_name": "a",
+    }
+    assert intake.site.asset("b")["type"] == TABLE
+    named = [*(("a", f"key {key!r}") for key in values), ("b", "type"), ("b", "metadata")]
+    for (name, part), warning in zip([*named, ("c", "rowCount"), ("d", "description")], intake.warnings(), strict=True):
+        assert f"name {name!r}" in warning
+        assert part in warning
+
+
+def test_assets_whose_stored_size_passes_the_limit_are_left_out_inputs_first(intake):
+    sizes = {"wide1": 9000, "wide2": 9000, "wide3": 9500, "huge": 30_000}
+    intake.send(event("COMPLETE", "0", outputs=[ours(name, metadata={"text": "x" * n}) for name, n in sizes.items()]))
+    intake.settings |= {"limits": {"changeSize": 25_000}}
+    reads = [event("START", "1", inputs=[*sizes, "small"]), event("COMPLETE", "1", outputs=["good"])]
+
+    assert intake.send(*reads * 2, singly=False) == ["CREATED small", "CREATED good"]
+    assert [one.split()[0] for one in intake.warnings()] == ["huge", "wide3"]
+    assert intake.edges() == {(name, "good") for name in ("wide1", "wide2", "small")}
+    assert intake.send(event("COMPLETE", "2", outputs=["huge", "good"])) == ["UPDATED good"]
+    assert intake.warnings() == ["huge is left out: with it, the assets as stored are larger than limits.changeSize"]
+    assert intake.send(event("COMPLETE", "3", inputs=["huge"], outputs=[ours("wide1", metadata={"text": "y" * 9000})]))
+    assert intake.site.asset("huge")["metadata"]["text"] == "x" * 30_000
+
+
+def test_a_run_with_too_many_inputs_keeps_its_outputs(site):
+    api = listen(site)
+
+    started = api.post(LINEAGE, event("START", inputs=files(0, 200_000)))
+    ended = api.post(LINEAGE, event("COMPLETE", at=1, inputs=files(9000, 12_000), outputs=["orders"]))
+
+    assert started["warnings"][0].startswith("190,000 of the inputs are left out")
+    assert ended["warnings"][0].startswith("2,000 of the inputs are left out")
+    [lineage] = site.lineage()
+    assert (len(lineage["inputs"]), len(lineage["outputs"])) == (10_000, 1)
+    assert api.post(LINEAGE, event("COMPLETE", at=1, inputs=files(9000, 12_000), outputs=["orders"]))["duplicate"]
