@@ -34,6 +34,10 @@ groups:
         expr: max(assetd_parked_items) > 0
         annotations:
           summary: Reports or lineage events are parked. See `assetd parked list`.
+      - alert: AssetdRefuses
+        expr: sum by (reason) (increase(assetd_refusals_total{reason!~"unavailable|overloaded"}[15m])) > 0
+        annotations:
+          summary: "Reports or OpenLineage events were refused ({{ $labels.reason }}). See `http.refused` in the log."
       - alert: AssetdTriggerFailed
         expr: max(assetd_failed_triggers) > 0
         annotations:

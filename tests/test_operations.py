@@ -93,6 +93,24 @@ def test_the_check_fails_on_lag_late_ticks_and_parked_items(site, db):
     assert [problem.split()[1] for problem in problems(with_daemon)] == ["events", "exporter", "item"]
 
 
+def test_status_names_the_flows_that_failed_within_a_day_and_the_check_still_passes(site):
+    old, flow = (site.flow(name, task("no", "core.execution.Fail", errorMessage="gave up")) for name in ("old", "new"))
+    site.run(old, status=1)
+    age(site, days=2)
+    last = [site.run(flow, status=1) for _ in range(2)][-1]
+
+    [failure] = site.json("status", "--check")[0]["failedExecutions"]
+
+    assert failure == {
+        "flow": flow,
+        "count": 2,
+        "executionId": last["id"],
+        "error": "no: gave up",
+        "endDate": last["endDate"],
+    }
+    assert f"acme.new: 2 executions in the last day, last {last['id']} at " in site.cli("status").stdout
+
+
 def test_the_probes_and_metrics_tell_a_backlog_and_an_outage(postgres, site):
     with Relay(postgres.port) as relay:
         site.configure(database=relay.url(site.database), http={"listen": "127.0.0.1:0"}, lease="PT1H")

@@ -16,7 +16,7 @@ def shipper(site, *exporters, flow="ship", **properties):
 
 
 def published(site, directory="files"):
-    return sorted((site.home / "state" / directory).glob("[!.]*"))
+    return sorted((site.home / site.settings["stateDir"] / directory).glob("[!.]*"))
 
 
 def shipped(site, directory="files"):

@@ -99,6 +99,10 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         differs = f"; the flow files of its {daemon['config']} differ from the stored flows" * daemon["filesDiffer"]
         return f"{daemon['host']}, pid {daemon['pid']}, since {seconds_of(daemon['started'])}{differs}"
 
+    def describe_failure(failure: Any) -> str:
+        latest = f"{failure['executionId']} at {seconds_of(failure['endDate'])}: {failure['error'] or '':.200}"
+        return f"{failure['flow']}: {count(failure['count'], 'execution')} in the last day, last {latest}"
+
     queue = status["queue"]
     daemons = [("Daemon", describe_daemon(daemon)) for daemon in status["daemons"]]
     return [
@@ -111,5 +115,6 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         *(("Next tick", f"{tick['flow']} {tick['triggerId']}: {seconds_of(tick['next'])}") for tick in status["ticks"]),
         *(("Waiting", describe_wait(wait) + holding(wait)) for wait in status["waiting"]),
         *(("Missing", describe_missing(trigger)) for trigger in status["missingTriggers"]),
+        *(("Failed", describe_failure(failure)) for failure in status["failedExecutions"]),
         ("Parked", f"{status['parked']:,}"),
     ]

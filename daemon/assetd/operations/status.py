@@ -72,6 +72,7 @@ async def read_status(db: Database, config: Config) -> Json:
         "waiting": waiting,
         "missingTriggers": [_missing(row, config.retention.missing_flows) for row in suspended if row["missing_since"]],
         "failedTriggers": failed,
+        "failedExecutions": [_failure(row) for row in await db.fetch(sql.FAILURES)],
         "parked": backlog["parked"],
     }
 
@@ -79,6 +80,11 @@ async def read_status(db: Database, config: Config) -> Json:
 def _daemon(row: Row) -> Json:
     process = {"host": row["host"], "pid": row["pid"], "started": iso(row["started"])}
     return process | {"config": row["config"], "filesDiffer": bool(row["files_differ"])}
+
+
+def _failure(row: Row) -> Json:
+    latest = {"executionId": row["id"], "error": row["error"], "endDate": iso(row["ended"])}
+    return {"flow": row["flow"], "count": row["count"], **latest}
 
 
 def _suspended(row: Row) -> Json:

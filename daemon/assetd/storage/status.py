@@ -69,6 +69,16 @@ SELECT t.flow, t.id, t.error, f.missing_since,
 FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow WHERE suspended ORDER BY t.flow, t.id
 """
 
+# Of the last 1,000 executions that failed, and within a day: each flow's latest, with their number.
+FAILURES = """
+SELECT * FROM (
+    SELECT DISTINCT ON (flow) flow, id, error, ended, count(*) OVER (PARTITION BY flow)
+    FROM (SELECT flow, id, error, ended FROM assetd.executions WHERE state = 'FAILED' ORDER BY seq DESC LIMIT 1000) last
+    WHERE ended > now() - interval '1 day' ORDER BY flow, ended DESC
+) latest
+ORDER BY ended DESC LIMIT 10
+"""
+
 MISSING_FLOWS = "SELECT key FROM assetd.flows WHERE missing_since IS NOT NULL"
 
 WAITS = """

@@ -1,0 +1,25 @@
+{
+ "id": "join",
+ "namespace": "acme",
+ "tasks": [
+  {
+   "id": "log",
+   "type": "io.kestra.plugin.core.log.Log",
+   "message": "ran"
+  }
+ ],
+ "triggers": [
+  {
+   "id": "on",
+   "type": "io.kestra.plugin.ee.assets.EventTrigger",
+   "events": [
+    "CREATED",
+    "UPDATED"
+   ],
+   "allOf": [
+    "a",
+    "b"
+   ]
+  }
+ ]
+}
