@@ -3,21 +3,28 @@
 import asyncio
 import itertools
 import json
+import re
 import ssl
 import subprocess
 import time
+from contextlib import nullcontext
+from datetime import datetime
 
 import pytest
 from aiohttp import web
 from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
+from ruamel.yaml import YAML
 
 from assetd.model.errors import AssetdError
 from assetd.model.events import LineageEvent
+from assetd.model.exporter import Execution
 from assetd_exporters.openlineage.exporter import OpenLineageExporter
 from support.postgres import run
 from support.receiver import Receiver
-from support.site import TABLE, table
+from support.shipping import shipper, to_endpoint
+from support.site import ROOT, TABLE, table
+from support.stage import loaded
 from support.waiting import free_port
 
 TIME = "2026-03-01T06:00:00.000000Z"
@@ -40,11 +47,16 @@ def events(count, jobs=1):
 
 
 def number(received):
-    return int(received.json["outputs"][0]["name"][1:])
+    """None for a parent run."""
+    return next((int(output["name"][1:]) for output in received.json["outputs"]), None)
 
 
 def completed(receiver):
-    return {number(one) for one in receiver.accepted if one.json["eventType"] == "COMPLETE"}
+    return {number(one) for one in receiver.accepted if one.json["eventType"] == "COMPLETE"} - {None}
+
+
+def of_parents(receiver):
+    return [one.json["eventType"] for one in receiver.accepted if "parent" not in one.json["run"]["facets"]]
 
 
 class Shipment:
@@ -52,15 +64,18 @@ class Shipment:
 
     def __init__(self, events):
         self.events, self.position, self.parked, self.warnings = events, 0, [], set()
-        self.warn = self.warnings.add
+        self.warn, self.note, self.known = self.warnings.add, None, {}
 
     async def batches(self):
         left = [one for one in self.events if one.position > self.position]
         for start in range(0, len(left), 40):
             yield left[start : start + 40]
 
-    async def commit(self, position):
-        self.position = position
+    async def commit(self, position, note=None):
+        self.position, self.note = position, json.loads(json.dumps(note))
+
+    async def executions(self, keys):
+        return {key: self.known[key.id] for key in keys if key.id in self.known}
 
     async def park(self, event, reason):
         self.parked.append(event.position)
@@ -77,7 +92,7 @@ def test_each_job_arrives_in_order_and_a_resend_is_identical(receiver):
     for job in range(7):
         sent = [(number(one), one.json["eventType"]) for one in first if one.json["job"]["name"] == f"etl.job{job}"]
         assert sent == [(n, kind) for n in range(1, 91) if n % 7 == job for kind in ("START", "COMPLETE")]
-    assert len({one.json["run"]["runId"] for one in first}) == 90
+    assert len({one.json["run"]["runId"] for one in first}) == 2 * 90  # Each has a parent of its own.
     Shipment(events(90, jobs=7)).send(receiver.url, compression="gzip")
     again = receiver.requests[len(first) :]
     assert sorted(one.body for one in again) == sorted(one.body for one in first)
@@ -89,9 +104,15 @@ def test_events_and_facets_satisfy_the_published_schemas(receiver, shared):
     registry = Registry().with_resources((one["$id"], Resource.from_contents(one)) for one in schemas)
     sides = {"inputs": [asset("in", None)], "outputs": [asset("out", owner=["ann", 5], nothing=None)]}
     states = ["SUCCESS", "WARNING", "FAILED", "KILLED"]
+    sides["relayed"] = {"via": ["urn:assetd:shipper:other"], "namespace": "main.acme", "runId": "first"}
     Shipment([event(n, state=s, errorMessage="no", **sides) for n, s in enumerate(states, 1)]).send(receiver.url)
     sent, seen = [one.json for one in receiver.requests], set()
-    assert [one["eventType"] for one in sent[1::2]] == ["COMPLETE", "COMPLETE", "FAIL", "ABORT"]
+    assert [one["eventType"] for one in sent[1::2]] == [
+        "COMPLETE",
+        "COMPLETE",
+        "FAIL",
+        "ABORT",
+    ] * 2  # And their parents.
     for one in sent:
         Draft202012Validator({"$ref": one["schemaURL"]}, registry=registry).validate(one)
         for holder in (one["run"], one["job"], *one["inputs"], *one["outputs"]):
@@ -100,6 +121,7 @@ def test_events_and_facets_satisfy_the_published_schemas(receiver, shared):
                 seen.add(name)
     assert seen == {"processing_engine", "parent", "errorMessage", "jobType"} | {
         "assetd_asset",
+        "assetd_relayed",
         "documentation",
         "ownership",
     }
@@ -110,11 +132,114 @@ def test_a_dataset_is_named_by_its_mapping_then_its_origin_then_its_id(receiver)
     outputs = [asset("a", system="pg", name="x", **origin), asset("b", **origin), asset("c"), asset("d", None)]
     mappings = {TABLE: {"namespace": "system", "name": "name"}}
     shipment = Shipment([event(1, outputs=outputs)]).send(receiver.url, mappings=mappings, sendStart=False)
-    [sent] = receiver.requests
+    sent, _parent = receiver.requests
     names = [(one["namespace"], one["name"]) for one in sent.json["outputs"]]
     assert names == [("pg", "x"), ("s3://b", "k"), ("acme", "c"), ("main", "d")]
     assert sent.json["job"]["namespace"] == "main.acme"
     assert len(shipment.warnings) == 2
+
+
+def test_the_manuals_mapping_gives_conventional_names_and_leaves_a_name_that_arrived(receiver):
+    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/shipper.md").read_text(), re.S)[1]
+    mappings = YAML(typ="safe").load(example)["tasks"][0]["assetExporters"][1]["mappings"]
+    parts = {"database": "shop", "schema": "public", "name": "orders"}
+    origin = {"openlineage_namespace": "snowflake://acme", "openlineage_name": "SHOP.PUBLIC.ORDERS"}
+    outputs = [asset("a", **parts), asset("b", **parts, **origin), asset("shop.marts.revenue", database="shop")]
+
+    shipment = Shipment([event(1, outputs=outputs)]).send(receiver.url, mappings=mappings)
+
+    assert [(one["namespace"], one["name"]) for one in receiver.requests[0].json["outputs"]] == [
+        ("postgres://warehouse:5432", "shop.public.orders"),
+        ("snowflake://acme", "SHOP.PUBLIC.ORDERS"),
+        ("postgres://warehouse:5432", "shop.marts.revenue"),
+    ]
+    assert ["'schema'" in one for one in shipment.warnings] == [True]
+
+
+def test_what_a_successful_answer_left_out_is_a_warning(receiver):
+    missing = {"namespace": "postgres", "name": "orders", "reason": "namespaceNotMapped", "message": "No such service"}
+    answers = {
+        1: {"padding": "x" * 100_000, "status": "partial_success", "unresolvedDatasets": [missing]},
+        2: {"status": "partial_success", "message": "1 edge failed"},
+        3: {"refused": [{"id": "t3", "reason": "locked"}], "warnings": ["too many inputs"]},
+        4: {"status": "success", "unresolvedDatasets": [], "refused": 5},
+    }
+    receiver.answer = lambda received: web.json_response(answers.get(number(received), [1]))
+
+    shipment = Shipment(events(5)).send(receiver.url)
+
+    assert (shipment.position, shipment.parked) == (5, [])
+    assert {one.split(" ", 1)[1] for one in shipment.warnings} == {
+        "did not resolve the dataset postgres orders: No such service",
+        "answered partial_success: 1 edge failed",
+        "did not write t3: locked",
+        "warns: too many inputs",
+    }
+
+
+def test_the_parent_can_be_left_out(receiver):
+    Shipment(events(1)).send(receiver.url, sendParent=False)
+
+    assert [list(one.json["run"]["facets"]) for one in receiver.requests] == [["processing_engine"]] * 2
+
+
+def test_a_parent_ends_when_and_as_its_execution_does_even_through_an_outage(receiver):
+    started, ended = (datetime.fromisoformat(f"2026-03-01T{hour}:00:00Z") for hour in ("05", "07"))
+    shipment = Shipment([event(n, f"job{n}", executionId="e") for n in (1, 2)])
+    shipment.known["e"] = Execution("RUNNING", started, None)
+
+    shipment.send(receiver.url).send(receiver.url)
+    assert of_parents(receiver) == ["START"]
+
+    shipment.known["e"], receiver.answer = Execution("FAILED", started, ended), lambda received: 500
+    shipment.send(receiver.url)
+    receiver.answer = lambda received: 200
+    shipment.send(receiver.url).send(receiver.url)
+
+    assert (of_parents(receiver), shipment.note) == (["START", "FAIL"], None)
+    named, end = receiver.accepted[0].json["run"]["facets"]["parent"], receiver.accepted[-1].json
+    assert (end["run"]["runId"], end["eventTime"][11:13]) == (named["run"]["runId"], "07")
+    assert (end["job"]["namespace"], end["job"]["name"]) == (named["job"]["namespace"], named["job"]["name"])
+
+
+def test_a_parent_that_nobody_reports_on_ends_as_its_tasks_have_so_far(receiver):
+    shipment = Shipment([])
+    for n, (job, state) in enumerate([("a", "SUCCESS"), ("b", "FAILED"), ("c", "SUCCESS"), ("b", "SUCCESS")], 1):
+        shipment.events.append(event(n, job, executionId="outside", state=state))
+        shipment.send(receiver.url, sendStart=False)
+
+    assert (of_parents(receiver), shipment.note) == (["COMPLETE", "FAIL", "FAIL", "COMPLETE"], None)
+
+
+def test_an_endpoint_that_refuses_parents_still_gets_every_task_run(receiver):
+    receiver.answer = lambda received: 200 if number(received) else 400
+
+    shipment = Shipment(events(50, jobs=5)).send(receiver.url)
+
+    assert (completed(receiver), shipment.parked, shipment.note) == (set(range(1, 51)), [], None)
+    assert ["sendParent" in one for one in shipment.warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    ("properties", "mistake"),
+    [
+        ({"auth": {"type": "baerer", "token": "a"}}, "auth.type: 'baerer' is unknown.* Did you mean bearer"),
+        ({"auth": {"type": "API_KEY", "apiKey": "a"}}, "Did you mean api_key"),
+        ({"auth": {"type": "api_key", "token": "{{ secret('A') }}"}}, "auth.apiKey: is required"),
+        ({"auth": {"type": "oauth2", "client_id": "a", "clientSecret": 0}}, "auth.tokenEndpoint: is required"),
+        ({"mappings": {TABLE: {"nameFormat": "{schema.{name}"}}}, "nameFormat: .* is not valid"),
+        ({"mappings": {TABLE: {"name": "a", "nameFormat": "{a}"}}}, "both name and nameFormat"),
+        ({"auth": {"type": "{{ kv('auth') }}", "apiKey": "a"}}, None),
+        ({"auth": {"type": "jwt", "api_key": "{{ secret('A') }}", "token_endpoint": "http://127.0.0.1"}}, None),
+        ({"auth": {"type": "only.beside.the.daemon.Provider"}}, None),
+        ({"mappings": {TABLE: {"nameFormat": "{{ kv('database') }}.{name}"}}}, None),
+    ],
+)
+def test_a_mistake_in_auth_or_a_mapping_is_found_when_the_flow_is_loaded(site, properties, mistake):
+    shipper(site, to_endpoint("http://127.0.0.1:1", **properties))
+
+    with pytest.raises(AssetdError, match=mistake) if mistake else nullcontext():
+        loaded(site.home / "flows")
 
 
 @pytest.mark.parametrize("status", [302, 400, 401, 403, 404, 429, 500, "hang"])

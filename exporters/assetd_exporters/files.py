@@ -100,7 +100,7 @@ def _with_timestamps(event: LineageEvent) -> Any:
 
 
 async def _finish(shipment: Shipment) -> None:
-    if note := shipment.note:
+    if (note := shipment.note) and "hidden" in note:  # An exporter of another type may have had this id.
         hidden = Path(note["hidden"])
         published = hidden.with_name(note["name"])
         await run_sync(_rename, hidden, published, note["marker"])

@@ -1,7 +1,7 @@
 """The interface between AssetShipper and a destination. docs/shipper.md shows how to implement it."""
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, NamedTuple, Protocol
@@ -53,6 +53,9 @@ class Shipment(Protocol):
 
     async def park(self, event: LineageEvent, reason: str) -> None:
         """Sets aside an event that the destination will not take, for `assetd parked`."""
+
+    async def executions(self, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, Execution]:
+        """How these stand now: assetd's own, and parent runs that came over OpenLineage. Others are left out."""
 
     def warn(self, message: str) -> None:
         """Writes to the task's log, once for each message."""

@@ -6,8 +6,8 @@ Without that evidence the run stops, and the offset stays before the event.
 
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, Protocol, TypeVar
 
 import anyio
 
@@ -15,18 +15,30 @@ from assetd.model.errors import AssetdError, first_cause
 from assetd.model.events import LineageEvent
 from assetd.model.exporter import Shipment
 from assetd_exporters.openlineage.endpoint import Endpoint, Failure
+from assetd_exporters.openlineage.parents import News, Parents
+
+T = TypeVar("T")
 
 _BATCH = 500
 _CANDIDATES = 50
 
 
+class Translating(Protocol):
+    """The Translator, whose module takes long to import."""
+
+    def translate(self, event: Any) -> list[bytes]: ...
+
+    def translate_parent(self, news: News) -> list[bytes]: ...
+
+
 class Delivery:
     def __init__(
-        self, shipment: Shipment, endpoint: Endpoint, translate: Callable[[Any], list[bytes]], lanes: int
+        self, shipment: Shipment, endpoint: Endpoint, translator: Translating, parents: Parents | None, lanes: int
     ) -> None:
         self._shipment = shipment
         self._endpoint = endpoint
-        self._translate = translate
+        self._translator = translator
+        self._parents = parents
         self._lanes = lanes
         self._witness = b""
         """The last terminal event that passed. Sending it again shows whether the endpoint works, and harms nothing."""
@@ -45,6 +57,9 @@ class Delivery:
                     await self._commit(batch)
                     raise
                 await self._commit(batch)
+                await self._send_parents()
+        if not self._witness:  # An execution may have ended since the last run.
+            await self._send_parents()
 
     async def _find_witness(self, first: LineageEvent) -> None:
         """If the first event fails, tries others out of turn. One that passes is sent again in its turn."""
@@ -73,29 +88,58 @@ class Delivery:
         jobs: dict[tuple[str, ...], list[Any]] = {}
         for body in (event.decode() for event in batch if event.position not in self._outcomes):
             jobs.setdefault((body["namespace"], body["flowId"], body["taskId"]), []).append(body)
-        queue = deque(jobs.values())
+
+        async def send(body: Any) -> None:
+            self._outcomes[body["position"]] = await self._send(body)
+
+        await self._side_by_side(jobs.values(), send)
+
+    async def _send_parents(self) -> None:
+        """Comes after the commit of their task runs, so that no fault here holds those back."""
+        if not (parents := self._parents):
+            return
+        jobs: dict[tuple[str | None, ...], list[News]] = {}
+        for news in await parents.news():
+            jobs.setdefault((news.parent.namespace, news.parent.flow_id, news.parent.task_id), []).append(news)
+
+        async def send(news: News) -> None:
+            if failure := await self._send_requests(self._translator.translate_parent(news)):
+                self._shipment.warn(f"a parent run was not taken: {failure.reason}. See `sendParent`")
+            if not failure or self._witness:  # With no witness the fault may be the endpoint's, so it is tried again.
+                parents.sent(news)
+
+        if jobs:
+            await self._side_by_side(jobs.values(), send)
+            await self._shipment.commit(self._shipment.position, parents.note())
+
+    async def _side_by_side(self, jobs: Iterable[list[T]], send: Callable[[T], Awaitable[None]]) -> None:
+        queue = deque(jobs)
 
         async def lane() -> None:
             while queue:
-                for body in queue.popleft():
-                    self._outcomes[body["position"]] = await self._send(body)
+                for item in queue.popleft():
+                    await send(item)
 
         try:
             async with anyio.create_task_group() as lanes:
-                for _ in range(min(self._lanes, len(jobs))):
+                for _ in range(min(self._lanes, len(queue))):
                     lanes.start_soon(lane)
         except ExceptionGroup as errors:  # Debian 12's Python would wrap what an `except*` raises in another group.
             raise first_cause(errors) from None
 
     async def _send(self, body: Any, *, retry: bool = True) -> Failure | None:
-        requests = self._translate(body)
+        requests = self._translator.translate(body)
+        if not (failure := await self._send_requests(requests, retry=retry)):
+            self._witness = requests[-1]
+        return failure
+
+    async def _send_requests(self, requests: list[bytes], *, retry: bool = True) -> Failure | None:
         for request in requests:
             failure = await self._endpoint.send(request, retry=retry)
             if failure and self._witness:
                 failure = await self._retrial(request, failure)
             if failure:
                 return failure
-        self._witness = requests[-1]
         return None
 
     async def _retrial(self, request: bytes, failure: Failure) -> Failure | None:
@@ -120,5 +164,7 @@ class Delivery:
                 break
             if failure := self._outcomes.pop(event.position):
                 await self._shipment.park(event, failure.reason)
+            if self._parents:
+                self._parents.add(event.decode())
             position = event.position
-        await self._shipment.commit(position)
+        await self._shipment.commit(position, self._parents.note() if self._parents else None)

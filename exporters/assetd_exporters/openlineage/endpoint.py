@@ -3,20 +3,24 @@
 import gzip
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from email.utils import parsedate_to_datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 import anyio
+import orjson
 from yarl import URL
 
 from assetd.model.errors import AssetdError
+from assetd.model.values import storable
 
 _ADVICE = {401: "Check `auth`", 403: "Check `auth`", 404: "Check `uri` and `endpoint`"}
 _TOKEN_SECONDS = 5
+_LONGEST_ANSWER = 2**20
+_MOST_REMARKS = 20
 
 
 class Failure(NamedTuple):
@@ -36,7 +40,9 @@ class Endpoint:
         authorization: Callable[[], str | None] | None,
         compress: bool,
         retry_for: timedelta,
+        warn: Callable[[str], None],
     ) -> None:
+        self._warn = warn
         self._session = session
         self._url = URL(url)
         self._name = str(self._url.with_user(None).with_query(None))
@@ -68,7 +74,7 @@ class Endpoint:
             async with self._session.post(
                 self._url, data=body, headers=self._headers, allow_redirects=False
             ) as response:
-                status, text = response.status, await response.content.read(2000)
+                status, text = response.status, await _read(response)
         except aiohttp.ClientSSLError as error:
             raise AssetdError(f"{self._name}: {error}. Check `tls`") from None
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -77,8 +83,10 @@ class Endpoint:
         except ValueError as error:
             raise AssetdError(f"the request cannot be made: {error}. Check `uri`, `auth` and `headers`") from None
         if 200 <= status < 300:
+            for remark in _remarks(text):
+                self._warn(storable(f"{self._name} {remark:.500}"))
             return None
-        reason = f"{self._name} answered {status} {' '.join(text.decode(errors='replace').split()):.300}".strip()
+        reason = f"{self._name} answered {status} {' '.join(text[:2000].decode(errors='replace').split()):.300}".strip()
         if status in (400, 413, 422):
             return Failure(reason, refused=True)
         if status in (408, 429) or status >= 500:
@@ -99,6 +107,46 @@ class Endpoint:
                     raise AssetdError(f"auth: the token provider failed: {error}") from None
                 self._headers |= {"Authorization": header} if header else {}
                 self._token_until = time.monotonic() + _TOKEN_SECONDS
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    """As much of the body as comes, up to a limit. The status alone says whether the event was taken."""
+    body = bytearray()
+    with suppress(aiohttp.ClientError, TimeoutError):
+        while len(body) < _LONGEST_ANSWER and (chunk := await response.content.readany()):
+            body += chunk
+    return bytes(body)
+
+
+def _remarks(text: bytes) -> list[str]:
+    """What a 2xx answer says was not taken."""
+    try:
+        answer = orjson.loads(text) if text else None
+    except orjson.JSONDecodeError:
+        return ["gave an answer too long to read for what it left out"] if len(text) >= _LONGEST_ANSWER else []
+    if not isinstance(answer, dict):
+        return []
+    remarks = list(_left_out(answer))
+    if not remarks and str(answer.get("status")).lower() in ("partial_success", "failure"):
+        return [f"answered {answer['status']}: {answer.get('message') or 'it did not say why'}"]
+    more = [f"left out {len(remarks) - _MOST_REMARKS:,} more of one event"] if len(remarks) > _MOST_REMARKS else []
+    return remarks[:_MOST_REMARKS] + more
+
+
+def _left_out(answer: dict[str, Any]) -> Iterator[str]:
+    """OpenMetadata lists what it did not resolve, and another assetd what it refused or warns of."""
+    for key, says in (
+        ("unresolvedDatasets", "did not resolve the dataset"),
+        ("unresolvedJobs", "did not resolve the job"),
+        ("refused", "did not write"),
+        ("warnings", "warns:"),
+    ):
+        for item in answer[key] if isinstance(answer.get(key), list) else ():
+            if isinstance(item, dict):
+                name = " ".join(str(item[part]) for part in ("namespace", "name", "id") if item.get(part))
+                yield f"{says} {name}: {item.get('message') or item.get('reason') or 'it did not say why'}"
+            else:
+                yield f"{says} {item}"
 
 
 def _seconds(retry_after: str) -> float:

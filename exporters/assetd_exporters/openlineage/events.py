@@ -1,15 +1,14 @@
-"""Turns a lineage event into OpenLineage's START and terminal events."""
+"""Turns a lineage event, and its parent run, into OpenLineage's START and terminal events."""
 
-from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any
-from uuid import UUID, uuid5
 
 import attrs
 import orjson
 from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, RunEvent, RunState
 from openlineage.client.facet_v2 import (
     DatasetFacet,
+    RunFacet,
     documentation_dataset,
     error_message_run,
     job_type_job,
@@ -18,14 +17,18 @@ from openlineage.client.facet_v2 import (
     processing_engine_run,
 )
 
+from assetd.model.exporter import Shipment
 from assetd.model.values import Json, as_text
+from assetd_exporters.openlineage.ids import parent_run_id, run_id
+from assetd_exporters.openlineage.names import Mapping, dataset_name
+from assetd_exporters.openlineage.parents import News
 
-_RUN_IDS = UUID("6f0b5c1e-6d3a-4c55-9a53-0a55e7d00001")
 _TERMINAL = {
     "SUCCESS": RunState.COMPLETE,
     "WARNING": RunState.COMPLETE,
     "FAILED": RunState.FAIL,
     "KILLED": RunState.ABORT,
+    "CANCELLED": RunState.ABORT,
 }
 
 
@@ -39,37 +42,46 @@ class AssetFacet(DatasetFacet):
     metadata: Json
 
 
+@attrs.define
+class RelayedFacet(RunFacet):
+    """Sent as `assetd_relayed`, with a run that came from another assetd: who has shipped it, and its first name."""
+
+    via: list[str]
+    namespace: str
+    runId: str
+
+
 class Translator:
     def __init__(
         self,
-        producer: str,
-        mappings: Mapping[str, tuple[str | None, str | None]],
+        shipment: Shipment,
+        mappings: dict[str, Mapping],
         job_namespace: str | None,
         send_start: bool,
-        warn: Callable[[str], None],
+        send_parent: bool,
     ) -> None:
-        self._by: Any = {"producer": producer}
+        self._by: Any = {"producer": shipment.producer}
+        self._warn = shipment.warn
         self._mappings = mappings
         self._job_namespace = job_namespace
         self._send_start = send_start
-        self._warn = warn
+        self._send_parent = send_parent
         self._engine = processing_engine_run.ProcessingEngineRunFacet(version("assetd"), "assetd", **self._by)
         self._job_type = job_type_job.JobTypeJobFacet("BATCH", "ASSETD", "TASK", **self._by)
+        self._flow_type = job_type_job.JobTypeJobFacet("BATCH", "ASSETD", "FLOW", **self._by)
 
     def start(self, event: Any) -> RunEvent:
-        namespace = self._job_namespace or f"{event['tenantId']}.{event['namespace']}"
-        flow = (event["tenantId"], event["namespace"], event["flowId"])
-        task_run = event["taskRunId"] or (event["position"], event["timestamp"])
-        run_id = _run_id(*flow, event["taskId"], task_run, event["state"])
-        parent = parent_run.ParentRunFacet(
-            parent_run.Run(_run_id(*flow, event["executionId"] or run_id)),
-            parent_run.Job(namespace, event["flowId"]),
-            **self._by,
-        )
+        namespace = self._namespace(event["tenantId"], event["namespace"])
+        facets: dict[str, RunFacet] = {"processing_engine": self._engine}
+        if self._send_parent:
+            flow = parent_run.Job(namespace, event["flowId"])
+            facets["parent"] = parent_run.ParentRunFacet(parent_run.Run(parent_run_id(event)), flow, **self._by)
+        if relayed := event.get("relayed"):
+            facets["assetd_relayed"] = RelayedFacet(relayed["via"], relayed["namespace"], relayed["runId"], **self._by)
         return RunEvent(
             eventType=RunState.START,
             eventTime=event["startDate"],
-            run=Run(run_id, {"processing_engine": self._engine, "parent": parent}),
+            run=Run(run_id(event), facets),
             job=Job(namespace, f"{event['flowId']}.{event['taskId']}", {"jobType": self._job_type}),
             inputs=[InputDataset(**self._dataset(asset)) for asset in event["inputs"]],
             outputs=[OutputDataset(**self._dataset(asset)) for asset in event["outputs"]],
@@ -87,11 +99,22 @@ class Translator:
             end["run"] = Run(start.run.runId, {**(start.run.facets or {}), "errorMessage": error})
         return [_encoded(fields), _encoded(fields | end)] if self._send_start else [_encoded(fields | end)]
 
+    def translate_parent(self, news: News) -> list[bytes]:
+        parent = news.parent
+        steps = [(RunState.START, news.start)] if news.start and self._send_start else []
+        steps += [(_TERMINAL[news.state], news.end)] if news.state and news.end else []
+        with attrs.validators.disabled():
+            run = Run(parent.run_id, {"processing_engine": self._engine})
+            job = Job(self._namespace(parent.tenant, parent.namespace), parent.flow_id, {"jobType": self._flow_type})
+            return [
+                _encoded(RunEvent(eventType=kind, eventTime=at, run=run, job=job, **self._by)) for kind, at in steps
+            ]
+
+    def _namespace(self, tenant: str, namespace: str) -> str:
+        return self._job_namespace or f"{tenant}.{namespace}"
+
     def _dataset(self, asset: Any) -> Json:
         metadata = asset["metadata"]
-        namespace_key, name_key = self._mappings.get(asset["type"], (None, None))
-        namespace = self._mapped(asset, namespace_key) or metadata.get("openlineage_namespace")
-        name = self._mapped(asset, name_key) or metadata.get("openlineage_name")
         facets: dict[str, DatasetFacet] = {
             "assetd_asset": AssetFacet(asset["id"], asset["type"], asset["namespace"], metadata, **self._by)
         }
@@ -102,20 +125,8 @@ class Translator:
                 ownership_dataset.Owner(as_text(owner)) for owner in (owners if isinstance(owners, list) else [owners])
             ]
             facets["ownership"] = ownership_dataset.OwnershipDatasetFacet(names, **self._by)
-        namespace = as_text(namespace or asset["namespace"] or asset["tenantId"])
-        return {"namespace": namespace, "name": as_text(name or asset["id"]), "facets": facets}
-
-    def _mapped(self, asset: Any, key: str | None) -> str | None:
-        value = asset["metadata"].get(key)
-        if key and value in (None, ""):
-            self._warn(
-                f"some assets of type {asset['type']} lack the mapped metadata key {key!r}, and keep their usual name"
-            )
-        return None if value is None else as_text(value)
-
-
-def _run_id(*parts: Any) -> str:
-    return str(uuid5(_RUN_IDS, orjson.dumps(parts).decode()))
+        namespace, name = dataset_name(asset, self._mappings.get(asset["type"]), self._warn)
+        return {"namespace": namespace, "name": name, "facets": facets}
 
 
 def _fields(value: Any) -> Json:
