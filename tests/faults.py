@@ -124,7 +124,7 @@ class FaultRun:
         if time.monotonic() < self._sink_fails_until:
             return 503
         event = received.json
-        if event["eventType"] == "COMPLETE":
+        if event["eventType"] == "COMPLETE" and event["outputs"]:
             self.at_sink[event["outputs"][0]["facets"]["assetd_asset"]["metadata"]["number"]].append(
                 event["run"]["runId"]
             )
