@@ -94,6 +94,8 @@ def test_assets_whose_stored_size_passes_the_limit_are_left_out_inputs_first(int
     assert intake.send(event("COMPLETE", "2", outputs=["huge", "good"])) == ["UPDATED good"]
     assert intake.warnings() == ["huge is left out: with it, the assets as stored are larger than limits.changeSize"]
     assert intake.send(event("COMPLETE", "3", inputs=["huge"], outputs=[ours("wide1", metadata={"text": "y" * 9000})]))
+    assert intake.send({"job": {"namespace": "acme", "name": "j"}, "inputs": [dataset("huge"), dataset("new")]}) == []
+    assert ([one.split()[0] for one in intake.warnings()], intake.site.events()[-1]) == (["huge"], ("CREATED", "new"))
     assert intake.site.asset("huge")["metadata"]["text"] == "x" * 30_000
 
 

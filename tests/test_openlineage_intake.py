@@ -8,10 +8,10 @@ from openlineage.client.event_v2 import Job, OutputDataset, Run, RunEvent, RunSt
 from openlineage.client.transport.http import HttpConfig, HttpTransport
 
 from support.api import ASSETS, LINEAGE, REPORTS, WAREHOUSE, event, listen
+from support.intake import GATHERED
 from support.site import on_events, report, table, task
 
 PLAIN_NAMES = {"datasets": [{"match": "*", "namespace": "acme", "idPrefix": ""}]}
-GATHERED = ("assets", "links", "asset_events", "receipts", "openlineage_runs", "openlineage_outputs")
 
 
 def test_real_producers_events_give_the_stated_number_of_writes_also_when_sent_twice(site, shared):

@@ -140,7 +140,7 @@ def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenan
         _read_job(event, shape.job, source, tenant)
     if shape.job and shape.run:
         event.run_id, event.key = _short(shape.run.run_id), digest(shape.job.namespace, shape.run.run_id)
-        event.origin = event.origin or (shape.job.namespace, shape.run.run_id)
+        event.origin = event.origin or (_short(shape.job.namespace), event.run_id)
     if not shape.job:
         try:
             identity(source["dataset"])
@@ -168,7 +168,7 @@ def _read_route(event: Event, source: Any) -> None:
         earlier = (dig(facet, "via", kind=list) or [])[:_MOST_HOPS]
         event.via = [_short(one) for one in (*earlier, producer) if isinstance(one, str)]
         if (namespace := dig(facet, "namespace")) and (run_id := dig(facet, "runId")):
-            event.origin = (storable(namespace), storable(run_id))
+            event.origin = (_short(namespace), _short(run_id))
 
 
 def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[DatasetRule], limits: Limits) -> None:

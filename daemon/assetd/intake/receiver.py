@@ -36,7 +36,7 @@ _EVENT_WORK = 5
 _LONG_WORK = 1000
 """Work is counted in datasets. More than this is done in a thread, so that the event loop goes on."""
 _SHARED_STATE = 4 * MIB
-"""How much of stored runs a transaction of several events may load."""
+"""How much of stored runs a transaction of several events may load, beside the largest."""
 
 
 class _LeaveOut(Enum):

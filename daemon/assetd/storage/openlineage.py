@@ -1,8 +1,8 @@
 """SQL of the runs that other tools report over OpenLineage."""
 
-# With no states, if together they pass $2 bytes.
+# With no states, if together, and without the largest, they pass $2 bytes.
 RUNS = """
-SELECT key, size, CASE WHEN sum(size) OVER () <= $2 THEN state::text END AS state
+SELECT key, size, CASE WHEN sum(size) OVER () - max(size) OVER () <= $2 THEN state::text END AS state
 FROM (SELECT *, octet_length(state::text) AS size FROM assetd.openlineage_runs WHERE key = ANY ($1::uuid[])) runs
 """
 

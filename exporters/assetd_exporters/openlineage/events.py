@@ -1,5 +1,6 @@
 """Turns a lineage event, and its parent run, into OpenLineage's START and terminal events."""
 
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -17,7 +18,6 @@ from openlineage.client.facet_v2 import (
     processing_engine_run,
 )
 
-from assetd.model.exporter import Shipment
 from assetd.model.values import Json, as_text
 from assetd_exporters.openlineage.ids import parent_run_id, run_id
 from assetd_exporters.openlineage.names import Mapping, dataset_name
@@ -54,14 +54,15 @@ class RelayedFacet(RunFacet):
 class Translator:
     def __init__(
         self,
-        shipment: Shipment,
+        producer: str,
         mappings: dict[str, Mapping],
         job_namespace: str | None,
         send_start: bool,
-        send_parent: bool,
+        warn: Callable[[str], None],
+        send_parent: bool = True,
     ) -> None:
-        self._by: Any = {"producer": shipment.producer}
-        self._warn = shipment.warn
+        self._by: Any = {"producer": producer}
+        self._warn = warn
         self._mappings = mappings
         self._job_namespace = job_namespace
         self._send_start = send_start

@@ -65,7 +65,9 @@ class OpenLineageExporter(Exporter):
     async def export(self, shipment: Shipment) -> None:
         from assetd_exporters.openlineage.events import Translator
 
-        translator = Translator(shipment, self.mappings, self.job_namespace, self.send_start, self.send_parent)
+        translator = Translator(
+            shipment.producer, self.mappings, self.job_namespace, self.send_start, shipment.warn, self.send_parent
+        )
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self.tls.context() if self.tls else True),
             timeout=aiohttp.ClientTimeout(total=self.timeout.total_seconds()),
