@@ -37,8 +37,6 @@ def _ask(site, method, path, body=None, status=200, kind="application/json"):
 
 
 def _post(path, value, status=200):
-    """Each case is a function that prepares a site, and gives what is to be measured."""
-
     def prepare(site):
         body = _json(value())
         return lambda: _ask(site, "POST", path, body, status)
@@ -93,12 +91,19 @@ def _large_assets(*paths):
     return prepare
 
 
+def _dense_assets(site):
+    for n in range(15):
+        site.cli("report", input=_json(report(table(f"t{n}", all=[[]] * 340_000))).decode())
+    return _post(REPORTS, lambda: report(inputs=[{"id": f"t{n}"} for n in range(15)]))(site)
+
+
 def _usages(site):
     site.report(report(inputs=[{"id": id} for id in _ids(30_000)]))
     return lambda: _ask(site, "GET", f"{ASSETS}/usages/search?size=1000")
 
 
 _HEAD = "namespace: acme\nflowId: f\ntaskId: t\n"
+# Each case is a function that prepares a site, and gives the work that is to be measured.
 CASES = {
     "A report with 300,000 wrong inputs": _post(REPORTS, lambda: report(inputs=[{}] * 300_000), 400),
     "The same through SQL": _inbox(lambda: report(inputs=[{}] * 250_000)),
@@ -131,6 +136,7 @@ CASES = {
     "Searching 300 assets of 1 MB, in one page": _large_assets(f"{ASSETS}/search?size=1000"),
     "Their list, graph and usages": _large_assets("/assets", "/assets/hub", f"{ASSETS}/usages/search?size=1000"),
     "The usages of a report of 30,000 assets": _usages,
+    "A report that names 15 assets of 340,000 values each": _dense_assets,
 }
 
 
@@ -156,11 +162,11 @@ def _worst_delay(site, work):
     return max(delays)
 
 
-def limits(rig, names=CASES):
-    for name in names:
+def limits(rig):
+    for name, prepare in CASES.items():
         site = rig.site()
         site.cli("status")
-        work = CASES[name](site)
+        work = prepare(site)
         daemon = site.daemon()
         _ask(site, "POST", REPORTS, _json(report()))
         site.settle()

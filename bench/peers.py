@@ -4,6 +4,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 
 async def pgqueuer(database, url):
@@ -31,7 +32,8 @@ def openlineage(file, url):
 
     from assetd_exporters.openlineage.events import Translator
 
-    translator, events = Translator("urn:bench", {}, None, True, print), []
+    shipment = SimpleNamespace(producer="urn:bench", warn=print)
+    translator, events = Translator(shipment, {}, None, True, True), []
     for line in Path(file).read_text().splitlines():
         start = translator.start(json.loads(line))
         events += [start, attrs.evolve(start, eventType=RunState.COMPLETE)]

@@ -60,5 +60,5 @@ def openlineage(rig):
     ours = _ship(site, flow, count)
     site.write("events.json", "\n".join(row["body"] for row in site.sql("TABLE assetd.lineage_events")))
     theirs = float(rig.peer("openlineage", site.home / "events.json", rig.sink.url).stdout.read())
-    assert len(rig.sink.arrivals["/api/v1/lineage"]) == 4 * count
-    yield rates("Shipping OpenLineage, in requests", 2 * count, ours, "the `http` transport", theirs, 5)
+    assert len(rig.sink.arrivals["/api/v1/lineage"]) == 6 * count  # 4 of ours with the parent run, and 2 of theirs.
+    yield rates("Shipping OpenLineage, in requests", 2 * count, ours / 2, "the `http` transport", theirs, 5)

@@ -413,6 +413,11 @@ def test_a_long_split_is_stopped_and_blocks_nothing(delimiter):
     assert "more than a second" in str(error)
 
 
+def test_a_pattern_splits_a_long_text_as_it_does_a_short_one():
+    assert value(r"inputs.text | split('\s*,')", text="a , b," * 100_000) == ["a", " b"] * 100_000
+    assert value("inputs.text | split('(?=a)')", text="ab" * 200_000) == ["ab"] * 200_000
+
+
 def test_a_delimiter_that_would_swell_when_compiled_is_refused():
     with pytest.raises(ExpressionError, match="100,000 repeats"):
         value("'a' | split('(a{1000}){1000}b+')")

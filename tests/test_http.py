@@ -53,7 +53,7 @@ def test_a_nan_or_an_unknown_event_type_costs_only_its_own_item(site):
 
     assert "Did you mean COMPLETE?" in failed["reason"]
     assert "holds nan" in api.post(REPORTS, report(table("b") | {"description": float("nan")}), status=400)["detail"]
-    assert "holds nan" in api.post(LINEAGE, event("START", outputs=[dataset(float("nan"))]), status=400)["detail"]
+    assert "name is not text" in api.post(LINEAGE, event("START", outputs=[dataset(float("nan"))]))["warnings"][0]
     assert site.asset("b")["metadata"] == {"note": "NaN or -Infinity"}
     assert len(site.lineage()) == 3
 

@@ -43,7 +43,7 @@ def test_oversized_nested_and_over_compressed_bodies_are_refused_by_name_in_boun
     tiny_values = gzip.compress(b"[" + b"[]," * 8 * MIB + b"[]]", 1)
     for path in (REPORTS, LINEAGE, f"{LINEAGE}/batch"):
         assert "JSON values" in api.post(path, tiny_values, headers=GZIP, status=413)["detail"]
-    assert "datasets" in api.post(LINEAGE, event("START", inputs=[1] * 10_001), status=413)["detail"]
+    assert len(api.post(LINEAGE, event("START", inputs=[1] * 10_001))["warnings"]) == 21
     large = table("a", text="x" * MIB)
     for path, body in ((REPORTS, report(large)), (REPORTS, [report(large)]), (ASSETS, large)):
         assert "limits.reportSize" in api.post(path, body, status=413)["detail"]

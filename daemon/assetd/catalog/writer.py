@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import islice
@@ -30,6 +31,8 @@ _PIECE = 200
 _MANY_ASSETS = 4000
 _LARGE_CHANGE = 4 * MIB
 _COPY_ESCAPES = str.maketrans({"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"})
+_threads = ThreadPoolExecutor()
+"""Work that holds a lock must not queue for the loop's threads."""
 LARGE_REPORT = 64 * 1024
 """A report of more bytes is validated in a thread."""
 
@@ -61,7 +64,7 @@ def attempt(change: Callable[..., T], *arguments: Any) -> T | AssetdError:
 
 async def aside(connection: Connection, work: Callable[[], T]) -> T:
     """Does long work in a thread, inside a transaction. The server would end one that fell silent meanwhile."""
-    working = asyncio.get_running_loop().run_in_executor(None, work)
+    working = asyncio.get_running_loop().run_in_executor(_threads, work)
     try:
         while not (await asyncio.wait([working], timeout=1))[0]:
             await connection.execute("SELECT")
@@ -152,12 +155,13 @@ class Catalog:
             now=head["now"],
             tenant=self.db.tenant,
             allowed_namespaces=self.allowed_namespaces,
-            entries={row["body"]["id"]: _entry(row) for row in rows},
+            entries=await merging(connection, changes, partial(_entries, rows)),
             seen={row["fingerprint"] for row in seen},
             event_position=head["event"],
             lineage_position=head["lineage"],
             room=room,
         )
+        del rows
         try:
             yield ledger
         except Overfull:
@@ -182,6 +186,14 @@ def _too_large(limit: int) -> TooLarge:
 def _entry(row: Row) -> Entry:
     lock = Lock(row["lock_owner"], row["lock_until"], row["lock_ttl"]) if row["lock_owner"] else None
     return Entry(row["body"], lock, row["failed"])
+
+
+def _entries(rows: list[Row]) -> dict[str, Entry]:
+    shared: dict[str | None, str | None] = {}
+    for row in rows if len(rows) > _MANY_ASSETS else ():  # Small assets are mostly the same few texts.
+        for name in ("namespace", "type", "created", "updated", "tenantId"):
+            row["body"][name] = shared.setdefault(row["body"][name], row["body"][name])
+    return {row["body"]["id"]: _entry(row) for row in rows}
 
 
 async def _lineage_rows(ledger: Ledger) -> AsyncIterator[bytes]:

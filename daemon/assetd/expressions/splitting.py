@@ -3,7 +3,11 @@
 import asyncio
 import math
 import re
+import time
 import warnings
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +17,8 @@ from .values import check_size, required_text, text_of, whole_number
 _PLAIN = re.compile(r"(?:[^\\.^$*+?{\[|()]|\\[^A-Za-z0-9])+")
 _NO_COUNT = re.compile(r"(\\N\{[^}]*\}|\\.|\{(?:\d+|\d*,\d*)\})|\{", re.DOTALL)
 _MOST_REPEATS = 100_000
+_searchers = ThreadPoolExecutor(2)
+"""Apart from the loop's few threads, which requests need."""
 
 
 def check(delimiter: Any) -> None:
@@ -28,7 +34,9 @@ async def split(value: Any, delimiter: Any, limit: Any) -> list[str]:
     most = 0 if limit is None else whole_number(limit, "the limit")
     check(delimiter)
     if (plain := _plain(delimiter)) is None:
-        parts = await asyncio.to_thread(_split_by_pattern, text, str(delimiter), most)
+        parts = await asyncio.get_running_loop().run_in_executor(
+            _searchers, _split_by_pattern, text, str(delimiter), most
+        )
     else:
         cuts = min(text.count(plain), most - 1) if most > 0 else text.count(plain)
         check_size(4 * cuts)
@@ -74,17 +82,38 @@ def _split_by_pattern(text: str, source: str, most: int) -> list[str]:
     parts: list[str] = []
     position = 0
     try:
-        for found in _compiled(source).finditer(text, timeout=1 + len(text) / 500_000):
+        for start, end in _matches(_compiled(source), text):
             if len(parts) + 1 == most:
                 break
-            if found.end():
-                parts.append(text[position : found.start()])
-                position = found.end()
+            if end:
+                parts.append(text[position:start])
+                position = end
                 check_size(4 * len(parts))
     except TimeoutError:
         raise Problem("split searched for more than a second; simplify the delimiter, or use a script") from None
     parts.append(text[position:])
     return parts
+
+
+def _matches(pattern: Any, text: str) -> Iterator[tuple[int, int]]:
+    """Searches in short turns that keep the GIL. Only a search that outlasts a turn gives it up.
+
+    A time-out of `regex` counts the whole process's CPU time, so it would run out during a wait for the GIL.
+    """
+    deadline = time.thread_time() + 1 + len(text) / 500_000
+    last, is_stuck = (-1, 0), False
+    while (left := deadline - time.thread_time()) > 0:
+        before = last
+        with suppress(TimeoutError):
+            for found in pattern.finditer(text, last[1], concurrent=is_stuck, timeout=left if is_stuck else 0.05):
+                if found.span() != last:  # A turn finds again the empty match at which the one before it ended.
+                    yield (last := found.span())
+                    if is_stuck:
+                        break
+            else:
+                return
+        is_stuck = last == before
+    raise TimeoutError
 
 
 def _no_pattern(source: str, error: BaseException) -> Problem:

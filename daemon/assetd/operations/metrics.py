@@ -60,6 +60,8 @@ def _gauges(status: Any) -> Iterator[tuple[str, str, list[str], Samples]]:
         ("queue_lag_seconds", "The age of the oldest of them, paused flows aside", queue["lagSeconds"]),
         ("paused_flows", "Flows that are paused", len(queue["paused"])),
         ("parked_items", "Reports and lineage events that are parked", status["parked"]),
+        ("failed_triggers", "Stored triggers that cannot be read", len(status["failedTriggers"])),
+        ("missing_triggers", "Triggers that keep their place for a missing flow", len(status["missingTriggers"])),
     ):
         yield name, meaning, [], [((), number)]
     by_state = [((state,), queue[state.lower()]) for state in UNFINISHED]

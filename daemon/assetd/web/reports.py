@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -10,6 +11,9 @@ from typing import Any
 import orjson
 from aiohttp import web
 
+from assetd.catalog.writer import LARGE_REPORT
+from assetd.intake.datasets import dig
+from assetd.intake.events import FACETS
 from assetd.model import documents
 from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.limits import MIB
@@ -26,10 +30,8 @@ _MOST_ITEMS = 100_000
 _MOST_VALUES = 2_000_000
 _TOLD_IN_FULL = 100
 """The wrong items of an array past this many get one short line each."""
-FACETS = {
-    *("parent", "parentRun", "errorMessage", "jobType", "sql", "symlinks", "ownership", "documentation"),
-    *("outputStatistics", "lifecycleStateChange", "dbt_model", "assetd_asset", "assetd_relayed"),
-}
+_yaml_readers = ThreadPoolExecutor(2)
+"""Apart from the loop's few threads, which other requests need."""
 _HOLDERS_OF_FACETS = ("run", "job", "dataset", "inputs", "outputs")
 
 Results = list[Receipt | AssetdError]
@@ -74,6 +76,8 @@ async def post_reports(call: Call) -> web.Response:
     async def apply(items: Sized) -> Results:
         sized = ((item, min(size, len(call.body))) for item, size in items)  # As JSON, YAML may be longer.
         parsed = await catalog.parse(sized, MISTAKES_TOLD if tally.wrong < _TOLD_IN_FULL else 1)
+        if items[0][1] > LARGE_REPORT:  # Of what was sent, only the job's name is still needed.
+            items[0] = {key: dig(items[0][0], key) for key in ("namespace", "flowId")}, 0
         return await _commit(call, items, lambda: catalog.report_valid(parsed, call.actor))
 
     async def read_large(item: Span) -> tuple[Any, int]:
@@ -91,8 +95,8 @@ async def post_reports(call: Call) -> web.Response:
         if call.body[:1] == b"{":
             check_size(len(call.body), limits)
         if (body := _json(call)).opening != b"[":
-            item = await read_large(body) if body.size > limits.report_size else (await body.read(), body.size)
-            return _single(await apply([item]))
+            is_large = body.size > limits.report_size
+            return _single(await apply([await read_large(body) if is_large else (body.parse(), body.size)]))
         chunks = _array(body, read_large)
     async for chunk in chunks:
         for result in await apply(chunk):
@@ -144,10 +148,9 @@ async def post_events(call: Call) -> web.Response:
 async def one_document(call: Call) -> Any:
     """A YAML body. Reading YAML is slow, so it happens aside, and only up to the size of one report."""
     limit, stop = call.services.config.limits.report_size, threading.Event()
+    parse = partial(documents.parse, call.body, "body", limit, "limits.reportSize", lines=False, stop=stop)
     try:
-        found = await asyncio.to_thread(
-            documents.parse, call.body, "body", limit, "limits.reportSize", lines=False, stop=stop
-        )
+        found = await asyncio.get_running_loop().run_in_executor(_yaml_readers, parse)
     finally:
         stop.set()
     if len(found) != 1:
@@ -222,9 +225,11 @@ async def _read_event(event: Span) -> tuple[Any, int]:
 def _drop_unread_facets(keys: Keys, part: Any) -> None:
     """Schemas, plans and column lineage are nearly all of a large event."""
     if isinstance(part, list) and len(keys) == 1:
-        for dataset in part:
+        for dataset in filter(None, part):
             if isinstance(dataset, dict):
                 _drop_unread_facets(keys, dataset)
+                if dataset.get("facets") == {}:
+                    del dataset["facets"]
     elif isinstance(part, dict) and len(keys) < 2:
         for key in part.keys() & (("facets", "inputFacets", "outputFacets") if keys else _HOLDERS_OF_FACETS):
             _drop_unread_facets((*keys, key), part[key])
