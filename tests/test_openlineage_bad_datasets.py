@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from assetd.intake import events
 from support.api import LINEAGE, WAREHOUSE, dataset, event, listen
 from support.intake import Intake
 from support.site import TABLE
@@ -97,6 +98,15 @@ def test_assets_whose_stored_size_passes_the_limit_are_left_out_inputs_first(int
     assert intake.send({"job": {"namespace": "acme", "name": "j"}, "inputs": [dataset("huge"), dataset("new")]}) == []
     assert ([one.split()[0] for one in intake.warnings()], intake.site.events()[-1]) == (["huge"], ("CREATED", "new"))
     assert intake.site.asset("huge")["metadata"]["text"] == "x" * 30_000
+
+
+def test_only_datasets_past_the_good_and_different_ones_that_are_kept_are_freed():
+    pieces, seen = [[{}, *files(0, 1)] * 20_000, files(0, 20_005)], set()
+
+    for piece in pieces:
+        events.blank_surplus(piece, seen)
+
+    assert [piece.count(None) for piece in pieces] == [0, 5]
 
 
 def test_a_run_with_too_many_inputs_keeps_its_outputs(site):

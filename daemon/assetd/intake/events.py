@@ -126,6 +126,19 @@ def count_datasets(source: Any) -> int:
     return sum(len(dig(source, side, kind=list) or ()) for side in ("inputs", "outputs"))
 
 
+def blank_surplus(datasets: list[Any], seen: set[tuple[str, str]]) -> None:
+    """Frees the datasets that `parse_event` will only count, for a reader that gets a long list in pieces.
+
+    `seen` passes from each piece to the next. It fills to twice the limit, since rules can give two datasets one id.
+    """
+    for index, dataset in enumerate(datasets):
+        if len(seen) >= 2 * MOST_DATASETS:
+            datasets[index] = None
+        elif dig(dataset, "name") and dig(dataset, "namespace") is not None:
+            with suppress(BadInput):
+                seen.add(identity(dataset))
+
+
 def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenant: str, now: datetime) -> Event:
     """Raises BadInput only if it is unclear whose event this is, or of what type. Other faults give warnings."""
     shape = validate(_Shape, source)
