@@ -323,6 +323,11 @@ def test_each_kind_of_auth_gives_its_header(receiver, auth, header):
     )
 
 
+def test_a_signed_uri_keeps_its_bytes(receiver):
+    Shipment(events(1)).send(f"{receiver.url}/a%2fb?sig=x%2Fy%7E")
+    assert {one.path for one in receiver.requests} == {"/a%2fb/api/v1/lineage?sig=x%2Fy%7E"}
+
+
 def test_tls_checks_the_server_and_shows_a_client_certificate(tmp_path):
     certificate, key = str(tmp_path / "cert.pem"), str(tmp_path / "key.pem")
     make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"

@@ -196,9 +196,10 @@ def test_start_flow_finds_its_run_after_a_lost_answer_or_a_crash_also_on_an_olde
     assert [len(kestra.of(name)) for name in ("lost", "crashed")] == [1, 1]
 
 
-def test_start_flow_sends_no_second_request_while_the_first_is_queued_for_creation(site, receiver, kestra):
+@pytest.mark.parametrize("status", [504, 500])
+def test_start_flow_sends_no_second_request_while_the_first_is_queued_for_creation(site, receiver, kestra, status):
     flow = start_flow(site, receiver, "late", inputs={"rows": 1}, retry=RETRY)
-    kestra.queued, kestra.after_start = {"late-0"}, {"late": lambda: 504}
+    kestra.queued, kestra.after_start = {"late-0"}, {"late": lambda: status}
     site.daemon()
 
     site.send(report("orders"))
@@ -209,14 +210,15 @@ def test_start_flow_sends_no_second_request_while_the_first_is_queued_for_creati
     assert len(kestra.of("late")) == 1
 
 
-def test_start_flow_resends_only_what_was_not_taken_or_on_a_retry_after_its_start_timeout(site, receiver, kestra):
+def test_start_flow_resends_after_looking_in_vain_but_after_a_time_out_only_on_a_retry(site, receiver, kestra):
     brief = {"startTimeout": "PT0.5S"}
     busy, unknown = start_flow(site, receiver, "busy"), start_flow(site, receiver, "unknown", **brief)
     refused = start_flow(site, receiver, "refused", retry=RETRY)
     retried = start_flow(site, receiver, "retried", retry=RETRY, **brief)
+    blip = start_flow(site, receiver, "blip", **brief)
     port = free_port()
     down = start_flow(site, receiver, "down", url=f"http://127.0.0.1:{port}", retry=RETRY | {"maxAttempts": 9})
-    kestra.before_start = {"busy": [429], "unknown": [500], "refused": [409], "retried": [502]}
+    kestra.before_start = {"busy": [429], "unknown": [504], "refused": [409], "retried": [504], "blip": [502]}
     site.daemon()
 
     site.send(report("orders"))
@@ -225,11 +227,11 @@ def test_start_flow_resends_only_what_was_not_taken_or_on_a_retry_after_its_star
         back.answer = kestra
         site.settle()
 
-    assert [site.ended(flow)[0]["state"] for flow in (busy, refused, retried, down)] == ["SUCCESS"] * 4
-    assert [len(kestra.of(name)) for name in ("busy", "refused", "retried", "down", "unknown")] == [1, 1, 1, 1, 0]
-    assert set(kestra.searches) == {"unknown", "retried"}
+    assert [site.ended(flow)[0]["state"] for flow in (busy, refused, retried, down, blip)] == ["SUCCESS"] * 5
+    assert [len(kestra.of(name)) for name in ("busy", "refused", "retried", "down", "blip")] == [1] * 5
+    assert (kestra.of("unknown"), set(kestra.searches)) == ([], {"unknown", "retried", "blip"})
     error = site.ended(unknown)[0]["error"]
-    assert all(text in error for text in ("cannot tell", "Kestra answered 500", CORRELATION, "startTimeout"))
+    assert all(text in error for text in ("cannot tell", "Kestra answered 504", CORRELATION, "startTimeout"))
 
 
 def test_a_retry_resends_nothing_while_kestra_cannot_be_searched(site, receiver, kestra):

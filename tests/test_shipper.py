@@ -10,7 +10,7 @@ from support.site import ROOT, on_events, report, table
 
 
 def refuse(receiver, *names):
-    receiver.answer = lambda received: 400 if received.json["outputs"][0]["name"] in names else 200
+    receiver.answer = lambda received: 400 if any(one["name"] in names for one in received.json["outputs"]) else 200
 
 
 def test_a_lone_refused_event_waits_then_is_parked_and_the_other_exporter_goes_on(site, receiver):
@@ -26,7 +26,7 @@ def test_a_lone_refused_event_waits_then_is_parked_and_the_other_exporter_goes_o
     refuse(receiver)
     site.cli("parked", "retry", parked["id"])
     assert "1 of 1 retried delivered" in site.cli("ship").stdout
-    assert receiver.accepted[-1].json["outputs"][0]["name"] == "bad"
+    assert receiver.accepted[-3].json["outputs"][0]["name"] == "bad"  # Its parent's START and end follow.
     assert (positions(shipped(site)), site.sql("TABLE assetd.parked")) == ([1, 2], [])
 
 

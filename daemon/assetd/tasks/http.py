@@ -18,9 +18,9 @@ from assetd.model.fields import ANY_CASE, Map, Model, Text, Url, spelled
 from assetd.model.problems import Path
 from assetd.model.secrets import without_passwords
 from assetd.model.states import State
+from assetd.model.urls import RedirectsAsWritten, as_written
 from assetd.model.values import Json, dumps
 from assetd.runner.context import Context, Outcome, Task
-from assetd.tasks.http_urls import RedirectsAsWritten, as_written
 
 Body = Annotated[Text, WithJsonSchema({"type": ["string", "object", "array"]})]
 Parameter = Annotated[list[Text] | Text, Field(union_mode="left_to_right")]
@@ -34,6 +34,10 @@ class NotTaken(Unanswered):
     """The server has not acted on the request, and may if it is sent again."""
 
 
+class TimedOut(Unanswered):
+    """The server may still be at work on the request."""
+
+
 @contextmanager
 def explained(url: str) -> Iterator[None]:
     """Names the host alone: the rest of a webhook's address is its secret."""
@@ -43,7 +47,8 @@ def explained(url: str) -> Iterator[None]:
     except (aiohttp.ClientError, TimeoutError) as error:
         cause = error.strerror if isinstance(error, aiohttp.ClientOSError) else type(error).__name__
         unconnected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-        raise (NotTaken if unconnected else Unanswered)(f"the request to {host} failed: {cause or error}") from None
+        kind = NotTaken if unconnected else TimedOut if isinstance(error, TimeoutError) else Unanswered
+        raise kind(f"the request to {host} failed: {cause or error}") from None
     except BadInput:
         raise
     except ValueError as error:

@@ -16,9 +16,10 @@ from assetd.model.states import SUCCEEDED, State
 from assetd.model.times import iso, parse_time
 from assetd.model.values import Json, as_text
 from assetd.runner.context import Context, Outcome, Task, Wait
-from assetd.tasks.http import Auth, NotTaken, Unanswered, explained, read_text
+from assetd.tasks.http import Auth, NotTaken, TimedOut, Unanswered, explained, read_text
 
 _MOST_TRIES = 4
+_SETTLE = timedelta(seconds=15)
 _CORRELATION = "system.correlationId"
 
 
@@ -94,9 +95,8 @@ class _Remote(Task):
             {"Authorization": authorization} if authorization else {}
         )
         seconds = self.request_timeout.total_seconds()
-        timeout = aiohttp.ClientTimeout(
-            total=seconds, connect=seconds / 2
-        )  # Only the latter says that nothing was sent.
+        # Only a time-out while connecting says that nothing was sent.
+        timeout = aiohttp.ClientTimeout(total=seconds, connect=seconds / 2)
         with explained(self.url):
             async with context.services.http.request(
                 method, self.url.rstrip("/") + path, headers=headers, timeout=timeout, allow_redirects=False, **request
@@ -106,7 +106,7 @@ class _Remote(Task):
         if response.status in (408, 429):
             raise NotTaken(message)
         if response.status >= 500:
-            raise Unanswered(message)
+            raise (TimedOut if response.status == 504 else Unanswered)(message)
         if response.status >= 300:
             raise _Rejected(response.status, message)
         try:
@@ -133,16 +133,17 @@ class StartFlow(_Remote):
     start_timeout: Duration = timedelta(minutes=10)
 
     async def start(self, context: Context, name: str) -> str:
-        """Kestra has no idempotency key, so after a request whose fate is unknown the task only looks for the run.
+        """Kestra has no idempotency key, so after a request whose fate is unknown the task looks for the run first.
 
-        The memo's `request` is there while a request may have been taken. Once it says `given up`, the task has failed
-        for that, and only its `retry` leads here again.
+        The memo's `request` is there while a request may have been taken. It is `queued` after a time-out, when Kestra
+        may take long to create the execution, and `given up` once the task has looked for long enough.
         """
         if context.memo.get("request") == "given up":
             if found := await self._find(context, name):
                 return found
         elif "request" in context.memo:
             return await self._await_creation(context, name)
+        context.memo.pop("answeringSince", None)
         await context.remember(request="sent")
         try:
             return await self._create(context, name)
@@ -152,6 +153,7 @@ class StartFlow(_Remote):
         except Unanswered as error:
             context.log("WARN", f"Looking for the execution, which may start though {error}")
             context.memo["cause"] = context.secrets.mask_error(str(error))
+            context.memo["request"] = "queued" if isinstance(error, TimedOut) else "sent"
             raise self.next_look(context) from None
 
     async def state(self, context: Context, remote_id: str) -> str:
@@ -180,7 +182,7 @@ class StartFlow(_Remote):
         return str((await self._call(context, "POST", f"{self.namespace}/{self.flow_id}", params=labels, **body))["id"])
 
     async def _await_creation(self, context: Context, name: str) -> str:
-        """The id of the execution that an unanswered request made. Raises Wait until `startTimeout` is over."""
+        """The id of the execution that an unanswered request made. Raises Wait while it may yet appear."""
         try:
             found, failure = await self._find(context, name), None
         except Unanswered as error:
@@ -188,6 +190,12 @@ class StartFlow(_Remote):
         if found:
             context.memo.pop("lookingSince", None)
             return found
+        if failure:
+            context.memo.pop("answeringSince", None)
+        elif context.memo["request"] != "queued" and self._has_settled(context):
+            context.memo["request"] = "given up"
+            context.memo.pop("lookingSince", None)
+            raise NotTaken(f"{context.memo.get('cause', 'the start got no answer')}, and no execution appeared")
         if self._still_looking(context):
             raise self.next_look(context)
         if not failure:
@@ -197,6 +205,12 @@ class StartFlow(_Remote):
             f"No execution with the label {_CORRELATION}:{name} was found within startTimeout "
             f"({self.start_timeout.total_seconds():g} s). Look there before you start it again"
         )
+
+    def _has_settled(self, context: Context) -> bool:
+        """Whether Kestra has answered searches for long enough to have created an execution that it took in time."""
+        now = context.services.db.now()
+        since = parse_time(context.memo.setdefault("answeringSince", iso(now)))
+        return now >= since + min(_SETTLE, self.start_timeout)
 
     def _still_looking(self, context: Context) -> bool:
         """Whether `startTimeout` lasts, from the first look in vain. After a no, a retry gets that time anew."""
@@ -208,10 +222,11 @@ class StartFlow(_Remote):
 
     async def _find(self, context: Context, name: str, parent: str | None = None) -> str | None:
         """The id of the execution that the task started, or of the one that retries `parent`."""
+        ours = (self.namespace, self.flow_id)
         async for execution in self._search(context, name):
             if (
                 # An older server ignores the filters.
-                (execution.get("namespace"), execution.get("flowId")) == (self.namespace, self.flow_id)
+                (execution.get("namespace", self.namespace), execution.get("flowId", self.flow_id)) == ours
                 and {"key": _CORRELATION, "value": name} in (execution.get("labels") or [])
                 and execution.get("parentId") == parent
                 # Subflows and the iterations of a loop inherit the label.

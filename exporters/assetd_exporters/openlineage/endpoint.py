@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import aiohttp
 import anyio
 import orjson
-from yarl import URL
 
 from assetd.model.errors import AssetdError
+from assetd.model.urls import as_written
 from assetd.model.values import storable
 
 _ADVICE = {401: "Check `auth`", 403: "Check `auth`", 404: "Check `uri` and `endpoint`"}
@@ -44,7 +44,7 @@ class Endpoint:
     ) -> None:
         self._warn = warn
         self._session = session
-        self._url = URL(url)
+        self._url = as_written(url)
         self._name = str(self._url.with_user(None).with_query(None))
         self._authorization = authorization
         self._compress = compress
