@@ -4,7 +4,6 @@ import json
 import sys
 import time
 from pathlib import Path
-from types import SimpleNamespace
 
 
 async def pgqueuer(database, url):
@@ -32,8 +31,7 @@ def openlineage(file, url):
 
     from assetd_exporters.openlineage.events import Translator
 
-    shipment = SimpleNamespace(producer="urn:bench", warn=print)
-    translator, events = Translator(shipment, {}, None, True, True), []
+    translator, events = Translator("urn:bench", {}, None, True, print), []
     for line in Path(file).read_text().splitlines():
         start = translator.start(json.loads(line))
         events += [start, attrs.evolve(start, eventType=RunState.COMPLETE)]
