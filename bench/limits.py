@@ -125,8 +125,8 @@ CASES = {
         LINEAGE, lambda: event("COMPLETE", outputs=["o"], plan={"nodes": ["thirteen_long"] * 1_990_000})
     ),
     "An event with 900,000 wrong inputs": _post(LINEAGE, lambda: event("COMPLETE", inputs=[{}] * 900_000)),
-    "An event of 200,000 inputs": _post(
-        LINEAGE, lambda: event("COMPLETE", inputs=[f"file_{n}" for n in range(200_000)], outputs=["o"])
+    "An event of 330,000 inputs": _post(
+        LINEAGE, lambda: event("COMPLETE", inputs=[f"file_{n}" for n in range(330_000)], outputs=["o"])
     ),
     "1 MiB of YAML with 500,000 values": _yaml(f"{_HEAD}outputs: [{{id: t, type: T, all: [{'1,' * 500_000}]}}]"),
     "1 MiB of YAML with 30,000 assets": _yaml(

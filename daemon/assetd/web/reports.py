@@ -13,7 +13,7 @@ from aiohttp import web
 
 from assetd.catalog.writer import LARGE_REPORT
 from assetd.intake.datasets import dig
-from assetd.intake.events import FACETS
+from assetd.intake.events import FACETS, blank_surplus
 from assetd.model import documents
 from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.limits import MIB
@@ -219,7 +219,14 @@ def _check_count(items: int) -> None:
 
 
 async def _read_event(event: Span) -> tuple[Any, int]:
-    return await (event.read(_drop_unread_facets) if event.size > MIB else event.read()), event.size
+    seen: dict[Keys, set[tuple[str, str]]] = {("inputs",): set(), ("outputs",): set()}
+
+    def trim(keys: Keys, part: Any) -> None:
+        if keys in seen and isinstance(part, list):
+            blank_surplus(part, seen[keys])
+        _drop_unread_facets(keys, part)
+
+    return await (event.read(trim) if event.size > MIB else event.read()), event.size
 
 
 def _drop_unread_facets(keys: Keys, part: Any) -> None:
