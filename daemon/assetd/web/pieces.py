@@ -1,5 +1,6 @@
 """Reads large JSON a piece at a time. Parsed at once, it would hold up the event loop and take many times its size."""
 
+import asyncio
 import codecs
 import re
 from collections.abc import AsyncIterator, Callable
@@ -63,22 +64,20 @@ class Span(NamedTuple):
         except NotJson as error:
             raise NotJson(self.data, self.start + error.offset - len(brackets[:1]), error.cause) from None
 
-    async def read(self, trim: Trim = lambda keys, part: None, keys: Keys = (), depth: int = 0) -> Any:
+    async def read(self, trim: Trim | None = None, keys: Keys = (), depth: int = 0) -> Any:
         """The value, put together from its pieces."""
         if self.size <= 4 * PIECE or self.opening not in (b"[", b"{") or depth == 8:
-            trim(keys, value := self.parse())
-            return value
+            return await _trimmed(self.parse(), trim, keys)
         is_array = self.opening == b"["
         whole: Any = [] if is_array else {}
         async for run in self.runs():
             if run.size <= PIECE:
-                trim(keys, part := run.parse(b"[]" if is_array else b"{}"))
+                part = await _trimmed(run.parse(b"[]" if is_array else b"{}"), trim, keys)
             elif is_array:
                 part = [await run.read(trim, keys, depth + 1)]
             elif found := _KEY.match(self.data, run.start, run.end):
                 key = Span(self.data, *found.span(1)).parse()
-                trim(keys, part := {key: None})
-                if part:
+                if part := await _trimmed({key: None}, trim, keys):
                     part[key] = await run._replace(start=found.end()).read(trim, (*keys, key), depth + 1)
             else:
                 raise NotJson(self.data, run.start, "expected a key and a colon")
@@ -136,3 +135,9 @@ class Span(NamedTuple):
         found = pattern.match(self.data, position, min(position + PIECE, self.end) if end is None else end)
         assert found
         return found.end()
+
+
+async def _trimmed(part: Any, trim: Trim | None, keys: Keys) -> Any:
+    if trim:
+        await asyncio.to_thread(trim, keys, part)
+    return part
