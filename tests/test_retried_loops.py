@@ -61,18 +61,20 @@ def test_a_loop_that_timed_out_goes_on_waiting_for_the_same_subflow(stage, tmp_p
     assert (done.states, len(stage.executions("acme.slow"))) == ({"each": "SUCCESS", "sub": "SUCCESS"}, 1)
 
 
-def test_a_daemon_that_reads_the_task_runs_anew_finds_those_of_every_attempt(stage, tmp_path):
-    """The rows are as release 850736c leaves them: the first item has succeeded once and then failed."""
+def test_a_loop_that_the_first_release_began_anew_goes_on_from_its_latest_attempt(stage, tmp_path):
+    """The rows are as release 850736c leaves them: attempt 2 has cleared the first item again, and not loaded it."""
+    clear = noting(tmp_path / "trail", "clear_{{ item.value }}") | {"id": "clear"}
     work = noting(tmp_path / "trail", passes="[ {{ item.value }} = a -o $n = 2 ]")
-    execution = stage.start(stage.load(loop("each", "ab", work, retry=THRICE | {"interval": "PT1H"})))
+    execution = stage.start(stage.load(loop("each", "ab", clear, work, retry=THRICE | {"interval": "PT1H"})))
     wait_for(lambda: stage.sql("SELECT FROM assetd.task_runs WHERE execution_id = $1 AND state = 'QUEUED'", execution))
+    (tmp_path / "trail").write_text("b\n")
     stage.sql(
         """
         WITH second AS (
             INSERT INTO assetd.task_runs
-            SELECT execution_id, replace(key, '#1[', '#2['), 'second', task_id, path, 'FAILED', 1, now(), now(), now(),
-                'flaky', NULL, NULL, 0
-            FROM assetd.task_runs WHERE execution_id = $1 AND key LIKE 'tasks/each#1[0:%]/work'
+            SELECT execution_id, replace(key, '#1[', '#2['), 'second' || task_id, task_id, path,
+                CASE task_id WHEN 'clear' THEN 'SUCCESS' ELSE 'FAILED' END, 1, now(), now(), now(), NULL, NULL, NULL, 0
+            FROM assetd.task_runs WHERE execution_id = $1 AND key LIKE 'tasks/each#1[0:%'
         ), third AS (
             UPDATE assetd.task_runs SET attempt = 3, attempt_started = now()
             WHERE execution_id = $1 AND state = 'QUEUED'
@@ -81,5 +83,7 @@ def test_a_daemon_that_reads_the_task_runs_anew_finds_those_of_every_attempt(sta
         """,
         execution,
     )
-    done = stage.end(execution)
-    assert (done.state, len(done.runs), (tmp_path / "trail").read_text().split()) == ("SUCCESS", 5, ["a", "b", "b"])
+    assert (stage.end(execution).state, (tmp_path / "trail").read_text().split()[1:]) == (
+        "SUCCESS",
+        ["a", "clear_b", "b"],
+    )

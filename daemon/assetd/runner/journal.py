@@ -46,9 +46,13 @@ class TaskRuns:
     def add(self, run: TaskRun) -> None:
         self.by_key[run.key] = run
         place = _ATTEMPT_IN_KEY.sub("", run.key)
-        earlier = self._not_failed.get(place)
-        if place == run.key or (earlier and earlier.state in SUCCEEDED):
+        if place == run.key:
             return
+        if (earlier := self._not_failed.get(place)) and earlier.state in SUCCEEDED and earlier.key != run.key:
+            # The first release began a loop anew at each attempt, which may have undone what the ones before did.
+            loops = (run.key[: attempt.start() + 1] for attempt in _ATTEMPT_IN_KEY.finditer(run.key))
+            *_, loop = filter(earlier.key.startswith, loops)
+            self._not_failed = {at: one for at, one in self._not_failed.items() if not one.key.startswith(loop)}
         if run.state in (*SUCCEEDED, *UNFINISHED):
             self._not_failed[place] = run
         else:
