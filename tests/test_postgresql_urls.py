@@ -129,6 +129,7 @@ def test_timeouts_and_keepalives_reach_the_socket_and_settings_the_server(postgr
         "channel_binding=required": "channel_binding=required is not valid",
         "sslmode=verify-full&sslrootcert=/no/such.crt": "sslrootcert: there is no file /no/such.crt",
         "sslmode=verify": "`sslmode` parameter must be one of",
+        "target_session_attrs=z": "target_session_attrs=z is not valid. Use any or read-write",
         "connect_timeout=5s": "connect_timeout=5s is not valid",
     }.items(),
 )
@@ -141,6 +142,7 @@ def test_a_task_takes_the_parameters_of_jdbc(stage, postgres):
     url = f"jdbc:postgresql://127.0.0.1:{postgres.port}/postgres"
     options = "connectTimeout=10&socketTimeout=30&prepareThreshold=0&tcpKeepAlive=true&channelBinding=prefer"
     options += "&loginTimeout=0&reWriteBatchedInserts=true&targetServerType=primary&ApplicationName=mart"
+    options += "&ssl=0&tcp_user_timeout=10s"
     with socket.create_server(("127.0.0.1", 0)) as silent:
         done = stage.play(
             query("common", f"{url}?{options}", "SHOW application_name"),

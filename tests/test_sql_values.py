@@ -67,6 +67,38 @@ def test_intervals_ranges_and_their_like_come_as_postgresql_prints_them(results_
     assert printed[0] == "1 year 2 mons 3 days 04:05:06.7"
 
 
+def test_a_row_with_no_type_is_not_misread_beside_or_after_a_range(results_of):
+    script = """
+        CREATE TABLE c AS SELECT 200 AS n;
+        SELECT ROW(int4range(1, 300), 1) AS one, ARRAY[ROW(int4range(1, 300))] AS many, int4range(1, 2) AS range;
+        SELECT c FROM c; SELECT ROW(n, 1) AS later FROM c
+    """
+    assert results_of(script) == [
+        {"one": '("[1,300)",1)', "many": '{"(\\"[1,300)\\")"}', "range": "[1,2)"},
+        {"c": "(200)"},
+        {"later": [200, 1]},
+    ]
+
+
+def test_a_select_of_duckdb_runs_once_and_only_its_types_are_taken_for_intervals(stage):
+    sql = """
+        CREATE SEQUENCE s; SELECT nextval('s') AS n, INTERVAL 1 DAY AS i -- One day
+        ; SELECT {'an INTERVAL b': 5} AS named, 'an INTERVAL b'::ENUM('an INTERVAL b') AS chosen;
+        SELECT 1 AS same, 2 AS same, nextval('s') AS n; SHOW TABLES; PRAGMA database_list;
+        PIVOT (SELECT 'a' AS key, 1 AS n) ON key USING sum(n)
+    """
+    done = stage.play(task("sql", "jdbc.duckdb.Queries", sql=sql, fetchType="FETCH_ONE"))
+    assert done.state == "SUCCESS", done
+    *rows, databases, pivot = [result["row"] for result in done.outputs["sql"]["outputs"]]
+    assert rows == [
+        {"n": 1, "i": "1 day"},
+        {"named": {"an INTERVAL b": 5}, "chosen": "an INTERVAL b"},
+        {"same": 2, "n": 2},
+        None,
+    ]
+    assert (databases["name"], pivot) == ("memory", {"a": 1})
+
+
 def test_an_interval_comes_as_duckdb_prints_it(stage):
     sql = """
         CREATE TABLE t (i INTERVAL); INSERT INTO t VALUES ('14 months'); FROM t;
@@ -97,7 +129,7 @@ def test_a_function_with_an_atomic_body_is_created_and_called(results_of):
 def test_changes_in_a_transaction_that_is_never_committed_fail_the_task(stage, postgres, engine):
     url = f"jdbc:{engine}:" + (f"//postgres@127.0.0.1:{postgres.port}/postgres" if engine == "postgresql" else "")
     scripts = {
-        "reads": "BEGIN; SELECT 1",
+        "reads": "BEGIN; SET TimeZone = 'UTC'; SELECT 1",
         "commits": "BEGIN; CREATE TEMP TABLE a (n int); COMMIT; CREATE TEMP TABLE b (n int)",
         "forgets": "BEGIN; CREATE TEMP TABLE a (n int); SELECT 1",
     }

@@ -66,9 +66,7 @@ async def connect(url: str, **overrides: Any) -> "asyncpg.Connection[Any]":
         raise BadInput(f"database: {_address(url).untrusted(error)}") from None
     except ValueError as error:
         # Other messages may quote a part of the password.
-        names_an_option = re.match(
-            r"`ssl|root certificate|direct TLS|(No such|Unsupported) TLS|target_|gsslib", str(error)
-        )
+        names_an_option = re.match(r"`ssl|root certificate|direct TLS|(No such|Unsupported) TLS|gsslib", str(error))
         raise BadInput(f"database: {error if names_an_option else NOT_A_URL}") from None
     except asyncpg.PostgresError as error:
         if is_passing(error):

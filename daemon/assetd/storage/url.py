@@ -33,6 +33,7 @@ _SOCKET_OPTIONS = {
     "keepalives_count": "TCP_KEEPCNT",
     "tcp_user_timeout": "TCP_USER_TIMEOUT",
 }
+_KINDS_OF_SERVER = ("any", "read-write", "read-only", "primary", "standby", "prefer-standby")
 _NO_BINDING = (
     "channel_binding=require is not supported, so the server is verified by its certificate instead. "
     "To say so yourself, replace it with sslmode=verify-full"
@@ -66,6 +67,8 @@ def read_url(url: str) -> Address:
         if name in options and (value := options.pop(name)) not in harmless:
             raise BadInput(f"{name}={value} is not supported. Remove it if the connection may do without")
     arguments: dict[str, Any] = {}
+    if "target_session_attrs" in options:
+        options["target_session_attrs"] = _take_choice(options, "target_session_attrs", *_KINDS_OF_SERVER)
     if "connect_timeout" in options:
         arguments["timeout"] = whole_number("connect_timeout", options.pop("connect_timeout")) or None
     if socket_options := _take_socket_options(options):
@@ -118,9 +121,10 @@ def _take_choice(options: dict[str, str], name: str, *choices: str) -> str:
 
 def _take_socket_options(options: dict[str, str]) -> dict[tuple[int, int], int]:
     """Removes the options for TCP, and gives them by their level and number. Zero means the system's default."""
-    numbers = {
-        name: whole_number(name, options.pop(name)) for name in ("keepalives", *_SOCKET_OPTIONS) if name in options
-    }
+    names = [name for name in ("keepalives", *_SOCKET_OPTIONS) if name in options]
+    if options.get("tcp_user_timeout", "").endswith(("s", "min")):  # With a unit, it is the server's setting.
+        names.remove("tcp_user_timeout")
+    numbers = {name: whole_number(name, options.pop(name)) for name in names}
     if not numbers:
         return {}
     for name, most in {"keepalives_idle": 32767, "keepalives_interval": 32767, "keepalives_count": 127}.items():

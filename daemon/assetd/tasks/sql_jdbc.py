@@ -43,6 +43,8 @@ _TUNING = {
     "tcpNoDelay",
 }
 _JAVA_CLASSES = ("socketFactory", "sslhostnameverifier", "sslpasswordcallback", "authenticationPluginClassName")
+_OTHER_SSL = {"require": "require", "disable": "prefer", "0": "prefer", "off": "prefer"}
+"""How other drivers spell `ssl`, with the `sslmode` for each."""
 _SERVER_TYPES = {
     "any": "any",
     **dict.fromkeys(("primary", "master"), "read-write"),
@@ -96,9 +98,8 @@ def _translate_tls(options: dict[str, str]) -> None:
     factory = options.pop("sslfactory", "LibPQFactory").rpartition(".")[2]
     if factory not in ("LibPQFactory", "NonValidatingFactory", "DefaultJavaSSLFactory"):
         raise BadInput("sslfactory names a Java class, which assetd cannot run. Use sslmode and sslrootcert")
-    if options.get("ssl") == "require":  # As other drivers spell it.
-        options.setdefault("sslmode", options["ssl"])
-        del options["ssl"]
+    if options.get("ssl") in _OTHER_SSL:
+        options.setdefault("sslmode", _OTHER_SSL[options.pop("ssl")])
     if _take_flag(options, "ssl"):
         options.setdefault("sslmode", "require" if factory == "NonValidatingFactory" else "verify-full")
     if factory == "DefaultJavaSSLFactory" and options.get("sslmode") != "disable":

@@ -23,11 +23,13 @@ _READ_AS_TEXT = """
     JOIN pg_catalog.pg_type item ON item.oid = CASE given.typcategory WHEN 'A' THEN given.typelem ELSE given.oid END
     WHERE given.oid = ANY($1::oid[]) AND (item.typcategory IN ('R', 'C', 'V') OR item.typname IN ('path', 'polygon'))
 """
+_RECORDS = ("record", "record[]")
 
 
 class Session:
     def __init__(self, connection: "asyncpg.Connection[Any]", each_transaction: dict[str, str]) -> None:
         self.connection = connection
+        self._as_text: dict[int, str] = {}
         self._set_locally = "; ".join(_set_local(name, value) for name, value in each_transaction.items())
 
     @asynccontextmanager
@@ -58,11 +60,18 @@ class Session:
                 ) from None
 
     async def columns(self, statement: str) -> list[str]:
-        """The names of the statement's columns. From now on, those that JSON has no form for are read as text."""
+        """The names of the statement's columns. Until the next call, those with no form in JSON are read as text."""
+        settings = self.connection.get_settings()
+        for oid in self._as_text:
+            settings.remove_python_codec(oid, "", "")
         columns = (await self.connection.prepare(statement)).get_attributes()
-        for oid, name in await self.connection.fetch(_READ_AS_TEXT, [c.type.oid for c in columns]) if columns else ():
+        oids = [column.type.oid for column in columns]
+        self._as_text = dict(map(tuple, await self.connection.fetch(_READ_AS_TEXT, oids))) if oids else {}
+        if self._as_text:  # The fields of a row with no type arrive in binary, which these codecs would misread.
+            self._as_text |= {column.type.oid: "record" for column in columns if column.type.name in _RECORDS}
+        for oid, name in self._as_text.items():
             # This is what `set_type_codec` calls, which itself refuses a range, and text for a row.
-            self.connection.get_settings().add_python_codec(oid, name, "", [], "scalar", str, str, "text")
+            settings.add_python_codec(oid, name, "", [], "scalar", str, str, "text")
         return [column.name for column in columns]
 
     async def _apply_settings(self) -> None:

@@ -24,6 +24,7 @@ from assetd.model.ion import ion_lines
 Rows = AsyncIterator[list[dict[str, Any]]]
 
 _NOT_COMMITTED = "the SQL began a transaction and did not end it, so its changes are undone. Add COMMIT"
+_INTERVAL = re.compile(r"""(?P<quoted>'[^']*'|"[^"]*")|\bINTERVAL\b""")
 
 
 def _plain(value: Any) -> Any:
@@ -111,11 +112,11 @@ async def _postgresql(job: Any) -> dict[str, Any]:
         await connection.close(timeout=2)
 
 
-def _with_intervals_as_text(select: str, types: list[str]) -> str | None:
-    """A query for the same rows, if they hold intervals. DuckDB's driver would turn a month into 30 days."""
-    as_text = [re.sub(r"""\bINTERVAL\b(?!["'])""", "VARCHAR", type) for type in types]
+def _with_intervals_as_text(select: str, types: list[str]) -> str:
+    """A query for the same rows, with text for intervals. DuckDB's driver would turn a month into 30 days."""
+    as_text = [_INTERVAL.sub(lambda found: found["quoted"] or "VARCHAR", type) for type in types]
     casts = ", ".join(f"CAST(#{number} AS {type})" for number, type in enumerate(as_text, 1))
-    return f"SELECT {casts} FROM ({select})" if as_text != types else None
+    return f"SELECT {casts} FROM ({select})" if as_text != types else select
 
 
 async def _duckdb(job: Any) -> dict[str, Any]:
@@ -140,14 +141,17 @@ async def _duckdb(job: Any) -> dict[str, Any]:
         [(database,)] = connection.execute("SELECT current_database()").fetchall()
         for statement in ("BEGIN", *job["statements"], "COMMIT") if job["transaction"] else job["statements"]:
             parsed = connection.extract_statements(statement)
-            kind = parsed[-1].type if parsed else None
-            is_select = kind == duckdb.StatementType.SELECT
-            has_changes = has_changes if is_select else kind != duckdb.StatementType.TRANSACTION
-            columns = connection.execute(statement).description or ()
-            names = [column[0] for column in columns]
+            kind = parsed[-1].type.name if parsed else ""
+            is_select = kind == "SELECT"
+            if kind not in ("SELECT", "SET", "VARIABLE_SET", "LOAD"):
+                has_changes = kind != "TRANSACTION"
+            described = []
+            if job["fetchType"] != "NONE" and is_select and len(parsed) == 1:  # A PIVOT is parsed as several.
+                with suppress(duckdb.ParserException):  # A PRAGMA counts as a SELECT, and cannot be described.
+                    described = connection.execute(f"DESCRIBE {statement}").fetchall()
+            connection.execute(_with_intervals_as_text(statement, [column[1] for column in described]))
+            names = [column[0] for column in described or connection.description or ()]
             if job["fetchType"] != "NONE" and (is_select or names not in ([], ["Count"], ["Success"])):
-                if is_select and (again := _with_intervals_as_text(statement, [str(column[1]) for column in columns])):
-                    connection.execute(again)
                 results.append(await _fetched(pages(names), job, len(results)))
         if has_changes:
             with suppress(duckdb.TransactionException):  # No transaction is open.
