@@ -220,6 +220,26 @@ def test_an_endpoint_that_refuses_parents_still_gets_every_task_run(receiver):
     assert ["sendParent" in one for one in shipment.warnings] == [True]
 
 
+@pytest.mark.parametrize("status", [403, 500])
+def test_parents_that_fail_cost_the_task_runs_no_request_and_are_sent_later(receiver, status):
+    receiver.answer = lambda received: 200 if number(received) else status
+
+    shipment = Shipment(events(50)).send(receiver.url, retryFor="PT1H")
+    assert (shipment.position, len(receiver.accepted), len(receiver.requests)) == (50, 100, 102)
+    assert ["sendParent" in one for one in shipment.warnings] == [True]
+
+    receiver.answer = lambda received: 200
+    assert (shipment.send(receiver.url).note, of_parents(receiver)) == (None, ["START", "COMPLETE"] * 50)
+
+
+def test_a_parent_that_always_fails_is_given_up_and_those_behind_it_are_sent(receiver):
+    receiver.answer = lambda one: 500 if not number(one) and one.json["eventTime"].startswith("2020") else 200
+
+    shipment = Shipment([event(1, "job0", startDate="2020" + TIME[4:]), *events(160)[1:]]).send(receiver.url)
+
+    assert (shipment.note, of_parents(receiver).count("COMPLETE")) == (None, 159)
+
+
 @pytest.mark.parametrize(
     ("properties", "mistake"),
     [

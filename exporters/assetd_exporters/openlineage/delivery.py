@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _BATCH = 500
 _CANDIDATES = 50
+_MOST_FAILING_JOBS = 20
 
 
 class Translating(Protocol):
@@ -95,21 +96,35 @@ class Delivery:
         await self._side_by_side(jobs.values(), send)
 
     async def _send_parents(self) -> None:
-        """Comes after the commit of their task runs, so that no fault here holds those back."""
+        """Comes after the commit of their task runs. So that no fault holds back the next, each gets one try."""
         if not (parents := self._parents):
             return
         jobs: dict[tuple[str | None, ...], list[News]] = {}
         for news in await parents.news():
-            jobs.setdefault((news.parent.namespace, news.parent.flow_id, news.parent.task_id), []).append(news)
+            jobs.setdefault(news.parent.job, []).append(news)
+        failing: set[tuple[str | None, ...]] = set()
 
         async def send(news: News) -> None:
-            if failure := await self._send_requests(self._translator.translate_parent(news)):
-                self._shipment.warn(f"a parent run was not taken: {failure.reason}. See `sendParent`")
-            if not failure or self._witness:  # With no witness the fault may be the endpoint's, so it is tried again.
-                parents.sent(news)
+            if news.parent.job in failing or (len(failing) >= _MOST_FAILING_JOBS and not self._witness):
+                return
+            for request in self._translator.translate_parent(news):
+                if failure := await self._endpoint.send(request, retry=False):
+                    warn(failure.reason)
+                    if not failure.refused:
+                        failing.add(news.parent.job)
+                    if self._witness:  # With no witness the fault may be the endpoint's.
+                        parents.failed(news, for_good=failure.refused)
+                    return
+            parents.sent(news)
+
+        def warn(reason: object) -> None:
+            self._shipment.warn(f"a parent run was not taken: {reason}. See `sendParent`")
 
         if jobs:
-            await self._side_by_side(jobs.values(), send)
+            try:
+                await self._side_by_side(jobs.values(), send)
+            except AssetdError as error:
+                warn(error)
             await self._shipment.commit(self._shipment.position, parents.note())
 
     async def _side_by_side(self, jobs: Iterable[list[T]], send: Callable[[T], Awaitable[None]]) -> None:
@@ -129,17 +144,13 @@ class Delivery:
 
     async def _send(self, body: Any, *, retry: bool = True) -> Failure | None:
         requests = self._translator.translate(body)
-        if not (failure := await self._send_requests(requests, retry=retry)):
-            self._witness = requests[-1]
-        return failure
-
-    async def _send_requests(self, requests: list[bytes], *, retry: bool = True) -> Failure | None:
         for request in requests:
             failure = await self._endpoint.send(request, retry=retry)
             if failure and self._witness:
                 failure = await self._retrial(request, failure)
             if failure:
                 return failure
+        self._witness = requests[-1]
         return None
 
     async def _retrial(self, request: bytes, failure: Failure) -> Failure | None:

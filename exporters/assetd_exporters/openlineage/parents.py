@@ -13,6 +13,7 @@ from assetd.model.values import Json
 from assetd_exporters.openlineage.ids import parent_run_id
 
 _MOST_OPEN = 5000
+_MOST_TRIES = 3
 _MOST_FAILED = 200
 _MOST_FAILED_TASKS = 20
 
@@ -34,6 +35,11 @@ class Parent:
     """The tasks whose latest run did not succeed, with its state."""
     is_started: bool = False
     is_ended: bool = False
+    failures: int = 0
+
+    @property
+    def job(self) -> tuple[str | None, ...]:
+        return self.namespace, self.flow_id, self.task_id
 
 
 class News(NamedTuple):
@@ -70,7 +76,13 @@ class Parents:
         return [one for one in news if one.start or one.state]
 
     def sent(self, news: News) -> None:
-        news.parent.is_started, news.parent.is_ended = True, news.state is not None
+        news.parent.is_started, news.parent.is_ended, news.parent.failures = True, news.state is not None, 0
+
+    def failed(self, news: News, *, for_good: bool) -> None:
+        """Counts a failure at an endpoint that takes other events, and in the end gives the news up."""
+        news.parent.failures += 1
+        if for_good or news.parent.failures >= _MOST_TRIES:
+            self.sent(news)
 
     def note(self) -> Json | None:
         """The open parents, and the latest that ended with a failed task: another task's success must not mend that."""
