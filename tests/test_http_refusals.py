@@ -38,12 +38,11 @@ def counted(api):
     return {reason: float(count) for reason, count in samples if float(count)}
 
 
-def begin(api, method, path, body=None):
+def begin(api, method, path, body=None, headers=""):
     data = b"" if body is None else json.dumps(body).encode()
     connection = socket.create_connection(api.address, timeout=60)
-    connection.sendall(
-        f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n\r\n".encode() + data
-    )
+    head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(data)}\r\n{headers}\r\n"
+    connection.sendall(head.encode() + data)
     return connection
 
 
@@ -63,12 +62,13 @@ def test_each_refusal_is_counted_and_logged_with_its_token_and_job(site):
     Api(daemon, "a-guessed-secret").post(LINEAGE, event("START"), status=401)
     admin.post(REPORTS, report(), headers={"Content-Encoding": "br"}, status=415)
     admin.post("/api/v2/lineage", event("START"), status=404)
+    admin.post("/api/v1/other/assets", table("d"), status=404)
     admin.post(ASSETS, {"id": "no id"}, status=400)
     admin.post(ASSETS, table("a"), status=409)
     Api(daemon).get(f"{ASSETS}/a", status=401)
 
     expected = {"invalid": 5, "too_large": 1, "left_out": 1, "asset_refused": 2, "forbidden": 2}
-    assert counted(viewer) == expected | {"unauthorized": 1, "unsupported": 1, "not_found": 1}
+    assert counted(viewer) == expected | {"unauthorized": 1, "unsupported": 1, "not_found": 2}
     assert [warning["index"] for warning in batch["warnings"]] == [1]
     told = {(line["reason"], line.get("token"), line.get("job")): line for line in daemon.logged("http.refused")}
     assert "eventType: 'BEGIN' is unknown" in told["invalid", "admin", "acme/spark"]["error"]
@@ -188,11 +188,23 @@ def test_an_event_is_held_through_an_outage_for_as_long_as_its_sender_waits(site
         admin.script(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
         admin("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = $1", name)
         sending = pool.submit(api.post, LINEAGE, event("COMPLETE", outputs=["a"]), headers={"Prefer": "wait=100"})
-        api.post(LINEAGE, event("COMPLETE", "impatient", outputs=["a"]), status=503)
+        with begin(api, "POST", LINEAGE, event("COMPLETE", "gone", outputs=["a"]), "Prefer: wait=100\r\n"):
+            api.post(LINEAGE, event("COMPLETE", "impatient", outputs=["a"]), status=503)
+        wait_for(lambda: len(api.daemon.logged("http.refused")) == 2)
         api.post(REPORTS, report("a"), status=503)
         admin.script(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
 
-        assert sending.result()["position"] == 1
+        assert (sending.result()["position"], len(site.lineage())) == (1, 1)
+
+
+def test_an_event_whose_connection_to_the_database_is_cut_is_tried_again_at_once(site):
+    api = listen(site)
+    with ThreadPoolExecutor() as pool, Sql(site.database) as holder:
+        holder.script("BEGIN; SELECT FROM assetd.head FOR UPDATE")
+        sending = pool.submit(api.post, LINEAGE, event("COMPLETE", outputs=["a"]), headers={"Prefer": "wait=100"})
+        site.sql("SELECT pg_terminate_backend($1, 5000)", wait_for(lambda: site.sql.value(WAITING)))
+
+    assert sending.result()["position"] == 1
 
 
 def test_a_silent_database_gives_503_rather_than_no_answer(postgres, site):

@@ -159,7 +159,8 @@ class Listener:
             is_page = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
             status = status_of(error)
             response = pages.render("error", status, message=str(error)) if is_page else problem(status, str(error))
-            if isinstance(error, NotFound | Exists | Locked) and "/assets" in request.path:
+            is_of_assets = self._parts and request.path.startswith(f"/api/v1/{self._parts[0].db.tenant}/assets")
+            if isinstance(error, NotFound | Exists | Locked) and is_of_assets:
                 return response  # These answer a question about an asset, which is how a client takes a lock.
         elif isinstance(error, ConnectionError | HttpProcessingError | web.RequestPayloadError):
             response, reason = problem(400, _MALFORMED), "cut_off"

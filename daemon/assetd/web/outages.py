@@ -40,14 +40,18 @@ async def ping(db: Database) -> None:
     raise Unavailable("the database did not answer in time")
 
 
-async def held(db: Database, deadline: float, work: Callable[[], Awaitable[T]]) -> T:
-    """Does work that is safe to repeat, and again if the database is gone and comes back in time."""
+async def held(db: Database, request: web.Request, work: Callable[[], Awaitable[T]]) -> T:
+    """Does work that is safe to repeat, and again if the database comes back while the sender waits."""
+    deadline, is_first = end_of_hold(request), True
     while True:
         try:
             return await _watched(db, work())
         except Unavailable:
-            if not await _comes_back(db, deadline):
+            pings = await _pings_until_back(db, request, deadline)
+            # One that answers at once may have cut one connection. If it is read-only or full, it fails every try.
+            if pings is None or (pings == 1 and not is_first):
                 raise
+            is_first = False
 
 
 async def _watched(db: Database, work: Awaitable[T]) -> T:
@@ -61,14 +65,14 @@ async def _watched(db: Database, work: Awaitable[T]) -> T:
         working.cancel()
 
 
-async def _comes_back(db: Database, deadline: float) -> bool:
-    """False too if it was never gone: one that is read-only or full answers, and would refuse the work again."""
-    was_gone = False
+async def _pings_until_back(db: Database, request: web.Request, deadline: float) -> int | None:
+    """None if the deadline passes first, or the sender hangs up."""
+    pings = 0
     with anyio.CancelScope(deadline=deadline):
-        while True:
+        while request.transport:
+            pings += 1
             with suppress(Unavailable):
                 await ping(db)
-                return was_gone
-            was_gone = True
+                return pings
             await anyio.sleep(0.5)
-    return False
+    return None

@@ -112,7 +112,7 @@ async def post_event(call: Call) -> web.Response:
     """Take one OpenLineage event."""
     item = await _read_event(_json(call))
     receive = partial(call.receiver.receive, [item[0]], call.actor)
-    held = partial(outages.held, call.services.db, outages.end_of_hold(call.request), receive)
+    held = partial(outages.held, call.services.db, call.request, receive)
     return _single(await _commit(call, [item], held))
 
 
