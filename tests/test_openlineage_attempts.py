@@ -105,6 +105,12 @@ def test_an_end_that_overtakes_the_start_of_its_attempt_is_written_once(intake):
     assert caused == ["CREATED b", "UPDATED a", "CREATED c"]
 
 
+def test_an_end_that_comes_after_the_next_attempts_is_a_write_too(intake):
+    starts = [at(second, "START", outputs=["a"]) for second in (0, 20)]
+
+    assert intake.send(*starts, at(30, "COMPLETE"), at(10, "COMPLETE")) == ["CREATED a", "UPDATED a"]
+
+
 def test_a_complete_after_a_failure_needs_a_new_start_and_says_so(intake):
     assert intake.send(at(0, "START", outputs=["a"]), at(5, "FAIL"), at(9, "COMPLETE")) == []
     assert intake.warnings() == ["the run is FAILED, and with no new START this writes nothing"]
@@ -157,6 +163,12 @@ def test_each_output_of_a_stream_has_its_own_interval(intake):
     assert intake.send(*beats) == []
 
 
+def test_a_late_running_does_not_bring_the_next_write_forward(intake):
+    beats = [at(second, "RUNNING", outputs=["a"], **FLINK) for second in (0, 30, 15, 31, 40)]
+
+    assert [len(intake.send(beat)) for beat in beats] == [1, 1, 1, 0, 1]
+
+
 def test_a_slow_micro_batch_is_one_write_and_spark_that_only_sends_running_still_writes(intake):
     slow = [
         at(second, kind, outputs=["a"], **SPARK) for second, kind in ((0, "START"), (1, "RUNNING"), (99, "RUNNING"))
@@ -179,7 +191,7 @@ def test_a_long_stream_with_wrong_times_writes_every_interval_and_stays_small(in
     seconds = [10 * n + {100: 10**9, 200: 55, 300: -(10**8)}.get(n, 0) for n in range(500)]
     beats = [at(second, "RUNNING", outputs=["a"], **FLINK) for second in seconds]
 
-    assert len(intake.send(*beats, singly=False)) == 499  # The one that is 55 s ahead stands in for its neighbour.
+    assert len(intake.send(*beats, singly=False)) == 498  # The one that is 55 s ahead stands in for two neighbours.
     assert intake.send(*beats, singly=False) == []
     assert state_size(intake) < 1500
 

@@ -101,12 +101,12 @@ def test_assets_whose_stored_size_passes_the_limit_are_left_out_inputs_first(int
 
 
 def test_only_datasets_past_the_good_and_different_ones_that_are_kept_are_freed():
-    pieces, seen = [[{}, *files(0, 1)] * 20_000, files(0, 20_005)], set()
+    pieces, seen = [[None, *files(0, 1)] * 20_000, files(0, 20_005)], set()
 
     for piece in pieces:
         events.blank_surplus(piece, seen)
 
-    assert [piece.count(None) for piece in pieces] == [0, 5]
+    assert [piece.count({}) for piece in pieces] == [0, 5]
 
 
 def test_a_run_with_too_many_inputs_keeps_its_outputs(site):

@@ -122,6 +122,10 @@ class Event:
         return _STATES.get(self.type)
 
 
+_SURPLUS: Json = {}
+"""Stands, by its identity, for a dataset that was freed."""
+
+
 def count_datasets(source: Any) -> int:
     return sum(len(dig(source, side, kind=list) or ()) for side in ("inputs", "outputs"))
 
@@ -133,7 +137,7 @@ def blank_surplus(datasets: list[Any], seen: set[tuple[str, str]]) -> None:
     """
     for index, dataset in enumerate(datasets):
         if len(seen) >= 2 * MOST_DATASETS:
-            datasets[index] = None
+            datasets[index] = _SURPLUS
         elif dig(dataset, "name") and dig(dataset, "namespace") is not None:
             with suppress(BadInput):
                 seen.add(identity(dataset))
@@ -191,7 +195,7 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
         return
     entries: dict[str, Json] = getattr(event, side)
     for index, given in enumerate(datasets):
-        if len(entries) == MOST_DATASETS:
+        if len(entries) == MOST_DATASETS or given is _SURPLUS:
             event.left_out[side] = len(datasets) - index
             return
 

@@ -132,7 +132,7 @@ class Run(BaseModel):
         attempts = split(self.marks)
         end = attempts[-1].end
         self.state, self.ended = (end.state, end.time) if end else (None, None)
-        if end and len(attempts) == 1 and len(attempts[0].ends) == 1:
+        if end and len(attempts) == 1 and len(self.marks) == 1 + bool(attempts[0].start):
             self.outputs |= {one: {} for one, (_, last) in self.named.get("outputs", {}).items() if last <= end.time}
 
     def _admit(self, side: str, event: Event, most_bytes: int) -> int:

@@ -13,6 +13,8 @@ class Stream(BaseModel):
     seen: list[tuple[datetime, datetime]] = []
     """The spans of time whose RUNNING events have come. With only the latest, one wrong time would end the stream."""
     written: dict[str, datetime] = {}
+    ahead: datetime | None = None
+    """The time of the write that an older event last came after. Either of the two may be the wrong one."""
     beats: int = 0
     last_beat: datetime | None = None
 
@@ -30,8 +32,11 @@ class Stream(BaseModel):
         """Notes a RUNNING, and gives the outputs that it writes: the new ones, and those whose interval is over."""
         due = set(outputs - self.written.keys())
         if self.is_new(time, interval):
-            due.update(asset_id for asset_id in outputs - due if abs(time - self.written[asset_id]) >= interval)
+            if not self.ahead or abs(time - self.ahead) >= interval:
+                due.update(asset_id for asset_id in outputs - due if abs(time - self.written[asset_id]) >= interval)
             self._see(time)
+        if later := [written for asset_id, written in self.written.items() if asset_id in due and written > time]:
+            self.ahead = max(later)
         self.written |= dict.fromkeys(due, time)
         return due
 
