@@ -61,7 +61,7 @@ def test_a_message_counts_after_a_bar_that_is_longer_than_any_line_or_the_log(st
 
 
 def test_source_code_and_a_shells_trace_emit_nothing(stage):
-    lines = ["at main::{{closure}}::h1", "use std::{io, fs};", f"print('{message(table('quoted'))}')"]
+    lines = ["at main::{{closure}}::h1", "use crate::{assets, logs::line};", f"print('{message(table('quoted'))}')"]
     done = printing(stage, *lines)
     assert (done.state, done.log, written(stage, done)) == ("SUCCESS", lines, {})
     done = stage.play(shell("trace", "set -x", f"echo '{message(table('traced'))}' > /dev/null", assets=AUTO))

@@ -93,7 +93,13 @@ def test_a_task_may_remember_self_wait_for_a_subclass_of_datetime_and_give_its_s
 def test_a_field_named_like_a_property_of_every_task_gets_its_value_or_a_warning(stage):
     given = {"description": "in {{ flow.id }}", "allowFailure": True, "timeout": "PT1M"}
     done = play(stage, {"id": "named", "type": "odd.Named", **given})
-    assert done.outputs["named"] == {"id": "named", "description": "in main", "allow_failure": True, "timeout": 30}
+    assert done.outputs["named"] == {
+        "id": "named",
+        "type": "csv",
+        "description": "in main",
+        "allow_failure": True,
+        "timeout": 30,
+    }
     [warning] = done.log
     assert warning.startswith("timeout is a property of every task, and this type's own field of that name keeps its")
 

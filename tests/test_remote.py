@@ -262,6 +262,7 @@ def test_start_flow_follows_an_execution_that_kestra_retries(site, receiver, kes
     [healed], [broken] = site.ended(flows["heals"]), site.ended(flows["breaks"])
     outputs = site.sql.value("SELECT outputs FROM assetd.task_runs WHERE execution_id = $1", healed["id"])
     assert (healed["state"], outputs) == ("SUCCESS", {"executionId": "heals-2", "state": "SUCCESS"})
+    assert sum("breaks-0 is RETRIED. Waiting" in line for line in site.messages(broken["id"])) == 1
     assert (broken["state"], broken["error"]) == ("FAILED", "start: the Kestra run breaks-1 ended FAILED")
 
 

@@ -50,14 +50,20 @@ def test_a_script_that_is_written_for_uris_still_gets_them(stage):
         shell("cut", f"cat $(echo {plain} | cut -c8-)"),
         shell("filter", "cat {{ outputs.make.outputFiles.a | slice(7) }}"),
         shell("env", 'cat "${U#file://}"', env={"U": plain}),
-        shell("curl", "curl() { echo $2 | grep -q ^file: && echo hello; }  # http", f"curl -s {plain}"),
+        shell("curl", "curl() { : http; echo $2 | grep -q ^f && echo hello; }", f"curl -s {plain}"),
+        shell(
+            "pipe", "curl() { : http; echo $1 | grep -q ^f && echo hello || cat; }", f"curl {plain} | curl http://up"
+        ),
+        shell("scheme", f"u={plain}", 'case $u in file:*) cat "${u#file:}"; esac'),
+        python("split", f"print(open('{plain}'.split('//')[1]).read(), end='')"),
+        python("sqlite", f"def connect(u, uri): print(u[:4].replace('file', 'hello'))\nconnect('{plain}', uri=True)"),
         shell(
             "file", f"python3 a.py {plain}", inputFiles={"a.py": "import sys; print(*open(sys.argv[1][7:]), end='')"}
         ),
         python("slice", f"print(open('{plain}'[7:]).read(), end='')"),
         python("opens", f"from urllib.request import urlopen\nprint(urlopen('{plain}').read().decode(), end='')"),
     )
-    assert (done.state, done.log.count("hello")) == ("SUCCESS", 8)
+    assert (done.state, done.log.count("hello")) == ("SUCCESS", 12)
 
 
 def test_a_script_that_passes_a_file_on_names_its_uri_and_not_the_copy(stage):
@@ -79,6 +85,16 @@ def test_output_files_takes_choices_in_braces(stage):
     )
     assert list(done.outputs["kept"]["outputFiles"]) == ["a.csv", "b.json", "d/e.csv", "f{1}", "g{1,2}"]
     assert "inside the working directory" in done.errors["outside"] and "1000 choices" in done.errors["many"]
+
+
+def test_a_glob_that_cannot_be_used_is_named_and_hides_no_failure(stage):
+    tasks = [shell(f"t{n}", "true", outputFiles=[glob], allowFailure=True) for n, glob in enumerate(("a**b", "{.,x}"))]
+    done = stage.play(*tasks, shell("broken", "exit 3", outputFiles=["a**b"]))
+    assert [done.errors[id].partition(" is ")[0] for id in ("t0", "t1")] == [
+        "outputFiles: 'a**b'",
+        "outputFiles: '{.,x}'",
+    ]
+    assert (done.error, done.outputs["broken"]["exitCode"]) == ("broken: the process exited with status 3", 3)
 
 
 def test_a_script_that_fails_keeps_the_files_that_it_wrote(stage):

@@ -75,6 +75,7 @@ class Odd(Task):
 
 class Named(Task):
     id: str = "default"
+    type: str = "csv"
     description: str = "default"
     allow_failure: bool = False
     timeout: int = 30

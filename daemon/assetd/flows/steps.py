@@ -136,6 +136,7 @@ class Step:
         self.warnings: list[str] = []
         """For the log of each run."""
         shared = {name: source[name] for name in names_of(kind) if name in parts.known and source.get(name) is not None}
+        shared.pop("type", None)  # It names the plug-in, so it cannot be meant for a field of it.
         try:
             self.task: Templated[TaskType] = parts.take(kind, lambda given: self._properties(kind, given, shared))
             parts.problems += kind.mistakes(source)

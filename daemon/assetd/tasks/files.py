@@ -78,7 +78,13 @@ class WithFiles(Task):
         if not self.output_files:
             return {}
         directory, store = context.working_dir, context.files_dir
-        return await anyio.to_thread.run_sync(_collect, directory, self.output_files, store, failed)
+        try:
+            return await anyio.to_thread.run_sync(_collect, directory, self.output_files, store, failed)
+        except AssetdError as error:
+            if not failed:
+                raise
+            context.log("WARN", str(error))
+            return {}
 
 
 class LocalCopies:
@@ -144,6 +150,8 @@ def _globs(pattern: str) -> set[str]:
         raise AssetdError(f"outputFiles: {pattern!r:.80} has more than {_MOST_CHOICES} choices. Use * for some")
     if not all(re.fullmatch(_INSIDE, one, re.DOTALL) for one in chosen):
         raise AssetdError(f"outputFiles: a choice of {pattern!r:.80} is no path inside the working directory")
+    if not all(Path(one).parts and all(part == "**" or "**" not in part for part in Path(one).parts) for one in chosen):
+        raise AssetdError(f"outputFiles: {pattern!r:.80} is no glob of files. Name a file, and put ** alone between /")
     return {re.sub(r"\*\*(?!/)", "**/*", one) for one in (pattern, *chosen)}  # To pathlib, ** matches only directories.
 
 

@@ -9,7 +9,7 @@ from assetd.model.errors import BadInput
 from assetd.model.values import Json
 
 # Inside a line, `::{` is also Rust's and C++'s, and after a quote it is source code that a traceback shows.
-_START = re.compile(r"""\A::\{|(?<!['"`])::\{\s*+(?:"|'?(?:assets|outputs|logs|metrics)\b)""")
+_START = re.compile(r"""\A::\{|(?<!['"`])::\{\s*+(?:"|'?(?:assets|outputs|logs|metrics)'?\s*:(?!:))""")
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _WHOLE = re.compile(rf'::\{{(?:{_STRING}|[^"}}]++|\}}(?!::))*+\}}::', re.DOTALL)
 _STRING_OR_BRACKET = re.compile(rf"{_STRING}|[][{{}}]", re.DOTALL)

@@ -167,10 +167,18 @@ class StartFlow(_Remote):
         context.memo.pop("lookingSince", None)
         context.memo["seen"] = remote_id
         state = str(execution["state"]["current"])
-        if state == "RETRIED" and (successor := await self._find(context, _run_name(context), parent=remote_id)):
+        if state == "RETRIED":
+            await self._follow_retry(context, remote_id)
+        return state
+
+    async def _follow_retry(self, context: Context, remote_id: str) -> None:
+        """The next execution appears after the interval of Kestra's `retry`, which may be long."""
+        if successor := await self._find(context, _run_name(context), parent=remote_id):
             context.log("INFO", f"Kestra retries the run {remote_id} as {successor}")
             context.memo["remote"] = successor
-        return state
+        elif context.memo.get("retried") != remote_id:
+            context.log("INFO", f"The run {remote_id} is RETRIED. Waiting for the execution that retries it")
+            context.memo["retried"] = remote_id
 
     async def _create(self, context: Context, name: str) -> str:
         form = aiohttp.MultipartWriter("form-data")

@@ -34,9 +34,9 @@ _WAY_OUT = (
 )
 _STOP_IF_FAILED = '\n_status=$?; [ "$_status" -eq 0 ] || exit "$_status"'
 _READS_URIS = re.compile(
-    r"""file://|['"](file:|://)['"]|\burl(open|retrieve|parse|split)\b|\bfrom_uri\b
+    r"""\bfile:(?=[/'"}])|['"]:?//+['"]|\burl(open|retrieve|parse|split)\b|\bfrom_uri\b|\buri\ *=\ *True\b
     |\[7:\]|:7\}|\bcut\ +-[bc]\ *8-  # These cut off the seven characters of file://
-    |\bcurl\b(?!(.|\\\n)*?(http|@|-T|--upload-file))""",
+    |\bcurl\b(?!(\{\{[^}\n]*+\}\}|(?!\{\{)[^|;&\n]|\\\n)*?(http|@|-T|--upload-file))  # A curl with no server""",
     re.VERBOSE,
 )
 _PIP_SETTINGS = ("PIP_", "HTTPS_PROXY", "NO_PROXY")
