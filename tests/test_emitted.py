@@ -60,6 +60,12 @@ def test_a_message_counts_after_a_bar_that_is_longer_than_any_line_or_the_log(st
     assert written(stage, done).keys() == {"late", "cut"}
 
 
+def test_assets_over_several_lines_or_under_a_wrong_key_end_the_task_with_a_warning(stage):
+    pretty = "::" + json.dumps({"assets": {"outputs": [table("lost")]}}, indent=1) + "::"
+    for text in (pretty, message(table("lost")).replace('"assets"', '"asset"')):
+        assert printing(stage, text).state == "WARNING"
+
+
 def test_source_code_and_a_shells_trace_emit_nothing(stage):
     lines = ["at main::{{closure}}::h1", "use crate::{assets, logs::line};", f"print('{message(table('quoted'))}')"]
     done = printing(stage, *lines)
@@ -143,7 +149,7 @@ def test_an_asset_line_that_cannot_be_read_is_no_success(stage, line):
 
 
 def test_any_other_part_that_is_passed_over_is_named_in_the_log(stage):
-    done = printing(stage, '::{"output": {}}::', '::{"outputs": [1]}::', '::{"logs": "a"}::', "::{")
+    done = printing(stage, '::{"output": {}}::', '::{"outputs": [1]}::', '::{"logs": "a"}::', "::{x")
     assert (done.state, [line.count("passed over") for line in done.log]) == ("SUCCESS", [1] * 4)
 
 

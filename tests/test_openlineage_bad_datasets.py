@@ -1,13 +1,17 @@
 """A bad dataset, a bad value or too many inputs cost only themselves, with a warning."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from assetd.intake import events
-from support.api import LINEAGE, WAREHOUSE, dataset, event, listen
+from assetd.intake.datasets import dig
+from support.api import LINEAGE, REPORTS, WAREHOUSE, dataset, event, listen
 from support.intake import Intake
-from support.site import TABLE
+from support.site import TABLE, report, table
+
+NEEDED = [path.split(".") for path in ("eventType", "outputs", "run", "run.runId", "job", "job.name", "job.namespace")]
 
 
 @pytest.fixture
@@ -53,6 +57,53 @@ def test_a_malformed_dataset_is_left_out(intake):
     ]
     assert intake.send(event("COMPLETE", "2", outputs=["good"]) | {"inputs": "raw", "eventTime": "noon"})
     assert [one.split()[0] for one in intake.warnings()] == ["eventTime", "inputs"]
+
+
+def with_each_part_marked(value):
+    """The value once for each of its keys and values, with MARK in that place."""
+    yield "MARK"
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from ([*value[:index], marked, *value[index + 1 :]] for marked in with_each_part_marked(item))
+    elif isinstance(value, dict):
+        yield value | {"MARK": 1}
+        for key, item in value.items():
+            yield from (value | {key: marked} for marked in with_each_part_marked(item))
+
+
+@pytest.mark.parametrize("bad", ['"caf\\udce9"', "1e999", "9" * 5000], ids=["surrogate", "infinite", "long"])
+def test_a_value_that_strict_json_refuses_costs_an_event_no_other_output_and_an_array_no_other_report(site, bad):
+    def body(items):
+        return json.dumps(items).replace('"MARK":', '"caf\\udce9":').replace('"MARK"', bad).encode()
+
+    facets = {"documentation": {"description": "d"}, "assetd_asset": {"type": "T", "metadata": {"k": ["v"]}}}
+    odd = dataset("odd", **facets) | {"outputFacets": {"outputStatistics": {"rowCount": 1}}}
+    whole = event("COMPLETE", inputs=[odd], outputs=[odd], parent="p", sql={"query": "q"})
+    whole["run"]["facets"]["errorMessage"] = {"message": "m"}
+    events, good = list(with_each_part_marked(whole)), set()
+    for number, one in enumerate(events):
+        if "MARK" not in (one, *(dig(one, *path) for path in NEEDED)):
+            one["run"] = one["run"] | {"runId": f"run{number}"}
+            one["outputs"] = [*one["outputs"], dataset(f"good{number}")]
+            good.add(f"good{number}")
+    reports = [
+        *with_each_part_marked(report(table("t", k=["v"]), inputs=[{"id": "in"}], taskRunId="r")),
+        report("last"),
+    ]
+    api = listen(site)
+
+    answer = api.post(f"{LINEAGE}/batch", body(events))
+    api.post(REPORTS, body(reports), status=400)
+
+    written = {asset["metadata"].get("name", asset["id"]) for one in site.lineage() for asset in one["outputs"]}
+    assert len(good) > 50 and {*good, "last"} <= written, answer["failed_events"]
+    assert "Traceback" not in api.daemon.output()
+
+
+def test_a_run_event_without_its_run_gets_a_warning(intake):
+    intake.send(event("COMPLETE", outputs=["a"]) | {"run": None})
+
+    assert intake.warnings() == ["the event has no `run`, so it counts as a JobEvent, which starts no flow"]
 
 
 def test_many_bad_datasets_give_a_few_warnings_and_a_count(intake):

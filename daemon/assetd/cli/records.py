@@ -69,7 +69,7 @@ def _is_filler(line: bytes) -> bool:
 
 def _is_json(line: bytes) -> bool:
     try:
-        loads(line, keep_nan=True)
+        loads(line, keep_bad_values=True)
     except BadInput:
         return False
     return True
@@ -80,7 +80,7 @@ def _json_lines(lines: Iterable[bytes], source: str, longest: int) -> Iterator[R
         if not _is_filler(line):
             text = line.rstrip()
             try:
-                value = loads(text, keep_nan=True) if len(text) <= longest else None
+                value = loads(text, keep_bad_values=True) if len(text) <= longest else None
             except BadInput as error:
                 value = error
             yield Record(source, number, value, len(text))

@@ -156,8 +156,10 @@ def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenan
     if shape.job:
         _read_job(event, shape.job, source, tenant)
     if shape.job and shape.run:
-        event.run_id, event.key = _short(shape.run.run_id), digest(shape.job.namespace, shape.run.run_id)
+        event.run_id, event.key = _short(shape.run.run_id), digest(storable(shape.job.namespace), shape.run.run_id)
         event.origin = event.origin or (_short(shape.job.namespace), event.run_id)
+    elif shape.job and shape.event_type:
+        event.warnings.add("the event has no `run`, so it counts as a JobEvent, which starts no flow")
     if not shape.job:
         try:
             identity(source["dataset"])

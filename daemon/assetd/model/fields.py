@@ -86,4 +86,4 @@ Namespace = Annotated[
 Id = Annotated[
     str, spelled(r"[a-zA-Z0-9][a-zA-Z0-9._-]{0,149}", "1 to 150 letters, digits and . _ -, first a letter or digit")
 ]
-Name = Annotated[str, spelled(r"(?=\s*\S)[^\0]{1,500}", "1 to 500 characters, not all blank")]
+Name = Annotated[str, spelled(r"(?=\s*\S)[^\0\ud800-\udfff]{1,500}", "1 to 500 characters, not all blank")]

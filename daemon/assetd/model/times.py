@@ -45,9 +45,8 @@ def parse_time(value: Any) -> datetime:
             value = datetime.fromisoformat(re.sub(r" (?=[+-]\d)", "", text))
         moment: datetime = value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
-        raise BadInput(
-            f"{value!r:.80} is not a time. Write the year first: 2026-03-01 or 2026-03-01T06:30:00Z"
-        ) from None
+        shown = str(value) if isinstance(value, datetime) else repr(value)
+        raise BadInput(f"{shown:.80} is not a time. Write the year first: 2026-03-01 or 2026-03-01T06:30:00Z") from None
     return moment
 
 

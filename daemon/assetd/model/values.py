@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -33,18 +34,26 @@ def dumps(value: Any) -> str:
     return orjson.dumps(value, option=orjson.OPT_UTC_Z).decode()
 
 
-def loads(data: bytes, *, keep_nan: bool = False) -> Any:
-    """`keep_nan` reads the NaN and Infinity that Python writes, so that `check` can refuse just the item with one."""
+def loads(data: bytes, *, keep_bad_values: bool = False) -> Any:
+    """`keep_bad_values` also reads NaN, infinity and half a surrogate pair, so that `check` can refuse just those."""
     data = data.removeprefix(codecs.BOM_UTF8)
-    strict = data.replace(b"NaN", b"0.0").replace(b"Infinity", b"0.000000") if keep_nan else data
     try:
-        value = orjson.loads(strict)
-        # orjson turns an integer past 64 bits into a float. Keep it whole, so that `check` can refuse it.
-        return json.loads(data) if strict != data or b"0" * 19 in data.translate(_DIGITS_AS_ZERO) else value
+        value = orjson.loads(data)
     except json.JSONDecodeError as error:
+        if keep_bad_values:
+            with suppress(ValueError, RecursionError):
+                return json.loads(data.decode(), parse_int=integer)
         raise NotJson(data, len(error.doc[: error.pos].encode(errors="replace")), error.msg) from None
+    try:
+        # orjson turns an integer past 64 bits into a float. Keep it one, so that `check` can refuse it.
+        return json.loads(data) if b"0" * 19 in data.translate(_DIGITS_AS_ZERO) else value
     except (ValueError, RecursionError):
         raise BadInput("the JSON holds a number too long, or nesting too deep, to read") from None
+
+
+def integer(digits: str) -> int:
+    """Reads only enough of a long one to show that it is past 64 bits."""
+    return int(digits[:22])
 
 
 def check(value: Any, depth: int) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from assetd.model.errors import BadInput
-from assetd.model.values import Json
+from assetd.model.values import Json, integer
 
 # Inside a line, `::{` is also Rust's and C++'s, and after a quote it is source code that a traceback shows.
 _START = re.compile(r"""\A::\{|(?<!['"`])::\{\s*+(?:"|'?(?:assets|outputs|logs|metrics)'?\s*:(?!:))""")
@@ -15,8 +15,6 @@ _WHOLE = re.compile(rf'::\{{(?:{_STRING}|[^"}}]++|\}}(?!::))*+\}}::', re.DOTALL)
 _STRING_OR_BRACKET = re.compile(rf"{_STRING}|[][{{}}]", re.DOTALL)
 _DEEPEST = 220
 """Deeper than any limit allows, and shallow enough to read."""
-_DIGITS = 22
-"""Enough of an integer to show that it is past 64 bits."""
 
 
 class Part(NamedTuple):
@@ -40,7 +38,7 @@ def read(message: str) -> Json:
     if not _WHOLE.fullmatch(message):
         raise BadInput("it has an open quote, or does not end with }:: on the same line")
     try:
-        content: Json = json.loads(_shallow(message[2:-2]), strict=False, parse_int=lambda text: int(text[:_DIGITS]))
+        content: Json = json.loads(_shallow(message[2:-2]), strict=False, parse_int=integer)
     except json.JSONDecodeError as error:
         raise BadInput(f"not valid JSON at column {error.colno}: {error.msg}") from None
     return content

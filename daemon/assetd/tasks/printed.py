@@ -59,13 +59,14 @@ class Printed:
             message = messages.read(text)
         except BadInput as error:
             context.store_line("WARN", f"A ::{{…}}:: line was passed over: {error}: {text}")
-            if "assets" in text:
+            if "asset" in text or text.strip() == "::{":  # The second begins JSON that is printed over many lines.
                 context.unreadable_emissions += 1
             if size > self._limits.report_size:
                 self._carried += self._limits.task_output_size + 1
             return
         for key in message.keys() - _KEYS:
             self._pass_over(key, f"use one of {', '.join(_KEYS)}")
+            context.unreadable_emissions += key.lower() in ("asset", "assets")
         for entry in self._maps(message, "logs"):
             level = str(entry.get("level")).upper()
             context.store_line(level if level in _LEVELS else "INFO", _as_text(entry.get("message", "")))

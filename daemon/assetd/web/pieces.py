@@ -60,7 +60,7 @@ class Span(NamedTuple):
         """A run of members needs the brackets around it."""
         text = b"".join((brackets[:1], memoryview(self.data)[self.start : self.end], brackets[1:]))
         try:
-            return loads(text, keep_nan=True)
+            return loads(text, keep_bad_values=True)
         except NotJson as error:
             raise NotJson(self.data, self.start + error.offset - len(brackets[:1]), error.cause) from None
 
