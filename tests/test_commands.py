@@ -180,6 +180,28 @@ def test_a_command_takes_over_from_a_dead_daemon_without_replacing_its_flows(sit
     assert site.sql("SELECT key FROM assetd.flows WHERE removed") == []
 
 
+def test_a_command_does_not_count_a_silent_database_as_time_without_a_daemon(site):
+    """The daemon's row stands for one whose heartbeat comes a second after the database is back."""
+    flow = site.flow("one")
+    site.cli("catch-up")
+    site.sql(
+        "INSERT INTO assetd.daemons (id, host, config, pid, until) VALUES (gen_random_uuid(), '', '', 1, '3000-01-01')"
+    )
+    command = site.spawn("flow", "run", flow)
+    wait_for(lambda: site.executions(flow))
+
+    site.sql.script(
+        """
+        BEGIN; LOCK assetd.daemons; UPDATE assetd.daemons SET until = now(); SELECT pg_sleep(5.5); COMMIT;
+        BEGIN; SELECT pg_sleep(1); UPDATE assetd.daemons SET until = '3000-01-01'; COMMIT
+        """
+    )
+
+    assert [row["state"] for row in site.executions(flow)] == ["QUEUED"]
+    site.daemon()
+    assert command.wait() == 0
+
+
 def test_a_secret_stays_masked_after_a_wait_in_a_key_and_behind_a_files_address(site):
     site.secret("TOKEN", "correct-horse-battery")
     kept, secret = site.home / "kept", "{{ secret('TOKEN') }}"

@@ -15,7 +15,7 @@ from assetd.cli.output import count, note, print_json, say
 from assetd.cli.records import Record, read_records
 from assetd.cli.session import session, user
 from assetd.intake.receiver import Receiver
-from assetd.model.errors import AssetdError, BadInput
+from assetd.model.errors import AssetdError, BadInput, Unavailable
 from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt
 from assetd.runner.services import Services
@@ -55,7 +55,12 @@ async def report(
             longest = limits.http_body_size if openlineage else limits.report_size
             batches = _batches(read_records(stream, source, longest, limits.http_body_size), stream)
             while batch := await anyio.to_thread.run_sync(lambda: next(batches, None), abandon_on_cancel=True):
-                for record, result in zip(batch, await _apply(services, batch, actor, openlineage), strict=True):
+                try:
+                    results = await _apply(services, batch, actor, openlineage)
+                except Unavailable:
+                    note(f"{source}:{batch[0].line}: stopped here. The lines before this one are done")
+                    raise
+                for record, result in zip(batch, results, strict=True):
                     _tell(record, result, tally, json)
     if not json:
         others = "".join(f", {tally[kind]:,} {kind}" for kind in ("already known", "wrong") if tally[kind])

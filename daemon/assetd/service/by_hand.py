@@ -63,12 +63,15 @@ class Attendant:
 
     async def until(self, done: Callable[[], Awaitable[bool]]) -> None:
         """Takes the work over, with the flows as they are stored, if the daemons die meanwhile."""
-        db, pause, last_seen = self.services.db, 0.02, anyio.current_time()
+        db, pause, first_missed = self.services.db, 0.02, None
         while not await db.patiently(done):
             alive = [] if self.worker else await db.patiently(lambda: db.fetch(daemons.ALIVE))
-            if self.worker or alive:
-                last_seen = anyio.current_time()
-            elif anyio.current_time() - last_seen > _RESTART_SECONDS:
+            # No daemon can beat during an outage, so the time counts from a look that the database has answered.
+            if self.worker or alive or db.down_since:
+                first_missed = None
+            elif first_missed is None:
+                first_missed = anyio.current_time()
+            elif anyio.current_time() - first_missed > _RESTART_SECONDS:
                 self.work()
             await anyio.sleep(pause)
             pause = min(pause * 1.3, 0.25)
