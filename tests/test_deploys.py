@@ -1,5 +1,6 @@
 """No command, restart, missing file or unreadable trigger loses an event in silence."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -126,6 +127,33 @@ def test_a_restart_is_no_rollback_but_a_reload_or_changed_files_deploy(site, new
     assert stored() == ["new", "newer", "old"]
 
 
+def test_catch_up_with_a_daemons_old_files_is_no_rollback(site, new_site):
+    other = new_site(site.database)
+    for each in (site, other):
+        each.flow("old")
+    new = other.flow("new", triggers=[on_events()])
+    for each in (site, other):
+        assert each.daemon().stop() == 0
+    site.report(report("a"))
+
+    assert "flows.differ" in site.cli("catch-up").stderr
+    assert started(site, new) == [["a"]]
+
+
+def test_a_daemon_whose_config_names_no_flow_files_runs_the_stored_flows(site, new_site):
+    flow = site.flow("each", triggers=[on_events()])
+    site.cli("catch-up")
+    other = new_site(site.database)
+    other.configure(flows=[])
+
+    daemon = other.daemon()
+    daemon.reload()
+    site.send(report("a"))
+
+    assert [line["flows"] for line in daemon.logged("flows.differ")] == [[flow]] * 2
+    assert len(site.ended(flow)) == 1
+
+
 def test_a_restart_undoes_what_a_command_from_another_directory_did(site, new_site):
     flow = site.flow("join", triggers=[on_events(allOf=["a", "b"])])
     daemon = site.daemon()
@@ -197,6 +225,26 @@ def test_a_missing_flow_keeps_its_ticks_and_holds_its_events_and_lineage(site):
 
     assert sorted(row["trigger_id"] for row in site.executions(flow)) == ["LAST", "on"]
     assert positions(shipped(site)) == [1]
+
+
+def test_a_missing_exporter_shows_in_status_and_counts_what_was_deleted_before_it_was_back(site):
+    archive = shipper(site, to_files())
+    shipper(site, to_files("other"), flow="deleter", delete=True)
+    site.report(report("a"))
+    assert "given_up" not in site.cli("catch-up").stderr
+    put_back = remove(site, archive)
+    site.report(report("b"), report("c"))
+    site.cli("catch-up")
+    assert [(one["flow"], one["lag"]) for one in status(site)["missingExporters"]] == [(archive, 2)]
+    assert "the flow of the exporter acme.ship files: 2 events behind" in site.cli("status").stdout
+
+    site.sql("UPDATE assetd.flows SET missing_since = missing_since - interval '2 days'")
+    site.cli("catch-up")
+    put_back()
+    site.report(report("d"))
+
+    [line] = [line for line in site.cli("ship", archive).stderr.splitlines() if "shipper.events_given_up" in line]
+    assert (json.loads(line)["events"], positions(shipped(site))) == (2, [1, 4])
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_another_command_migrates_only_when_no_daemon_is_alive(site, later):
     assert version(site) == LATEST
 
     assert daemon.stop() == 0
-    upgraded.cli("status")
+    assert "Upgrading the schema" in upgraded.cli("status").stderr
     assert version(site) == LATEST + 1
 
 
@@ -156,7 +156,8 @@ def test_a_newer_daemon_migrates_and_the_older_one_stops_at_once(site, later):
         )
     )
 
-    later(more="CREATE TABLE assetd.later ()").daemon()
+    new = later(more="CREATE TABLE assetd.later ()").daemon()
 
+    assert new.logged("migration.started")[0]["message"].endswith(f"pid {old.pid}")
     assert old.wait() == 1
     assert "Upgrade assetd" in old.logged("daemon.refused")[0]["error"]

@@ -99,6 +99,9 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         differs = f"; the flow files of its {daemon['config']} differ from the stored flows" * daemon["filesDiffer"]
         return f"{daemon['host']}, pid {daemon['pid']}, since {seconds_of(daemon['started'])}{differs}"
 
+    def describe_exporter(exporter: Any) -> str:
+        return f"{exporter['flow']} {exporter['id']}: {lag(exporter, 'event')}"
+
     def describe_failure(failure: Any) -> str:
         latest = f"{failure['executionId']} at {seconds_of(failure['endDate'])}: {failure['error'] or '':.200}"
         return f"{failure['flow']}: {count(failure['count'], 'execution')} in the last day, last {latest}"
@@ -111,10 +114,11 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         ("Triggers", lag(status["triggers"], "event")),
         ("Queue", f"{queue['queued']:,} queued, {queue['running']:,} running"),
         *(("Paused", f"{flow['flow']}, with {flow['queued']:,} queued") for flow in queue["paused"]),
-        *(("Exporter", f"{one['flow']} {one['id']}: {lag(one, 'event')}") for one in status["exporters"]),
+        *(("Exporter", describe_exporter(one)) for one in status["exporters"]),
         *(("Next tick", f"{tick['flow']} {tick['triggerId']}: {seconds_of(tick['next'])}") for tick in status["ticks"]),
         *(("Waiting", describe_wait(wait) + holding(wait)) for wait in status["waiting"]),
         *(("Missing", describe_missing(trigger)) for trigger in status["missingTriggers"]),
+        *(("Missing", f"the flow of the exporter {describe_exporter(one)}") for one in status["missingExporters"]),
         *(("Failed", describe_failure(failure)) for failure in status["failedExecutions"]),
         ("Parked", f"{status['parked']:,}"),
     ]

@@ -13,7 +13,7 @@ from assetd.model.values import storable
 from assetd.runner.services import Services
 from assetd.service import logs
 from assetd.service.by_hand import own_flows
-from assetd.service.deploy import Changes, deploy, differences
+from assetd.service.deploy import Changes, Deployer, deploy, differences
 from assetd.service.opening import opened
 
 
@@ -33,7 +33,9 @@ async def store_flows(services: Services, *, remove: bool = False, tell: bool = 
     """
     if (loaded := await own_flows(services)) is None:
         return None
-    changes = await deploy(services, loaded, remove=remove)
+    starting = Deployer.of(services.config) if remove else None  # Like a restart, `catch-up` is no rollback.
+    if (changes := await deploy(services, loaded, remove=remove, starting=starting)) is None:
+        return None
     absent = "Removed" if remove else "Kept, though in none of these files"
     for verb, flows in (("Added", changes.added), ("Updated", changes.updated), (absent, changes.absent)):
         if flows and tell:

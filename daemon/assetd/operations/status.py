@@ -29,8 +29,8 @@ async def read_status(db: Database, config: Config) -> Json:
     def past_retention(seconds: float) -> bool:
         return bool(config.retention.events and seconds > config.retention.events.total_seconds())
 
-    exporters, missing = [], {row["key"] for row in await db.fetch(sql.MISSING_FLOWS)}
-    for flow, task_id, offset, position in (one for one in await standings(db) if one.flow not in missing):
+    exporters = []
+    for flow, task_id, offset, position in await standings(db):
         [row] = await db.fetch(sql.EXPORTER_BACKLOG, position, flow)
         exporters.append(
             {"flow": flow, "taskId": task_id, "id": offset.exporter, "position": position}
@@ -41,6 +41,7 @@ async def read_status(db: Database, config: Config) -> Json:
             }
             | {"holdsRetention": past_retention(age(row["oldest"]))}
         )
+    missing = {row["key"] for row in await db.fetch(sql.MISSING_FLOWS)}
     queued = await db.fetch(sql.QUEUED)
     unread = age(backlog["unread_since"])
     suspended = await db.fetch(sql.SUSPENDED)
@@ -64,13 +65,14 @@ async def read_status(db: Database, config: Config) -> Json:
             "lagSeconds": max((age(row["since"]) for row in queued if not row["paused"]), default=0.0),
             "paused": [{"flow": row["key"], "queued": row["queued"]} for row in queued if row["paused"]],
         },
-        "exporters": exporters,
+        "exporters": [one for one in exporters if one["flow"] not in missing],
         "ticks": [
             {"flow": tick["flow"], "triggerId": tick["id"], "next": iso(tick["due"]), "lagSeconds": age(tick["due"])}
             for tick in await db.fetch(sql.TICKS)
         ],
         "waiting": waiting,
         "missingTriggers": [_missing(row, config.retention.missing_flows) for row in suspended if row["missing_since"]],
+        "missingExporters": [one for one in exporters if one["flow"] in missing],
         "failedTriggers": failed,
         "failedExecutions": [_failure(row) for row in await db.fetch(sql.FAILURES)],
         "parked": backlog["parked"],

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
@@ -18,7 +17,6 @@ from assetd.flows.config import Config, load_config
 from assetd.flows.loading import Loaded, load_flows
 from assetd.model.errors import AssetdError, Unavailable
 from assetd.model.secrets import config_secrets
-from assetd.model.values import storable
 from assetd.operations.retention import Retention
 from assetd.runner.services import Services
 from assetd.runner.worker import Worker
@@ -42,7 +40,7 @@ class Daemon:
     def __init__(self, config: Config) -> None:
         self._id = uuid4()
         self._config = config
-        self._deployer = Deployer(socket.gethostname(), storable(os.path.abspath(config.file or "")))
+        self._deployer = Deployer.of(config)
         self._serving: tuple[Services, Worker] | None = None
         self._listener: Listener | None = None
         self._url: str | None = None
@@ -81,7 +79,7 @@ class Daemon:
             core.start_soon(end_frozen_sessions, db)
             if not services.config.database:
                 core.start_soon(revive_cluster, db, services.config.state_dir)
-            await db.patiently(lambda: deploy(services, loaded, deployer=self._deployer, starting=True))
+            await db.patiently(lambda: self._deploy(services, services.config, loaded, starting=self._deployer))
             await db.patiently(lambda: self._beat(services))
             core.start_soon(db.listen)
             core.start_soon(db.repeat, "heartbeat", lambda: self._beat(services))
@@ -122,6 +120,16 @@ class Daemon:
                 systemd.notify("STOPPING=1")
                 self._stop.set()
 
+    async def _deploy(
+        self, services: Services, config: Config, loaded: list[Loaded], starting: Deployer | None = None
+    ) -> None:
+        """A config that names no flow files removes no flow."""
+        if config.flows:
+            await deploy(services, loaded, deployer=self._deployer, starting=starting)
+        elif (changes := await deploy(services, loaded, remove=False)) and changes.absent:
+            message = "The config names no flow files, and has no `flows` directory beside it. The stored flows hold"
+            log.warning("flows.differ", message=message, flows=changes.absent[:20])
+
     async def _beat(self, services: Services) -> float:
         lease = services.config.lease
         await services.db.check_schema()
@@ -141,7 +149,7 @@ class Daemon:
             try:
                 config = await load_config(self._config.file)
                 loaded = await anyio.to_thread.run_sync(_load, config)
-                await deploy(services, loaded, deployer=self._deployer)
+                await self._deploy(services, config, loaded)
             except Exception as error:  # Whatever the files hold, the daemon goes on with what it has.
                 self._reload_refused = True
                 log.error("daemon.reload_refused", errors=str(error).splitlines() or [repr(error)])

@@ -1,16 +1,19 @@
 """Stores the loaded flows, so that every daemon follows them."""
 
 import hashlib
+import os
+import socket
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import structlog
 
+from assetd.flows.config import Config
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
 from assetd.flows.triggers import TYPES, EventTrigger, Schedule, Trigger
 from assetd.model.errors import BadInput
-from assetd.model.values import Json, dumps
+from assetd.model.values import Json, dumps, storable
 from assetd.runner.services import Services
 from assetd.shipper.task import configured_exporters
 from assetd.storage import daemons
@@ -28,6 +31,10 @@ class Deployer(NamedTuple):
 
     host: str
     config: str
+
+    @classmethod
+    def of(cls, config: Config) -> "Deployer":
+        return cls(socket.gethostname(), storable(os.path.abspath(config.file or "")))
 
 
 class Changes(NamedTuple):
@@ -71,12 +78,12 @@ async def deploy(
     *,
     remove: bool = True,
     deployer: Deployer | None = None,
-    starting: bool = False,
-) -> Changes:
+    starting: Deployer | None = None,
+) -> Changes | None:
     """Stores the flows, all or nothing, and with `remove` removes those that are in no file.
 
-    A daemon that is `starting` with the files that it had before stores nothing if another daemon has deployed others
-    since, for a restart is no rollback.
+    A restart is no rollback. So if `starting` names a daemon that had these files before, and another has deployed
+    others since, this stores nothing and gives None. The files are noted as the `deployer`'s.
     """
     db, exporters = services.db, _exporters(loaded)
     sources = (dumps(one.source) for one in sorted(loaded, key=lambda one: one.flow.key))
@@ -86,10 +93,10 @@ async def deploy(
     async with db.transaction() as connection:
         first_load = await connection.fetchval(sql.TAKE_TURN) == 1
         changes = compare(await connection.fetch(sql.CURRENT), loaded)
-        if deployer and starting and (other := await connection.fetchrow(daemons.SUPERSEDED_BY, *deployer, digest)):
+        if starting and (other := await connection.fetchrow(daemons.SUPERSEDED_BY, *starting, digest)):
             message = f"The flows from {other['config']} on {other['host']} hold. A reload deploys this daemon's files"
             log.warning("flows.differ", message=message, flows=changes.differing[:20])
-            return changes
+            return None
         removed = changes.absent if remove else []
         await _store_flows(connection, loaded, changes, removed)
         await _store_triggers(connection, loaded, db.now(), first_load)

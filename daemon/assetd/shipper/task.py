@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Annotated, Any
 
 import anyio
+import structlog
 from pydantic import Field, PlainValidator, WithJsonSchema
 
 from assetd.expressions import is_template
@@ -25,6 +26,8 @@ from assetd.shipper.selection import Selection
 from assetd.shipper.shipment import TAKEN_OVER, Advance, Redelivery, Window
 from assetd.storage import events, inbox
 from assetd.storage import offsets as sql
+
+log = structlog.get_logger()
 
 _PREFIX = "AssetShipper-state"
 _LOOKBACK = timedelta(days=1)
@@ -120,7 +123,9 @@ class AssetShipper(Task, Selection):
                 shipment = Window(context, offset, lease, self, *window)
             else:
                 lease, retried = await _redeliver(context, exporter, offset, lease)
-                shipment = Advance(context, offset, lease, self, await offset.read(db), head)
+                entry = await offset.read(db)
+                await _warn_of_deleted(context, offset, entry, head)
+                shipment = Advance(context, offset, lease, self, entry, head)
             try:
                 await _export(context, exporter, shipment, offset, lease)
             except Exception as error:
@@ -145,6 +150,16 @@ class AssetShipper(Task, Selection):
         for offset in ours if after < up_to else ():
             await db.fetch(sql.MARK_DELETED, *offset, up_to)
         context.log("INFO", f"Deleted {deleted} lineage events.")
+
+
+async def _warn_of_deleted(context: Context, offset: Offset, entry: Json, head: int) -> None:
+    """Nothing keeps events for an exporter while it is in no flow."""
+    position = entry["position"]
+    if "sent" in entry and position < head:
+        gone = head - position - await context.services.db.value(events.COUNT_LINEAGE, position, head)
+        if gone > 0:
+            context.log("WARN", f"{offset.exporter}: {gone} lineage events were deleted before it got them")
+            log.warning("shipper.events_given_up", flow=context.flow.key, exporter=offset.exporter, events=gone)
 
 
 async def _redeliver(context: Context, exporter: Exporter, offset: Offset, lease: Lease) -> tuple[Lease, Json]:

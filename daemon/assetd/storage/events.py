@@ -5,6 +5,8 @@ from assetd.storage.connection import Row
 
 HEAD_OF_EVENTS = "SELECT event FROM assetd.head"
 
+COUNT_LINEAGE = "SELECT count(*) FROM assetd.lineage_events WHERE position > $1 AND position <= $2"
+
 HEAD_OF_LINEAGE = "SELECT lineage FROM assetd.head"
 
 # Up to $2 events, and up to the first that passes 2 MiB.

@@ -38,7 +38,7 @@ _CREATE_VERSIONS = """
 CREATE TABLE IF NOT EXISTS assetd.migrations (version integer PRIMARY KEY, applied timestamptz NOT NULL DEFAULT now())
 """
 _VERSION = "SELECT coalesce(max(version), 0) FROM assetd.migrations"
-_LIVE_DAEMON = "SELECT host, pid FROM assetd.daemons WHERE until > now() LIMIT 1"
+_LIVE_DAEMONS = "SELECT host || ', pid ' || pid FROM assetd.daemons WHERE until > now() ORDER BY started"
 _RECORD = "INSERT INTO assetd.migrations (version) VALUES ($1)"
 # A daemon looks at the schema's version with each heartbeat.
 _COMMIT_AND_TELL_DAEMONS = "NOTIFY assetd, 'heartbeat'; COMMIT"
@@ -98,13 +98,17 @@ class Migrator:
             if not await connection.fetchval(_HAS_SCHEMA):
                 await connection.execute("CREATE SCHEMA assetd")
             await connection.execute(_CREATE_VERSIONS)
-        elif not self._beside_daemons and (daemon := await connection.fetchrow(_LIVE_DAEMON)):
-            raise AssetdError(
-                f"this assetd needs schema {len(MIGRATIONS)}, and an older daemon ({daemon['host']}, pid "
-                f"{daemon['pid']}) is running on schema {version}. Restart the daemons with this version, or stop "
-                "them and run `assetd migrate`"
-            )
         file = MIGRATIONS[version]
+        daemons = [row[0] for row in await connection.fetch(_LIVE_DAEMONS)] if version else []
+        if daemons and not self._beside_daemons:
+            raise AssetdError(
+                f"this assetd needs schema {len(MIGRATIONS)}, and an older daemon ({daemons[0]}) is running on schema "
+                f"{version}. Restart the daemons with this version, or stop them and run `assetd migrate`"
+            )
+        if version and self._current != file.name:
+            message = "Upgrading the schema, which older versions of assetd then refuse"
+            message += f". This stops the daemons that still run one: {'; '.join(daemons)}" if daemons else ""
+            log.warning("migration.started", migration=file.name, message=message)
         self._current = file.name
         status = await connection.execute(file.read_text())
         if file.name.endswith(".batches.sql") and (rows := int(status.split()[-1])):
