@@ -147,6 +147,17 @@ def test_a_daemon_that_finds_a_newer_schema_stops_and_loses_nothing(site, later)
     assert site.events().count(("CREATED", "mart")) == 1
 
 
+@pytest.mark.parametrize("change", ["CREATE TABLE assetd.later ()", "ALTER TABLE assetd.identity RENAME TO later"])
+def test_a_daemon_stops_on_a_newer_schema_whether_or_not_its_heartbeat_still_works(site, change):
+    site.configure(lease="PT1S")
+    daemon = site.daemon()
+
+    site.sql.script(f"INSERT INTO assetd.migrations VALUES ({LATEST + 1}); {change}")
+
+    assert daemon.wait() == 1
+    assert "Upgrade assetd" in daemon.logged("daemon.refused")[0]["error"]
+
+
 def test_a_newer_daemon_migrates_and_the_older_one_stops_at_once(site, later):
     site.configure(lease="PT1H")
     old = site.daemon()

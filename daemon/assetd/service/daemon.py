@@ -26,6 +26,7 @@ from assetd.service.loops import end_frozen_sessions, feed_queue, revive_cluster
 from assetd.service.opening import opened
 from assetd.storage import daemons as sql
 from assetd.storage.database import Database
+from assetd.storage.migrate import MIGRATIONS, NewerSchema
 
 if TYPE_CHECKING:
     from assetd.web.listener import Listener
@@ -132,8 +133,13 @@ class Daemon:
 
     async def _beat(self, services: Services) -> float:
         lease = services.config.lease
-        await services.db.check_schema()
-        [(now, identity, has_row)] = await services.db.fetch(sql.BEAT, self._id, lease)
+        try:
+            [(now, identity, has_row, version)] = await services.db.fetch(sql.BEAT, self._id, lease)
+        except Unavailable:
+            await services.db.check_schema()  # A newer one may have changed the heartbeat's own tables.
+            raise
+        if version > len(MIGRATIONS):
+            raise NewerSchema(version)
         if not identity or identity.hex != services.db.id:
             raise AssetdError("database: it was replaced by another, which lacks this daemon's flows. Start again")
         services.db.set_clock(now)

@@ -10,7 +10,8 @@ INSERT INTO assetd.daemons (id, host, config, pid, until) VALUES ($1, $2, $3, $4
 # It adds no row, so a heartbeat that is still on its way at a stop cannot bring back a daemon that has left.
 BEAT = """
 WITH own AS (UPDATE assetd.daemons SET until = now() + $2 WHERE id = $1 RETURNING id)
-SELECT clock_timestamp(), (SELECT id FROM assetd.identity), EXISTS (TABLE own)
+SELECT clock_timestamp(), (SELECT id FROM assetd.identity), EXISTS (TABLE own),
+    (SELECT max(version) FROM assetd.migrations)
 """
 
 # The server's idle_in_transaction_session_timeout does not run while a client is halfway through a statement or its
