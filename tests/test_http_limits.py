@@ -120,8 +120,9 @@ def test_the_answer_waits_for_the_commit_and_is_503_if_that_fails(site, path, bo
         SELECT pg_advisory_lock(5);
     """)
     with ThreadPoolExecutor() as pool:
-        answer = pool.submit(api, "POST", path, body, status=None)
-        site.sql("SELECT pg_terminate_backend($1)", wait_for(lambda: site.sql.value(waiting)))
+        answer = pool.submit(api, "POST", path, body, {"Prefer": "wait=100"}, status=None)
+        for _ in range(2 if path == LINEAGE else 1):  # An event is tried once more.
+            site.sql("SELECT pg_terminate_backend($1, 5000)", wait_for(lambda: site.sql.value(waiting)))
         assert answer.result().status == 503
     assert site.events() == []
 
