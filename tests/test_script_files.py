@@ -87,6 +87,12 @@ def test_output_files_takes_choices_in_braces(stage):
     assert "inside the working directory" in done.errors["outside"] and "1000 choices" in done.errors["many"]
 
 
+@pytest.mark.parametrize("glob", ["**.csv", "**/*.csv", "{**.csv,none}"])
+def test_two_stars_find_files_at_any_depth(stage, glob):
+    done = stage.play(shell("kept", "mkdir d; touch a.csv d/b.csv c.txt", outputFiles=[glob]))
+    assert (done.state, list(done.outputs["kept"]["outputFiles"])) == ("SUCCESS", ["a.csv", "d/b.csv"])
+
+
 def test_a_glob_that_cannot_be_used_is_named_and_hides_no_failure(stage):
     tasks = [shell(f"t{n}", "true", outputFiles=[glob], allowFailure=True) for n, glob in enumerate(("a**b", "{.,x}"))]
     done = stage.play(*tasks, shell("broken", "exit 3", outputFiles=["a**b"]))

@@ -150,9 +150,16 @@ def _globs(pattern: str) -> set[str]:
         raise AssetdError(f"outputFiles: {pattern!r:.80} has more than {_MOST_CHOICES} choices. Use * for some")
     if not all(re.fullmatch(_INSIDE, one, re.DOTALL) for one in chosen):
         raise AssetdError(f"outputFiles: a choice of {pattern!r:.80} is no path inside the working directory")
-    if not all(Path(one).parts and all(part == "**" or "**" not in part for part in Path(one).parts) for one in chosen):
-        raise AssetdError(f"outputFiles: {pattern!r:.80} is no glob of files. Name a file, and put ** alone between /")
-    return {re.sub(r"\*\*(?!/)", "**/*", one) for one in (pattern, *chosen)}  # To pathlib, ** matches only directories.
+    if not all(map(_for_pathlib, chosen)):
+        raise AssetdError(f"outputFiles: {pattern!r:.80} is no glob of files. Name a file, and put / before any **")
+    return {glob for one in (pattern, *chosen) if (glob := _for_pathlib(one))}
+
+
+def _for_pathlib(pattern: str) -> str | None:
+    """None if pathlib cannot take it."""
+    glob = re.sub(r"\*\*(?!/)", "**/*", pattern)  # To pathlib, ** matches only directories.
+    parts = Path(glob).parts
+    return glob if parts and all(part == "**" or "**" not in part for part in parts) else None
 
 
 def _collect(directory: Path, patterns: list[str], store: Path, failed: bool) -> dict[str, str]:
