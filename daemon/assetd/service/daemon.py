@@ -26,7 +26,7 @@ from assetd.service.loops import end_frozen_sessions, feed_queue, revive_cluster
 from assetd.service.opening import opened
 from assetd.storage import daemons as sql
 from assetd.storage.database import Database
-from assetd.storage.migrate import MIGRATIONS, NewerSchema
+from assetd.storage.migrate import refuse_if_newer
 
 if TYPE_CHECKING:
     from assetd.web.listener import Listener
@@ -134,12 +134,11 @@ class Daemon:
     async def _beat(self, services: Services) -> float:
         lease = services.config.lease
         try:
-            [(now, identity, has_row, version)] = await services.db.fetch(sql.BEAT, self._id, lease)
+            [(now, identity, has_row, schema)] = await services.db.fetch(sql.BEAT, self._id, lease)
         except Unavailable:
             await services.db.check_schema()  # A newer one may have changed the heartbeat's own tables.
             raise
-        if version > len(MIGRATIONS):
-            raise NewerSchema(version)
+        refuse_if_newer(schema)
         if not identity or identity.hex != services.db.id:
             raise AssetdError("database: it was replaced by another, which lacks this daemon's flows. Start again")
         services.db.set_clock(now)

@@ -51,11 +51,15 @@ class NewerSchema(AssetdError):
         )
 
 
+def refuse_if_newer(version: int) -> None:
+    if version > len(MIGRATIONS):
+        raise NewerSchema(version)
+
+
 async def schema_version(connection: Connection) -> int:
     """The number of the last migration that was applied. Raises NewerSchema if this assetd does not have it."""
     version: int = await connection.fetchval(_VERSION) if await connection.fetchval(_HAS_VERSIONS) else 0
-    if version > len(MIGRATIONS):
-        raise NewerSchema(version)
+    refuse_if_newer(version)
     return version
 
 
