@@ -4,7 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from assetd.catalog.ledger import Actor, Ledger
+from assetd.catalog.ledger import Ledger
+from assetd.model.actors import Actor
 from assetd.model.assets import EXTERNAL, Declaration
 from assetd.model.errors import BadInput, Exists, Forbidden, Locked, NotFound
 from assetd.model.problems import validate

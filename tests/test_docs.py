@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from assetd.cli.main import app
-from assetd.flows.config import Config, load_config
+from assetd.config.settings import Config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.steps import names_of
 from assetd.storage.cluster import Cluster

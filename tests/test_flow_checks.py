@@ -7,9 +7,9 @@ import pytest
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
-from assetd.flows.advice import warnings
 from assetd.flows.schema import config_schema, flow_schema
 from assetd.model.errors import BadInput
+from assetd.service.advice import warnings
 from support.site import LOG, ROOT, TABLE, on_events, shell, table, task
 from support.stage import loaded
 

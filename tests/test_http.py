@@ -7,7 +7,7 @@ import subprocess
 import jsonschema
 import pytest
 
-from assetd.flows.config import Http
+from assetd.config.settings import Http
 from assetd.model.errors import BadInput
 from assetd.model.problems import validate
 from support.api import ASSETS, LINEAGE, REPORTS, Api, dataset, event, listen

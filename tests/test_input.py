@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from assetd.cli.records import read_records
-from assetd.flows.config import load_config
+from assetd.config.documents import parse
+from assetd.config.settings import load_config
 from assetd.flows.loading import load_flows
-from assetd.model.documents import parse
 from assetd.model.errors import BadInput
 from assetd.model.limits import Limits
 from assetd.model.reports import parse_report

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from assetd.model import documents
+from assetd.config import documents
 from assetd.model.errors import BadInput, Interrupted
 from assetd.model.values import loads
 from assetd.web import pieces

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from assetd.intake import events
-from assetd.intake.datasets import dig
+from assetd.openlineage import events
+from assetd.openlineage.datasets import dig
 from support.api import LINEAGE, REPORTS, WAREHOUSE, dataset, event, listen
 from support.intake import Intake
 from support.site import TABLE, report, table

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from assetd.catalog.ledger import Actor
-from assetd.flows.config import DatasetRule
-from assetd.intake.datasets import declare, locate
+from assetd.config.settings import DatasetRule
+from assetd.model.actors import Actor
 from assetd.model.fields import ASSET_ID
+from assetd.openlineage.datasets import declare, locate
 from support.api import WAREHOUSE, dataset, event
 from support.intake import Intake
 from support.postgres import run

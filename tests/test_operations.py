@@ -8,10 +8,10 @@ from urllib.request import urlopen
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from assetd.flows.config import Config
-from assetd.operations.retention import Retention
-from assetd.operations.status import problems, read_status
-from assetd.runner.services import Services
+from assetd.app.status import problems, read_status
+from assetd.config.settings import Config
+from assetd.runtime import Runtime
+from assetd.service.retention import Retention
 from assetd.storage.database import Database
 from support.postgres import run
 from support.relay import Relay
@@ -33,7 +33,7 @@ def db(site):
 
 
 def sweep(site, db, **retention):
-    run(Retention(Services(Config(stateDir=site.home / "state", retention=retention), db)).sweep())
+    run(Retention(Runtime(Config(stateDir=site.home / "state", retention=retention), db)).sweep())
 
 
 def age(site, days):

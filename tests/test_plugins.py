@@ -46,7 +46,7 @@ def play(stage, one):
     revision = stage.sql.value("SELECT revision FROM assetd.flows WHERE key = $1", flow)
     execution = NewExecution(flow, revision, stage.db.now())
     run(stage.db.fetch(ENQUEUE, [execution]))
-    run(stage.db.wake("queue"))
+    run(stage.db.wakeups.notify("queue"))
     return stage.end(execution.id)
 
 

@@ -6,8 +6,8 @@ import asyncpg
 import pytest
 
 from assetd.catalog import inbox
-from assetd.catalog.ledger import Actor
 from assetd.catalog.writer import Catalog, recording
+from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput
 from assetd.model.limits import Limits
 from assetd.model.problems import validate

@@ -11,7 +11,7 @@ from assetd.flows.triggers import EventTrigger
 from assetd.model.events import AssetEvent, Cause
 from assetd.storage import retention
 from assetd.triggers.dispatch import Dispatcher
-from assetd.triggers.matcher import Armed, Matcher
+from assetd.triggers.matcher import LoadedTrigger, Matcher
 from support.postgres import run
 from support.site import on_events, table
 from support.triggers import LONG_AGO, Rig, age
@@ -235,7 +235,7 @@ def test_the_index_finds_exactly_the_triggers_that_trying_each_one_finds():
 
     found = 0
     for _ in range(100):
-        armed = [Armed(f"f{n}", 1, trigger()) for n in range(pick([1, 5, 40]))]
+        armed = [LoadedTrigger(f"f{n}", 1, trigger()) for n in range(pick([1, 5, 40]))]
         matcher = Matcher(armed)
         for _ in range(40):
             metadata = {field: pick([*values, None]) for field in some(fields, 4)}

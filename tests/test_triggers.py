@@ -5,7 +5,7 @@ import pytest
 from assetd.flows.triggers import parse_trigger
 from assetd.model.errors import BadInput
 from assetd.model.filters import AssetFilter, Condition
-from assetd.storage.database import POLL
+from assetd.storage.wakeups import POLL
 from assetd.triggers import ticks
 from assetd.triggers.dispatch import Dispatcher
 from support.postgres import run
@@ -163,7 +163,7 @@ def test_a_plain_match_costs_one_read_and_one_write_though_another_trigger_waits
     rig.drain(dispatcher := Dispatcher(rig.db))
     rig.write("a")
     statements, fetch = [], rig.db.fetch
-    monkeypatch.setattr(rig.db, "ring", lambda topic: True)
+    monkeypatch.setattr(rig.db.wakeups, "notify_here", lambda topic: True)
     monkeypatch.setattr(rig.db, "fetch", lambda *arguments: statements.append(arguments) or fetch(*arguments))
     rig.drain(dispatcher)
     assert (rig.started(), len(statements)) == ([["a"]], 2)

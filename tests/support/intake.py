@@ -1,10 +1,10 @@
 """OpenLineage intake in this process."""
 
-from assetd.catalog.ledger import Actor
 from assetd.catalog.writer import Catalog
-from assetd.flows.config import Config
-from assetd.intake.receiver import Receiver
+from assetd.config.settings import Config
+from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError
+from assetd.openlineage.receiver import Receiver
 from assetd.storage.database import Database
 from support.postgres import run
 

@@ -1,10 +1,10 @@
 from contextlib import contextmanager
 from pathlib import Path
 
-from assetd.flows.config import Config
+from assetd.config.settings import Config
 from assetd.flows.loading import load_flows
 from assetd.runner import history
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.storage.database import Database
 from support.postgres import run
 from support.site import Site, task
@@ -22,10 +22,10 @@ class Stage(Site):
         self.process = self.daemon()
         self.db = Database(self.database, "main")
         run(self.db.open())
-        self.services = Services(Config(), self.db)
+        self.runtime = Runtime(Config(), self.db)
 
     def start(self, flow, **inputs):
-        return run(history.start(self.services, flow, inputs))
+        return run(history.start(self.runtime, flow, inputs))
 
     def load(self, *tasks, id="main", **properties):
         flow = self.flow(id, *tasks, **properties)

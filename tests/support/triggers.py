@@ -1,13 +1,13 @@
 from datetime import UTC, datetime, timedelta
 
-from assetd.catalog.ledger import Actor
-from assetd.flows.config import Config
+from assetd.config.settings import Config
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
+from assetd.model.actors import Actor
 from assetd.model.events import Cause
 from assetd.model.problems import validate
 from assetd.model.reports import Report
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.service.deploy import deploy
 from assetd.storage.database import Database
 from assetd.triggers.dispatch import Dispatcher
@@ -46,21 +46,21 @@ class Rig:
     def __init__(self, url):
         self.db = Database(url, "main")
         run(self.db.open())
-        self.services = Services(Config(), self.db)
+        self.runtime = Runtime(Config(), self.db)
         self.sql = Sql(url)
 
     def load(self, *triggers):
         source = {"id": "mart", "namespace": "acme", "tasks": [LOG], "triggers": list(triggers)}
         self.flow = validate(Flow, source)
-        run(deploy(self.services, [Loaded(self.flow, source, None)]))
+        run(deploy(self.runtime, [Loaded(self.flow, source, None)]))
 
     def write(self, *outputs, chain=(), quiet=False, **fields):
         """One report for each output, all in one transaction."""
         reports = [Report.model_validate(report(output, **fields)) for output in outputs]
-        run(self.services.catalog.report(reports, Actor(cause=Cause(LONG_AGO, tuple(chain)), quiet=quiet)))
+        run(self.runtime.catalog.report(reports, Actor(cause=Cause(LONG_AGO, tuple(chain)), quiet=quiet)))
 
     def delete(self, asset_id):
-        run(self.services.catalog.change([asset_id], lambda ledger: ledger.delete(asset_id, Actor())))
+        run(self.runtime.catalog.change([asset_id], lambda ledger: ledger.delete(asset_id, Actor())))
 
     def drain(self, dispatcher=None):
         """Steps until the dispatcher would sleep, and returns for how long."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from assetd.catalog.ledger import Actor
 from assetd.catalog.reading import ANYONE, show
+from assetd.model.actors import Actor
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.storage import assets as sql

@@ -5,8 +5,8 @@ from itertools import islice
 
 import structlog
 
-from assetd.catalog.ledger import Actor
 from assetd.catalog.writer import LARGE_REPORT, Catalog, Change, aside, merging, recording
+from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, Refused, TooLarge
 from assetd.model.events import Cause
 from assetd.model.problems import MISTAKES_TOLD
@@ -68,7 +68,7 @@ async def _apply(catalog: Catalog, most: int) -> bool:
         parked = await connection.fetch(sql.SETTLE, list(sent), list(bad), list(bad.values()), [*map(rest.get, bad)])
     for row in parked:
         log.warning("inbox.parked", parked=row["id"], reason=row["reason"])
-    await catalog.db.wake("events")
+    await catalog.db.wakeups.notify("events")
     return True
 
 

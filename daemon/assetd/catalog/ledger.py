@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 from uuid import UUID
 
+from assetd.model.actors import Actor
 from assetd.model.assets import EXTERNAL, Asset, Declaration, Lock
 from assetd.model.errors import BadInput, Exists, Forbidden, Locked, NotFound, Refused
 from assetd.model.events import AssetEvent, Cause, Kind
@@ -15,22 +16,6 @@ from assetd.model.values import Json, dumps, within
 
 _REMEMBERED = 5000
 """How many small assets a ledger keeps as JSON, which is needed for each of their events."""
-
-
-class Actor(NamedTuple):
-    """Who changes the catalog."""
-
-    owner: str | None = None
-    """Its name as a lock's owner."""
-    namespace: str | None = None
-    """Its flow's namespace, for the cross-namespace check."""
-    scope: tuple[str, ...] | None = None
-    """The namespaces that its token is limited to."""
-    cause: Cause | None = None
-    quiet: bool = False
-
-    def sees(self, namespace: str | None) -> bool:
-        return namespace is None or self.scope is None or any(within(namespace, allowed) for allowed in self.scope)
 
 
 @dataclass(slots=True)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import orjson
 
-from assetd.catalog.ledger import Actor
+from assetd.model.actors import Actor
 from assetd.model.assets import Asset
 from assetd.model.errors import NotFound
 from assetd.model.events import AssetEvent

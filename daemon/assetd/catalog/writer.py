@@ -12,7 +12,8 @@ from uuid import UUID
 import anyio
 import orjson
 
-from assetd.catalog.ledger import Actor, Entry, Ledger, Overfull
+from assetd.catalog.ledger import Entry, Ledger, Overfull
+from assetd.model.actors import Actor
 from assetd.model.assets import Lock
 from assetd.model.errors import AssetdError, TooLarge
 from assetd.model.limits import MIB, Limits
@@ -135,7 +136,7 @@ class Catalog:
     async def _commit(self, changes: list[Change]) -> list[Any]:
         async with self.db.transaction() as connection, self.ledger(connection, changes) as ledger:
             results = await merging(connection, changes, lambda: [attempt(change.apply, ledger) for change in changes])
-        await self.db.wake("events")
+        await self.db.wakeups.notify("events")
         return results
 
     @asynccontextmanager

@@ -5,11 +5,11 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter, validators
 
 from assetd.catalog import graph, reading
-from assetd.catalog.ledger import Actor
 from assetd.cli import graphs
 from assetd.cli.flows import pairs
 from assetd.cli.output import DEFAULT, Output, note, print_json, say, seconds_of
 from assetd.cli.session import session, user
+from assetd.model.actors import Actor
 from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput
 from assetd.model.filters import AssetFilter
@@ -43,9 +43,9 @@ async def list_assets(
     wanted = validate(
         AssetFilter, {"namespace": namespace, "includeChildNamespaces": True, "assetType": type, "metadataQuery": query}
     )
-    async with session() as services:
+    async with session() as runtime:
         await output.many(
-            (dict(asset) async for asset in reading.scan(services.db, wanted)),
+            (dict(asset) async for asset in reading.scan(runtime.db, wanted)),
             {
                 "ID": "id",
                 "TYPE": "type",
@@ -58,8 +58,8 @@ async def list_assets(
 @app.command
 async def show(id: AssetId, /, *, output: Output = DEFAULT) -> None:
     """Show an asset."""
-    async with session() as services:
-        output.one(await reading.show(services.db, id))
+    async with session() as runtime:
+        output.one(await reading.show(runtime.db, id))
 
 
 @app.command(name="set")
@@ -86,9 +86,9 @@ async def set_asset(
     """
     entry = {"id": id, "type": type, "namespace": namespace, "displayName": display_name, "description": description}
     entry_metadata = {key: json_or_text(value) for key, value in pairs(metadata, "--metadata").items()}
-    async with session() as services:
-        declared = validate(Declaration, {**entry, "metadata": entry_metadata}, services.config.limits)
-        asset = await services.catalog.change([id], lambda ledger: ledger.put(declared, Actor(user(owner))))
+    async with session() as runtime:
+        declared = validate(Declaration, {**entry, "metadata": entry_metadata}, runtime.config.limits)
+        asset = await runtime.catalog.change([id], lambda ledger: ledger.put(declared, Actor(user(owner))))
     print_json(asset) if json else say(f"{id} is {'created' if asset['created'] == asset['updated'] else 'updated'}.")
 
 
@@ -102,8 +102,8 @@ def json_or_text(text: str) -> Any:
 @app.command
 async def delete(id: AssetId, /, *, owner: Owner = None) -> None:
     """Delete an asset. Its events stay."""
-    async with session() as services:
-        await services.catalog.change([id], lambda ledger: ledger.delete(id, Actor(user(owner))))
+    async with session() as runtime:
+        await runtime.catalog.change([id], lambda ledger: ledger.delete(id, Actor(user(owner))))
     say(f"{id} is deleted.")
 
 
@@ -117,25 +117,25 @@ async def lock(id: AssetId, /, *, ttl: str = "PT5M", owner: Owner = None) -> Non
         For how long, such as PT30M or 2h. Each of your own writes starts that time again.
     """
     duration = parse_duration(ttl)
-    async with session() as services:
-        held = await services.catalog.change([id], lambda ledger: ledger.lock(id, duration, Actor(user(owner))))
+    async with session() as runtime:
+        held = await runtime.catalog.change([id], lambda ledger: ledger.lock(id, duration, Actor(user(owner))))
     say(f"{id} is locked by {held.owner} until {iso(held.until)}.")
 
 
 @app.command
 async def unlock(id: AssetId, /) -> None:
     """Release the lock on an asset, whoever holds it."""
-    async with session() as services:
-        released = await services.catalog.change([id], lambda ledger: ledger.unlock(id, Actor(user()), anyones=True))
+    async with session() as runtime:
+        released = await runtime.catalog.change([id], lambda ledger: ledger.unlock(id, Actor(user()), anyones=True))
     say(f"{id} is unlocked." if released else f"{id} was not locked.")
 
 
 @app.command
 async def usages(id: AssetId, /, *, output: Output = DEFAULT) -> None:
     """List the task runs that read or wrote an asset, newest first."""
-    async with session() as services:
+    async with session() as runtime:
         await output.many(
-            reading.usages(services.db, id),
+            reading.usages(runtime.db, id),
             {
                 "TIME": lambda usage: seconds_of(usage["created"]),
                 "AS": "direction",
@@ -165,8 +165,8 @@ async def show_graph(
     depth
         How many flows away to go.
     """
-    async with session() as services:
-        found = await graph.walk(services.db, id, depth, output.limit or 2**31)
+    async with session() as runtime:
+        found = await graph.walk(runtime.db, id, depth, output.limit or 2**31)
     if output.json:
         print_json(found.to_json())
     else:

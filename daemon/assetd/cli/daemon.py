@@ -6,6 +6,7 @@ from typing import Any
 import structlog
 import uvloop
 
+from assetd.app.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
 from assetd.cli.main import config_file
 from assetd.cli.output import (
     DEFAULT,
@@ -19,19 +20,18 @@ from assetd.cli.output import (
     seconds_of,
 )
 from assetd.cli.session import session
-from assetd.flows.config import find_config, load_config
+from assetd.config.settings import Http, find_config, load_config
 from assetd.model.errors import AssetdError, BadInput, first_cause
 from assetd.model.times import parse_duration
-from assetd.operations.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
 from assetd.service import logs, systemd
-from assetd.service.daemon import Daemon
+from assetd.service.daemon import Daemon, Listener
 
 
 def run() -> int:
     """Run the daemon. SIGHUP reloads the flows and the config, and SIGTERM stops it."""
 
     async def serve() -> None:
-        await Daemon(await load_config(find_config(config_file.get()))).run()
+        await Daemon(await load_config(find_config(config_file.get())), _listener).run()
 
     logs.configure()
     # A batch is tens of thousands of short-lived objects. At the default of 700, collecting took a quarter of the time.
@@ -52,10 +52,16 @@ def run() -> int:
     return status
 
 
+def _listener(settings: Http) -> Listener:
+    from assetd.web import listener  # A daemon without `http` is spared its memory.
+
+    return listener.Listener(settings)
+
+
 async def migrate() -> None:
     """Bring the database's schema up to date. An older daemon that is still running then stops."""
-    async with session(quiet=False, beside_daemons=True) as services:
-        say(f"The schema is up to date, at version {await services.db.check_schema()}.")
+    async with session(quiet=False, beside_daemons=True) as runtime:
+        say(f"The schema is up to date, at version {await runtime.db.check_schema()}.")
 
 
 async def status(
@@ -73,8 +79,8 @@ async def status(
         How long a lineage event may wait for an exporter. By default 26h.
     """
     limits = parse_duration(max_lag or MAX_LAG), parse_duration(max_export_lag or MAX_EXPORT_LAG)
-    async with session() as services:
-        found = await read_status(services.db, services.config)
+    async with session() as runtime:
+        found = await read_status(runtime.db, runtime.config)
     found["problems"] = problems(found, *limits)
     if output.json:
         print_json(found)

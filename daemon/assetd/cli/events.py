@@ -47,8 +47,8 @@ async def list_events(
             if 0 < most <= (shown := shown + len(events)):
                 return
 
-    async with session() as services:
-        db = services.db
+    async with session() as runtime:
+        db = runtime.db
         position = skipped = await position_before_last(db, output.limit, asset) if output.limit else 0
         await show_new(output.limit)
         if skipped:
@@ -57,4 +57,4 @@ async def list_events(
             note(f"There are no events of {asset}." if asset else "There are no events.")
         while follow:
             await anyio.sleep(0.25)
-            await db.patiently(show_new)
+            await db.with_retries(show_new)

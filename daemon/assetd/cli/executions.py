@@ -29,11 +29,11 @@ async def list_executions(*, flow: str | None = None, state: State | None = None
     state
         Only those in this state.
     """
-    async with session() as services:
+    async with session() as runtime:
         if flow:
-            await services.flows.check_known(storable(flow))
+            await runtime.flows.check_known(storable(flow))
         await output.many(
-            (history.describe(row) async for row in history.newest(services.db, flow and storable(flow), state)),
+            (history.describe(row) async for row in history.newest(runtime.db, flow and storable(flow), state)),
             {
                 "ID": "id",
                 "FLOW": lambda one: f"{one['namespace']}.{one['flowId']}",
@@ -55,8 +55,8 @@ async def show(id: str, /, *, json: bool = False, limit: Limit = 0) -> None:
     limit
         The most events to print. 0 prints all.
     """
-    async with session() as services:
-        execution = await history.show(services.db, id, limit or None)
+    async with session() as runtime:
+        execution = await history.show(runtime.db, id, limit or None)
     if json:
         return print_json(execution)
     events, runs = execution.pop("events"), execution.pop("taskRuns")
@@ -91,11 +91,11 @@ async def logs(
     limit
         The most lines to print. 0 prints all.
     """
-    async with session() as services:
+    async with session() as runtime:
         after, printed = 0, 0
         while True:
-            state = (await history.find(services.db, id))["state"]
-            async for line in history.logs(services.db, id, after):
+            state = (await history.find(runtime.db, id))["state"]
+            async for line in history.logs(runtime.db, id, after):
                 print_json(line) if json else print_log_line(line)
                 after, printed = line["seq"], printed + 1
                 if printed == limit:
@@ -113,18 +113,18 @@ def print_log_line(line: Json) -> None:
 @app.command
 async def retry(id: str, /) -> None:
     """Queue a failed, killed or cancelled execution again. The tasks that succeeded do not run again."""
-    async with session() as services:
-        await history.retry(services.db, id)
+    async with session() as runtime:
+        await history.retry(runtime.db, id)
         say(f"{id} is queued again.")
-        await mention_no_daemon(services.db)
+        await mention_no_daemon(runtime.db)
 
 
 @app.command
 async def kill(id: str, /) -> None:
     """End an execution and its subflows. Its `finally` tasks still run, unless you kill it a second time."""
-    async with session() as services:
-        state = (await history.find(services.db, id))["state"]
-        killed = {row["id"]: row["state"] for row in await history.kill(services.db, [id])}
+    async with session() as runtime:
+        state = (await history.find(runtime.db, id))["state"]
+        killed = {row["id"]: row["state"] for row in await history.kill(runtime.db, [id])}
         if id not in killed:
             raise Refused(f"the execution has ended already: it is {state}")
         say(f"{id} is {'killed' if killed[id] == State.KILLED else 'being killed'}.")

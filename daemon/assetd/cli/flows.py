@@ -12,8 +12,8 @@ from assetd.model.errors import BadInput
 from assetd.model.states import SUCCEEDED, UNFINISHED
 from assetd.model.values import Json, storable
 from assetd.runner import history
-from assetd.service.by_hand import attending
 from assetd.service.deploy import flow_row
+from assetd.service.local import local_runner
 from assetd.storage import flows as sql
 from assetd.storage.connection import Row
 
@@ -23,10 +23,10 @@ app = App(name="flow")
 @app.command(name="list")
 async def list_flows(*, output: Output = DEFAULT) -> None:
     """List the flows: those of the files, or the daemon's while one is alive."""
-    async with session() as services:
-        stored = await services.db.fetch(sql.CURRENT)
+    async with session() as runtime:
+        stored = await runtime.db.fetch(sql.CURRENT)
         flows = [_describe(row, orjson.loads(row["source"])) for row in stored if not row["removed"]]
-        if preview := await preview_flows(services):
+        if preview := await preview_flows(runtime):
             (loaded, changes), paused = preview, {row["key"] for row in stored if row["paused"]}
             flows = [
                 _describe(flow_row(flow, changes.revisions[flow.key]) | {"paused": flow.key in paused}, source)
@@ -72,17 +72,17 @@ async def run(
         Print the execution as JSON instead of its logs.
     """
     flow, given = storable(flow), pairs(inputs, "--input")
-    async with session() as services:
-        db = services.db
-        await store_flows(services)
+    async with session() as runtime:
+        db = runtime.db
+        await store_flows(runtime)
         if no_wait:
-            execution_id = await history.start(services, flow, given)
+            execution_id = await history.start(runtime, flow, given)
             print_json(history.describe(await history.find(db, execution_id))) if json else say(execution_id)
             await mention_no_daemon(db)
             return 0
-        async with attending(services) as attendant:
-            execution_id, shown = await attendant.start(flow, given), 0
-            if (await services.flows.find(flow))["paused"]:
+        async with local_runner(runtime) as runner:
+            execution_id, shown = await runner.start(flow, given), 0
+            if (await runtime.flows.find(flow))["paused"]:
                 note(f"{flow} is paused, so {execution_id} waits for `assetd flow resume {flow}`.")
 
             async def done() -> bool:
@@ -94,7 +94,7 @@ async def run(
                         shown = line["seq"]
                 return state not in UNFINISHED
 
-            await attendant.until(done)
+            await runner.until(done)
         execution = await history.show(db, execution_id)
     reason = f": {execution['error']}" if execution["error"] else ""
     print_json(execution) if json else say(f"{execution['state']} {flow} {execution_id}{reason}")
@@ -115,11 +115,11 @@ async def resume(flow: str, /) -> None:
 
 async def _set_paused(flow: str, paused: bool) -> None:
     flow = storable(flow)
-    async with session() as services:
-        if not await services.db.fetch(sql.PAUSE, flow, paused):
-            await store_flows(services)
-            await services.db.fetch(sql.PAUSE, (await services.flows.find(flow))["key"], paused)
-        await services.db.wake("queue")
+    async with session() as runtime:
+        if not await runtime.db.fetch(sql.PAUSE, flow, paused):
+            await store_flows(runtime)
+            await runtime.db.fetch(sql.PAUSE, (await runtime.flows.find(flow))["key"], paused)
+        await runtime.db.wakeups.notify("queue")
     say(f"{flow} is {'paused' if paused else 'resumed'}.")
 
 

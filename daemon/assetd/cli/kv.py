@@ -26,8 +26,8 @@ class _Key(Model):
 @app.command(name="list")
 async def list_keys(namespace: str | None = None, /, *, output: Output = DEFAULT) -> None:
     """List the keys of a namespace, or of all."""
-    async with session() as services:
-        entries = map(_describe, await services.db.fetch(sql.LIST, output.rows, namespace and storable(namespace)))
+    async with session() as runtime:
+        entries = map(_describe, await runtime.db.fetch(sql.LIST, output.rows, namespace and storable(namespace)))
         await output.many(entries, {"NAMESPACE": "namespace", "KEY": "key", "VALUE": "value"})
 
 
@@ -52,8 +52,8 @@ async def delete(namespace: str, key: str, /) -> None:
 
 async def _run(statement: str, namespace: str, key: str, *more: str) -> Row:
     validate(_Key, {"namespace": namespace, "key": key})
-    async with session() as services:
-        if row := await services.db.row(statement, namespace, key, *more):
+    async with session() as runtime:
+        if row := await runtime.db.row(statement, namespace, key, *more):
             return row
     raise NotFound(f"{namespace} has no key {key!r}")
 

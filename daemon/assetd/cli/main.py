@@ -72,8 +72,8 @@ def main() -> NoReturn:
 
 
 def _explain(error: BaseException) -> int:
+    from assetd.config.secrets import config_secrets, without_passwords
     from assetd.model.errors import AssetdError, BadInput, Interrupted, first_cause
-    from assetd.model.secrets import config_secrets, without_passwords
     from assetd.model.values import printable
 
     error = first_cause(error)

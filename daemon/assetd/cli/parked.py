@@ -22,9 +22,9 @@ Everything = Annotated[bool, Parameter(name="--all", help="Every parked item.")]
 @app.command(name="list")
 async def list_parked(*, output: Output = DEFAULT) -> None:
     """List the inbox's reports that could not be applied, and the lineage events that an endpoint refused."""
-    async with session() as services:
+    async with session() as runtime:
         await output.many(
-            map(_describe, await services.db.fetch(sql.PARKED, output.rows)),
+            map(_describe, await runtime.db.fetch(sql.PARKED, output.rows)),
             {
                 "ID": "id",
                 "TIME": lambda item: seconds_of(item["time"]),
@@ -65,11 +65,11 @@ async def _change(ids: tuple[int, ...], everything: bool, *statements: str) -> l
     """Gives the rows of the last statement."""
     if bool(ids) == everything or not all(0 <= id < 2**63 for id in ids):
         raise BadInput("give the ids from `assetd parked list`, or --all")
-    async with session() as services:
-        async with services.db.transaction() as connection:
+    async with session() as runtime:
+        async with runtime.db.transaction() as connection:
             for statement in statements:
                 rows = await connection.fetch(statement, ids or None)
             if unknown := set(ids) - {row["id"] for row in rows}:
                 raise NotFound(f"nothing is parked with the id {min(unknown)}, so nothing was changed")
-        await services.db.wake("inbox")
+        await runtime.db.wakeups.notify("inbox")
     return rows

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO, NamedTuple
 
-from assetd.model import documents
+from assetd.config import documents
 from assetd.model.errors import BadInput, TooLarge
 from assetd.model.problems import Invalid
 from assetd.model.values import dumps, loads

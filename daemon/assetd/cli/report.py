@@ -10,15 +10,15 @@ from typing import Annotated, BinaryIO
 import anyio
 from cyclopts import Parameter
 
-from assetd.catalog.ledger import Actor
 from assetd.cli.output import count, note, print_json, say
 from assetd.cli.records import Record, read_records
 from assetd.cli.session import session, user
-from assetd.intake.receiver import Receiver
+from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, Unavailable
 from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt
-from assetd.runner.services import Services
+from assetd.openlineage.receiver import Receiver
+from assetd.runtime import Runtime
 
 _BATCH = 500
 _BATCH_BYTES = 2**20
@@ -49,14 +49,14 @@ async def report(
     actor = Actor(owner=owner and user(owner), quiet=no_trigger)
     tally: Counter[str] = Counter()
     with _open(file) as stream:
-        async with session() as services:
-            limits = services.config.limits
+        async with session() as runtime:
+            limits = runtime.config.limits
             source = "stdin" if stream is sys.stdin.buffer else str(file)
             longest = limits.http_body_size if openlineage else limits.report_size
             batches = _batches(read_records(stream, source, longest, limits.http_body_size), stream)
             while batch := await anyio.to_thread.run_sync(lambda: next(batches, None), abandon_on_cancel=True):
                 try:
-                    results = await _apply(services, batch, actor, openlineage)
+                    results = await _apply(runtime, batch, actor, openlineage)
                 except Unavailable:
                     note(f"{source}:{batch[0].line}: stopped here. The lines before this one are done")
                     raise
@@ -89,14 +89,12 @@ def _batches(records: Iterator[Record], stream: BinaryIO) -> Iterator[list[Recor
     yield batch
 
 
-async def _apply(
-    services: Services, batch: list[Record], actor: Actor, openlineage: bool
-) -> list[Receipt | AssetdError]:
+async def _apply(runtime: Runtime, batch: list[Record], actor: Actor, openlineage: bool) -> list[Receipt | AssetdError]:
     readable = [record for record in batch if not isinstance(record.value, BadInput)]
     if openlineage:
-        results = await Receiver(services.catalog, services.config).receive([one.value for one in readable], actor)
+        results = await Receiver(runtime.catalog, runtime.config).receive([one.value for one in readable], actor)
     else:
-        results = await services.catalog.receive([(one.value, one.size) for one in readable], actor)
+        results = await runtime.catalog.receive([(one.value, one.size) for one in readable], actor)
         for index, record in enumerate(readable):
             if isinstance(results[index], Invalid) and isinstance(record.value, dict) and "eventType" in record.value:
                 results[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")

@@ -7,34 +7,34 @@ from contextlib import asynccontextmanager
 
 from assetd.cli.main import config_file
 from assetd.cli.output import count, note, some_of
-from assetd.flows.config import find_config, load_config
+from assetd.config.settings import find_config, load_config
 from assetd.flows.loading import Loaded
 from assetd.model.values import storable
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.service import logs
-from assetd.service.by_hand import own_flows
 from assetd.service.deploy import Changes, Deployer, deploy, differences
+from assetd.service.local import own_flows
 from assetd.service.opening import opened
 
 
 @asynccontextmanager
-async def session(*, quiet: bool = True, beside_daemons: bool = False) -> AsyncIterator[Services]:
+async def session(*, quiet: bool = True, beside_daemons: bool = False) -> AsyncIterator[Runtime]:
     logs.configure(quiet=quiet)
     # An operator needs no access to the listener's tokens.
     config = await load_config(find_config(config_file.get()), dispensable=["http"])
-    async with opened(config, beside_daemons=beside_daemons) as services:
-        yield services
+    async with opened(config, beside_daemons=beside_daemons) as runtime:
+        yield runtime
 
 
-async def store_flows(services: Services, *, remove: bool = False, tell: bool = True) -> Changes | None:
+async def store_flows(runtime: Runtime, *, remove: bool = False, tell: bool = True) -> Changes | None:
     """Adds and updates the stored flows from the files, unless the command goes by the stored flows.
 
     A command that shows its log needs no `tell`, since `flows.loaded` says the same.
     """
-    if (loaded := await own_flows(services)) is None:
+    if (loaded := await own_flows(runtime)) is None:
         return None
-    starting = Deployer.of(services.config) if remove else None  # Like a restart, `catch-up` is no rollback.
-    if (changes := await deploy(services, loaded, remove=remove, starting=starting)) is None:
+    starting = Deployer.of(runtime.config) if remove else None  # Like a restart, `catch-up` is no rollback.
+    if (changes := await deploy(runtime, loaded, remove=remove, starting=starting)) is None:
         return None
     absent = "Removed" if remove else "Kept, though in none of these files"
     for verb, flows in (("Added", changes.added), ("Updated", changes.updated), (absent, changes.absent)):
@@ -43,11 +43,11 @@ async def store_flows(services: Services, *, remove: bool = False, tell: bool = 
     return changes
 
 
-async def preview_flows(services: Services) -> tuple[list[Loaded], Changes] | None:
+async def preview_flows(runtime: Runtime) -> tuple[list[Loaded], Changes] | None:
     """For a command that only reads: the files that it answers from, unless it goes by the stored flows."""
-    if (loaded := await own_flows(services)) is None:
+    if (loaded := await own_flows(runtime)) is None:
         return None
-    changes = await differences(services.db, loaded)
+    changes = await differences(runtime.db, loaded)
     if changes.differing:
         note(f"This goes by the files. They differ from the stored flows, which stay: {some_of(changes.differing)}.")
     return loaded, changes

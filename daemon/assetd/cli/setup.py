@@ -7,12 +7,12 @@ from typing import Literal
 
 from assetd.cli.main import config_file
 from assetd.cli.output import count, note, say
-from assetd.flows.advice import notes, warnings
-from assetd.flows.config import Config, find_config, load_config
+from assetd.config.settings import Config, find_config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.schema import config_schema, flow_schema
 from assetd.flows.steps import names_of
 from assetd.model.errors import BadInput
+from assetd.service.advice import notes, warnings
 from assetd.storage.cluster import closed_parent
 
 STARTER = Path(__file__).with_name("starter")

@@ -7,6 +7,7 @@ import structlog
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
+from assetd.app.status import read_status
 from assetd.cli.output import count, describe_missing, describe_wait, note, say
 from assetd.cli.session import session, store_flows
 from assetd.model.errors import BadInput
@@ -14,10 +15,9 @@ from assetd.model.problems import remedy
 from assetd.model.states import SUCCEEDED, UNFINISHED
 from assetd.model.times import iso, parse_past
 from assetd.model.values import Json
-from assetd.operations.status import read_status
 from assetd.runner import history
-from assetd.runner.services import Services
-from assetd.service.by_hand import Attendant, attending
+from assetd.runtime import Runtime
+from assetd.service.local import LocalRunner, local_runner
 from assetd.shipper import offsets
 from assetd.storage import executions
 from assetd.storage import flows as flows_sql
@@ -28,12 +28,12 @@ log = structlog.get_logger()
 
 async def catch_up() -> int:
     """Do all that was due at the start and all that it causes, ship the lineage, and exit."""
-    async with session(quiet=sys.stderr.isatty()) as services:
-        await store_flows(services, remove=True, tell=sys.stderr.isatty())
-        async with attending(services, everything=True) as attendant:
-            caught_up = await _catch_up(attendant)
-            shipped = await _ship(attendant, await _shipping_flows(services), None)
-            status = await read_status(services.db, services.config)
+    async with session(quiet=sys.stderr.isatty()) as runtime:
+        await store_flows(runtime, remove=True, tell=sys.stderr.isatty())
+        async with local_runner(runtime, everything=True) as runner:
+            caught_up = await _catch_up(runner)
+            shipped = await _ship(runner, await _shipping_flows(runtime), None)
+            status = await read_status(runtime.db, runtime.config)
     for wait in status["waiting"]:
         say(f"Still waiting: {describe_wait(wait)}")
     for trigger in status["missingTriggers"]:
@@ -47,23 +47,23 @@ async def catch_up() -> int:
     return 0 if caught_up and shipped and not status["failedTriggers"] else 1
 
 
-async def _catch_up(attendant: Attendant) -> bool:
+async def _catch_up(runner: LocalRunner) -> bool:
     """Waits for all that was due, prints how it went, and says whether no execution failed."""
-    db = attendant.services.db
+    db = runner.runtime.db
 
     async def done() -> bool:
         if not progress.disable:
             [backlog] = await db.fetch(status_sql.BACKLOG)
             progress.update(bar, total=backlog["event"], completed=backlog["cursor"])
-        return not await db.value(status_sql.UNFINISHED, attendant.began)
+        return not await db.value(status_sql.UNFINISHED, runner.began)
 
     with _progress() as progress:
         bar = progress.add_task("events", total=None)
-        await attendant.until(done)
-    ended = dict(map(tuple, await db.fetch(status_sql.ENDED_SINCE, attendant.began)))
+        await runner.until(done)
+    ended = dict(map(tuple, await db.fetch(status_sql.ENDED_SINCE, runner.began)))
     states = ", ".join(f"{number:,} {state}" for state, number in ended.items())
     say(f"Caught up: {count(sum(ended.values()), 'execution')}{states and f' ({states})'}.")
-    failed = await db.fetch(status_sql.FAILED_SINCE, attendant.began)
+    failed = await db.fetch(status_sql.FAILED_SINCE, runner.began)
     for row in failed:
         say(f"  {row['state']} {row['flow']} {row['id']}: {row['error']}")
     return not failed
@@ -97,42 +97,42 @@ async def ship(
         raise BadInput("an argument is empty. Give it a value, or leave it out")
     if (reset is None) != (to is None) or (reset and (since or until)):
         raise BadInput("--reset and --to go together, and not with --since or --until")
-    async with session(quiet=sys.stderr.isatty()) as services:
-        now = services.db.now()
+    async with session(quiet=sys.stderr.isatty()) as runtime:
+        now = runtime.db.now()
         if reset and to:
             moment = parse_past(to, now)
-            await store_flows(services, tell=sys.stderr.isatty())
+            await store_flows(runtime, tell=sys.stderr.isatty())
             position = await offsets.reset(
-                services.db, await _offset(services, flow, reset), moment, services.config.lease
+                runtime.db, await _offset(runtime, flow, reset), moment, runtime.config.lease
             )
             say(f"The exporter {reset} starts next at {iso(moment)}, after position {position}.")
             return 0
         window = {"since": since and iso(parse_past(since, now)), "until": until and iso(parse_past(until, now))}
         if window["since"] and window["until"] and window["since"] >= window["until"]:
             raise BadInput(f"--since ({window['since']}) is not before --until ({window['until']})")
-        changes = await store_flows(services, tell=sys.stderr.isatty())
-        async with attending(services) as attendant:
-            flows = await _shipping_flows(services)
-            if flow and (await services.flows.find(flow))["key"] not in flows:
+        changes = await store_flows(runtime, tell=sys.stderr.isatty())
+        async with local_runner(runtime) as runner:
+            flows = await _shipping_flows(runtime)
+            if flow and (await runtime.flows.find(flow))["key"] not in flows:
                 raise BadInput(f"the flow {flow} is disabled, or holds no AssetShipper")
             if changes and not flow:  # Another directory's shipper would put its files into this state directory.
                 flows = [key for key in flows if key not in changes.absent]
             if not flows:
                 note("No flow holds an AssetShipper.")
-            shipped = await _ship(attendant, [flow] if flow else flows, {"resend": window} if since or until else None)
+            shipped = await _ship(runner, [flow] if flow else flows, {"resend": window} if since or until else None)
     return 0 if shipped else 1
 
 
-async def _shipping_flows(services: Services) -> list[str]:
-    keys = dict.fromkeys(standing.flow for standing in await offsets.standings(services.db))
-    return [key for key in keys if (row := await services.db.row(flows_sql.FIND, key)) and not row["disabled"]]
+async def _shipping_flows(runtime: Runtime) -> list[str]:
+    keys = dict.fromkeys(exporter.flow for exporter in await offsets.exporter_positions(runtime.db))
+    return [key for key in keys if (row := await runtime.db.row(flows_sql.FIND, key)) and not row["disabled"]]
 
 
-async def _offset(services: Services, flow: str | None, name: str) -> offsets.Offset:
-    standings = [one for one in await offsets.standings(services.db) if flow in (None, one.flow)]
-    found = [one for one in standings if name in (one.offset.exporter, f"{one.task_id}.{one.offset.exporter}")]
+async def _offset(runtime: Runtime, flow: str | None, name: str) -> offsets.Offset:
+    exporters = [one for one in await offsets.exporter_positions(runtime.db) if flow in (None, one.flow)]
+    found = [one for one in exporters if name in (one.offset.exporter, f"{one.task_id}.{one.offset.exporter}")]
     if not found:
-        known = [one.offset.exporter for one in standings]
+        known = [one.offset.exporter for one in exporters]
         raise BadInput(f"there is no exporter {name!r}. {remedy(name, known) if known else 'No such flow holds one'}")
     if len(found) > 1:
         choices = ", ".join(f"`ship {one.flow} --reset {one.task_id}.{one.offset.exporter}`" for one in found)
@@ -140,20 +140,20 @@ async def _offset(services: Services, flow: str | None, name: str) -> offsets.Of
     return found[0].offset
 
 
-async def _ship(attendant: Attendant, flows: list[str], trigger: Json | None) -> bool:
+async def _ship(runner: LocalRunner, flows: list[str], trigger: Json | None) -> bool:
     """Runs the flows side by side, and says whether all succeeded."""
-    services, db = attendant.services, attendant.services.db
-    shippers = {(standing.flow, standing.task_id) for standing in await offsets.standings(db)}
+    runtime, db = runner.runtime, runner.runtime.db
+    shippers = {(exporter.flow, exporter.task_id) for exporter in await offsets.exporter_positions(db)}
     running: dict[str, str] = {}
     succeeded = True
     for flow in flows:
         try:
-            execution_id = await attendant.start(flow, {}, trigger)
+            execution_id = await runner.start(flow, {}, trigger)
         except BadInput as error:
             note(f"error: {flow}: {error}")
             succeeded = False
             continue
-        if (await services.flows.find(flow))["paused"]:
+        if (await runtime.flows.find(flow))["paused"]:
             say(f"{flow} is paused. Its execution {execution_id} is queued.")
         else:
             running[flow] = execution_id
@@ -166,7 +166,7 @@ async def _ship(attendant: Attendant, flows: list[str], trigger: Json | None) ->
             for run in await db.fetch(executions.TASK_RUNS, execution_id):
                 for exporter, facts in (run["memo"] or {}).items() if (flow, run["task_id"]) in shippers else ():
                     name = f"{flow} {run['task_id']}.{exporter}"
-                    if not attendant.worker and facts["position"] != exporters.get(name, {}).get("position"):
+                    if not runner.worker and facts["position"] != exporters.get(name, {}).get("position"):
                         log.info(
                             "shipper.progress",
                             flow=flow,
@@ -180,7 +180,7 @@ async def _ship(attendant: Attendant, flows: list[str], trigger: Json | None) ->
         return not any(state in UNFINISHED for state in states)
 
     with _progress() as progress:
-        await attendant.until(done)
+        await runner.until(done)
     for name, facts in sorted(exporters.items()):
         say(f"{name}: {_summary(facts)}")
     for flow, execution_id in running.items():

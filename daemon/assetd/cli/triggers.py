@@ -8,7 +8,7 @@ from assetd.flows.store import unknown_flow
 from assetd.model.errors import BadInput
 from assetd.model.times import iso, parse_past
 from assetd.model.values import dumps, storable
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.storage import flows as sql
 from assetd.triggers import explain as explaining
 from assetd.triggers.replay import Replay
@@ -30,13 +30,13 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
     """
     if not 0 <= limit < 2**31:
         raise BadInput("--limit takes a count of events, or 0 for all")
-    async with session() as services:
-        stored = await services.db.row(sql.FIND_EVEN_REMOVED, storable(flow))
-        loaded = unstored = await _from_its_file(services, flow, is_stored=bool(stored))
+    async with session() as runtime:
+        stored = await runtime.db.row(sql.FIND_EVEN_REMOVED, storable(flow))
+        loaded = unstored = await _from_its_file(runtime, flow, is_stored=bool(stored))
         if not loaded:
-            stored = stored or await services.flows.find(storable(flow))
-            loaded = await services.flows.revision(flow, stored["revision"])
-        entries = await explaining.explain(services.db, loaded, storable(asset), limit, in_files=bool(unstored))
+            stored = stored or await runtime.flows.find(storable(flow))
+            loaded = await runtime.flows.revision(flow, stored["revision"])
+        entries = await explaining.explain(runtime.db, loaded, storable(asset), limit, in_files=bool(unstored))
     for entry in entries:
         if json:
             print_json(entry)
@@ -62,9 +62,9 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
         note(f"{flow} is paused, so its executions wait for `assetd flow resume {flow}`.")
 
 
-async def _from_its_file(services: Services, key: str, *, is_stored: bool) -> Flow | None:
+async def _from_its_file(runtime: Runtime, key: str, *, is_stored: bool) -> Flow | None:
     """The flow as its file has it, or None if the command is to go by the stored flow."""
-    flows = {one.flow.key: one.flow for one in preview[0]} if (preview := await preview_flows(services)) else {}
+    flows = {one.flow.key: one.flow for one in preview[0]} if (preview := await preview_flows(runtime)) else {}
     if flows and key not in flows and not is_stored:
         raise unknown_flow(key, list(flows))
     return flows.get(key)
@@ -97,19 +97,19 @@ async def replay(
     json
         Print one JSON object for each execution.
     """
-    async with session() as services:
-        now = services.db.now()
+    async with session() as runtime:
+        now = runtime.db.now()
         start_time, end_time = parse_past(since, now), parse_past(until, now) if until else None
         if end_time and start_time >= end_time:
             raise BadInput(f"--since ({iso(start_time)}) is not before --until ({iso(end_time)})")
         flow, unstored = storable(flow), None
         if dry_run:
-            unstored = await _from_its_file(services, flow, is_stored=bool(await services.db.row(sql.FIND, flow)))
+            unstored = await _from_its_file(runtime, flow, is_stored=bool(await runtime.db.row(sql.FIND, flow)))
         else:
-            await store_flows(services)
+            await store_flows(runtime)
         if not unstored:
-            await services.flows.find(flow)
-        run = Replay(services.db, flow, force=force, dry_run=dry_run)
+            await runtime.flows.find(flow)
+        run = Replay(runtime.db, flow, force=force, dry_run=dry_run)
         total = 0
         async for start, execution in run.run(start_time, end_time, unstored):
             total, positions = total + 1, start.group.positions
@@ -132,4 +132,4 @@ async def replay(
         for trigger_id, missing in run.incomplete().items():
             tell(f"{trigger_id}: the last events start nothing, as allOf still lacks {', '.join(missing)}.")
         if total and not dry_run:
-            await mention_no_daemon(services.db)
+            await mention_no_daemon(runtime.db)

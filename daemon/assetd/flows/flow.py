@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
+from assetd.config.settings import PluginDefault
 from assetd.flows.inputs import Input
 from assetd.flows.steps import Entry, Step
 from assetd.flows.triggers import Trigger, parse_trigger
@@ -23,12 +24,6 @@ def _labels_as_map(labels: Any) -> Any:
 class Concurrency(Model):
     limit: Count
     behavior: Annotated[Literal["QUEUE", "CANCEL", "FAIL"], ANY_CASE] = "QUEUE"
-
-
-class PluginDefault(Model):
-    type: str
-    values: Json
-    forced: bool = False
 
 
 class Flow(Model):

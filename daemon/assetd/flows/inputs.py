@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from assetd.expressions import Scope, is_template
+from assetd.expressions.templated import Templated
 from assetd.flows.dotted import Dotted
-from assetd.flows.templated import Templated
 from assetd.model import values
 from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, Id, Many, Model, Text

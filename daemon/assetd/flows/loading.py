@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from assetd.flows.config import Config
-from assetd.flows.flow import Flow, PluginDefault
-from assetd.model.documents import Document, read_file
+from assetd.config.documents import Document, read_file
+from assetd.config.settings import Config, PluginDefault
+from assetd.flows.flow import Flow
 from assetd.model.errors import BadInput
 from assetd.model.problems import Invalid, Problem, validate
 from assetd.model.values import Json

@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from assetd.config.settings import Config
 from assetd.flows import plugins
-from assetd.flows.config import Config
 from assetd.flows.flow import Flow
 from assetd.flows.steps import AssetOptions, Common, Guards, Inputs, Outputs, task_type
 from assetd.flows.triggers import TYPES

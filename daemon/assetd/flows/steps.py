@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
 from assetd.expressions import Place, Scope, Template
+from assetd.expressions.templated import Templated
 from assetd.flows import plugins
-from assetd.flows.templated import Templated
 from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, Count, Duration, Id, Many, Model, Text

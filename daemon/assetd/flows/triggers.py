@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from assetd.expressions import is_template
-from assetd.flows.templated import Templated
+from assetd.expressions.templated import Templated
 from assetd.model.cron import Cron
 from assetd.model.events import AssetEvent, Kind
 from assetd.model.fields import ANY_CASE, AssetId, Duration, Id, Many, Model, Name

@@ -16,6 +16,11 @@ LOCK_TTL = timedelta(minutes=5)
 _FIELDS = frozenset({"id", "type", "namespace", "displayName", "description", "metadata"})
 
 
+def full_type(short: str | None) -> str | None:
+    """The built-in type that a short name such as `table` probably means."""
+    return next((full for name, full in BUILT_IN_TYPES.items() if name.lower() == (short or "").lower()), None)
+
+
 class Asset(TypedDict):
     """Never changed in place: events and lineage share these."""
 

@@ -12,17 +12,18 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from assetd.catalog.ledger import Actor, Ledger
+from assetd.catalog.ledger import Ledger
+from assetd.config.secrets import Secrets
 from assetd.expressions import Scope
 from assetd.flows.flow import Flow
 from assetd.flows.steps import TaskType
+from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput
 from assetd.model.executions import NewExecution, TaskRun
-from assetd.model.secrets import Secrets
 from assetd.model.states import State
 from assetd.model.values import Json, check, dumps
 from assetd.runner.journal import Journal, LeaseLost, LogLine
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.storage.connection import Row
 
 _LINE_OVERHEAD = 32
@@ -79,7 +80,7 @@ class Task(TaskType):
 class Setting:
     """What the tasks of one execution share."""
 
-    services: Services
+    runtime: Runtime
     claimed: Row
     flow: Flow
     journal: Journal
@@ -96,7 +97,7 @@ class Context:
     """For a type with `tasks`: runs them for one item, given a label, more variables, and a key for their outputs."""
 
     def __init__(self, setting: Setting, run: TaskRun, scope: Scope, source: Json) -> None:
-        self.services = setting.services
+        self.runtime = self.services = setting.runtime
         self.flow = setting.flow
         self.source = source
         """The task's properties as they were written."""
@@ -138,7 +139,7 @@ class Context:
 
     @property
     def log_is_full(self) -> bool:
-        return self._logged > self.services.config.limits.task_log_size
+        return self._logged > self.runtime.config.limits.task_log_size
 
     def log(self, level: str, message: str) -> None:
         """Writes to the task's log, and to the daemon's."""
@@ -152,11 +153,9 @@ class Context:
         message = str(self.secrets.mask(message))
         self._logged += len(message.encode()) + _LINE_OVERHEAD
         if self.log_is_full:
-            limit = self.services.config.limits.task_log_size
+            limit = self.runtime.config.limits.task_log_size
             level, message = "WARN", f"The log is cut here: it passed limits.taskLogSize ({limit} bytes)."
-        self._journal.lines.append(
-            LogLine(self._run.execution_id, self.services.db.now(), self.task_id, level, message)
-        )
+        self._journal.lines.append(LogLine(self._run.execution_id, self.runtime.db.now(), self.task_id, level, message))
         return message
 
     def progress(self, **changes: Any) -> TaskRun:
@@ -175,7 +174,7 @@ class Context:
         self.memo = run.memo or {}
 
     def _private(self, area: str, *names: str) -> Path:
-        top = self.services.config.state_dir / area
+        top = self.runtime.config.state_dir / area
         top.mkdir(mode=0o700, parents=True, exist_ok=True)
         top.joinpath(*names).mkdir(parents=True, exist_ok=True)
         return top.joinpath(*names)

@@ -8,8 +8,8 @@ import anyio
 
 from assetd.catalog.ledger import Ledger
 from assetd.expressions import ExpressionError
+from assetd.expressions.templated import Templated
 from assetd.flows.steps import AssetOptions, Step
-from assetd.flows.templated import Templated
 from assetd.model.assets import BUILT_IN_TYPES, Declaration
 from assetd.model.errors import BadInput, Refused, TooLarge
 from assetd.model.executions import TaskRun
@@ -35,7 +35,7 @@ class Declared:
     def __init__(self, step: Step, context: Context) -> None:
         self._step = step
         self._context = context
-        self._limits = context.services.config.limits
+        self._limits = context.runtime.config.limits
         self._options = AssetOptions()
         self._declared = Bundle()
         self._emitted: list[Bundle] = []

@@ -13,24 +13,25 @@ from urllib.parse import unquote
 import anyio
 import structlog
 
-from assetd.catalog.ledger import Actor
+from assetd.config.secrets import Secrets
 from assetd.expressions import ExpressionError, Scope
 from assetd.flows.dotted import Dotted
 from assetd.flows.flow import Flow
 from assetd.flows.inputs import resolve_inputs
 from assetd.flows.steps import Step
 from assetd.flows.triggers import Schedule
+from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, TooLarge, first_cause
 from assetd.model.events import Cause
 from assetd.model.executions import TaskRun, derived_id
-from assetd.model.secrets import Secrets
 from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps
 from assetd.runner.context import Context, Outcome, Setting, Task, Wait, checked, is_own_failure
 from assetd.runner.declarations import Declared, softened
 from assetd.runner.journal import Journal, TaskRuns
-from assetd.runner.services import Services
+from assetd.runner.variables import flow_scope
+from assetd.runtime import Runtime
 from assetd.storage import executions as sql
 from assetd.storage.connection import Row
 
@@ -59,14 +60,14 @@ class Progress(NamedTuple):
 
 
 class Execution:
-    def __init__(self, services: Services, claimed: Row, journal: Journal, known: Progress | None) -> None:
+    def __init__(self, runtime: Runtime, claimed: Row, journal: Journal, known: Progress | None) -> None:
         self.claimed = claimed
         self.journal = journal
         self.scope = anyio.CancelScope()
         self.log = log.bind(flow=claimed["flow"], execution=claimed["id"])
-        self._services = services
-        self._db = services.db
-        self._work = f"{services.config.state_dir}/work"
+        self._runtime = runtime
+        self._db = runtime.db
+        self._work = f"{runtime.config.state_dir}/work"
         self._secrets = Secrets()
         self._outputs: Json = {}
         self._scratch: dict[tuple[str, int], Json] = {}
@@ -120,22 +121,22 @@ class Execution:
         return State.RUNNING
 
     async def _run_flow(self) -> Outcome:
-        claimed, services = self.claimed, self._services
+        claimed, runtime = self.claimed, self._runtime
         if claimed["saves"] and not self.journal.runs.by_key:
-            for row in await self._db.patiently(lambda: self._db.fetch(sql.TASK_RUNS, claimed["id"])):
+            for row in await self._db.with_retries(lambda: self._db.fetch(sql.TASK_RUNS, claimed["id"])):
                 self.journal.runs.add(self._publish(replace(TaskRun(**row), state=State(row["state"]))))
         if claimed["resumptions"] > MOST_RESUMPTIONS:
             return Outcome(State.FAILED, error=f"the process that ran it died {claimed['resumptions']} times")
-        flow = await self._db.patiently(lambda: services.flows.revision(claimed["flow"], claimed["revision"]))
+        flow = await self._db.with_retries(lambda: runtime.flows.revision(claimed["flow"], claimed["revision"]))
         # Not a method: as part of a reference cycle, each execution would wait for the garbage collector.
-        self._secrets = Secrets(partial(_is_public, services.config.state_dir, flow))
+        self._secrets = Secrets(partial(_is_public, runtime.config.state_dir, flow))
         for name in flow.secrets if claimed["saves"] else ():  # Earlier tasks may have left them in files.
             with suppress(BadInput):
                 await self._secrets.reveal(name)
         cause = Cause(claimed["origin"], tuple(claimed["chain"]))
         actor = Actor(f"execution:{claimed['id']}", flow.namespace, cause=cause)
-        self._setting = Setting(services, claimed, flow, self.journal, self._secrets, actor, self.log, self._scratch)
-        shared = services.scope(flow, claimed["revision"], self._secrets)
+        self._setting = Setting(runtime, claimed, flow, self.journal, self._secrets, actor, self.log, self._scratch)
+        shared = flow_scope(self._db, flow, claimed["revision"], self._secrets)
         self._functions = shared.functions
         variables = {
             **shared.variables,
@@ -247,7 +248,7 @@ class Execution:
     async def _attempt(self, step: Step, context: Context, run: TaskRun) -> Outcome | None:
         """None if the task is skipped. An outage of the database is not the task's failure: it starts over."""
         try:
-            outcome = await self._db.patiently(lambda: self._call(step, context, run))
+            outcome = await self._db.with_retries(lambda: self._call(step, context, run))
             if outcome and _is_large(outcome.outputs):
                 return await anyio.to_thread.run_sync(self._storable, outcome)
             return outcome and self._storable(outcome)
@@ -277,7 +278,7 @@ class Execution:
                 self._attempts.append(attempt)
                 try:
                     scope = await step.task.model.scope_for(step.task, context.scope)
-                    task = await step.task.resolve(scope, self._services.config.limits)
+                    task = await step.task.resolve(scope, self._runtime.config.limits)
                     assert isinstance(task, Task)
                     return _outcome(await task.run(context))
                 except Wait as wait:
@@ -290,7 +291,7 @@ class Execution:
 
     def _storable(self, outcome: Outcome) -> Outcome:
         outputs = outcome.outputs and checked("the outputs", self._secrets.mask_data(outcome.outputs))
-        limit = self._services.config.limits.task_output_size
+        limit = self._runtime.config.limits.task_output_size
         if outputs and len(dumps(outputs)) > limit:
             raise TooLarge(f"the outputs are larger than limits.taskOutputSize ({limit} bytes). Pass a file instead")
         return Outcome(outcome.state, outputs, outcome.error and self._secrets.mask_error(outcome.error)[:4000])

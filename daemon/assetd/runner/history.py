@@ -11,7 +11,7 @@ from assetd.model.limits import MIB
 from assetd.model.states import UNFINISHED, State
 from assetd.model.times import iso
 from assetd.model.values import Json, storable
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.storage import executions as sql
 from assetd.storage.connection import Row
 from assetd.storage.database import Database
@@ -108,25 +108,25 @@ async def logs(db: Database, execution_id: str, after: int = 0) -> AsyncIterator
         after = rows[-1]["seq"]
 
 
-async def start(services: Services, key: str, inputs: Json, trigger: Json | None = None) -> str:
+async def start(runtime: Runtime, key: str, inputs: Json, trigger: Json | None = None) -> str:
     """Queues an execution. Inputs are checked here as far as that needs no expression."""
-    db, stored = services.db, await services.flows.find(key)
+    db, stored = runtime.db, await runtime.flows.find(key)
     if stored["disabled"]:
         raise BadInput(f"the flow {key} is disabled. Remove `disabled: true` to run it")
-    flow = await services.flows.revision(key, stored["revision"])
+    flow = await runtime.flows.revision(key, stored["revision"])
     later: dict[str, Any] = {one.id: one for one in flow.inputs if one.rendered.templates or one.condition.templates}
     plain = [one for one in flow.inputs if one.id not in later]
     await resolve_inputs(plain, {name: value for name, value in inputs.items() if name not in later}, Scope())
     execution = NewExecution(key, stored["revision"], db.now(), trigger=trigger, inputs=inputs or None)
     await db.fetch(sql.ENQUEUE, [execution])
-    await db.wake("queue")
+    await db.wakeups.notify("queue")
     return execution.id
 
 
 async def kill(db: Database, execution_ids: Sequence[str], *, skip_finally: bool = False) -> list[Row]:
     rows = await db.fetch(sql.KILL, execution_ids, 2 if skip_finally else 1)
-    await db.wake("leases")
-    await db.wake("queue")
+    await db.wakeups.notify("leases")
+    await db.wakeups.notify("queue")
     return rows
 
 
@@ -134,4 +134,4 @@ async def retry(db: Database, execution_id: str) -> None:
     state = (await find(db, execution_id))["state"]
     if not await db.fetch(sql.RETRY, execution_id):
         raise Refused(f"the execution is {state}. Only one that is FAILED, KILLED or CANCELLED can be retried")
-    await db.wake("queue")
+    await db.wakeups.notify("queue")

@@ -13,7 +13,7 @@ from assetd.catalog.writer import Change, attempt, merging
 from assetd.model.executions import NewExecution, TaskRun
 from assetd.model.states import SUCCEEDED, UNFINISHED, State
 from assetd.model.values import Json
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.storage import executions as sql
 from assetd.storage.batcher import Batcher
 from assetd.storage.connection import Connection, Row
@@ -115,8 +115,8 @@ class _Save(NamedTuple):
 
 
 class Recorder:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
         self._batcher: Batcher[_Save, Any] = Batcher(self._write)
 
     async def submit(self, journal: Journal, change: Change | None, children: Sequence[NewExecution] = ()) -> Any:
@@ -126,19 +126,19 @@ class Recorder:
                 weight = 1 + len(journal.lines) // 10 + (len(change.asset_ids) // 2 if change else 0)
                 return await self._batcher.submit(_Save(journal, change, children), weight)
 
-        result = await self._services.db.patiently(once)
+        result = await self._runtime.db.with_retries(once)
         if result is _LOST:
             raise LeaseLost
         return result
 
     async def _write(self, saves: list[_Save]) -> list[Any]:
-        db = self._services.db
+        db = self._runtime.db
         batch = _Batch({save.journal for save in saves})
         results: list[Any] = [None] * len(saves)
         if changes := [save.change for save in saves if save.change]:
             async with db.transaction() as connection:
                 held = {tuple(row) for row in await connection.fetch(sql.LOCK, [save.journal.id for save in saves])}
-                async with self._services.catalog.ledger(connection, changes) as ledger:
+                async with self._runtime.catalog.ledger(connection, changes) as ledger:
 
                     def apply() -> None:
                         for index, (journal, change, children) in enumerate(saves):
@@ -147,12 +147,12 @@ class Recorder:
                                 batch.add(journal, results[index], children)
 
                     await merging(connection, changes, apply)
-                    owned = await batch.write(connection, self._services)
-            await db.wake("events")
+                    owned = await batch.write(connection, self._runtime)
+            await db.wakeups.notify("events")
         else:
             async with db.connection() as connection:
-                owned = await batch.write(connection, self._services)
-        batch.strike_off(owned)
+                owned = await batch.write(connection, self._runtime)
+        batch.mark_saved(owned)
         return [result if save.journal.id in owned else _LOST for save, result in zip(saves, results, strict=True)]
 
 
@@ -178,7 +178,7 @@ class _Batch:
             self._children[journal] += children
             self._changed.append((journal, result))
 
-    async def write(self, connection: Connection, services: Services) -> set[str]:
+    async def write(self, connection: Connection, runtime: Runtime) -> set[str]:
         owned = await connection.fetchval(
             sql.SAVE,
             [journal.id for journal in self._heads],
@@ -186,11 +186,11 @@ class _Batch:
             [run for runs in self._runs.values() for run in runs.values()],
             [line for lines in self._lines.values() for line in lines],
             [child for children in self._children.values() for child in children],
-            services.config.lease,
+            runtime.config.lease,
         )
         return set(owned)
 
-    def strike_off(self, owned: set[str]) -> None:
+    def mark_saved(self, owned: set[str]) -> None:
         for journal, run in self._changed:
             if journal.id in owned:
                 journal.put(run)

@@ -11,22 +11,22 @@ from anyio.abc import TaskGroup
 from assetd.model.states import State
 from assetd.runner.execution import Execution, Progress
 from assetd.runner.journal import Journal, LeaseLost, Recorder
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.storage import executions as sql
-from assetd.storage.database import POLL
+from assetd.storage.wakeups import POLL
 
 _FLUSH_SECONDS = 0.5
 _MANY_RUNS = 20
 
 
 class Worker:
-    def __init__(self, services: Services, wanted: Callable[[], Awaitable[list[str]]] | None = None) -> None:
+    def __init__(self, runtime: Runtime, wanted: Callable[[], Awaitable[list[str]]] | None = None) -> None:
         """`wanted` gives the only executions that it may claim."""
         self.running: dict[str, Execution] = {}
         self.finished: Counter[State] = Counter()
-        self._services = services
-        self._db = services.db
-        self._recorder = Recorder(services)
+        self._runtime = runtime
+        self._db = runtime.db
+        self._recorder = Recorder(runtime)
         self._wanted = wanted
         self._waiting: dict[str, Progress] = {}
         self._stopping = False
@@ -34,9 +34,9 @@ class Worker:
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
-            tasks.start_soon(self._db.repeat, "leases", self._renew)
+            tasks.start_soon(self._db.wakeups.repeat, "leases", self._renew)
             tasks.start_soon(self._flush)
-            await self._db.repeat("queue", lambda: self._claim(tasks))
+            await self._db.wakeups.repeat("queue", lambda: self._claim(tasks))
 
     def stop_claiming(self) -> None:
         self._stopping = True
@@ -55,11 +55,11 @@ class Worker:
 
     async def _until_idle(self, seconds: float) -> None:
         with anyio.move_on_after(seconds):
-            while self.running or (self._claiming and self._db.down_since is None):
+            while self.running or (self._claiming and self._db.outage.since is None):
                 await anyio.sleep(0.02)
 
     async def _claim(self, tasks: TaskGroup) -> float:
-        config = self._services.config
+        config = self._runtime.config
         slots = config.workers - len(self.running)
         if self._stopping or slots <= 0:
             return POLL
@@ -74,7 +74,7 @@ class Worker:
             self._claiming = False
         for row in sorted(rows, key=lambda row: row["seq"]):
             known = self._waiting.pop(row["id"], None)
-            self.running[row["id"]] = Execution(self._services, row, Journal(row, self._recorder), known)
+            self.running[row["id"]] = Execution(self._runtime, row, Journal(row, self._recorder), known)
             tasks.start_soon(self._run, self.running[row["id"]])
         if self._stopping:  # The stop came during the claim.
             for row in rows:
@@ -97,20 +97,20 @@ class Worker:
             execution.log.warning("execution.lease_lost")
         finally:
             del self.running[journal.id]
-        self._db.ring("queue")
+        self._db.wakeups.notify_here("queue")
         if execution.claimed["tick"]:
-            self._db.ring("ticks")
+            self._db.wakeups.notify_here("ticks")
         if wake := journal.exit.get("wake"):
-            self._db.ring_in("queue", (wake - self._db.now()).total_seconds())
+            self._db.wakeups.notify_here_in("queue", (wake - self._db.now()).total_seconds())
 
     def _keep(self, execution: Execution) -> None:
         """Reading all of its task runs again after each wait would cost a loop of subflows its length squared."""
         self._waiting[execution.journal.id] = execution.progress
-        if len(self._waiting) > self._services.config.workers:
+        if len(self._waiting) > self._runtime.config.workers:
             del self._waiting[next(iter(self._waiting))]
 
     async def _renew(self) -> float:
-        lease = self._services.config.lease
+        lease = self._runtime.config.lease
         if executions := list(self.running.values()):
             journals = [execution.journal for execution in executions]
             rows = await self._db.fetch(sql.RENEW, [j.id for j in journals], {j.lease for j in journals}, lease)

@@ -2,34 +2,31 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from importlib.metadata import version
-from typing import TYPE_CHECKING
+from typing import Protocol
 from uuid import uuid4
 
 import anyio
 import structlog
 from pydantic.alias_generators import to_camel
 
-from assetd.flows.advice import warnings
-from assetd.flows.config import Config, load_config
+from assetd.config.secrets import config_secrets
+from assetd.config.settings import Config, Http, load_config
 from assetd.flows.loading import Loaded, load_flows
 from assetd.model.errors import AssetdError, Unavailable
-from assetd.model.secrets import config_secrets
-from assetd.operations.retention import Retention
-from assetd.runner.services import Services
 from assetd.runner.worker import Worker
+from assetd.runtime import Runtime
 from assetd.service import systemd
+from assetd.service.advice import warnings
 from assetd.service.deploy import Deployer, deploy
 from assetd.service.loops import end_frozen_sessions, feed_queue, revive_cluster
 from assetd.service.opening import opened
+from assetd.service.retention import Retention
 from assetd.storage import daemons as sql
 from assetd.storage.database import Database
 from assetd.storage.migrate import refuse_if_newer
-
-if TYPE_CHECKING:
-    from assetd.web.listener import Listener
 
 log = structlog.get_logger()
 
@@ -37,12 +34,23 @@ _FIXED_AT_START = ("database", "state_dir", "tenant")
 _PATIENCE_AT_STOP = 5
 
 
+class Listener(Protocol):
+    """What the daemon needs of its HTTP listener, which `web` implements."""
+
+    def listening(self) -> AbstractAsyncContextManager[str]: ...
+
+    def serve(self, runtime: Runtime, worker: Worker) -> None: ...
+
+    def refuse(self) -> None: ...
+
+
 class Daemon:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, new_listener: Callable[[Http], Listener]) -> None:
+        self._new_listener = new_listener
         self._id = uuid4()
         self._config = config
         self._deployer = Deployer.of(config)
-        self._serving: tuple[Services, Worker] | None = None
+        self._serving: tuple[Runtime, Worker] | None = None
         self._listener: Listener | None = None
         self._url: str | None = None
         self._reload_refused = False
@@ -57,8 +65,8 @@ class Daemon:
                 tasks.start_soon(systemd.keep_watch, self._status)
                 with self._life:
                     loaded = await anyio.to_thread.run_sync(_load, self._config)
-                    async with self._listening(), opened(self._config, patient=True, beside_daemons=True) as services:
-                        await self._serve(services, loaded)
+                    async with self._listening(), opened(self._config, patient=True, beside_daemons=True) as runtime:
+                        await self._serve(runtime, loaded)
                 tasks.cancel_scope.cancel()
         log.info("daemon.stopped")
 
@@ -67,31 +75,29 @@ class Daemon:
         if not self._config.http:
             yield
             return
-        from assetd.web.listener import Listener
-
-        self._listener = Listener(self._config.http)
+        self._listener = self._new_listener(self._config.http)
         async with self._listener.listening() as self._url:
             yield
 
-    async def _serve(self, services: Services, loaded: list[Loaded]) -> None:
-        db, worker = services.db, Worker(services)
+    async def _serve(self, runtime: Runtime, loaded: list[Loaded]) -> None:
+        db, worker = runtime.db, Worker(runtime)
         async with anyio.create_task_group() as core:
             # These two come first, since storing the flows may have to wait for what they mend.
             core.start_soon(end_frozen_sessions, db)
-            if not services.config.database:
-                core.start_soon(revive_cluster, db, services.config.state_dir)
-            await db.patiently(lambda: self._deploy(services, services.config, loaded, starting=self._deployer))
-            await db.patiently(lambda: self._beat(services))
-            core.start_soon(db.listen)
-            core.start_soon(db.repeat, "heartbeat", lambda: self._beat(services))
+            if not runtime.config.database:
+                core.start_soon(revive_cluster, db, runtime.config.state_dir)
+            await db.with_retries(lambda: self._deploy(runtime, runtime.config, loaded, starting=self._deployer))
+            await db.with_retries(lambda: self._beat(runtime))
+            core.start_soon(db.wakeups.listen)
+            core.start_soon(db.wakeups.repeat, "heartbeat", lambda: self._beat(runtime))
             core.start_soon(worker.run)
             async with anyio.create_task_group() as intake:
-                intake.start_soon(feed_queue, services)
-                intake.start_soon(db.repeat, "retention", Retention(services).sweep)
-                intake.start_soon(self._reloads, services, worker)
-                self._serving = services, worker
+                intake.start_soon(feed_queue, runtime)
+                intake.start_soon(db.wakeups.repeat, "retention", Retention(runtime).sweep)
+                intake.start_soon(self._reloads, runtime, worker)
+                self._serving = runtime, worker
                 if self._listener:
-                    self._listener.serve(services, worker)
+                    self._listener.serve(runtime, worker)
                 log.info("daemon.ready", version=version("assetd"), pid=os.getpid(), flows=len(loaded), url=self._url)
                 systemd.notify("READY=1", f"STATUS={self._status()}")
                 await self._stop.wait()
@@ -99,7 +105,7 @@ class Daemon:
                 intake.cancel_scope.cancel()
             async with anyio.create_task_group() as draining:  # Tasks may report to the listener meanwhile.
                 draining.start_soon(_cancel_in_an_outage, db, draining.cancel_scope)
-                await worker.drain(services.config.drain.total_seconds())
+                await worker.drain(runtime.config.drain.total_seconds())
                 draining.cancel_scope.cancel()
             if self._listener:
                 self._listener.refuse()
@@ -122,31 +128,31 @@ class Daemon:
                 self._stop.set()
 
     async def _deploy(
-        self, services: Services, config: Config, loaded: list[Loaded], starting: Deployer | None = None
+        self, runtime: Runtime, config: Config, loaded: list[Loaded], starting: Deployer | None = None
     ) -> None:
         """A config that names no flow files removes no flow."""
         if config.flows:
-            await deploy(services, loaded, deployer=self._deployer, starting=starting)
-        elif (changes := await deploy(services, loaded, remove=False)) and changes.absent:
+            await deploy(runtime, loaded, deployer=self._deployer, starting=starting)
+        elif (changes := await deploy(runtime, loaded, remove=False)) and changes.absent:
             message = "The config names no flow files, and has no `flows` directory beside it. The stored flows hold"
             log.warning("flows.differ", message=message, flows=changes.absent[:20])
 
-    async def _beat(self, services: Services) -> float:
-        lease = services.config.lease
+    async def _beat(self, runtime: Runtime) -> float:
+        lease = runtime.config.lease
         try:
-            [(now, identity, has_row, schema)] = await services.db.fetch(sql.BEAT, self._id, lease)
+            [(now, identity, has_row, schema)] = await runtime.db.fetch(sql.BEAT, self._id, lease)
         except Unavailable:
-            await services.db.check_schema()  # A newer one may have changed the heartbeat's own tables.
+            await runtime.db.check_schema()  # A newer one may have changed the heartbeat's own tables.
             raise
         refuse_if_newer(schema)
-        if not identity or identity.hex != services.db.id:
+        if not identity or identity.hex != runtime.db.id:
             raise AssetdError("database: it was replaced by another, which lacks this daemon's flows. Start again")
-        services.db.set_clock(now)
+        runtime.db.set_clock(now)
         if not has_row:
-            await services.db.fetch(sql.JOIN, self._id, *self._deployer, os.getpid(), lease)
+            await runtime.db.fetch(sql.JOIN, self._id, *self._deployer, os.getpid(), lease)
         return lease.total_seconds() / 3
 
-    async def _reloads(self, services: Services, worker: Worker) -> None:
+    async def _reloads(self, runtime: Runtime, worker: Worker) -> None:
         while True:
             await self._reload.wait()
             self._reload = anyio.Event()
@@ -154,24 +160,24 @@ class Daemon:
             try:
                 config = await load_config(self._config.file)
                 loaded = await anyio.to_thread.run_sync(_load, config)
-                await self._deploy(services, config, loaded)
+                await self._deploy(runtime, config, loaded)
             except Exception as error:  # Whatever the files hold, the daemon goes on with what it has.
                 self._reload_refused = True
                 log.error("daemon.reload_refused", errors=str(error).splitlines() or [repr(error)])
             else:
                 self._reload_refused = False
                 fixed = {name: getattr(self._config, name) for name in _FIXED_AT_START}
-                if _socket_of(config) != _socket_of(services.config):
-                    fixed["http"] = services.config.http
-                services.reconfigure(config.model_copy(update=fixed))
+                if _socket_of(config) != _socket_of(runtime.config):
+                    fixed["http"] = runtime.config.http
+                runtime.reconfigure(config.model_copy(update=fixed))
                 if self._listener:
-                    self._listener.serve(services, worker)
+                    self._listener.serve(runtime, worker)
                 needs_restart = [to_camel(name) for name, value in fixed.items() if getattr(config, name) != value]
                 log.info("daemon.reloaded", flows=len(loaded), needsRestart=needs_restart or None)
             systemd.notify("READY=1", f"STATUS={self._status()}")
 
     def _status(self) -> str:
-        if not self._serving or self._serving[0].db.down_since:
+        if not self._serving or self._serving[0].db.outage.since:
             return "Waiting for the database"
         worker = self._serving[1]
         counts = f"{len(worker.running)} executions running, {worker.finished.total()} finished since the start"
@@ -183,7 +189,7 @@ async def _cancel_in_an_outage(db: Database, drain: anyio.CancelScope) -> None:
     while True:
         await anyio.sleep(0.5)
         with anyio.move_on_after(_PATIENCE_AT_STOP) as probe:
-            await db.patiently(lambda: db.value(sql.NOW))
+            await db.with_retries(lambda: db.value(sql.NOW))
         if probe.cancelled_caught:
             log.warning("daemon.drain_abandoned")
             return drain.cancel()

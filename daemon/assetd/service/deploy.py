@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from assetd.flows.config import Config
+from assetd.config.settings import Config
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
 from assetd.flows.triggers import TYPES, EventTrigger, Schedule, Trigger
 from assetd.model.errors import BadInput
 from assetd.model.values import Json, dumps, storable
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.shipper.task import configured_exporters
 from assetd.storage import daemons
 from assetd.storage import flows as sql
@@ -73,7 +73,7 @@ async def differences(db: Database, loaded: list[Loaded]) -> Changes:
 
 
 async def deploy(
-    services: Services,
+    runtime: Runtime,
     loaded: list[Loaded],
     *,
     remove: bool = True,
@@ -85,11 +85,11 @@ async def deploy(
     A restart is no rollback. So if `starting` names a daemon that had these files before, and another has deployed
     others since, this stores nothing and gives None. The files are noted as the `deployer`'s.
     """
-    db, exporters = services.db, _exporters(loaded)
+    db, exporters = runtime.db, _exporters(loaded)
     sources = (dumps(one.source) for one in sorted(loaded, key=lambda one: one.flow.key))
     digest = hashlib.sha256("".join(sources).encode()).digest()
     if remove:
-        await forget_missing_flows(db, services.config.retention.missing_flows)
+        await forget_missing_flows(db, runtime.config.retention.missing_flows)
     async with db.transaction() as connection:
         first_load = await connection.fetchval(sql.TAKE_TURN) == 1
         changes = compare(await connection.fetch(sql.CURRENT), loaded)
@@ -104,7 +104,7 @@ async def deploy(
         if deployer:
             await connection.execute(daemons.DEPLOYED, *deployer, digest)
     for one in loaded:
-        services.flows.keep(one.flow, changes.revisions[one.flow.key])
+        runtime.flows.keep(one.flow, changes.revisions[one.flow.key])
     log.info(
         "flows.loaded",
         flows=len(loaded),
@@ -113,9 +113,9 @@ async def deploy(
         updated=changes.updated[:20],
         removed=removed,
     )
-    await db.wake("events")
-    await db.wake("ticks")
-    await db.patiently(lambda: log_given_up(db))
+    await db.wakeups.notify("events")
+    await db.wakeups.notify("ticks")
+    await db.with_retries(lambda: log_given_up(db))
     return changes
 
 

@@ -10,7 +10,7 @@ import orjson
 import structlog
 from structlog.typing import EventDict
 
-from assetd.model.secrets import config_secrets, without_passwords
+from assetd.config.secrets import config_secrets, without_passwords
 from assetd.model.values import printable
 
 

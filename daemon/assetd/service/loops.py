@@ -8,26 +8,27 @@ import structlog
 
 from assetd.catalog import inbox
 from assetd.model.errors import AssetdError
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.storage import daemons
 from assetd.storage.cluster import Cluster
-from assetd.storage.database import POLL, Database
+from assetd.storage.database import Database
+from assetd.storage.wakeups import POLL
 from assetd.triggers import ticks
 from assetd.triggers.dispatch import Dispatcher
 
 log = structlog.get_logger()
 
 
-async def feed_queue(services: Services, ticks_until: datetime | None = None) -> None:
-    db = services.db
+async def feed_queue(runtime: Runtime, ticks_until: datetime | None = None) -> None:
+    db = runtime.db
 
     async def drain_inbox() -> float:
-        return 0 if await inbox.drain(services.catalog) else POLL
+        return 0 if await inbox.drain(runtime.catalog) else POLL
 
     async with anyio.create_task_group() as loops:
-        loops.start_soon(db.repeat, "inbox", drain_inbox)
-        loops.start_soon(db.repeat, "events", Dispatcher(db).step)
-        loops.start_soon(db.repeat, "ticks", lambda: ticks.step(db, ticks_until))
+        loops.start_soon(db.wakeups.repeat, "inbox", drain_inbox)
+        loops.start_soon(db.wakeups.repeat, "events", Dispatcher(db).step)
+        loops.start_soon(db.wakeups.repeat, "ticks", lambda: ticks.step(db, ticks_until))
 
 
 async def end_frozen_sessions(db: Database) -> None:
@@ -36,7 +37,7 @@ async def end_frozen_sessions(db: Database) -> None:
             log.warning("database.frozen_session_ended", backend=session["pid"], client=session["client"])
         return 2
 
-    await db.repeat("heartbeat", step)
+    await db.wakeups.repeat("heartbeat", step)
 
 
 async def revive_cluster(db: Database, state_dir: Path) -> None:
@@ -49,7 +50,7 @@ async def revive_cluster(db: Database, state_dir: Path) -> None:
 
     while True:
         await anyio.sleep(POLL)
-        if db.down_since:
+        if db.outage.since:
             try:
                 await anyio.to_thread.run_sync(visit)
             except (AssetdError, OSError) as error:

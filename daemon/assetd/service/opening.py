@@ -1,18 +1,22 @@
 """Opens the database that a config names, or the private cluster."""
 
+import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from urllib.parse import unquote
 
-from assetd.flows.config import Config
+from assetd.config.secrets import config_secrets
+from assetd.config.settings import Config
 from assetd.model.errors import BadInput
-from assetd.runner.services import Services
+from assetd.runtime import Runtime
 from assetd.storage.cluster import Cluster
 from assetd.storage.database import Database
 
 
 @asynccontextmanager
-async def opened(config: Config, *, patient: bool = False, beside_daemons: bool = False) -> AsyncIterator[Services]:
+async def opened(config: Config, *, patient: bool = False, beside_daemons: bool = False) -> AsyncIterator[Runtime]:
     """`patient` waits for a database that is down. `beside_daemons` migrates even while an older daemon is alive."""
     async with AsyncExitStack() as stack:
         url = config.database
@@ -24,10 +28,17 @@ async def opened(config: Config, *, patient: bool = False, beside_daemons: bool 
                 raise BadInput(f"stateDir: cannot use {error.filename}: {error.strerror}. Choose another") from None
             stack.callback(cluster.leave)
             url = cluster.url
+        for password in _passwords(url):
+            config_secrets.remember(password)
         db = Database(url, config.tenant)
         stack.push_async_callback(db.close)
         open_it = partial(db.open, beside_daemons=beside_daemons)
-        await (db.patiently(open_it) if patient else open_it())
-        services = Services(config, db)
-        stack.push_async_callback(services.close)
-        yield services
+        await (db.with_retries(open_it) if patient else open_it())
+        runtime = Runtime(config, db)
+        stack.push_async_callback(runtime.close)
+        yield runtime
+
+
+def _passwords(url: str) -> set[str]:
+    written = [*re.findall(r"^\w+://[^:/]*:([^/]*)@", url), *re.findall(r"[?&](?:ssl)?password=([^&]*)", url)]
+    return {*written, *map(unquote, written), os.environ.get("PGPASSWORD", "")} - {""}

@@ -50,7 +50,7 @@ def _is_position(value: Any) -> bool:
     return type(value) is int and abs(value) < 2**63
 
 
-class Standing(NamedTuple):
+class ExporterPosition(NamedTuple):
     """A configured exporter, and the position up to which it needs nothing."""
 
     flow: str
@@ -77,12 +77,12 @@ def sent_after(entry: Json, filters: Json) -> int:
     return int(entry["position"])
 
 
-async def standings(db: Database) -> list[Standing]:
+async def exporter_positions(db: Database) -> list[ExporterPosition]:
     found = []
     for row in await db.fetch(sql.CONFIGURED):
         offset = Offset(row["namespace"], row["offset_key"], row["id"])
         entry = offset.entry_in(row["value"]) or await entry_at(db, db.now() - row["lookback"])
-        found.append(Standing(row["flow"], row["task_id"], offset, entry["position"]))
+        found.append(ExporterPosition(row["flow"], row["task_id"], offset, entry["position"]))
     return found
 
 
@@ -103,7 +103,7 @@ async def keep(db: Database, offset: Offset, lease: Lease, ttl: timedelta) -> No
     """Returns when the lease is lost."""
     while True:
         await anyio.sleep(ttl.total_seconds() / 4)
-        if not await db.patiently(lambda: db.value(sql.RENEW, offset.name, lease.token, ttl)):
+        if not await db.with_retries(lambda: db.value(sql.RENEW, offset.name, lease.token, ttl)):
             return
 
 

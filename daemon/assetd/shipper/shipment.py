@@ -4,11 +4,11 @@ from bisect import bisect_right
 from collections.abc import AsyncIterator, Collection
 from copy import deepcopy
 
-from assetd.intake.executions import find_executions
 from assetd.model.errors import AssetdError
 from assetd.model.events import LineageEvent
 from assetd.model.exporter import PRODUCER, Execution, ExecutionKey
 from assetd.model.values import Json
+from assetd.openlineage.executions import find_executions
 from assetd.runner.context import Context
 from assetd.shipper.offsets import Lease, Offset, sent_after
 from assetd.shipper.selection import Selection
@@ -26,8 +26,8 @@ class Window:
         self, context: Context, offset: Offset, lease: Lease, selection: Selection, after: int, up_to: int
     ) -> None:
         self.name = offset.name
-        self.producer = f"{PRODUCER}:{context.services.db.id}"
-        self.state_dir = context.services.config.state_dir
+        self.producer = f"{PRODUCER}:{context.runtime.db.id}"
+        self.state_dir = context.runtime.config.state_dir
         self.started = lease.since
         self.position = after
         self.note = lease.note
@@ -40,7 +40,7 @@ class Window:
         self._read = after
         self._uncommitted: list[int] = []
         self._context = context
-        self._db = context.services.db
+        self._db = context.runtime.db
         self._offset = offset
         self._lease = lease
         self._selection = selection

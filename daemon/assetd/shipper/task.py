@@ -10,8 +10,8 @@ from pydantic import Field, PlainValidator, WithJsonSchema
 
 from assetd.expressions import is_template
 from assetd.flows import plugins
-from assetd.flows.advice import full_type
 from assetd.flows.flow import Flow
+from assetd.model.assets import full_type
 from assetd.model.errors import AssetdError, Unavailable
 from assetd.model.exporter import Exporter
 from assetd.model.fields import Duration, Id
@@ -69,7 +69,7 @@ class AssetShipper(Task, Selection):
                 yield Problem(("assetTypes",), message)
 
     async def run(self, context: Context) -> Outcome:
-        db, key = context.services.db, _kv_key(self.offset_key, context.flow, context.task_id)
+        db, key = context.runtime.db, _kv_key(self.offset_key, context.flow, context.task_id)
         ours = {exporter.id: Offset(context.flow.namespace, key, exporter.id) for exporter in self.asset_exporters}
         head = await db.value(events.HEAD_OF_LINEAGE)
         window = await self._window(context, head)
@@ -106,7 +106,7 @@ class AssetShipper(Task, Selection):
 
     async def _window(self, context: Context, head: int) -> tuple[int, int] | None:
         """The positions that `ship --since --until` asked for."""
-        asked, db = context.scope.variables["trigger"].get("resend"), context.services.db
+        asked, db = context.scope.variables["trigger"].get("resend"), context.runtime.db
         if not asked:
             return None
         after = await db.value(events.LINEAGE_BEFORE, parse_time(asked["since"])) if asked["since"] else 0
@@ -116,7 +116,7 @@ class AssetShipper(Task, Selection):
     async def _ship(
         self, context: Context, exporter: Exporter, offset: Offset, head: int, window: tuple[int, int] | None
     ) -> None:
-        db, ttl = context.services.db, context.services.config.lease
+        db, ttl = context.runtime.db, context.runtime.config.lease
         async with offsets.leased(db, offset, ttl) as lease:
             retried: Json = {}
             if window:
@@ -138,11 +138,12 @@ class AssetShipper(Task, Selection):
 
     async def _delete(self, context: Context, ours: list[Offset]) -> None:
         """Deletes what every exporter of this task got whole, as far as every configured exporter has come."""
-        db = context.services.db
+        db = context.runtime.db
         entries = [await offset.read(db) for offset in ours]
         after = max(offsets.sent_after(entry, self.filters()) for entry in entries)
         up_to = min(
-            [entry["position"] for entry in entries] + [other.position for other in await offsets.standings(db)]
+            [entry["position"] for entry in entries]
+            + [other.position for other in await offsets.exporter_positions(db)]
         )
         deleted = 0
         async for page in self.pages(db, after, up_to):
@@ -156,7 +157,7 @@ async def _warn_of_deleted(context: Context, offset: Offset, entry: Json, head: 
     """Nothing keeps events for an exporter while it is in no flow."""
     position = entry["position"]
     if "sent" in entry and position < head:
-        gone = head - position - await context.services.db.value(events.COUNT_LINEAGE, position, head)
+        gone = head - position - await context.runtime.db.value(events.COUNT_LINEAGE, position, head)
         if gone > 0:
             context.log("WARN", f"{offset.exporter}: {gone} lineage events were deleted before it got them")
             log.warning("shipper.events_given_up", flow=context.flow.key, exporter=offset.exporter, events=gone)
@@ -164,7 +165,7 @@ async def _warn_of_deleted(context: Context, offset: Offset, entry: Json, head: 
 
 async def _redeliver(context: Context, exporter: Exporter, offset: Offset, lease: Lease) -> tuple[Lease, Json]:
     """Parked events that still fail must not keep the new ones back. Also gives the counts for the summary."""
-    db = context.services.db
+    db = context.runtime.db
     if not (marked := await db.value(sql.MARKED_FOR_RETRY, offset.name)):
         return lease, {}
     shipment = Redelivery(context, offset, lease, Selection(), 0, await db.value(events.HEAD_OF_LINEAGE))
@@ -182,7 +183,7 @@ async def _redeliver(context: Context, exporter: Exporter, offset: Offset, lease
 
 async def _export(context: Context, exporter: Exporter, shipment: Window, offset: Offset, lease: Lease) -> None:
     async def watch(scope: anyio.CancelScope) -> None:
-        await offsets.keep(context.services.db, offset, lease, context.services.config.lease)
+        await offsets.keep(context.runtime.db, offset, lease, context.runtime.config.lease)
         scope.cancel()
 
     failure: Exception | None = AssetdError(TAKEN_OVER)

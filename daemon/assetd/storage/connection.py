@@ -29,7 +29,7 @@ STATEMENT_SECONDS = 60
 _PASSING = ("08", "25", "40", "53", "55P03", "57", "58")
 
 
-def is_passing(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     if isinstance(error, asyncpg.PostgresError):
         return str(error.sqlstate).startswith(_PASSING)
     return isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError)
@@ -69,7 +69,7 @@ async def connect(url: str, **overrides: Any) -> "asyncpg.Connection[Any]":
         names_an_option = re.match(r"`ssl|root certificate|direct TLS|(No such|Unsupported) TLS|gsslib", str(error))
         raise BadInput(f"database: {error if names_an_option else NOT_A_URL}") from None
     except asyncpg.PostgresError as error:
-        if is_passing(error):
+        if is_transient(error):
             raise
         raise BadInput(f"database: the server refused the connection: {error}") from None
 

@@ -13,7 +13,7 @@ import asyncpg
 import structlog
 
 from assetd.model.errors import AssetdError
-from assetd.storage.connection import Connection, connect, is_passing
+from assetd.storage.connection import Connection, connect, is_transient
 
 log = structlog.get_logger()
 
@@ -82,7 +82,7 @@ class Migrator:
                 except asyncpg.DeadlockDetectedError:  # With a daemon that has yet to stop.
                     await connection.execute("ROLLBACK")
         except asyncpg.PostgresError as error:
-            if is_passing(error) or isinstance(error, asyncpg.InsufficientPrivilegeError):
+            if is_transient(error) or isinstance(error, asyncpg.InsufficientPrivilegeError):
                 raise
             raise AssetdError(f"the migration {self._current} failed, and was rolled back: {error}") from None
         finally:

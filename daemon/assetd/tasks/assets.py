@@ -31,7 +31,7 @@ class Set(Task):
     async def run(self, context: Context) -> None:
         texts = {"displayName": self.display_name, "description": self.asset_description, "metadata": self.metadata}
         entry = {"id": self.asset_id, "type": self.asset_type, "namespace": self.namespace}
-        declared = validate(Declaration, entry | context.secrets.mask_data(texts), context.services.config.limits)
+        declared = validate(Declaration, entry | context.secrets.mask_data(texts), context.runtime.config.limits)
         if not context.memo:  # After an interruption, the asset exists because of this very task.
             await context.change([self.asset_id], lambda ledger: {"set": ledger.create(declared, context.actor)["id"]})
 
@@ -54,7 +54,7 @@ class List(Task):
 
     async def run(self, context: Context) -> Json:
         wanted = AssetFilter.model_construct(namespace=self.namespace, metadata_query=self.metadata_query)
-        pages = _pages(scan(context.services.db, wanted, self.types))
+        pages = _pages(scan(context.runtime.db, wanted, self.types))
         if self.fetch_type == "STORE":
             file, size = context.files_dir / "assets.ion", 0
             async with await anyio.open_file(file, "wb") as stream:
@@ -64,7 +64,7 @@ class List(Task):
             return {"uri": file.as_uri(), "size": size}
         if self.fetch_type == "NONE":
             return {"size": sum([len(page) async for page in pages])}
-        found, room = [], int(context.services.config.limits.task_output_size)
+        found, room = [], int(context.runtime.config.limits.task_output_size)
         async for page in pages:
             if self.fetch_type == "FETCH_ONE":
                 return {"asset": page[0], "size": 1}
@@ -99,7 +99,7 @@ class PurgeAssets(Task):
             await context.change([asset["id"] for asset in page], partial(purge, page))
             return page
 
-        async for page in _pages(scan(context.services.db, wanted, self.asset_type, self.end_date)):
+        async for page in _pages(scan(context.runtime.db, wanted, self.asset_type, self.end_date)):
             for asset, result in zip(page, await in_parts(page, commit), strict=True):
                 if isinstance(result, AssetdError):
                     context.log("WARN", f"{asset['id']} was not purged: {result}")

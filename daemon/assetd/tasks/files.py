@@ -13,7 +13,7 @@ import anyio
 from pydantic import BeforeValidator
 
 from assetd.expressions import Place, Scope
-from assetd.flows.templated import Templated
+from assetd.expressions.templated import Templated
 from assetd.model.errors import AssetdError, BadInput
 from assetd.model.fields import Many, Map, Model, Text, spelled
 from assetd.model.problems import Path as Property
@@ -69,7 +69,7 @@ class WithFiles(Task):
         return replace(scope, variables={**scope.variables, "outputFiles": paths})
 
     async def stage_files(self, context: Context) -> None:
-        state_dir, directory = context.services.config.state_dir, context.working_dir
+        state_dir, directory = context.runtime.config.state_dir, context.working_dir
         for name, content in self.input_files.items():
             await anyio.to_thread.run_sync(_stage, directory, name, content, state_dir)
 
@@ -93,7 +93,7 @@ class LocalCopies:
     def __init__(self, context: Context) -> None:
         self.paths: dict[str, str] = {}
         """For each URI, the path of its copy."""
-        self._state_dir = context.services.config.state_dir
+        self._state_dir = context.runtime.config.state_dir
         self._directory = context.working_dir
         self._uri = re.compile(f"{re.escape(self._state_dir.as_uri())}/{_URI_PATH}")
 

@@ -74,7 +74,7 @@ class Subflow(Task):
     transmit_failed: bool = True
 
     async def run(self, context: Context) -> Json | Outcome:
-        db = context.services.db
+        db = context.runtime.db
         if context.memo.get("attempt") != context.attempt:
             child = await self._prepare(context)
             context.subflows.append(child)
@@ -93,7 +93,7 @@ class Subflow(Task):
     async def _prepare(self, context: Context) -> NewExecution:
         key, parent, cause = f"{self.namespace}.{self.flow_id}", context.execution, context.actor.cause
         assert cause
-        target = await context.services.flows.find(key)
+        target = await context.runtime.flows.find(key)
         if target["disabled"]:
             raise AssetdError(f"the flow {key} is disabled")
         if parent["depth"] >= _DEEPEST:

@@ -12,11 +12,11 @@ import anyio
 from multidict import CIMultiDict
 from pydantic import Field, WithJsonSchema, model_validator
 
+from assetd.config.secrets import without_passwords
 from assetd.expressions import Place
 from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.fields import ANY_CASE, Map, Model, Text, Url, spelled
 from assetd.model.problems import Path
-from assetd.model.secrets import without_passwords
 from assetd.model.states import State
 from assetd.model.urls import RedirectsAsWritten, as_written
 from assetd.model.values import Json, dumps
@@ -119,7 +119,7 @@ class _Call(Task):
         if self.options.auth:
             headers["Authorization"] = self.options.auth.header(context)
         with explained(self.uri):
-            async with context.services.http.request(
+            async with context.runtime.http.request(
                 self.method,
                 as_written(self.uri),
                 params=self.params,
@@ -143,7 +143,7 @@ class _Call(Task):
 class Request(_Call):
     async def run(self, context: Context) -> Outcome:
         async with self._response(context) as response:
-            body = await read_text(response, context.services.config.limits.task_output_size)
+            body = await read_text(response, context.runtime.config.limits.task_output_size)
         return self._outcome(response, {"uri": self._shown_uri(context), "body": body})
 
     def _shown_uri(self, context: Context) -> str:

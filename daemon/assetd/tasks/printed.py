@@ -23,7 +23,7 @@ class Printed:
         self.vars: Json = {}
         self.last_error = ""
         self._context = context
-        self._limits = context.services.config.limits
+        self._limits = context.runtime.config.limits
         self._copies = copies or {}
         self._carried = 0
 

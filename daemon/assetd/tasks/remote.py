@@ -82,13 +82,13 @@ class _Remote(Task):
             if tries % _MOST_TRIES == 0:
                 raise
             context.log("WARN", f"Trying again: {error}")
-            raise Wait(context.services.db.now() + timedelta(seconds=tries % _MOST_TRIES)) from None
+            raise Wait(context.runtime.db.now() + timedelta(seconds=tries % _MOST_TRIES)) from None
         await context.remember(remote=remote_id)
         context.log("INFO", f"Started the {self.engine} run {remote_id}")
         return remote_id
 
     def next_look(self, context: Context) -> Wait:
-        return Wait(context.services.db.now() + self.poll_interval)
+        return Wait(context.runtime.db.now() + self.poll_interval)
 
     async def call(self, context: Context, method: str, path: str, authorization: str | None, **request: Any) -> Any:
         headers = {"Connection": "close", "Accept": "application/json"} | (
@@ -98,10 +98,10 @@ class _Remote(Task):
         # Only a time-out while connecting says that nothing was sent.
         timeout = aiohttp.ClientTimeout(total=seconds, connect=seconds / 2)
         with explained(self.url):
-            async with context.services.http.request(
+            async with context.runtime.http.request(
                 method, self.url.rstrip("/") + path, headers=headers, timeout=timeout, allow_redirects=False, **request
             ) as response:
-                text = await read_text(response, context.services.config.limits.task_output_size)
+                text = await read_text(response, context.runtime.config.limits.task_output_size)
         message = f"{self.engine} answered {response.status} {' '.join(text.split()):.500}"
         if response.status in (408, 429):
             raise NotTaken(message)
@@ -216,13 +216,13 @@ class StartFlow(_Remote):
 
     def _has_settled(self, context: Context) -> bool:
         """Whether Kestra has answered searches for long enough to have created an execution that it took in time."""
-        now = context.services.db.now()
+        now = context.runtime.db.now()
         since = parse_time(context.memo.setdefault("answeringSince", iso(now)))
         return now >= since + min(_SETTLE, self.start_timeout)
 
     def _still_looking(self, context: Context) -> bool:
         """Whether `startTimeout` lasts, from the first look in vain. After a no, a retry gets that time anew."""
-        now = context.services.db.now()
+        now = context.runtime.db.now()
         if now < parse_time(context.memo.setdefault("lookingSince", iso(now))) + self.start_timeout:
             return True
         del context.memo["lookingSince"]

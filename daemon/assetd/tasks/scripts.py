@@ -109,7 +109,7 @@ class _Process(WithFiles):
         commands, env = await task.prepare(context)
         script = context.working_dir / f"{OWN}commands.sh"
         await anyio.Path(script).write_text("\n".join(["set -e", *map(_stopping, task.before_commands + commands), ""]))
-        printed, limits = Printed(context, copies.paths), context.services.config.limits
+        printed, limits = Printed(context, copies.paths), context.runtime.config.limits
         env = {"WORKING_DIR": str(context.working_dir)} | env | self.env
         code = await run_process(["/bin/sh", script.name], context.working_dir, env, limits, printed)
         printed.check()
@@ -182,7 +182,7 @@ class PythonScript(_Python):
 
 async def _with_dependencies(dependencies: list[str], context: Context) -> Path:
     """The programs of a cached virtual environment. Its link appears only once it is complete."""
-    config = context.services.config
+    config = context.runtime.config
     link = config.state_dir / "environments" / digest(sys.version, sys.base_prefix, sorted(dependencies)).hex
     async with _building[link]:
         if not link.exists():

@@ -57,7 +57,7 @@ class _Query(WithFiles):
         file = anyio.Path(context.working_dir / f"{OWN}job.json")
         await file.write_text(dumps(job))
         command, printed = [sys.executable, "-P", "-m", "assetd.tasks.sql_process", file.name], Printed(context)
-        if code := await run_process(command, context.working_dir, {}, context.services.config.limits, printed):
+        if code := await run_process(command, context.working_dir, {}, context.runtime.config.limits, printed):
             raise AssetdError(f"the query's process {describe_exit(code)}: {printed.last_error}".rstrip(": "))
         answer: Json = orjson.loads(await file.read_bytes())
         return answer
@@ -75,7 +75,7 @@ class _Query(WithFiles):
             "transaction": transaction and not any(map(_CONTROLS_TRANSACTIONS.match, statements)),
             "fetchType": self.fetch_type,
             "store": str(context.files_dir) if self.fetch_type == "STORE" else None,
-            "limit": context.services.config.limits.task_output_size,
+            "limit": context.runtime.config.limits.task_output_size,
         }
         await self.stage_files(context)
         answer = await self.call(context, job)
@@ -136,7 +136,7 @@ class DuckDbQuery(_Query):
         name = job["url"]
         if not name or ":" in name.partition("/")[0] or name in (*self.input_files, *self.output_files):
             return await super().call(context, job)
-        file = str(context.services.config.state_dir / name)  # The working directory would not outlive the task.
+        file = str(context.runtime.config.state_dir / name)  # The working directory would not outlive the task.
         async with _open_files.setdefault(file, asyncio.Lock()):
             return await super().call(context, job | {"url": file})
 

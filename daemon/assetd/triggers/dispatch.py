@@ -13,9 +13,10 @@ from assetd.model.executions import NewExecution
 from assetd.model.values import dumps
 from assetd.storage import triggers as sql
 from assetd.storage.connection import Row, columns
-from assetd.storage.database import POLL, Database
+from assetd.storage.database import Database
 from assetd.storage.events import asset_event
-from assetd.triggers.matcher import Armed, Matcher
+from assetd.storage.wakeups import POLL
+from assetd.triggers.matcher import LoadedTrigger, Matcher
 from assetd.triggers.plan import Group, Plan, Start
 from assetd.triggers.stored import fail_trigger, load_armed
 
@@ -72,7 +73,7 @@ class Dispatcher:
         if not await self._db.fetch(sql.DISPATCH, *dispatch_arguments(state["turn"], position, queued, plan.waiting)):
             return 0
         if queued:
-            await self._db.wake("queue")
+            await self._db.wakeups.notify("queue")
         for start, execution in queued:
             if start.looped:
                 log.warning("trigger.loop_stopped", flow=execution.flow, execution=execution.id, error=execution.error)
@@ -86,9 +87,9 @@ class Dispatcher:
         else:
             self._matcher, self._loads = Matcher(armed), loads
 
-    def _match(self, rows: list[Row]) -> tuple[list[tuple[Armed, AssetEvent]], int, datetime]:
+    def _match(self, rows: list[Row]) -> tuple[list[tuple[LoadedTrigger, AssetEvent]], int, datetime]:
         """Also gives the position and the time of the last event that it read."""
-        matches: list[tuple[Armed, AssetEvent]] = []
+        matches: list[tuple[LoadedTrigger, AssetEvent]] = []
         position, time = rows[0]["cursor"], rows[0]["now"]
         for row in rows:
             if row["position"] is None or len(matches) >= _MOST_MATCHES:
@@ -120,11 +121,13 @@ def dispatch_arguments(
     turn: int,
     position: int | None,
     queued: list[tuple[Start, NewExecution]],
-    waiting: Mapping[Armed, Group | None],
+    waiting: Mapping[LoadedTrigger, Group | None],
     *,
     forced: bool = False,
 ) -> tuple[Any, ...]:
-    groups: list[tuple[Armed, Group, str | None]] = [(start.armed, start.group, new.id) for start, new in queued]
+    groups: list[tuple[LoadedTrigger, Group, str | None]] = [
+        (start.armed, start.group, new.id) for start, new in queued
+    ]
     groups += ((armed, group, None) for armed, group in waiting.items() if group)
     firings = ((at, armed.flow, armed.trigger.id, id) for armed, group, id in groups for at in group.positions)
     released = ((armed.flow, armed.trigger.id, id) for armed, group, id in groups if group.stored and id)

@@ -16,7 +16,7 @@ _ANY: Feature = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Armed:
+class LoadedTrigger:
     """An enabled EventTrigger of a loaded flow."""
 
     flow: str
@@ -32,10 +32,10 @@ class Armed:
 class Matcher:
     """Files each trigger under the rarest thing that it demands. The index only narrows; the trigger itself decides."""
 
-    def __init__(self, armed: Iterable[Armed]) -> None:
+    def __init__(self, armed: Iterable[LoadedTrigger]) -> None:
         self.armed = {one.key: one for one in armed}
         self.kinds = sorted({kind for one in self.armed.values() for kind in one.trigger.events})
-        self._filed: dict[Feature, list[Armed]] = defaultdict(list)
+        self._filed: dict[Feature, list[LoadedTrigger]] = defaultdict(list)
         self._paths: dict[str, set[str]] = defaultdict(set)
         demands = {one: list(_demands(one.trigger)) for one in self.armed.values()}
         crowd = Counter(feature for choices in demands.values() for demand in choices for feature in demand)
@@ -46,7 +46,7 @@ class Matcher:
                     for first_key in (feature[1], feature[1].partition(".")[0]):
                         self._paths[first_key].add(feature[1])
 
-    def matching(self, event: AssetEvent) -> list[Armed]:
+    def matching(self, event: AssetEvent) -> list[LoadedTrigger]:
         candidates = {one: None for feature in self._features(event.asset) for one in self._filed.get(feature, ())}
         return [one for one in candidates if one.trigger.matches(event)]
 

@@ -13,7 +13,7 @@ from assetd.model.executions import NewExecution
 from assetd.model.states import State
 from assetd.model.times import parse_time
 from assetd.model.values import Json, dumps
-from assetd.triggers.matcher import Armed
+from assetd.triggers.matcher import LoadedTrigger
 
 _FULL = 8 * 2**20
 """Bytes of events that end a debounce early. Each may be of another asset, which its execution would have to hold."""
@@ -77,7 +77,7 @@ class Group:
 
 @dataclass
 class Start:
-    armed: Armed
+    armed: LoadedTrigger
     group: Group
     looped: bool = False
 
@@ -98,11 +98,11 @@ class Start:
 
 @dataclass
 class Plan:
-    waiting: dict[Armed, Group | None] = field(default_factory=dict)
+    waiting: dict[LoadedTrigger, Group | None] = field(default_factory=dict)
     """None where a group has just left."""
     starts: list[Start] = field(default_factory=list)
 
-    def add(self, armed: Armed, event: AssetEvent) -> None:
+    def add(self, armed: LoadedTrigger, event: AssetEvent) -> None:
         trigger = armed.trigger
         looped = event.cause.chain.count(armed.key) > trigger.max_reentries
         self.release(armed, event.time)
@@ -117,7 +117,7 @@ class Plan:
             self.waiting[armed] = group
             self.release(armed, event.time)
 
-    def release(self, armed: Armed, now: datetime) -> None:
+    def release(self, armed: LoadedTrigger, now: datetime) -> None:
         group = self.waiting.get(armed)
         if group and (due := group.due(armed.trigger)) and due <= now:
             self.starts.append(Start(armed, group))

@@ -14,7 +14,7 @@ from assetd.storage import events
 from assetd.storage import triggers as sql
 from assetd.storage.database import Database
 from assetd.triggers.dispatch import dispatch_arguments
-from assetd.triggers.matcher import Armed, Matcher
+from assetd.triggers.matcher import LoadedTrigger, Matcher
 from assetd.triggers.plan import Plan, Start
 from assetd.triggers.stored import load_armed
 
@@ -54,7 +54,7 @@ class Replay:
                 return
             after = rows[-1]["position"]
 
-    async def _stored_triggers(self) -> list[Armed]:
+    async def _stored_triggers(self) -> list[LoadedTrigger]:
         armed, unreadable = await load_armed(self._db, self._flow)
         failed = [(row["id"], row["error"]) for row in await self._db.fetch(sql.OF_FLOW, self._flow) if row["error"]]
         for trigger_id, error in (*failed, *((row["id"], error) for row, error in unreadable)):
@@ -107,10 +107,10 @@ class Replay:
                         "another replay or a daemon took some of these events meanwhile. Run it again for the rest"
                     ) from None
         if queued and not self._dry_run:
-            await self._db.wake("queue")
+            await self._db.wakeups.notify("queue")
         return queued
 
 
-def _triggers_of(flow: Flow) -> list[Armed]:
+def _triggers_of(flow: Flow) -> list[LoadedTrigger]:
     enabled = (trigger for trigger in flow.triggers if not (flow.disabled or trigger.disabled))
-    return [Armed(flow.key, 0, trigger) for trigger in enabled if isinstance(trigger, EventTrigger)]
+    return [LoadedTrigger(flow.key, 0, trigger) for trigger in enabled if isinstance(trigger, EventTrigger)]

@@ -10,7 +10,7 @@ from assetd.model.values import storable
 from assetd.storage import triggers as sql
 from assetd.storage.connection import Row
 from assetd.storage.database import Database
-from assetd.triggers.matcher import Armed
+from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import Group
 
 log = structlog.get_logger()
@@ -26,13 +26,13 @@ def read_event_trigger(source: Any, waiting: Any = None) -> EventTrigger:
     return trigger
 
 
-async def load_armed(db: Database, flow: str | None = None) -> tuple[list[Armed], list[tuple[Row, BadInput]]]:
+async def load_armed(db: Database, flow: str | None = None) -> tuple[list[LoadedTrigger], list[tuple[Row, BadInput]]]:
     """The EventTriggers that are at work, and the rows of those that cannot be read, each with its error."""
     armed, unreadable = [], []
     for row in await db.fetch(sql.ARMED, flow):
         try:
             trigger = read_event_trigger(row["source"], row["waiting"])
-            armed.append(Armed(row["flow"], row["revision"], trigger, row["since"]))
+            armed.append(LoadedTrigger(row["flow"], row["revision"], trigger, row["since"]))
         except BadInput as error:
             unreadable.append((row, error))
     return armed, unreadable

@@ -10,7 +10,8 @@ from assetd.model.times import iso
 from assetd.model.values import Json, dumps
 from assetd.storage import triggers as sql
 from assetd.storage.connection import Row
-from assetd.storage.database import POLL, Database
+from assetd.storage.database import Database
+from assetd.storage.wakeups import POLL
 from assetd.triggers.stored import fail_trigger
 
 _INSTANT = timedelta(microseconds=1)
@@ -67,7 +68,7 @@ async def _fire(db: Database, row: Row, now: datetime) -> None:
     blocking = new.id if new and isinstance(trigger, Schedule) else None
     await db.fetch(sql.TICK, row["flow"], trigger.id, due, next_due, blocking, [new] if new else None)
     if new:
-        await db.wake("queue")
+        await db.wakeups.notify("queue")
 
 
 async def _stale_assets(db: Database, trigger: FreshnessTrigger, now: datetime) -> Json | None:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from assetd.catalog.ledger import Actor
-from assetd.flows.config import Token, is_loopback
+from assetd.config.settings import Token, is_loopback
+from assetd.model.actors import Actor
 from assetd.model.errors import Forbidden
 
 TOKEN_NAME = web.RequestKey("token_name", str)

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from aiohttp import web
 
 from assetd.catalog import graph, reading
-from assetd.catalog.ledger import Actor, Ledger
+from assetd.catalog.ledger import Ledger
 from assetd.catalog.writer import LARGE_REPORT
+from assetd.model.actors import Actor
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import Duration, Model
@@ -38,7 +39,7 @@ def _by_hand(call: Call) -> Actor:
 
 
 async def _declaration(call: Call, **fixed: str) -> Declaration:
-    limits = call.services.config.limits
+    limits = call.runtime.config.limits
     check_size(len(call.body), limits)
     entry: Any = loads(call.body) if "json" in call.request.content_type else await one_document(call)
     if isinstance(entry, dict):
@@ -51,7 +52,7 @@ async def _declaration(call: Call, **fixed: str) -> Declaration:
 
 
 async def _change(call: Call, asset_id: str, apply: Callable[[Ledger], T]) -> T:
-    return await committing(call, lambda: call.services.catalog.change([asset_id], apply))
+    return await committing(call, lambda: call.runtime.catalog.change([asset_id], apply))
 
 
 async def create(call: Call) -> web.Response:
@@ -73,7 +74,7 @@ async def update(call: Call) -> web.Response:
 
 async def get(call: Call) -> web.Response:
     """Read an asset."""
-    return answer(await reading.show(call.services.db, call.id, call.actor))
+    return answer(await reading.show(call.runtime.db, call.id, call.actor))
 
 
 async def delete(call: Call) -> web.Response:
@@ -84,7 +85,7 @@ async def delete(call: Call) -> web.Response:
 
 async def lock(call: Call) -> web.Response:
     """Lock an asset for this token. 423 if another holds its lock."""
-    check_size(len(call.body), call.services.config.limits)
+    check_size(len(call.body), call.runtime.config.limits)
     ttl = validate(LockRequest, (loads(call.body) if call.body else None) or {}).ttl or LOCK_TTL
     held = await _change(call, call.id, lambda ledger: ledger.lock(call.id, ttl, _by_hand(call)))
     return answer({"owner": held.owner, "lockedUntil": iso(held.until)})
@@ -103,14 +104,14 @@ async def search(call: Call) -> web.StreamResponse:
     narrowed = AssetFilter.model_construct(
         asset_id=query.equal.get("id"), namespace=query.equal.get("namespace"), asset_type=query.equal.get("type")
     )
-    assets = reading.scan(call.services.db, narrowed)
+    assets = reading.scan(call.runtime.db, narrowed)
     return await query.answer(asset async for asset in assets if call.actor.sees(asset["namespace"]))
 
 
 async def usages(call: Call) -> web.StreamResponse:
     """Search the task runs that read or wrote assets, newest first."""
     query = Search(call, ("assetId", "namespace", "flowId", "executionId", "taskId", "taskRunId", "state", "created"))
-    return await query.answer(reading.usages(call.services.db, query.equal.get("assetId"), call.actor))
+    return await query.answer(reading.usages(call.runtime.db, query.equal.get("assetId"), call.actor))
 
 
 async def dependencies(call: Call) -> web.Response:
@@ -118,7 +119,7 @@ async def dependencies(call: Call) -> web.Response:
     depth = _MOST_NODES if call.text("expandAll").lower() == "true" else 1
     upstream = call.text("destinationOnly").lower() != "true"
     return answer(
-        (await graph.walk(call.services.db, call.id, depth, _MOST_NODES, call.actor, upstream=upstream)).to_json()
+        (await graph.walk(call.runtime.db, call.id, depth, _MOST_NODES, call.actor, upstream=upstream)).to_json()
     )
 
 

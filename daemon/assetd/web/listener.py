@@ -12,12 +12,12 @@ import structlog
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from assetd.catalog.ledger import Actor
-from assetd.flows.config import Http, Tls
-from assetd.intake.receiver import Receiver
+from assetd.config.settings import Http, Tls
+from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, Exists, Locked, NotFound, Unavailable
-from assetd.runner.services import Services
+from assetd.openlineage.receiver import Receiver
 from assetd.runner.worker import Worker
+from assetd.runtime import Runtime
 from assetd.web import assets, openapi, outages, pages, probes, reports
 from assetd.web.access import authenticate
 from assetd.web.bodies import PATIENCE, Bodies, Overloaded
@@ -42,17 +42,17 @@ class Listener:
 
     def __init__(self, settings: Http) -> None:
         self.settings = settings
-        self._parts: tuple[Services, Receiver, Worker] | None = None
+        self._parts: tuple[Runtime, Receiver, Worker] | None = None
         self._started = asyncio.Event()
         self._bodies = Bodies()
         self._refusals = Refusals()
         self._silent: set[web.RequestHandler] = set()
 
-    def serve(self, services: Services, worker: Worker) -> None:
+    def serve(self, runtime: Runtime, worker: Worker) -> None:
         """Called again after a reload."""
-        assert services.config.http
-        self.settings = services.config.http
-        self._parts = services, Receiver(services.catalog, services.config), worker
+        assert runtime.config.http
+        self.settings = runtime.config.http
+        self._parts = runtime, Receiver(runtime.catalog, runtime.config), worker
         self._started.set()
 
     def refuse(self) -> None:
@@ -105,7 +105,7 @@ class Listener:
 
     def _pause_in_overload(self) -> int:
         """Overload passes at once, unless it comes of an outage, in which requests are held."""
-        return 1 if self._parts and not self._parts[0].db.down_since else outages.RETRY_AFTER
+        return 1 if self._parts and not self._parts[0].db.outage.since else outages.RETRY_AFTER
 
     def _hang_up_if_silent(self, connection: web.RequestHandler) -> None:
         if connection in self._silent:
@@ -121,11 +121,11 @@ class Listener:
                 await self._started.wait()
         if not self._parts:
             raise Unavailable("the daemon is starting or stopping")
-        services, receiver, worker = self._parts
-        if request.match_info.get("tenant", services.db.tenant) != services.db.tenant:
-            raise NotFound(f"this assetd holds the tenant {services.db.tenant}")
-        async with self._bodies.read(request, services.config.limits.http_body_size) as body:
-            return await route.handler(Call(request, actor, body, services, receiver, worker, self._refusals))
+        runtime, receiver, worker = self._parts
+        if request.match_info.get("tenant", runtime.db.tenant) != runtime.db.tenant:
+            raise NotFound(f"this assetd holds the tenant {runtime.db.tenant}")
+        async with self._bodies.read(request, runtime.config.limits.http_body_size) as body:
+            return await route.handler(Call(request, actor, body, runtime, receiver, worker, self._refusals))
 
     @web.middleware
     async def _explain_errors(

@@ -11,13 +11,13 @@ import anyio
 import jinja2
 from aiohttp import web
 
+from assetd.app.status import problems, read_status
 from assetd.catalog import graph, reading
 from assetd.model.assets import Asset
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.filters import AssetFilter
 from assetd.model.states import State
 from assetd.model.values import Json, as_text, printable
-from assetd.operations.status import problems, read_status
 from assetd.runner import history
 from assetd.storage import flows, triggers
 from assetd.web import drawing
@@ -40,15 +40,15 @@ _HEADERS = {
 
 
 async def overview(call: Call) -> web.Response:
-    db = call.services.db
-    status = await read_status(db, call.services.config) if call.actor.scope is None else None
+    db = call.runtime.db
+    status = await read_status(db, call.runtime.config) if call.actor.scope is None else None
     failures, _ = await _executions(call, None, State.FAILED, history.NEWEST, 10)
     return render("overview", status=status, problems=problems(status) if status else [], failures=failures)
 
 
 async def assets(call: Call) -> web.Response:
     words = call.text("q").strip()
-    scanned = reading.scan(call.services.db, AssetFilter(), after=call.text("after"))
+    scanned = reading.scan(call.runtime.db, AssetFilter(), after=call.text("after"))
     matching = (one async for one in scanned if call.actor.sees(one["namespace"]) and mentions(one, words))
     found, last = await _page((_listed(one) async for one in matching), _PAGE)
     return render("assets", assets=found, words=words, more=last and _link(q=words, after=last["id"]))
@@ -60,7 +60,7 @@ def _listed(asset: Asset) -> Json:
 
 
 async def asset(call: Call) -> web.Response:
-    db, actor = call.services.db, call.actor
+    db, actor = call.runtime.db, call.actor
     near = await graph.walk(db, call.id, 1, 500, actor)
     asked = call.number("depth", 1, _DEEPEST) if call.text("depth") else None
     shown, drawn, depth = await _legible_graph(call, asked)
@@ -87,7 +87,7 @@ async def _legible_graph(call: Call, depth: int | None) -> tuple[graph.Graph, dr
     """As deep as was asked for, or else as deep as fits the page."""
 
     async def walk(level: int, most_nodes: int) -> tuple[graph.Graph, drawing.Drawing, int]:
-        found = await graph.walk(call.services.db, call.id, level, most_nodes, call.actor)
+        found = await graph.walk(call.runtime.db, call.id, level, most_nodes, call.actor)
         return found, await anyio.to_thread.run_sync(drawing.draw, found), level
 
     best = await (walk(depth, _MOST_NODES) if depth else walk(1, _LEGIBLE_NODES))
@@ -103,7 +103,7 @@ async def executions(call: Call) -> web.Response:
     flow, state = call.text("flow").strip(), call.text("state").upper()
     if state and state not in list(State):
         raise BadInput(f"state must be one of {', '.join(State)}")
-    known = [row for row in await call.services.db.fetch(flows.NAMES) if call.actor.sees(row["namespace"])]
+    known = [row for row in await call.runtime.db.fetch(flows.NAMES) if call.actor.sees(row["namespace"])]
     by_id = [row["key"] for row in known if row["id"] == flow]
     key = by_id[0] if len(by_id) == 1 else flow
     found, last = await _executions(
@@ -114,7 +114,7 @@ async def executions(call: Call) -> web.Response:
 
 
 async def execution(call: Call) -> web.Response:
-    db = call.services.db
+    db = call.runtime.db
     shown = await history.show_briefly(db, call.id, most_events=200, most_runs=501)
     if not call.actor.sees(shown["namespace"]):
         raise NotFound(f"there is no execution {call.id!r:.80}")
@@ -139,7 +139,7 @@ async def style(call: Call) -> web.Response:
 async def _executions(
     call: Call, flow: str | None, state: State | None, before: int, size: int
 ) -> tuple[list[Json], Json | None]:
-    rows = history.newest(call.services.db, flow, state, before)
+    rows = history.newest(call.runtime.db, flow, state, before)
     listed = (
         _with_cause(call, history.describe(row)) | {"seq": row["seq"], "trigger": None, "inputs": None}
         async for row in rows

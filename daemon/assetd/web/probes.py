@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from assetd.model.errors import Forbidden
-from assetd.operations.metrics import CONTENT_TYPE, exposition
+from assetd.web.metrics import CONTENT_TYPE, exposition
 from assetd.web.outages import ping
 from assetd.web.routes import Call, Route, answer
 
@@ -15,7 +15,7 @@ async def healthz(call: Call | None = None) -> web.Response:
 
 async def readyz(call: Call) -> web.Response:
     """The daemon is serving and the database answers. 503 if not."""
-    await ping(call.services.db)
+    await ping(call.runtime.db)
     return answer({"status": "ready"})
 
 
@@ -23,7 +23,7 @@ async def metrics(call: Call) -> web.Response:
     """Metrics for Prometheus."""
     if call.actor.scope is not None:
         raise Forbidden("the metrics cover all namespaces, so they need a token that is not limited to some")
-    body = await exposition(call.services, call.worker, call.refusals.counts)
+    body = await exposition(call.runtime, call.worker, call.refusals.counts)
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
 
 

@@ -8,11 +8,11 @@ from typing import Any, Literal, get_args
 import structlog
 from aiohttp import web
 
-from assetd.intake.datasets import dig
+from assetd.config.secrets import config_secrets, without_passwords
 from assetd.model.errors import AssetdError
 from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt
-from assetd.model.secrets import config_secrets, without_passwords
+from assetd.openlineage.datasets import dig
 from assetd.web.access import TOKEN_NAME
 from assetd.web.problems import status_of
 

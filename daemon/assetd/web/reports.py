@@ -12,14 +12,14 @@ import orjson
 from aiohttp import web
 
 from assetd.catalog.writer import LARGE_REPORT
-from assetd.intake.datasets import dig
-from assetd.intake.events import FACETS, blank_surplus
-from assetd.model import documents
+from assetd.config import documents
 from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.limits import MIB
 from assetd.model.problems import MISTAKES_TOLD
 from assetd.model.reports import Receipt, check_size
 from assetd.model.values import Json, storable
+from assetd.openlineage.datasets import dig
+from assetd.openlineage.events import FACETS, blank_surplus
 from assetd.web import outages
 from assetd.web.pieces import PIECE, Keys, Span
 from assetd.web.problems import problem, status_of
@@ -70,7 +70,7 @@ class _Listed:
 
 async def post_reports(call: Call) -> web.Response:
     """Apply one report, or an array of them. If some are wrong, the others are still applied."""
-    catalog, limits = call.services.catalog, call.services.config.limits
+    catalog, limits = call.runtime.catalog, call.runtime.config.limits
     tally, results, count = _Tally(), _Listed(), 0
 
     async def apply(items: Sized) -> Results:
@@ -112,7 +112,7 @@ async def post_event(call: Call) -> web.Response:
     """Take one OpenLineage event."""
     item = await _read_event(_json(call))
     receive = partial(call.receiver.receive, [item[0]], call.actor)
-    held = partial(outages.held, call.services.db, call.request, receive)
+    held = partial(outages.held, call.runtime.db, call.request, receive)
     return _single(await _commit(call, [item], held))
 
 
@@ -147,7 +147,7 @@ async def post_events(call: Call) -> web.Response:
 
 async def one_document(call: Call) -> Any:
     """A YAML body. Reading YAML is slow, so it happens aside, and only up to the size of one report."""
-    limit, stop = call.services.config.limits.report_size, threading.Event()
+    limit, stop = call.runtime.config.limits.report_size, threading.Event()
     parse = partial(documents.parse, call.body, "body", limit, "limits.reportSize", lines=False, stop=stop)
     try:
         found = await asyncio.get_running_loop().run_in_executor(_yaml_readers, parse)

@@ -8,12 +8,12 @@ from typing import Any, TypeVar, cast
 import orjson
 from aiohttp import web
 
-from assetd.catalog.ledger import Actor
-from assetd.intake.receiver import Receiver
+from assetd.model.actors import Actor
 from assetd.model.errors import BadInput
 from assetd.model.values import storable
-from assetd.runner.services import Services
+from assetd.openlineage.receiver import Receiver
 from assetd.runner.worker import Worker
+from assetd.runtime import Runtime
 from assetd.web.refusals import Refusals
 
 T = TypeVar("T")
@@ -24,7 +24,7 @@ class Call:
     request: web.Request
     actor: Actor
     body: bytes
-    services: Services
+    runtime: Runtime
     receiver: Receiver
     worker: Worker
     refusals: Refusals

@@ -87,7 +87,7 @@ def parse(
 
     try:
         if len(data) > _LARGE:
-            from assetd.model import libyaml
+            from assetd.config import libyaml
 
             with suppress(libyaml.Unsure):
                 return build(lambda _: libyaml.events(text))

@@ -7,17 +7,18 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from assetd.catalog.ledger import Actor, Ledger
-from assetd.intake.attempts import Attempt, Mark, attempt_at, split
-from assetd.intake.events import MOST_DATASETS, Event, Warnings
-from assetd.intake.executions import execution_key
-from assetd.intake.state import Gathered, Run
-from assetd.intake.streams import Stream
+from assetd.catalog.ledger import Ledger
+from assetd.model.actors import Actor
 from assetd.model.assets import EXTERNAL, Declaration
 from assetd.model.errors import Forbidden, NotFound, Refused
 from assetd.model.reports import GuardedReport, Receipt, digest
 from assetd.model.times import iso
 from assetd.model.values import Json
+from assetd.openlineage.attempts import Attempt, Mark, attempt_at, split
+from assetd.openlineage.events import MOST_DATASETS, Event, Warnings
+from assetd.openlineage.executions import execution_key
+from assetd.openlineage.state import Gathered, Run
+from assetd.openlineage.streams import Stream
 
 NOTHING = Receipt(None, {})
 _REPEAT = Receipt(None, {}, duplicate=True)

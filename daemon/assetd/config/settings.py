@@ -1,4 +1,4 @@
-"""assetd.yaml."""
+"""The settings of assetd.yaml, and how that file is found and loaded."""
 
 import os
 from collections.abc import Collection
@@ -9,15 +9,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
+from assetd.config.documents import Document, read_file
+from assetd.config.secrets import config_secrets, read_secret
 from assetd.expressions import ExpressionError, Scope
-from assetd.flows.flow import PluginDefault
-from assetd.flows.templated import Templated
-from assetd.model.documents import Document, read_file
+from assetd.expressions.templated import Templated
 from assetd.model.errors import BadInput
 from assetd.model.fields import Count, Duration, Id, Many, Model, Name, Namespace, spelled
 from assetd.model.limits import MIB, Limits
 from assetd.model.problems import Invalid, Problem, validate
-from assetd.model.secrets import config_secrets, read_secret
+from assetd.model.values import Json
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
@@ -110,6 +110,12 @@ class DatasetRule(Model):
 class OpenLineage(Model):
     datasets: list[DatasetRule] = []
     streaming_interval: Duration = timedelta(minutes=1)
+
+
+class PluginDefault(Model):
+    type: str
+    values: Json
+    forced: bool = False
 
 
 class Config(Model):

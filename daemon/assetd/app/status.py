@@ -4,11 +4,11 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Any
 
-from assetd.flows.config import Config
+from assetd.config.settings import Config
 from assetd.model.errors import BadInput
 from assetd.model.times import iso
 from assetd.model.values import Json
-from assetd.shipper.offsets import standings
+from assetd.shipper.offsets import exporter_positions
 from assetd.storage import daemons
 from assetd.storage import status as sql
 from assetd.storage.connection import Row
@@ -30,7 +30,7 @@ async def read_status(db: Database, config: Config) -> Json:
         return bool(config.retention.events and seconds > config.retention.events.total_seconds())
 
     exporters = []
-    for flow, task_id, offset, position in await standings(db):
+    for flow, task_id, offset, position in await exporter_positions(db):
         [row] = await db.fetch(sql.EXPORTER_BACKLOG, position, flow)
         exporters.append(
             {"flow": flow, "taskId": task_id, "id": offset.exporter, "position": position}

@@ -15,18 +15,18 @@ from prometheus_client import (
     generate_latest,
 )
 
+from assetd.app.status import read_status
 from assetd.model.errors import Unavailable
 from assetd.model.states import UNFINISHED, State
-from assetd.operations.status import read_status
-from assetd.runner.services import Services
 from assetd.runner.worker import Worker
+from assetd.runtime import Runtime
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
 
-async def exposition(services: Services, worker: Worker, refusals: Mapping[str, int]) -> bytes:
+async def exposition(runtime: Runtime, worker: Worker, refusals: Mapping[str, int]) -> bytes:
     disable_created_metrics()  # type: ignore[no-untyped-call]  # They would give the time of the scrape.
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
@@ -39,7 +39,7 @@ async def exposition(services: Services, worker: Worker, refusals: Mapping[str, 
         refused.labels(reason).inc(count)
     status = None
     with anyio.move_on_after(5), suppress(Unavailable):
-        status = await read_status(services.db, services.config)
+        status = await read_status(runtime.db, runtime.config)
     Gauge("assetd_database_up", "Whether the database answered", registry=registry).set(status is not None)
     for name, meaning, labels, samples in _gauges(status) if status else ():
         gauge = Gauge(f"assetd_{name}", meaning, labels, registry=registry)

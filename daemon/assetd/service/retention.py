@@ -10,8 +10,8 @@ from typing import Any
 import anyio
 import structlog
 
-from assetd.runner.services import Services
-from assetd.shipper.offsets import standings
+from assetd.runtime import Runtime
+from assetd.shipper.offsets import exporter_positions
 from assetd.storage import retention as sql
 from assetd.triggers.given_up import forget_missing_flows, log_given_up
 
@@ -21,20 +21,22 @@ _BEGINNING = (datetime(1970, 1, 1, tzinfo=UTC), "")
 
 
 class Retention:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._db = services.db
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
         self._logs_removed_to = _BEGINNING
 
     async def sweep(self) -> float:
         """Returns the seconds until the next sweep."""
-        keep, now, removed = self._services.config.retention, self._db.now(), Counter[str]()
+        keep, now, removed = self._runtime.config.retention, self._db.now(), Counter[str]()
         await forget_missing_flows(self._db, keep.missing_flows)
         await log_given_up(self._db)
         if keep.events:
             await self._db.fetch(sql.GIVEN_UP, now - keep.events)
             removed["events"] = await self._events(now - keep.events)
-            passed_by_all = min((standing.position for standing in await standings(self._db)), default=2**63 - 1)
+            passed_by_all = min(
+                (exporter.position for exporter in await exporter_positions(self._db)), default=2**63 - 1
+            )
             removed["lineage"] = await self._batches(sql.LINEAGE, now - keep.events, passed_by_all)
         if keep.executions:
             await self._walk_ended(now - keep.executions, _BEGINNING, removed, whole=True)
@@ -74,7 +76,7 @@ class Retention:
 
     async def _files(self, cutoff: datetime) -> int:
         """Each directory's name begins with the id of its execution."""
-        old = await anyio.to_thread.run_sync(_older_than, self._services.config.state_dir, cutoff)
+        old = await anyio.to_thread.run_sync(_older_than, self._runtime.config.state_dir, cutoff)
         total = 0
         for start in range(0, len(old), 1000):
             batch = [(directory.name.partition("-")[0], directory) for directory in old[start : start + 1000]]

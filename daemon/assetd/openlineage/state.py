@@ -9,10 +9,10 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, Field
 
-from assetd.intake.attempts import Attempt, Mark, split
-from assetd.intake.events import MOST_DATASETS, Event
-from assetd.intake.streams import Stream
 from assetd.model.values import Json
+from assetd.openlineage.attempts import Attempt, Mark, split
+from assetd.openlineage.events import MOST_DATASETS, Event
+from assetd.openlineage.streams import Stream
 
 _MOST_MARKS = 60
 

@@ -5,19 +5,18 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
+from assetd.config.secrets import read_secret
 from assetd.expressions import is_template
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
 from assetd.flows.steps import Step
 from assetd.flows.triggers import AssetTrigger, EventTrigger, Schedule
-from assetd.model.assets import BUILT_IN_TYPES, Declaration
+from assetd.model.assets import Declaration, full_type
 from assetd.model.errors import BadInput
 from assetd.model.problems import Problem, validate
-from assetd.model.secrets import read_secret
 from assetd.model.values import Json, as_text
 
 _SUBFLOW = "io.kestra.plugin.core.flow.Subflow"
-_FULL_TYPES = {short.lower(): full for short, full in BUILT_IN_TYPES.items()}
 _KESTRAS_ASSET_FIELDS = ("partOf", "related", "assetActions", "status", "ttl")
 _TICK_IN_UTC = re.compile(r"trigger\.(?:date|previous|next)\b[^{}|]*(?:\|\s*date(?:Add)?\b[^{}|]*)+")
 
@@ -63,10 +62,6 @@ def _ticks_in_utc(flow: Flow) -> Iterator[Problem]:
             calls = _TICK_IN_UTC.findall(template.source)
             if any("timeZone" not in call and schedule.timezone not in call for call in calls):
                 yield Problem(path, message)
-
-
-def full_type(short: str | None) -> str | None:
-    return _FULL_TYPES.get((short or "").lower())
 
 
 def _about_tasks(flow: Flow, flows: dict[str, Flow]) -> Iterator[Problem]:

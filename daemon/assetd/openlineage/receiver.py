@@ -11,18 +11,18 @@ from uuid import UUID
 
 import orjson
 
-from assetd.catalog.ledger import Actor
 from assetd.catalog.writer import Catalog, Change, aside, attempt, in_parts
-from assetd.flows.config import Config
-from assetd.intake.events import Event, count_datasets, flow_namespace, parse_event
-from assetd.intake.room import too_large
-from assetd.intake.runs import NOTHING, Runs, Sibling, fingerprint
-from assetd.intake.state import Run, merged
+from assetd.config.settings import Config
+from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, TooLarge
 from assetd.model.exporter import PRODUCER
 from assetd.model.limits import MIB
 from assetd.model.reports import Receipt, digest
 from assetd.model.values import Json, dumps
+from assetd.openlineage.events import Event, count_datasets, flow_namespace, parse_event
+from assetd.openlineage.room import too_large
+from assetd.openlineage.runs import NOTHING, Runs, Sibling, fingerprint
+from assetd.openlineage.state import Run, merged
 from assetd.storage import assets
 from assetd.storage import openlineage as sql
 from assetd.storage.batcher import Batcher
@@ -133,7 +133,7 @@ class Receiver:
             if state.run_again:
                 await connection.execute(sql.FORGET_OUTPUTS, state.run_again)
             await connection.execute(sql.STORE, *arrays)
-        await self._db.wake("events")
+        await self._db.wakeups.notify("events")
         return results
 
     async def _load(self, connection: Connection, events: list[Event]) -> dict[UUID, Run]:

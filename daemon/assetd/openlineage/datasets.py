@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from assetd.flows.config import DatasetRule
+from assetd.config.settings import DatasetRule
 from assetd.model.assets import BUILT_IN_TYPES, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import ASSET_ID

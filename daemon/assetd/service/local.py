@@ -13,29 +13,29 @@ from assetd.flows.loading import Loaded, load_flows
 from assetd.model.errors import BadInput, Interrupted, Unavailable
 from assetd.model.values import Json
 from assetd.runner import history
-from assetd.runner.services import Services
 from assetd.runner.worker import Worker
+from assetd.runtime import Runtime
 from assetd.service.deploy import differences
 from assetd.service.loops import feed_queue
 from assetd.storage import daemons, executions
-from assetd.storage.database import POLL
+from assetd.storage.wakeups import POLL
 
 log = structlog.get_logger()
 
 _RESTART_SECONDS = 5
 
 
-async def own_flows(services: Services) -> list[Loaded] | None:
+async def own_flows(runtime: Runtime) -> list[Loaded] | None:
     """The flow files that a command goes by, or None if it goes by the stored flows.
 
     It does that while a daemon is alive, and with a config that only names the database.
     """
-    if not services.config.flows:
+    if not runtime.config.flows:
         return None
-    if not await services.db.fetch(daemons.ALIVE):
-        return await anyio.to_thread.run_sync(load_flows, services.config)
+    if not await runtime.db.fetch(daemons.ALIVE):
+        return await anyio.to_thread.run_sync(load_flows, runtime.config)
     try:
-        differing = (await differences(services.db, load_flows(services.config))).differing
+        differing = (await differences(runtime.db, load_flows(runtime.config))).differing
     except BadInput as error:
         differing = str(error).splitlines()
     if differing:
@@ -47,9 +47,9 @@ async def own_flows(services: Services) -> list[Loaded] | None:
     return None
 
 
-class Attendant:
-    def __init__(self, services: Services, tasks: TaskGroup, everything: bool, began: datetime) -> None:
-        self.services = services
+class LocalRunner:
+    def __init__(self, runtime: Runtime, tasks: TaskGroup, everything: bool, began: datetime) -> None:
+        self.runtime = runtime
         self.began = began
         self.worker: Worker | None = None
         self.started: list[str] = []
@@ -57,17 +57,19 @@ class Attendant:
         self._everything = everything
 
     async def start(self, flow: str, inputs: Json, trigger: Json | None = None) -> str:
-        self.started.append(await history.start(self.services, flow, inputs, trigger))
-        self.services.db.ring("queue")  # The worker may have looked before the execution was among those wanted.
+        self.started.append(await history.start(self.runtime, flow, inputs, trigger))
+        self.runtime.db.wakeups.notify_here(
+            "queue"
+        )  # The worker may have looked before the execution was among those wanted.
         return self.started[-1]
 
     async def until(self, done: Callable[[], Awaitable[bool]]) -> None:
         """Takes the work over, with the flows as they are stored, if the daemons die meanwhile."""
-        db, pause, first_missed = self.services.db, 0.02, None
-        while not await db.patiently(done):
-            alive = [] if self.worker else await db.patiently(lambda: db.fetch(daemons.ALIVE))
+        db, pause, first_missed = self.runtime.db, 0.02, None
+        while not await db.with_retries(done):
+            alive = [] if self.worker else await db.with_retries(lambda: db.fetch(daemons.ALIVE))
             # No daemon can beat during an outage, so the time counts from a look that the database has answered.
-            if self.worker or alive or db.down_since:
+            if self.worker or alive or db.outage.since:
                 first_missed = None
             elif first_missed is None:
                 first_missed = anyio.current_time()
@@ -77,14 +79,14 @@ class Attendant:
             pause = min(pause * 1.3, 0.25)
 
     def work(self) -> None:
-        db = self.services.db
+        db = self.runtime.db
         self.worker = Worker(
-            self.services, None if self._everything else lambda: db.value(executions.NEEDED_FOR, self.started)
+            self.runtime, None if self._everything else lambda: db.value(executions.NEEDED_FOR, self.started)
         )
         self._tasks.start_soon(self.worker.run)
-        self._tasks.start_soon(db.listen)
+        self._tasks.start_soon(db.wakeups.listen)
         if self._everything:
-            self._tasks.start_soon(feed_queue, self.services, self.began)
+            self._tasks.start_soon(feed_queue, self.runtime, self.began)
 
     async def abandon(self, number: int) -> str:
         if not self.worker:
@@ -94,15 +96,15 @@ class Attendant:
             await self.worker.drain(0)
             return "stopped. The next `assetd run` or `assetd catch-up` resumes the work"
         with suppress(Unavailable):
-            await history.kill(self.services.db, [*self.started, *self.worker.running], skip_finally=True)
+            await history.kill(self.runtime.db, [*self.started, *self.worker.running], skip_finally=True)
         await self.worker.drain(8)
         return "interrupted. The executions that were running here are killed"
 
 
 @asynccontextmanager
-async def attending(services: Services, *, everything: bool = False) -> AsyncIterator[Attendant]:
+async def local_runner(runtime: Runtime, *, everything: bool = False) -> AsyncIterator[LocalRunner]:
     """Without `everything`, it runs only what `start` queues."""
-    has_daemon = bool(await services.db.fetch(daemons.ALIVE))
+    has_daemon = bool(await runtime.db.fetch(daemons.ALIVE))
     received = None
 
     async def watch(signals: AsyncIterator[int]) -> None:
@@ -111,20 +113,20 @@ async def attending(services: Services, *, everything: bool = False) -> AsyncIte
         body.cancel()
 
     async def check_schema() -> float:
-        await services.db.check_schema()
+        await runtime.db.check_schema()
         return POLL
 
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with anyio.create_task_group() as tasks:
-            attendant = Attendant(services, tasks, everything, await services.db.value(daemons.NOW))
+            runner = LocalRunner(runtime, tasks, everything, await runtime.db.value(daemons.NOW))
             with anyio.CancelScope() as body:
                 tasks.start_soon(watch, signals)
-                tasks.start_soon(services.db.repeat, "heartbeat", check_schema)
+                tasks.start_soon(runtime.db.wakeups.repeat, "heartbeat", check_schema)
                 if not has_daemon:
-                    attendant.work()
-                yield attendant
+                    runner.work()
+                yield runner
             if received:
-                raise Interrupted(await attendant.abandon(received))
-            if attendant.worker:
-                await attendant.worker.drain(services.config.drain.total_seconds())
+                raise Interrupted(await runner.abandon(received))
+            if runner.worker:
+                await runner.worker.drain(runtime.config.drain.total_seconds())
             tasks.cancel_scope.cancel()

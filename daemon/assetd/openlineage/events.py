@@ -11,8 +11,7 @@ from uuid import UUID
 
 from pydantic import Field
 
-from assetd.flows.config import DatasetRule
-from assetd.intake.datasets import declare, dig, identity, locate, without_bad_parts
+from assetd.config.settings import DatasetRule
 from assetd.model.errors import BadInput
 from assetd.model.exporter import PRODUCER
 from assetd.model.fields import NO_NAN, Model
@@ -21,6 +20,7 @@ from assetd.model.problems import MISTAKES_TOLD, remedy, validate
 from assetd.model.reports import digest
 from assetd.model.times import parse_time
 from assetd.model.values import Json, storable
+from assetd.openlineage.datasets import declare, dig, identity, locate, without_bad_parts
 
 FACETS = frozenset(
     {"parent", "parentRun", "errorMessage", "assetd_relayed", "jobType", "sql", "symlinks", "ownership"}

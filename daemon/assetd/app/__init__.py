@@ -1,0 +1,1 @@
+"""Every action that a person or a program can ask for, once."""

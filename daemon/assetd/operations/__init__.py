@@ -1,1 +1,0 @@
-"""What an operator needs over time: status, metrics and retention."""

@@ -1,0 +1,45 @@
+"""What one process holds open: its config, its database, and what is built on them."""
+
+from typing import TYPE_CHECKING
+
+import anyio
+
+from assetd.catalog.writer import Catalog
+from assetd.config.settings import Config
+from assetd.flows.store import FlowStore
+from assetd.storage.database import Database
+
+if TYPE_CHECKING:
+    import aiohttp
+
+
+class Runtime:
+    def __init__(self, config: Config, db: Database) -> None:
+        self.config = config
+        self.db = db
+        self.catalog = Catalog(db, config.allowed_namespaces(), config.limits)
+        self.flows = FlowStore(db)
+        self._http: aiohttp.ClientSession | None = None
+
+    @property
+    def http(self) -> "aiohttp.ClientSession":
+        if self._http is None:
+            import aiohttp
+
+            self._http = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(sock_connect=30, sock_read=300),
+                headers={"User-Agent": "assetd"},
+            )
+        return self._http
+
+    def reconfigure(self, config: Config) -> None:
+        self.config = config
+        self.catalog.allowed_namespaces = config.allowed_namespaces()
+        self.catalog.limits = config.limits
+
+    async def close(self) -> None:
+        if self._http:
+            with anyio.move_on_after(1, shield=True):
+                await self._http.close()

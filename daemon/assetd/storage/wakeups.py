@@ -1,0 +1,85 @@
+"""Runs the polling loops, and wakes them early when there is work for them."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+import anyio
+
+from assetd.model.errors import BadInput, Unavailable
+from assetd.storage.connection import connect, is_transient
+
+if TYPE_CHECKING:
+    from assetd.storage.database import Database
+
+Topic = Literal["inbox", "events", "ticks", "queue", "leases", "heartbeat", "retention"]
+POLL = 2.0
+"""Seconds between two polls of an idle loop."""
+
+
+@dataclass(eq=False)
+class _Loop:
+    woken: anyio.Event = field(default_factory=anyio.Event)
+
+
+class Wakeups:
+    """Polling is the truth. A wake-up that is lost costs the wait for the next poll, and nothing else."""
+
+    def __init__(self, db: "Database") -> None:
+        self._db = db
+        self._loops: dict[str, set[_Loop]] = defaultdict(set)
+
+    async def repeat(self, topic: Topic, step: Callable[[], Awaitable[float]]) -> None:
+        """Runs `step` for ever. It returns the seconds until its next poll; a wake-up cuts those short."""
+        loop = _Loop()
+        self._loops[topic].add(loop)
+        try:
+            while True:
+                loop.woken = anyio.Event()
+                pause = await self._db.with_retries(step)
+                if pause > 0 and not loop.woken.is_set():
+                    with anyio.move_on_after(pause):
+                        await loop.woken.wait()
+        finally:
+            self._loops[topic].discard(loop)
+
+    async def notify(self, topic: Topic) -> None:
+        """Wakes this process's loop for the topic, or else those of the daemons."""
+        if not self.notify_here(topic):
+            with suppress(Unavailable):
+                await self._db.fetch("SELECT pg_notify('assetd', $1)", topic)
+
+    def notify_here(self, topic: str) -> bool:
+        """Wakes this process's loop for the topic, and says whether it has one."""
+        loops = self._loops.get(topic, ())
+        for loop in loops:
+            loop.woken.set()
+        return bool(loops)
+
+    def notify_here_in(self, topic: Topic, seconds: float) -> None:
+        """Wakes this process's loop after a short wait. A long wait is left to the polls."""
+        if seconds < 10 * POLL:
+            asyncio.get_running_loop().call_later(seconds + 0.005, self.notify_here, topic)
+
+    async def listen(self) -> None:
+        """Passes on the wake-ups of other processes. Behind a pooler there are none."""
+        while not self._db.is_pooled:
+            try:
+                connection = await connect(self._db.url)
+                try:
+                    await connection.add_listener("assetd", self._notified)
+                    while True:
+                        await anyio.sleep(5)
+                        await connection.execute("SELECT", timeout=5)
+                finally:
+                    connection.terminate()
+            except Exception as error:
+                if not isinstance(error, BadInput) and not is_transient(error):
+                    raise
+            await anyio.sleep(1)
+
+    def _notified(self, connection: object, pid: int, channel: str, topic: object) -> None:
+        self.notify_here(str(topic))
