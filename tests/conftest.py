@@ -75,6 +75,16 @@ def site(new_site):
     return new_site()
 
 
+@pytest.fixture(scope="module")
+def module_site(postgres, template, tmp_path_factory):
+    """One site for a whole module. To share a daemon, the module overrides `site` and yields this one's `serving()`."""
+    name = postgres.create(template)
+    site = Site(tmp_path_factory.mktemp("site"), postgres.url(name))
+    yield site
+    site.close()
+    postgres.drop(name)
+
+
 @pytest.fixture
 def receiver():
     with Receiver() as server:

@@ -7,18 +7,17 @@ from datetime import timedelta
 import pytest
 
 from assetd.flows.steps import Retry
-from support.site import on_events, report, shell, table, task
-from support.stage import fail, log, staged
+from support.site import fail, log, on_events, report, shell, table, task
 from support.waiting import is_alive, wait_for
 
 QUICKLY = {"type": "constant", "interval": "PT0.01S", "maxAttempts": 3}
 
 
 @pytest.fixture(scope="module")
-def stage(postgres, template, tmp_path_factory):
-    limits = {"taskLogSize": "200KB", "taskMemory": "300MB"}
-    with staged(postgres, template, tmp_path_factory.mktemp("executions"), limits=limits) as stage:
-        yield stage
+def site(module_site):
+    module_site.configure(limits={"taskLogSize": "200KB", "taskMemory": "300MB"})
+    with module_site.serving():
+        yield module_site
 
 
 def subflow(id, flow, **properties):
@@ -38,15 +37,15 @@ def pids_in(file):
     return wait_for(lambda: file.exists() and file.read_text().split())
 
 
-def test_expressions_read_the_flow_its_variables_labels_and_execution(stage):
+def test_expressions_read_the_flow_its_variables_labels_and_execution(site):
     message = "{{ flow.id }} {{ vars.a }} {{ labels.team }} {{ execution.id }} {{ kv('k') }}"
-    stage.cli("kv", "set", "acme", "k", "kept")
-    done = stage.play(log("say", message), variables={"a": 1}, labels=[{"key": "team", "value": "data"}])
+    site.cli("kv", "set", "acme", "k", "kept")
+    done = site.play(log("say", message), variables={"a": 1}, labels=[{"key": "team", "value": "data"}])
     assert done.log == [f"main 1 data {done.id} kept"]
     assert done.id.isalnum() and len(done.id) == 22
 
 
-def test_inputs_and_labels_with_dots_are_read_nested_or_flat_and_print_flat(stage):
+def test_inputs_and_labels_with_dots_are_read_nested_or_flat_and_print_flat(site):
     inputs = [
         {"id": "db.main.host", "type": "STRING"},
         {"id": "url", "type": "STRING", "defaults": "pg://{{ inputs.db.main.host }}"},
@@ -58,17 +57,17 @@ def test_inputs_and_labels_with_dots_are_read_nested_or_flat_and_print_flat(stag
         "{{ labels.team }}": '{"name":"data"}',
     }
     labels = {"team.name.short": "d", "team.name": "data", "a": "1", "a.b": "2"}
-    done = stage.play(log("say", list(lines)), inputs=inputs, labels=labels, given={"db.main.host": "h"})
+    done = site.play(log("say", list(lines)), inputs=inputs, labels=labels, given={"db.main.host": "h"})
     assert (done.log, list(done.inputs)) == (list(lines.values()), ["db.main.host", "url"])
 
 
-def test_for_each_runs_a_repeated_value_again_and_says_so(stage):
-    done = stage.play(task("each", "core.flow.ForEach", values=list("aba"), tasks=[log("say", "{{ taskrun.value }}")]))
+def test_for_each_runs_a_repeated_value_again_and_says_so(site):
+    done = site.play(task("each", "core.flow.ForEach", values=list("aba"), tasks=[log("say", "{{ taskrun.value }}")]))
     assert (done.state, done.log[1:]) == ("SUCCESS", ["a", "b", "a"])
     assert done.log[0].startswith("values repeats ['a']")
 
 
-def test_inputs_are_converted_to_their_types_and_take_defaults(stage):
+def test_inputs_are_converted_to_their_types_and_take_defaults(site):
     given = {"INT": "5", "FLOAT": "1.5", "BOOL": "TRUE", "JSON": '{"a": 1}', "DATETIME": "2026-03-01T11:00:00+01:00"}
     inputs = [
         *({"id": type, "type": type} for type in given),
@@ -78,36 +77,36 @@ def test_inputs_are_converted_to_their_types_and_take_defaults(stage):
         {"id": "many", "type": "MULTISELECT", "values": ["a", "b", "c"]},
         {"id": "off", "type": "STRING", "dependsOn": {"inputs": ["BOOL"], "condition": "{{ not inputs.BOOL }}"}},
     ]
-    done = stage.play(inputs=inputs, given=given | {"many": "a, c"})
+    done = site.play(inputs=inputs, given=given | {"many": "a, c"})
     assert done.inputs.pop("DATETIME").startswith("2026-03-01T10:00:00")
     assert list(done.inputs.values()) == [5, 1.5, True, {"a": 1}, "6", None, "a", ["a", "c"], None]
 
-    refusal = stage.cli("flow", "run", "acme.main", "-i", "INT=x", "-i", "many=z", "-i", "txt=1", status=2).stderr
+    refusal = site.cli("flow", "run", "acme.main", "-i", "INT=x", "-i", "many=z", "-i", "txt=1", status=2).stderr
     for cause in ("'x' is not a valid INT", "not among the choices", "FLOAT: is required", "no such input"):
         assert cause in refusal
 
 
-def test_tasks_are_skipped_or_softened_as_their_properties_say(stage):
-    done = stage.play(
+def test_tasks_are_skipped_or_softened_as_their_properties_say(site):
+    done = site.play(
         fail("disabled", disabled=True),
         fail("skipped", runIf="{{ 1 > 2 }}", assets={"outputs": [table("skipped")]}),
         fail("allowed", allowFailure=True),
         fail("both", allowFailure=True, allowWarning=True),
     )
     assert (done.state, done.states) == ("WARNING", {"skipped": "SUCCESS", "allowed": "WARNING", "both": "SUCCESS"})
-    assert stage.asset("skipped") is None
+    assert site.asset("skipped") is None
 
 
-def test_errors_run_after_a_failure_and_finally_always(stage):
+def test_errors_run_after_a_failure_and_finally_always(site):
     sections = {"errors": [log("e", "errors")], "finally": [log("f", "finally")]}
-    assert stage.play(**sections).log == ["ran", "finally"]
-    done = stage.play(fail(errorMessage="no"), **sections)
+    assert site.play(**sections).log == ["ran", "finally"]
+    done = site.play(fail(errorMessage="no"), **sections)
     assert (done.state, done.log) == ("FAILED", ["no", "errors", "finally"])
 
 
-def test_max_attempts_counts_the_first_attempt(stage):
+def test_max_attempts_counts_the_first_attempt(site):
     twice = fail("twice", condition="{{ taskrun.attemptsCount < 1 }}", retry=QUICKLY | {"warningOnRetry": True})
-    done = stage.play(twice, fail(retry=QUICKLY))
+    done = site.play(twice, fail(retry=QUICKLY))
     assert [(run["state"], run["attempts"]) for run in done.runs] == [("WARNING", 2), ("FAILED", 3)]
 
 
@@ -117,10 +116,10 @@ def test_an_exponential_pause_grows_to_its_maximum_and_ends_with_max_duration():
     assert retry.pause(4, timedelta(seconds=56)) is None
 
 
-def test_loop_gives_item_and_for_each_keys_its_outputs_by_value(stage):
+def test_loop_gives_item_and_for_each_keys_its_outputs_by_value(site):
     inner = task("inner", "core.flow.Loop", values=[1, 2], tasks=[log("a", "{{ item.parent.index }}{{ item.value }}")])
     upper = task("upper", "core.debug.Return", format="{{ taskrun.value | upper }}")
-    done = stage.play(
+    done = site.play(
         task("outer", "core.flow.Loop", values=[{"k": "v"}], tasks=[log("b", "{{ fromJson(item.value).k }}"), inner]),
         task("each", "core.flow.ForEach", values="{{ ['x', 'y'] }}", tasks=[upper]),
         log("after", "{{ outputs.upper.x.value }}{{ outputs.upper.y.value }}"),
@@ -129,9 +128,9 @@ def test_loop_gives_item_and_for_each_keys_its_outputs_by_value(stage):
     assert (done.log[:4], done.error) == (["v", "01", "02", "XY"], "stops: fail: at 1")
 
 
-def test_a_subflow_gets_inputs_and_passes_its_failure_on_unless_told_otherwise(stage):
-    stage.flow("child", fail(condition="{{ inputs.n > 1 }}"), inputs=[{"id": "n", "type": "INT"}])
-    done = stage.play(
+def test_a_subflow_gets_inputs_and_passes_its_failure_on_unless_told_otherwise(site):
+    site.flow("child", fail(condition="{{ inputs.n > 1 }}"), inputs=[{"id": "n", "type": "INT"}])
+    done = site.play(
         subflow("good", "child", inputs={"n": "{{ 1 }}"}),
         subflow("quiet", "child", inputs={"n": 2}, transmitFailed=False),
         subflow("detached", "child", inputs={"n": 2}, wait=False),
@@ -139,70 +138,70 @@ def test_a_subflow_gets_inputs_and_passes_its_failure_on_unless_told_otherwise(s
         subflow("bad", "child", inputs={"n": 2}),
     )
     assert list(done.states.values()) == ["SUCCESS", "SUCCESS", "SUCCESS", "WARNING", "FAILED"]
-    assert done.outputs["quiet"]["state"] == stage.end(done.outputs["detached"]["executionId"]).state == "FAILED"
+    assert done.outputs["quiet"]["state"] == site.end(done.outputs["detached"]["executionId"]).state == "FAILED"
 
 
 @pytest.mark.parametrize(("behavior", "state"), [("QUEUE", "SUCCESS"), ("CANCEL", "CANCELLED"), ("FAIL", "FAILED")])
-def test_an_execution_past_the_concurrency_limit_waits_or_ends(stage, tmp_path, behavior, state):
+def test_an_execution_past_the_concurrency_limit_waits_or_ends(site, tmp_path, behavior, state):
     hold = shell("hold", f"mkdir {tmp_path}/held", until(tmp_path / "gate"), f"rmdir {tmp_path}/held")
-    flow = stage.load(hold, id=behavior, concurrency={"limit": 1, "behavior": behavior})
-    first = stage.start(flow)
+    flow = site.load(hold, id=behavior, concurrency={"limit": 1, "behavior": behavior})
+    first = site.start(flow)
     wait_for((tmp_path / "held").exists)
-    second = stage.start(flow)
-    stage.play()  # It was queued later, so the second has been looked at.
+    second = site.start(flow)
+    site.play()  # It was queued later, so the second has been looked at.
     (tmp_path / "gate").touch()
-    assert (stage.end(first).state, stage.end(second).state) == ("SUCCESS", state)
+    assert (site.end(first).state, site.end(second).state) == ("SUCCESS", state)
 
 
-def test_a_disabled_flow_does_not_start(stage):
-    assert "is disabled" in stage.cli("flow", "run", stage.load(id="off", disabled=True), status=2).stderr
+def test_a_disabled_flow_does_not_start(site):
+    assert "is disabled" in site.cli("flow", "run", site.load(id="off", disabled=True), status=2).stderr
 
 
-def test_a_time_out_ends_the_whole_process_group(stage, tmp_path):
+def test_a_time_out_ends_the_whole_process_group(site, tmp_path):
     file = tmp_path / "pids"
     for seconds in (1.5, 6, 24):  # On a busy machine the time may be up before the shell has started its child.
-        done = stage.play(family(file, timeout=f"PT{seconds}S"))
+        done = site.play(family(file, timeout=f"PT{seconds}S"))
         assert (done.state, done.error) == ("FAILED", f"hang: timed out after {seconds} s")
         if file.exists() and file.read_text():
             break
     wait_for(lambda: not any(map(is_alive, pids_in(file))), 10)
 
 
-def test_execution_kill_ends_a_subflows_processes_and_runs_finally(stage, tmp_path):
-    stage.flow("hangs", family(tmp_path / "pids", assets={"outputs": [table("killed")]}))
-    parent = stage.start(stage.load(subflow("sub", "hangs"), log("no", "no"), **{"finally": [log("f", "tidied")]}))
+def test_execution_kill_ends_a_subflows_processes_and_runs_finally(site, tmp_path):
+    site.flow("hangs", family(tmp_path / "pids", assets={"outputs": [table("killed")]}))
+    parent = site.start(site.load(subflow("sub", "hangs"), log("no", "no"), **{"finally": [log("f", "tidied")]}))
     pids = pids_in(tmp_path / "pids")
-    stage.cli("execution", "kill", parent)
-    done = stage.end(parent)
-    assert (done.state, done.log[-1], stage.ended("acme.hangs")[0]["state"]) == ("KILLED", "tidied", "KILLED")
+    site.cli("execution", "kill", parent)
+    done = site.end(parent)
+    assert (done.state, done.log[-1], site.ended("acme.hangs")[0]["state"]) == ("KILLED", "tidied", "KILLED")
     wait_for(lambda: not any(map(is_alive, pids)), 10)
-    assert (stage.lineage()[-1]["state"], stage.asset("killed")) == ("KILLED", None)
+    assert (site.lineage()[-1]["state"], site.asset("killed")) == ("KILLED", None)
 
 
-def test_a_child_left_in_the_background_ends_with_its_task(stage):
-    done = stage.play(shell("fork", "sleep 600 &", "echo $!"))
+def test_a_child_left_in_the_background_ends_with_its_task(site):
+    done = site.play(shell("fork", "sleep 600 &", "echo $!"))
     assert done.state == "SUCCESS"
     wait_for(lambda: not is_alive(done.log[0]), 10)
 
 
-def test_a_task_that_runs_out_of_memory_fails_alone(stage):
-    assert "MemoryError" in stage.play(shell("eat", f"{sys.executable} -c 'bytearray(2**30)'")).error
-    assert stage.play().state == "SUCCESS"
+def test_a_task_that_runs_out_of_memory_fails_alone(site):
+    assert "MemoryError" in site.play(shell("eat", f"{sys.executable} -c 'bytearray(2**30)'")).error
+    assert site.play().state == "SUCCESS"
 
 
-def test_other_flows_run_while_tasks_flood_their_output_and_the_log_is_cut(stage):
+def test_other_flows_run_while_tasks_flood_their_output_and_the_log_is_cut(site):
     floods = [
-        stage.start(stage.load(shell("flood", command), id=f"flood{n}"))
+        site.start(site.load(shell("flood", command), id=f"flood{n}"))
         for n, command in enumerate(["yes", "cat /dev/zero", 'yes \'::{"outputs": {"a": 1}}::\''])
     ]
-    wait_for(lambda: all("The log is cut here" in "".join(stage.messages(one)[-1:]) for one in floods[:2]))
-    assert stage.play().state == "SUCCESS"
+    wait_for(lambda: all("The log is cut here" in "".join(site.messages(one)[-1:]) for one in floods[:2]))
+    assert site.play().state == "SUCCESS"
     for one in floods:
-        stage.kill(one)
-    ended = [stage.end(one) for one in floods]
+        site.kill(one)
+    ended = [site.end(one) for one in floods]
     assert {done.state for done in ended} == {"KILLED"}
     assert max(len("".join(done.log)) for done in ended) < 200_000
-    assert not stage.process.logged("execution.lease_lost")
+    assert not site.process.logged("execution.lease_lost")
 
 
 def test_after_kill_9_a_flow_with_loops_retries_and_subflows_repeats_only_the_interrupted_task(site, tmp_path):

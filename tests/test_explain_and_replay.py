@@ -6,38 +6,44 @@ from datetime import timedelta
 import pytest
 
 from assetd.model.errors import BadInput, NotFound, Refused
-from assetd.triggers.dispatch import Dispatcher
-from assetd.triggers.replay import Replay
 from support.postgres import run
 from support.site import LOG, TABLE, on_events, report, table, task
-from support.triggers import LONG_AGO, Rig, age
-
-
-@pytest.fixture
-def rig(database):
-    with Rig(database) as opened:
-        yield opened
+from support.storage import watch_statements
+from support.triggers import (
+    age,
+    delete,
+    drain,
+    explain,
+    load_triggers,
+    new_dispatcher,
+    replay,
+    replay_steps,
+    replaying,
+    started,
+    starts,
+    write,
+)
 
 
 def writes(entries):
     return [entry for entry in entries if entry["event"] != "USED"]
 
 
-def test_explain_tells_every_fate_of_an_event(rig):
+def test_explain_tells_every_fate_of_an_event(site):
     def fates():
-        return {entry["triggerId"]: (entry["fate"], entry["reason"]) for entry in writes(rig.explain("a"))}
+        return {entry["triggerId"]: (entry["fate"], entry["reason"]) for entry in writes(explain(site, "a"))}
 
     same = [on_events("plain"), on_events("all", allOf=["a", "b", "c"]), on_events("slow", debounce="PT1H")]
     same += [on_events("other", assetId="b"), on_events("off", disabled=True), on_events("gone", events=["DELETED"])]
-    rig.load(*same, on_events("edited", assetId="b"))
-    rig.write("a", "b")
+    load_triggers(site, *same, on_events("edited", assetId="b"))
+    write(site, "a", "b")
     assert fates()["plain"][0] == "UNREAD"
-    rig.drain()
-    rig.load(*same, on_events("edited"), on_events("new"))
+    drain(site)
+    load_triggers(site, *same, on_events("edited"), on_events("new"))
 
     told = fates()
     for trigger, fate, words in [
-        ("plain", "STARTED", f"{rig.starts()[0]['id']}, which is QUEUED"),
+        ("plain", "STARTED", f"{starts(site)[0]['id']}, which is QUEUED"),
         ("all", "WAITING", "still lacks c"),
         ("slow", "WAITING", "in a debounce until 2"),
         ("other", "PASSED_OVER", "does not match the trigger's `assetId`"),
@@ -47,35 +53,37 @@ def test_explain_tells_every_fate_of_an_event(rig):
         ("new", "PASSED_OVER", "before the trigger was loaded"),
     ]:
         assert told[trigger][0] == fate and words in told[trigger][1], told[trigger]
-    age(rig.sql, hours=2)
+    age(site, hours=2)
     assert "which has passed" in fates()["slow"][1]
 
 
-def test_explain_shows_the_last_write_behind_later_reads_and_a_failed_run(rig):
-    rig.load(on_events())
-    rig.write("a", quiet=True)
-    rig.write(*"bcd", inputs=[{"id": "a"}])
-    rig.write("a", state="FAILED")
-    write, read, failure = rig.explain("a", limit=2)
-    assert (write["event"], read["event"], read["hints"]) == ("CREATED", "USED", [])
-    assert "--no-trigger" in write["reason"]
+def test_explain_shows_the_last_write_behind_later_reads_and_a_failed_run(site):
+    load_triggers(site, on_events())
+    write(site, "a", quiet=True)
+    write(site, *"bcd", inputs=[{"id": "a"}])
+    write(site, "a", state="FAILED")
+    created, read, failure = explain(site, "a", limit=2)
+    assert (created["event"], read["event"], read["hints"]) == ("CREATED", "USED", [])
+    assert "--no-trigger" in created["reason"]
     assert "ended FAILED" in failure["hints"][0]
 
 
-def test_explain_judges_freshness_and_survives_the_deletion_of_the_asset(rig):
-    rig.load(task("stale", "kestra.ee.assets.FreshnessTrigger", maxStaleness="PT1H"), on_events(events=["DELETED"]))
-    rig.write("a")
-    assert "fresh until" in rig.explain("a")[0]["reason"]
-    age(rig.sql, hours=2)
-    assert "is stale" in rig.explain("a")[0]["reason"]
-    rig.delete("a")
-    assert rig.explain("a")[-1]["fate"] == "UNREAD"
+def test_explain_judges_freshness_and_survives_the_deletion_of_the_asset(site):
+    load_triggers(
+        site, task("stale", "kestra.ee.assets.FreshnessTrigger", maxStaleness="PT1H"), on_events(events=["DELETED"])
+    )
+    write(site, "a")
+    assert "fresh until" in explain(site, "a")[0]["reason"]
+    age(site, hours=2)
+    assert "is stale" in explain(site, "a")[0]["reason"]
+    delete(site, "a")
+    assert explain(site, "a")[-1]["fate"] == "UNREAD"
     with pytest.raises(NotFound, match="assetd asset list"):
-        rig.explain("typo")
-    rig.drain()
-    rig.load()
+        explain(site, "typo")
+    drain(site)
+    load_triggers(site)
     with pytest.raises(BadInput, match="has no EventTrigger"):
-        rig.explain("a")
+        explain(site, "a")
 
 
 def test_validate_or_explain_names_each_common_mistake(site):
@@ -135,68 +143,62 @@ def test_history_is_imported_quietly_and_replayed_once_beside_a_daemon(site):
     assert "is not before --until" in site.cli("replay", flow, "--since", "1h", "--until", "2h", status=2).stderr
 
 
-def test_replay_keeps_to_its_window_and_force_repeats(rig):
-    rig.load(on_events())
+def test_replay_keeps_to_its_window_and_force_repeats(site):
+    load_triggers(site, on_events())
     for asset_id in "abc":
-        rig.write(asset_id, quiet=True)
-        age(rig.sql, hours=2)
-    window = {"since": rig.db.now() - timedelta(hours=5), "until": rig.db.now() - timedelta(hours=3)}
+        write(site, asset_id, quiet=True)
+        age(site, hours=2)
+    window = {"since": site.db.now() - timedelta(hours=5), "until": site.db.now() - timedelta(hours=3)}
     for force in (False, False, True, True):
-        rig.replay(**window, force=force)
-    assert rig.started() == [["b"]] * 3
-    assert writes(rig.explain("b"))[0]["executionId"] == rig.starts()[-1]["id"]
+        replay(site, **window, force=force)
+    assert started(site) == [["b"]] * 3
+    assert writes(explain(site, "b"))[0]["executionId"] == starts(site)[-1]["id"]
 
 
-def test_replay_folds_a_burst_that_is_longer_than_its_page(rig):
-    rig.load(on_events(debounce="PT1H"))
-    rig.write(*["a"] * 1000, quiet=True)
-    assert [len(positions) for positions in rig.replay()] == [1000]
-    assert rig.replay() == []
+def test_replay_folds_a_burst_that_is_longer_than_its_page(site):
+    load_triggers(site, on_events(debounce="PT1H"))
+    write(site, *["a"] * 1000, quiet=True)
+    assert [len(positions) for positions in replay(site)] == [1000]
+    assert replay(site) == []
 
 
-def test_replay_reads_large_events_a_few_at_a_time_and_misses_none(rig, monkeypatch):
-    rig.load(on_events())
-    rig.write(*(table(f"t{n}", text="x" * 900_000) for n in range(12)), quiet=True)
-    pages, fetch = [], rig.db.fetch
-
-    async def measured(*arguments):
-        pages.append(await fetch(*arguments))
-        return pages[-1]
-
-    monkeypatch.setattr(rig.db, "fetch", measured)
-    assert len(rig.replay(dry_run=True)) == 12
+def test_replay_reads_large_events_a_few_at_a_time_and_misses_none(site, monkeypatch):
+    load_triggers(site, on_events())
+    write(site, *(table(f"t{n}", text="x" * 900_000) for n in range(12)), quiet=True)
+    pages = watch_statements(site, monkeypatch)
+    assert len(replay(site, dry_run=True)) == 12
     assert max(map(len, pages)) == 10
 
 
-def test_a_long_replay_gives_way_to_a_daemon_that_takes_its_events_between_two_pages(rig):
-    rig.load(on_events("plain", assetId="a"), on_events("slow", debounce="PT1H"))
-    rig.write("a", *["b"] * 600)
-    pages = Replay(rig.db, "acme.mart", force=False, dry_run=False).run(LONG_AGO, None)
+def test_a_long_replay_gives_way_to_a_daemon_that_takes_its_events_between_two_pages(site):
+    load_triggers(site, on_events("plain", assetId="a"), on_events("slow", debounce="PT1H"))
+    write(site, "a", *["b"] * 600)
+    pages = replay_steps(site)
     run(anext(pages))
-    rig.drain()
+    drain(site)
     with pytest.raises(Refused, match="Run it again"):
         run(anext(pages))
 
-    age(rig.sql, hours=2)
-    rig.drain()
-    assert [len(row["positions"]) for row in rig.starts()] == [1, 601]
-    assert rig.replay() == []
+    age(site, hours=2)
+    drain(site)
+    assert [len(row["positions"]) for row in starts(site)] == [1, 601]
+    assert replay(site) == []
 
 
-def test_replays_that_race_a_dispatcher_for_unread_events_take_each_once(rig):
-    rig.load(on_events("plain"), on_events("slow", debounce="PT1H"))
-    rig.drain(dispatcher := Dispatcher(rig.db, 1))
+def test_replays_that_race_a_dispatcher_for_unread_events_take_each_once(site):
+    load_triggers(site, on_events("plain"), on_events("slow", debounce="PT1H"))
+    drain(site, dispatcher := new_dispatcher(site, 1))
 
     async def race():
-        await asyncio.gather(rig.replaying(), dispatcher.step(), rig.replaying())
+        await asyncio.gather(replaying(site), dispatcher.step(), replaying(site))
 
     for _ in range(15):
-        rig.write("a", "b")
+        write(site, "a", "b")
         run(race())
-        rig.drain(dispatcher)
-    age(rig.sql, hours=2)
-    rig.drain(dispatcher)
+        drain(site, dispatcher)
+    age(site, hours=2)
+    drain(site, dispatcher)
 
     for trigger in ("plain", "slow"):
-        taken = [position for row in rig.starts() if row["trigger_id"] == trigger for position in row["positions"]]
+        taken = [position for row in starts(site) if row["trigger_id"] == trigger for position in row["positions"]]
         assert sorted(taken) == list(range(1, 60, 2))

@@ -10,8 +10,7 @@ from ruamel.yaml import YAML
 from assetd.flows.schema import config_schema, flow_schema
 from assetd.model.errors import BadInput
 from assetd.service.advice import warnings
-from support.site import LOG, ROOT, TABLE, on_events, shell, table, task
-from support.stage import loaded
+from support.site import LOG, ROOT, TABLE, loaded, on_events, shell, table, task
 
 FILES = task("files", "ee.assets.FileAssetExporter")
 STAGING = [{"field": "layer", "type": "EQUAL_TO", "value": "staging"}]

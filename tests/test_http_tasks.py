@@ -5,17 +5,16 @@ from aiohttp import web
 
 from support.receiver import Receiver
 from support.site import task
-from support.stage import staged
 
 SIGNED = "/b/a%2Fb%3A%7e%2b,c=1?X-Credential=key%2F20260301%2Fs3&sig=a%2Bb%3D%3a&when=10%3A00&flag"
 TOKEN = "s3cret/ +é"
 
 
 @pytest.fixture(scope="module")
-def stage(postgres, template, tmp_path_factory):
-    secrets = {"TOKEN": TOKEN}
-    with staged(postgres, template, tmp_path_factory.mktemp("http"), secrets) as stage:
-        yield stage
+def site(module_site):
+    module_site.secret("TOKEN", TOKEN)
+    with module_site.serving():
+        yield module_site
 
 
 class Wire(Receiver):
@@ -41,8 +40,8 @@ def request(id, uri, **properties):
     return task(id, "core.http.Request", uri=uri, **properties)
 
 
-def test_a_signed_url_keeps_its_bytes_in_every_task_and_beside_params(stage, wire):
-    done = stage.play(
+def test_a_signed_url_keeps_its_bytes_in_every_task_and_beside_params(site, wire):
+    done = site.play(
         request("plain", wire.url + SIGNED),
         request("printed", "{{ inputs.url }}"),
         task("download", "core.http.Download", uri=wire.url + SIGNED),
@@ -54,12 +53,12 @@ def test_a_signed_url_keeps_its_bytes_in_every_task_and_beside_params(stage, wir
     assert wire.targets == [SIGNED] * 4 + [SIGNED + "&more=a%26b"]
 
 
-def test_redirects_keep_the_bytes_of_each_location_and_credentials_stay_with_their_server(stage, wire):
+def test_redirects_keep_the_bytes_of_each_location_and_credentials_stay_with_their_server(site, wire):
     with Wire() as other:
         locations = iter(["next%3A/é x?a=%2F", "last%7e", other.url + SIGNED])
         wire.answer = lambda received: web.Response(status=302, headers={"Location": next(locations)})
         options = {"auth": {"type": "BEARER", "token": "t"}}
-        done = stage.play(task("get", "core.http.Download", uri=f"{wire.url}/a%3Ab/c", options=options))
+        done = site.play(task("get", "core.http.Download", uri=f"{wire.url}/a%3Ab/c", options=options))
 
     assert done.state == "SUCCESS", done
     assert wire.targets == ["/a%3Ab/c", "/a%3Ab/next%3A/%C3%A9%20x?a=%2F", "/a%3Ab/next%3A/last%7e"]
@@ -67,7 +66,7 @@ def test_redirects_keep_the_bytes_of_each_location_and_credentials_stay_with_the
     assert "Authorization" not in other.requests[0].headers
 
 
-def test_what_no_url_may_hold_is_encoded(stage, wire):
+def test_what_no_url_may_hold_is_encoded(site, wire):
     targets = {
         "": "/",
         "?a=1": "/?a=1",
@@ -75,14 +74,14 @@ def test_what_no_url_may_hold_is_encoded(stage, wire):
         "/a/../b/./c": "/b/c",
         "//a//b": "//a//b",
     }
-    done = stage.play(*(request(f"r{n}", wire.url + given) for n, given in enumerate(targets)))
+    done = site.play(*(request(f"r{n}", wire.url + given) for n, given in enumerate(targets)))
     assert done.state == "SUCCESS", done
     assert wire.targets == list(targets.values())
 
 
-def test_a_list_in_params_repeats_the_key_and_the_output_uri_has_the_params_but_no_secret(stage, wire):
+def test_a_list_in_params_repeats_the_key_and_the_output_uri_has_the_params_but_no_secret(site, wire):
     secret = "{{ secret('TOKEN') }}"
-    done = stage.play(
+    done = site.play(
         request("list", f"{wire.url}/?a=1", params={"id": [1, "{{ 'b' }}"], "none": [], "text": '["x"]'}),
         request("secret", wire.url.replace("//", "//ada:pw@") + f"/{secret}", params={"key": secret}),
     )
@@ -92,8 +91,8 @@ def test_a_list_in_params_repeats_the_key_and_the_output_uri_has_the_params_but_
     assert wire.requests[1].headers["Authorization"] == "Basic YWRhOnB3"
 
 
-def test_a_request_without_a_body_has_no_content_type_unless_one_is_given(stage, wire):
-    stage.play(
+def test_a_request_without_a_body_has_no_content_type_unless_one_is_given(site, wire):
+    site.play(
         request("post", wire.url, method="POST"),
         request("put", wire.url, method="PUT"),
         request("stated", wire.url, method="POST", contentType="text/plain"),
@@ -104,6 +103,6 @@ def test_a_request_without_a_body_has_no_content_type_unless_one_is_given(stage,
     assert types == [None, None, "text/plain", "text/csv", "application/json"]
 
 
-def test_slack_also_has_its_older_type_name(stage, wire):
-    stage.play(task("slack", "notifications.slack.SlackIncomingWebhook", url=wire.url, messageText="hi"))
+def test_slack_also_has_its_older_type_name(site, wire):
+    site.play(task("slack", "notifications.slack.SlackIncomingWebhook", url=wire.url, messageText="hi"))
     assert [one.json for one in wire.requests] == [{"text": "hi"}]

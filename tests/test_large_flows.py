@@ -4,8 +4,7 @@ import signal
 
 import pytest
 
-from support.site import report, table, task
-from support.stage import fail, log
+from support.site import fail, log, report, table, task
 from support.waiting import wait_for
 
 

@@ -8,16 +8,16 @@ import pytest
 from assetd.openlineage import events
 from assetd.openlineage.datasets import dig
 from support.api import LINEAGE, REPORTS, WAREHOUSE, dataset, event, listen
-from support.intake import Intake
+from support.intake import RULES, edges, receive, receive_with_warnings
 from support.site import TABLE, report, table
 
 NEEDED = [path.split(".") for path in ("eventType", "outputs", "run", "run.runId", "job", "job.name", "job.namespace")]
 
 
 @pytest.fixture
-def intake(site):
-    with Intake(site) as opened:
-        yield opened
+def site(site):
+    site.configure(openlineage=RULES)
+    return site
 
 
 def ours(name, **facet):
@@ -28,14 +28,15 @@ def files(first, last):
     return [{"namespace": "s3://lake", "name": f"part-{n}"} for n in range(first, last)]
 
 
-def test_the_command_warns_of_a_nameless_dataset_and_succeeds(site):
+def test_the_command_warns_of_a_nameless_dataset_and_succeeds(new_site):
+    site = new_site()
     done = site.cli("report", "--openlineage", Path(__file__).parent / "data/nameless-dataset.jsonl")
 
     assert "jsonl:1: inputs[0] (namespace 'file', name ''): the dataset is left out: its name is empty" in done.stderr
     assert [kind for kind, _ in site.events()] == ["CREATED", "USED"]
 
 
-def test_a_malformed_dataset_is_left_out(intake):
+def test_a_malformed_dataset_is_left_out(site):
     bad = [
         None,
         5,
@@ -48,15 +49,19 @@ def test_a_malformed_dataset_is_left_out(intake):
         dataset("x" * 200_000),
     ]
 
-    assert intake.send(event("COMPLETE", inputs=bad, outputs=[*bad, "good", dataset(7)])) == [
+    caused, warnings = receive_with_warnings(site, event("COMPLETE", inputs=bad, outputs=[*bad, "good", dataset(7)]))
+    assert caused == [
         "CREATED good",
         "CREATED 7",
     ]
-    assert [one.split(":")[0].split()[0] for one in intake.warnings()] == [
+    assert [one.split(":")[0].split()[0] for one in warnings] == [
         f"{side}[{index}]" for side in ("inputs", "outputs") for index in range(len(bad))
     ]
-    assert intake.send(event("COMPLETE", "2", outputs=["good"]) | {"inputs": "raw", "eventTime": "noon"})
-    assert [one.split()[0] for one in intake.warnings()] == ["eventTime", "inputs"]
+    caused, warnings = receive_with_warnings(
+        site, event("COMPLETE", "2", outputs=["good"]) | {"inputs": "raw", "eventTime": "noon"}
+    )
+    assert caused
+    assert [one.split()[0] for one in warnings] == ["eventTime", "inputs"]
 
 
 def with_each_part_marked(value):
@@ -72,7 +77,9 @@ def with_each_part_marked(value):
 
 
 @pytest.mark.parametrize("bad", ['"caf\\udce9"', "1e999", "9" * 5000], ids=["surrogate", "infinite", "long"])
-def test_a_value_that_strict_json_refuses_costs_an_event_no_other_output_and_an_array_no_other_report(site, bad):
+def test_a_value_that_strict_json_refuses_costs_an_event_no_other_output_and_an_array_no_other_report(new_site, bad):
+    site = new_site()
+
     def body(items):
         return json.dumps(items).replace('"MARK":', '"caf\\udce9":').replace('"MARK"', bad).encode()
 
@@ -100,19 +107,20 @@ def test_a_value_that_strict_json_refuses_costs_an_event_no_other_output_and_an_
     assert "Traceback" not in api.daemon.output()
 
 
-def test_a_run_event_without_its_run_gets_a_warning(intake):
-    intake.send(event("COMPLETE", outputs=["a"]) | {"run": None})
+def test_a_run_event_without_its_run_gets_a_warning(site):
+    _, warnings = receive_with_warnings(site, event("COMPLETE", outputs=["a"]) | {"run": None})
 
-    assert intake.warnings() == ["the event has no `run`, so it counts as a JobEvent, which starts no flow"]
-
-
-def test_many_bad_datasets_give_a_few_warnings_and_a_count(intake):
-    assert intake.send(event("COMPLETE", outputs=[*[{}] * 30_000, "good"])) == ["CREATED good"]
-    assert intake.warnings()[20:] == ["and 29,980 more like these"]
+    assert warnings == ["the event has no `run`, so it counts as a JobEvent, which starts no flow"]
 
 
-def test_a_bad_value_is_left_out_of_its_dataset(intake):
-    intake.settings |= {"limits": {"metadataDepth": 3, "changeSize": 100_000}}
+def test_many_bad_datasets_give_a_few_warnings_and_a_count(site):
+    caused, warnings = receive_with_warnings(site, event("COMPLETE", outputs=[*[{}] * 30_000, "good"]))
+    assert caused == ["CREATED good"]
+    assert warnings[20:] == ["and 29,980 more like these"]
+
+
+def test_a_bad_value_is_left_out_of_its_dataset(site):
+    site.configure(limits={"metadataDepth": 3, "changeSize": 100_000})
     values = {"mean": float("nan"), "id": 2**70, "deep": [[[[1]]]], "nul": "\0", "long": "x" * 60_000}
     outputs = [
         ours("a", metadata=values | {"layer": "mart"}),
@@ -121,34 +129,42 @@ def test_a_bad_value_is_left_out_of_its_dataset(intake):
         dataset("d", documentation={"description": "x" * 60_000}),
     ]
 
-    assert intake.send(event("COMPLETE", outputs=outputs)) == [f"CREATED {name}" for name in "abcd"]
-    assert intake.site.asset("a")["metadata"] == {
+    caused, warnings = receive_with_warnings(site, event("COMPLETE", outputs=outputs))
+    assert caused == [f"CREATED {name}" for name in "abcd"]
+    assert site.asset("a")["metadata"] == {
         "layer": "mart",
         "openlineage_namespace": WAREHOUSE,
         "openlineage_name": "a",
     }
-    assert intake.site.asset("b")["type"] == TABLE
+    assert site.asset("b")["type"] == TABLE
     named = [*(("a", f"key {key!r}") for key in values), ("b", "type"), ("b", "metadata")]
-    for (name, part), warning in zip([*named, ("c", "rowCount"), ("d", "description")], intake.warnings(), strict=True):
+    for (name, part), warning in zip([*named, ("c", "rowCount"), ("d", "description")], warnings, strict=True):
         assert f"name {name!r}" in warning
         assert part in warning
 
 
-def test_assets_whose_stored_size_passes_the_limit_are_left_out_inputs_first(intake):
+def test_assets_whose_stored_size_passes_the_limit_are_left_out_inputs_first(site):
     sizes = {"wide1": 9000, "wide2": 9000, "wide3": 9500, "huge": 30_000}
-    intake.send(event("COMPLETE", "0", outputs=[ours(name, metadata={"text": "x" * n}) for name, n in sizes.items()]))
-    intake.settings |= {"limits": {"changeSize": 25_000}}
+    receive(site, event("COMPLETE", "0", outputs=[ours(name, metadata={"text": "x" * n}) for name, n in sizes.items()]))
+    site.configure(limits={"changeSize": 25_000})
     reads = [event("START", "1", inputs=[*sizes, "small"]), event("COMPLETE", "1", outputs=["good"])]
 
-    assert intake.send(*reads * 2, singly=False) == ["CREATED small", "CREATED good"]
-    assert [one.split()[0] for one in intake.warnings()] == ["huge", "wide3"]
-    assert intake.edges() == {(name, "good") for name in ("wide1", "wide2", "small")}
-    assert intake.send(event("COMPLETE", "2", outputs=["huge", "good"])) == ["UPDATED good"]
-    assert intake.warnings() == ["huge is left out: with it, the assets as stored are larger than limits.changeSize"]
-    assert intake.send(event("COMPLETE", "3", inputs=["huge"], outputs=[ours("wide1", metadata={"text": "y" * 9000})]))
-    assert intake.send({"job": {"namespace": "acme", "name": "j"}, "inputs": [dataset("huge"), dataset("new")]}) == []
-    assert ([one.split()[0] for one in intake.warnings()], intake.site.events()[-1]) == (["huge"], ("CREATED", "new"))
-    assert intake.site.asset("huge")["metadata"]["text"] == "x" * 30_000
+    caused, warnings = receive_with_warnings(site, *reads * 2, singly=False)
+    assert caused == ["CREATED small", "CREATED good"]
+    assert [one.split()[0] for one in warnings] == ["huge", "wide3"]
+    assert edges(site) == {(name, "good") for name in ("wide1", "wide2", "small")}
+    caused, warnings = receive_with_warnings(site, event("COMPLETE", "2", outputs=["huge", "good"]))
+    assert caused == ["UPDATED good"]
+    assert warnings == ["huge is left out: with it, the assets as stored are larger than limits.changeSize"]
+    assert receive(
+        site, event("COMPLETE", "3", inputs=["huge"], outputs=[ours("wide1", metadata={"text": "y" * 9000})])
+    )
+    caused, warnings = receive_with_warnings(
+        site, {"job": {"namespace": "acme", "name": "j"}, "inputs": [dataset("huge"), dataset("new")]}
+    )
+    assert caused == []
+    assert ([one.split()[0] for one in warnings], site.events()[-1]) == (["huge"], ("CREATED", "new"))
+    assert site.asset("huge")["metadata"]["text"] == "x" * 30_000
 
 
 def test_only_datasets_past_the_good_and_different_ones_that_are_kept_are_freed():
@@ -160,7 +176,8 @@ def test_only_datasets_past_the_good_and_different_ones_that_are_kept_are_freed(
     assert [piece.count({}) for piece in pieces] == [0, 5]
 
 
-def test_a_run_with_too_many_inputs_keeps_its_outputs(site):
+def test_a_run_with_too_many_inputs_keeps_its_outputs(new_site):
+    site = new_site()
     api = listen(site)
 
     started = api.post(LINEAGE, event("START", inputs=files(0, 200_000)))

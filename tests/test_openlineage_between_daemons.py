@@ -2,8 +2,7 @@
 
 from support.api import LINEAGE, REPORTS, event, listen
 from support.shipping import shipped, shipper, to_endpoint, to_files
-from support.site import LOG, on_events, report, table, task
-from support.stage import fail
+from support.site import LOG, fail, on_events, report, table, task
 from support.waiting import wait_for
 
 PLAIN_NAMES = {"datasets": [{"match": "*", "namespace": "acme", "idPrefix": ""}]}

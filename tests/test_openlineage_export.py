@@ -22,9 +22,8 @@ from assetd.model.exporter import Execution
 from assetd_exporters.openlineage.exporter import OpenLineageExporter
 from support.postgres import run
 from support.receiver import Receiver
-from support.shipping import shipper, to_endpoint
-from support.site import ROOT, TABLE, table
-from support.stage import loaded
+from support.shipping import to_endpoint
+from support.site import ROOT, TABLE, loaded, table, task
 from support.waiting import free_port
 
 TIME = "2026-03-01T06:00:00.000000Z"
@@ -255,11 +254,12 @@ def test_a_parent_that_always_fails_is_given_up_and_those_behind_it_are_sent(rec
         ({"mappings": {TABLE: {"nameFormat": "{{ kv('database') }}.{name}"}}}, None),
     ],
 )
-def test_a_mistake_in_auth_or_a_mapping_is_found_when_the_flow_is_loaded(site, properties, mistake):
-    shipper(site, to_endpoint("http://127.0.0.1:1", **properties))
+def test_a_mistake_in_auth_or_a_mapping_is_found_when_the_flow_is_loaded(tmp_path, properties, mistake):
+    ship = task("ship", "ee.assets.AssetShipper", assetExporters=[to_endpoint("http://127.0.0.1:1", **properties)])
+    (tmp_path / "ship.yml").write_text(json.dumps({"id": "ship", "namespace": "acme", "tasks": [ship]}))
 
     with pytest.raises(AssetdError, match=mistake) if mistake else nullcontext():
-        loaded(site.home / "flows")
+        loaded(tmp_path)
 
 
 @pytest.mark.parametrize("status", [302, 400, 401, 403, 404, 429, 500, "hang"])

@@ -8,7 +8,7 @@ from openlineage.client.event_v2 import Job, OutputDataset, Run, RunEvent, RunSt
 from openlineage.client.transport.http import HttpConfig, HttpTransport
 
 from support.api import ASSETS, LINEAGE, REPORTS, WAREHOUSE, event, listen
-from support.intake import GATHERED
+from support.intake import forget_intake
 from support.site import on_events, report, table, task
 
 PLAIN_NAMES = {"datasets": [{"match": "*", "namespace": "acme", "idPrefix": ""}]}
@@ -22,7 +22,7 @@ def test_real_producers_events_give_the_stated_number_of_writes_also_when_sent_t
         outputs = {(d["namespace"], d["name"]) for line in lines for d in json.loads(line).get("outputs") or []}
         histories = []
         for singly_first in (True, False):
-            site.sql.script("".join(f"DELETE FROM assetd.{name};" for name in GATHERED))
+            forget_intake(site)
             for singly in (singly_first, not singly_first):
                 if singly:
                     assert not any(api.post(LINEAGE, line)["refused"] for line in lines), file.name

@@ -5,45 +5,22 @@ import re
 from urllib.error import HTTPError
 from urllib.request import urlopen
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from assetd.app.status import problems, read_status
 from assetd.config.settings import Config
-from assetd.runtime import Runtime
 from assetd.service.retention import Retention
-from assetd.storage.database import Database
 from support.postgres import run
 from support.relay import Relay
+from support.shipping import shipper, to_files
 from support.site import ROOT, on_events, report, task
+from support.storage import age_history
 from support.waiting import wait_for
 
 
-def add_shipper(site):
-    files = task("json", "ee.assets.FileAssetExporter", format="JSON")
-    site.flow("ship", task("ship", "ee.assets.AssetShipper", assetExporters=[files]))
-
-
-@pytest.fixture
-def db(site):
-    db = Database(site.database, "main")
-    run(db.open())
-    yield db
-    run(db.close())
-
-
-def sweep(site, db, **retention):
-    run(Retention(Runtime(Config(stateDir=site.home / "state", retention=retention), db)).sweep())
-
-
-def age(site, days):
-    for table, column in (
-        ("asset_events", "time"),
-        ("lineage_events", "time"),
-        ("receipts", "time"),
-        ("executions", "ended"),
-    ):
-        site.sql(f"UPDATE assetd.{table} SET {column} = {column} - interval '{days} days'")
+def sweep(site, **retention):
+    site.runtime.reconfigure(Config(stateDir=site.home / "state", retention=retention))
+    run(Retention(site.runtime).sweep())
 
 
 def count(site, *tables):
@@ -64,10 +41,10 @@ def metrics(url):
     return {(one.name, *sorted(one.labels.values())): one.value for family in families for one in family.samples}
 
 
-def test_the_check_fails_on_lag_late_ticks_and_parked_items(site, db):
+def test_the_check_fails_on_lag_late_ticks_and_parked_items(site):
     site.flow("mart", triggers=[on_events(), task("yearly", "core.trigger.Schedule", cron="@yearly")])
     site.flow("both", triggers=[on_events(allOf=["orders", "returns"])])
-    add_shipper(site)
+    shipper(site, to_files("json"))
     site.send(report("orders"))
     site.cli("catch-up")
     healthy = site.cli("status", "--check").stdout
@@ -77,7 +54,7 @@ def test_the_check_fails_on_lag_late_ticks_and_parked_items(site, db):
     site.cli("catch-up", status=None)
     site.report(report("orders"))
     site.send(report("orders"))
-    age(site, 2)
+    age_history(site, 2)
     site.sql("UPDATE assetd.triggers SET due = now() - interval '1 hour' WHERE timed")
 
     found = site.json("status", "--check", status=1)[0]["problems"]
@@ -88,7 +65,7 @@ def test_the_check_fails_on_lag_late_ticks_and_parked_items(site, db):
         "the exporter json of acme.ship is 1 event behind, for N s",
         "1 item parked: see `assetd parked list`",
     ]
-    with_daemon = run(read_status(db, Config())) | {"daemons": ["one"]}
+    with_daemon = run(read_status(site.db, site.config)) | {"daemons": ["one"]}
     with_daemon["inbox"]["lagSeconds"] = 59
     assert [problem.split()[1] for problem in problems(with_daemon)] == ["events", "exporter", "item"]
 
@@ -96,7 +73,7 @@ def test_the_check_fails_on_lag_late_ticks_and_parked_items(site, db):
 def test_status_names_the_flows_that_failed_within_a_day_and_the_check_still_passes(site):
     old, flow = (site.flow(name, task("no", "core.execution.Fail", errorMessage="gave up")) for name in ("old", "new"))
     site.run(old, status=1)
-    age(site, days=2)
+    age_history(site, days=2)
     last = [site.run(flow, status=1) for _ in range(2)][-1]
 
     [failure] = site.json("status", "--check")[0]["failedExecutions"]
@@ -116,7 +93,7 @@ def test_the_probes_and_metrics_tell_a_backlog_and_an_outage(postgres, site):
         site.configure(database=relay.url(site.database), http={"listen": "127.0.0.1:0"}, lease="PT1H")
         site.flow("mart", triggers=[on_events()])
         site.flow("held", triggers=[on_events()])
-        add_shipper(site)
+        shipper(site, to_files("json"))
         url = site.daemon().logged("daemon.ready")[0]["url"]
         site.cli("flow", "pause", "acme.held")
         site.send(report("orders"), report("returns"), {"outputs": 5})
@@ -143,15 +120,15 @@ def test_the_probes_and_metrics_tell_a_backlog_and_an_outage(postgres, site):
     assert metrics(url)["assetd_database_up",] == 0
 
 
-def test_retention_keeps_what_a_trigger_or_an_exporter_has_yet_to_read_and_status_names_them(site, db):
+def test_retention_keeps_what_a_trigger_or_an_exporter_has_yet_to_read_and_status_names_them(site):
     site.flow("both", triggers=[on_events(allOf=["orders", "returns"])])
-    add_shipper(site)
+    shipper(site, to_files("json"))
     site.send(report("orders"), *(report(f"table{n}") for n in range(1100)))
     site.cli("catch-up")
     site.report(report("returns"))
-    age(site, 100)
+    age_history(site, 100)
 
-    sweep(site, db)
+    sweep(site)
 
     assert site.events() == [("CREATED", "orders"), ("CREATED", "returns"), ("USED", "returns")]
     assert [event["outputs"][0]["id"] for event in site.lineage()] == ["returns"]
@@ -159,13 +136,13 @@ def test_retention_keeps_what_a_trigger_or_an_exporter_has_yet_to_read_and_statu
     assert holding == ["Triggers", "Exporter", "Waiting"]
 
     site.cli("catch-up")
-    sweep(site, db)
+    sweep(site)
     [execution] = site.executions("acme.both")
     assert [asset["id"] for asset in execution["trigger"]["assets"]] == ["orders", "returns"]
     assert count(site, "asset_events", "lineage_events", "firings", "assets") == [0, 0, 0, 1102]
 
 
-def test_each_kind_goes_at_its_own_age_and_unfinished_work_stays(site, db):
+def test_each_kind_goes_at_its_own_age_and_unfinished_work_stays(site):
     site.flow("mart", triggers=[on_events()])
     site.send(*(report("orders", taskRunId=str(n)) for n in range(600)))
     site.cli("catch-up")
@@ -176,8 +153,8 @@ def test_each_kind_goes_at_its_own_age_and_unfinished_work_stays(site, db):
         os.utime(site.home / "state" / name, (0, 0))
 
     def after(days, **retention):
-        age(site, days)
-        sweep(site, db, **retention)
+        age_history(site, days)
+        sweep(site, **retention)
         directories = len(list(site.home.glob("state/*/*/inside")))
         return [directories, *count(site, "logs", "executions", "task_runs", "asset_events", "receipts")]
 

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from assetd.storage.database import Database
 from support.postgres import Postgres, Sql, run
 from support.relay import Relay
 from support.site import Site, on_events, report, shell, task
+from support.storage import transaction
 from support.waiting import free_port, is_alive, wait_for
 
 
@@ -98,17 +98,16 @@ def test_a_session_frozen_in_mid_result_is_ended_and_other_transactions_are_left
         bystander.script(f"SET application_name = '{name}'; BEGIN; SELECT pg_current_xact_id()")
 
     async def hold_the_head(db):
-        async with db.transaction() as connection:
+        async with transaction(db) as connection:
             await connection.execute("SELECT FROM assetd.head FOR UPDATE")
             await connection.fetch("SELECT pg_advisory_xact_lock(1), repeat('x', 50000000)")
 
     async def begin(db):
-        await db.open()
         return asyncio.create_task(hold_the_head(db))
 
     with Relay(postgres.port) as relay:
         site.sql("SELECT pg_advisory_lock(1)")
-        db = Database(relay.url(site.database), "main")
+        db = site.connect(relay.url(site.database))
         holder = run(begin(db))
         waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'advisory' AND datname = current_database()"
         backend = wait_for(lambda: site.sql.value(waiting))
@@ -118,7 +117,6 @@ def test_a_session_frozen_in_mid_result_is_ended_and_other_transactions_are_left
 
         assert site.ended(flow)[0]["state"] == "SUCCESS"
     assert "unavailable" in str(wait_for(lambda: holder.done() and holder.exception()))
-    run(db.close())
     wait_for(lambda: backend in [line["backend"] for line in daemon.logged("database.frozen_session_ended")])
     for bystander in bystanders:
         with bystander:

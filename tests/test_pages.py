@@ -13,7 +13,7 @@ import pytest
 from assetd.catalog.graph import Graph, Hop
 from assetd.web import drawing
 from support.browser import ENTER, TAB, Browser, missing_program
-from support.site import LOG, ROOT, on_events, report, table
+from support.site import LOG, ROOT, feeds, on_events, report, table
 from support.waiting import wait_for
 
 MARKUP = '<script>alert("x")</script>'
@@ -32,10 +32,6 @@ def get(url, token=None):
         response = error
     with response:
         return response.status, response.read().decode()
-
-
-def feeds(source, target, **fields):
-    return report(target, inputs=[{"id": source}], **fields)
 
 
 @pytest.mark.skipif(missing_program() is not None, reason=f"{missing_program()} is not installed")

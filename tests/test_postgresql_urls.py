@@ -12,16 +12,15 @@ from assetd.model.errors import BadInput
 from assetd.storage.connection import arguments, connect
 from support.postgres import Postgres, Sql, run
 from support.site import task
-from support.stage import staged
 from support.waiting import free_port, wait_for
 
 ENCRYPTED = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
 
 
 @pytest.fixture(scope="module")
-def stage(postgres, template, tmp_path_factory):
-    with staged(postgres, template, tmp_path_factory.mktemp("urls")) as stage:
-        yield stage
+def site(module_site):
+    with module_site.serving():
+        yield module_site
 
 
 @pytest.fixture(scope="module")
@@ -138,13 +137,13 @@ def test_an_option_that_cannot_be_honoured_is_refused_by_its_name(postgres, opti
         run(connect(f"{postgres.url()}?{options}"))
 
 
-def test_a_task_takes_the_parameters_of_jdbc(stage, postgres):
+def test_a_task_takes_the_parameters_of_jdbc(site, postgres):
     url = f"jdbc:postgresql://127.0.0.1:{postgres.port}/postgres"
     options = "connectTimeout=10&socketTimeout=30&prepareThreshold=0&tcpKeepAlive=true&channelBinding=prefer"
     options += "&loginTimeout=0&reWriteBatchedInserts=true&targetServerType=primary&ApplicationName=mart"
     options += "&ssl=0&tcp_user_timeout=10s"
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        done = stage.play(
+        done = site.play(
             query("common", f"{url}?{options}", "SHOW application_name"),
             query("slow", f"{url}?socketTimeout=1", "SELECT pg_sleep(600)"),
             query("silent", f"jdbc:postgresql://127.0.0.1:{silent.getsockname()[1]}/a?connectTimeout=1", "SELECT"),
@@ -158,9 +157,9 @@ def test_a_task_takes_the_parameters_of_jdbc(stage, postgres):
         assert cause in done.errors[name]
 
 
-def test_a_task_that_requires_channel_binding_verifies_the_server_and_says_so(stage, hosted):
+def test_a_task_that_requires_channel_binding_verifies_the_server_and_says_so(site, hosted):
     url = f"jdbc:postgresql://127.0.0.1:{hosted.port}/postgres?"
-    done = stage.play(
+    done = site.play(
         query("known", f"{url}sslmode=require&channelBinding=require&sslrootcert={hosted.certificate}", ENCRYPTED),
         query("unknown", f"{url}sslmode=require&channelBinding=require", ENCRYPTED),
         query("trusting", f"{url}ssl=true&sslfactory=org.postgresql.ssl.NonValidatingFactory", ENCRYPTED),
@@ -170,14 +169,14 @@ def test_a_task_that_requires_channel_binding_verifies_the_server_and_says_so(st
     assert "channel_binding=require is not supported" in done.log[0]
 
 
-def test_current_schema_and_read_only_hold_for_every_statement_and_for_no_other_client(stage, warehouse):
+def test_current_schema_and_read_only_hold_for_every_statement_and_for_no_other_client(site, warehouse):
     sql, url = warehouse
     sales = f"{url}?currentSchema=Sales,public"
     own_transactions = """
         CREATE TABLE c (); BEGIN; SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; CREATE TABLE d (); COMMIT AND CHAIN;
         CREATE TABLE e (); SELECT count(*) FROM e; COMMIT; SELECT count(*) FROM a
     """
-    done = stage.play(
+    done = site.play(
         query("one", sales, "CREATE TABLE a ()"),
         query("whole", f'{url}?currentSchema="My Mart"', "CREATE TABLE b (); SELECT count(*) FROM b", "Queries"),
         query("own", sales, own_transactions, "Queries"),

@@ -13,8 +13,7 @@ from ruamel.yaml import YAML
 from assetd.flows.schema import flow_schema
 from assetd.model.errors import BadInput
 from support.postgres import Sql
-from support.site import TABLE
-from support.stage import loaded, staged
+from support.site import TABLE, loaded
 
 REFUSED = {
     "pluginpage--assetShipper.yml": "uri: .* is not a URL",
@@ -25,22 +24,23 @@ REFUSED = {
 
 
 @pytest.fixture
-def stage(shared, postgres, template, tmp_path):
-    secrets = {"POSTGRES_USER": "postgres", "POSTGRES_PASSWORD": "unchecked"}
-    with staged(postgres, template, tmp_path, secrets) as stage:
-        yield stage
+def site(shared, site):
+    site.secret("POSTGRES_USER", "postgres")
+    site.secret("POSTGRES_PASSWORD", "unchecked")
+    with site.serving():
+        yield site
 
 
 @pytest.fixture
-def publish(shared, stage):
+def publish(shared, site):
     def publish(*names, changes=()):
         for name in names:
             text = (shared / f"kestra/flows/{name}.yml").read_text()
             for pattern, replacement in changes:
                 text = re.sub(pattern, replacement, text)
             assert set(re.findall(r"^[^#\n]*://([\w.]+)", text, re.MULTILINE)) <= {"127.0.0.1"}
-            stage.write(f"flows/{name}.yml", text)
-        stage.reload()
+            site.write(f"flows/{name}.yml", text)
+        site.reload()
 
     return publish
 
@@ -58,69 +58,69 @@ def test_each_published_flow_loads_and_fits_the_schema_or_is_refused_for_its_cau
             schema.validate(YAML(typ="safe").load(file))
 
 
-def test_ten_runs_of_the_guides_producer_build_ten_marts_and_a_deletion_is_audited(stage, publish, receiver):
+def test_ten_runs_of_the_guides_producer_build_ten_marts_and_a_deletion_is_audited(site, publish, receiver):
     def orders(received):
         return web.Response(text="order_id,customer_name\n" + "1,Ada\n" * len(receiver.requests))
 
     receiver.answer = orders
-    warehouse = stage.home / "warehouse.duckdb"
+    warehouse = site.home / "warehouse.duckdb"
     changes = [(r"uri: https://\S+", f"uri: {receiver.url}/orders.csv"), (r"(?<=jdbc:duckdb:)\S+", str(warehouse))]
     publish("guide--load_staging_orders", "guide--build_orders_mart", "guide--audit_asset_deletions", changes=changes)
 
     for _ in range(10):
-        assert stage.end(stage.start("company.data.load_staging_orders")).state == "SUCCESS"
-    stage.settle()
+        assert site.end(site.start("company.data.load_staging_orders")).state == "SUCCESS"
+    site.settle()
 
-    marts = stage.executions("company.data.build_orders_mart")
+    marts = site.executions("company.data.build_orders_mart")
     assert [row["state"] for row in marts] == ["SUCCESS"] * 10
-    assert [stage.messages(row["id"])[0].split()[6] for row in marts] == ["CREATED"] + ["UPDATED"] * 9
+    assert [site.messages(row["id"])[0].split()[6] for row in marts] == ["CREATED"] + ["UPDATED"] * 9
     with duckdb.connect(warehouse) as connection:
         assert connection.execute("FROM mart_orders_by_customer").fetchall() == [("Ada", 10)]
 
-    stage.send({"namespace": "a", "flowId": "b", "taskId": "c", "outputs": [{"id": "loose", "type": TABLE}]})
-    stage.settle()
-    stage.cli("asset", "delete", "loose")
-    [audit] = stage.ended("company.governance.audit_asset_deletions")
-    assert "in namespace Global" in stage.messages(audit["id"])[0]
+    site.send({"namespace": "a", "flowId": "b", "taskId": "c", "outputs": [{"id": "loose", "type": TABLE}]})
+    site.settle()
+    site.cli("asset", "delete", "loose")
+    [audit] = site.ended("company.governance.audit_asset_deletions")
+    assert "in namespace Global" in site.messages(audit["id"])[0]
 
 
-def test_the_declaration_flows_build_a_postgresql_table_and_emit_an_export(stage, publish, postgres, new_database):
+def test_the_declaration_flows_build_a_postgresql_table_and_emit_an_export(site, publish, postgres, new_database):
     url = new_database()
     address = f"//127.0.0.1:{postgres.port}/{url.rpartition('/')[2]}"
     publish("declaration--build_orders_daily", "declaration--export_contacts", changes=[(r"//postgres:\S+", address)])
     with Sql(url) as sql:
         sql.script("CREATE SCHEMA raw; CREATE SCHEMA analytics")
         sql.script("CREATE TABLE raw.orders AS SELECT current_date AS order_date, generate_series(1, 3) AS amount")
-        assert stage.end(stage.start("company.data.build_orders_daily")).state == "SUCCESS"
+        assert site.end(site.start("company.data.build_orders_daily")).state == "SUCCESS"
         assert sql("SELECT orders, revenue FROM analytics.orders_daily") == [{"orders": 3, "revenue": 6}]
-    assert stage.asset("analytics.orders_daily")["metadata"]["system"] == "postgres"
+    assert site.asset("analytics.orders_daily")["metadata"]["system"] == "postgres"
 
-    assert stage.end(stage.start("company.data.export_contacts")).state == "SUCCESS"
-    assert stage.asset("exports.contacts_csv")["metadata"] == {"path": "contacts.csv"}
-    assert [one["id"] for one in stage.lineage()[-1]["inputs"]] == ["crm.contacts"]
+    assert site.end(site.start("company.data.export_contacts")).state == "SUCCESS"
+    assert site.asset("exports.contacts_csv")["metadata"] == {"path": "contacts.csv"}
+    assert [one["id"] for one in site.lineage()[-1]["inputs"]] == ["crm.contacts"]
 
 
-def test_the_references_python_example_installs_kestra_once_and_emits_its_asset(stage, shared):
+def test_the_references_python_example_installs_kestra_once_and_emits_its_asset(site, shared):
     reference = (shared / "kestra/asset-declaration.txt").read_text()
     example = reference[reference.index("- id: export_report") : reference.index("\nFailure behavior\n")]
-    stage.write("flows/example.yml", "id: example\nnamespace: acme\ntasks:\n" + textwrap.indent(example, "  "))
-    stage.reload()
+    site.write("flows/example.yml", "id: example\nnamespace: acme\ntasks:\n" + textwrap.indent(example, "  "))
+    site.reload()
 
-    first = stage.end(stage.start("acme.example"))
+    first = site.end(site.start("acme.example"))
     assert first.state == "SUCCESS", first
-    second = stage.end(stage.start("acme.example"))
+    second = site.end(site.start("acme.example"))
 
     assert (first.log[0], second.state, second.log) == ("Installing kestra", "SUCCESS", [])
-    assert stage.asset("reports.weekly_revenue")["namespace"] is None
+    assert site.asset("reports.weekly_revenue")["namespace"] is None
 
 
-def test_the_published_flows_that_set_list_and_pick_assets_run(stage, publish):
+def test_the_published_flows_that_set_list_and_pick_assets_run(site, publish):
     names = "register_customers_table", "list_data_team_tables", "pick_tables"
     publish("blog-1.3--asset_lifecycle_ops", "docs-1.2--list_assets_metadata", *(f"docs-ref--{one}" for one in names))
     wanted = "analytics.customers_by_country"
 
     def logged(flow, **inputs):
-        done = stage.end(stage.start(f"company.{flow}", **inputs))
+        done = site.end(site.start(f"company.{flow}", **inputs))
         assert done.state == "SUCCESS", done
         return done.log
 

@@ -4,7 +4,6 @@ import pytest
 
 from assetd.tasks.sql_text import statements
 from support.site import task
-from support.stage import staged
 
 AS_THE_SERVER_PRINTS_THEM = [
     "interval '1 year 2 months 3 days 04:05:06.7'",
@@ -36,19 +35,19 @@ AS_JSON = {
 
 
 @pytest.fixture(scope="module")
-def stage(postgres, template, tmp_path_factory):
-    with staged(postgres, template, tmp_path_factory.mktemp("values")) as stage:
-        yield stage
+def site(module_site):
+    with module_site.serving():
+        yield module_site
 
 
 @pytest.fixture
-def results_of(stage, postgres):
+def results_of(site, postgres):
     """Runs a script on a new database, and gives the values of the first row of each result."""
     name = postgres.create()
 
     def play(sql):
         url = f"jdbc:postgresql://postgres@127.0.0.1:{postgres.port}/{name}"
-        done = stage.play(task("sql", "jdbc.postgresql.Queries", url=url, sql=sql, fetchType="FETCH_ONE"))
+        done = site.play(task("sql", "jdbc.postgresql.Queries", url=url, sql=sql, fetchType="FETCH_ONE"))
         assert done.state == "SUCCESS", done
         return [result["row"] for result in done.outputs["sql"]["outputs"]]
 
@@ -80,14 +79,14 @@ def test_a_row_with_no_type_is_not_misread_beside_or_after_a_range(results_of):
     ]
 
 
-def test_a_select_of_duckdb_runs_once_and_only_its_types_are_taken_for_intervals(stage):
+def test_a_select_of_duckdb_runs_once_and_only_its_types_are_taken_for_intervals(site):
     sql = """
         CREATE SEQUENCE s; SELECT nextval('s') AS n, INTERVAL 1 DAY AS i -- One day
         ; SELECT {'an INTERVAL b': 5} AS named, 'an INTERVAL b'::ENUM('an INTERVAL b') AS chosen;
         SELECT 1 AS same, 2 AS same, nextval('s') AS n; SHOW TABLES; PRAGMA database_list;
         PIVOT (SELECT 'a' AS key, 1 AS n) ON key USING sum(n)
     """
-    done = stage.play(task("sql", "jdbc.duckdb.Queries", sql=sql, fetchType="FETCH_ONE"))
+    done = site.play(task("sql", "jdbc.duckdb.Queries", sql=sql, fetchType="FETCH_ONE"))
     assert done.state == "SUCCESS", done
     *rows, databases, pivot = [result["row"] for result in done.outputs["sql"]["outputs"]]
     assert rows == [
@@ -99,12 +98,12 @@ def test_a_select_of_duckdb_runs_once_and_only_its_types_are_taken_for_intervals
     assert (databases["name"], pivot) == ("memory", {"a": 1})
 
 
-def test_an_interval_comes_as_duckdb_prints_it(stage):
+def test_an_interval_comes_as_duckdb_prints_it(site):
     sql = """
         CREATE TABLE t (i INTERVAL); INSERT INTO t VALUES ('14 months'); FROM t;
         SELECT 1 AS n, {'interval': [i]} AS nested FROM t; WITH c AS (SELECT count(*) AS Count FROM t) FROM c
     """
-    done = stage.play(task("sql", "jdbc.duckdb.Queries", sql=sql, fetchType="FETCH_ONE"))
+    done = site.play(task("sql", "jdbc.duckdb.Queries", sql=sql, fetchType="FETCH_ONE"))
     assert done.state == "SUCCESS", done
     assert [result["row"] for result in done.outputs["sql"]["outputs"]] == [
         {"i": "1 year 2 months"},
@@ -126,14 +125,14 @@ def test_a_function_with_an_atomic_body_is_created_and_called(results_of):
 
 
 @pytest.mark.parametrize("engine", ["postgresql", "duckdb"])
-def test_changes_in_a_transaction_that_is_never_committed_fail_the_task(stage, postgres, engine):
+def test_changes_in_a_transaction_that_is_never_committed_fail_the_task(site, postgres, engine):
     url = f"jdbc:{engine}:" + (f"//postgres@127.0.0.1:{postgres.port}/postgres" if engine == "postgresql" else "")
     scripts = {
         "reads": "BEGIN; SET TimeZone = 'UTC'; SELECT 1",
         "commits": "BEGIN; CREATE TEMP TABLE a (n int); COMMIT; CREATE TEMP TABLE b (n int)",
         "forgets": "BEGIN; CREATE TEMP TABLE a (n int); SELECT 1",
     }
-    done = stage.play(*(task(id, f"jdbc.{engine}.Queries", url=url, sql=sql) for id, sql in scripts.items()))
+    done = site.play(*(task(id, f"jdbc.{engine}.Queries", url=url, sql=sql) for id, sql in scripts.items()))
     assert done.states == {"reads": "SUCCESS", "commits": "SUCCESS", "forgets": "FAILED"}
     assert "Add COMMIT" in done.error
 

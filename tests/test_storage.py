@@ -13,33 +13,21 @@ from assetd.model.limits import Limits
 from assetd.model.problems import validate
 from assetd.model.reports import Report
 from assetd.storage.database import Database
-from support.postgres import Sql, run
+from support.postgres import Sql, run, together
 from support.site import report, table
+from support.storage import transaction
 from support.waiting import free_port, wait_for
 
 
 @pytest.fixture
 def connect(site):
     """Each catalog has its own pool, as another process would."""
-    opened = []
-
-    def create(url=site.database, tenant="main"):
-        opened.append(Database(url, tenant))
-        run(opened[-1].open())
-        return Catalog(opened[-1], {}, Limits())
-
-    yield create
-    for db in opened:
-        run(db.close())
+    return lambda: Catalog(site.connect(), {}, Limits())
 
 
 async def write(catalog, *outputs, **fields):
     [receipt] = await catalog.report([validate(Report, report(*outputs, **fields))], Actor())
     return receipt
-
-
-async def together(*work):
-    return await asyncio.gather(*work)
 
 
 def drain(catalog, **limits):
@@ -56,7 +44,7 @@ def test_a_large_commit_stores_every_row(site, connect):
 
 
 def test_a_reader_that_follows_positions_misses_nothing_of_concurrent_writers(site, connect):
-    reader, seen = connect().db, [0]
+    reader, seen = site.sql.connection, [0]
 
     async def writer(catalog, name):
         for number in range(25):
@@ -77,17 +65,17 @@ def test_a_reader_that_follows_positions_misses_nothing_of_concurrent_writers(si
 
 
 def test_a_writer_waits_for_a_slow_one_whose_rollback_leaves_no_gap(site, connect):
-    slow, quick = connect(), connect()
+    slow, quick, observer = connect(), connect(), site.sql.connection
     blocked = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
 
     async def race():
         change = recording([validate(Report, report("slow"))], Actor())
         with pytest.raises(LookupError):
-            async with slow.db.transaction() as connection:
+            async with transaction(slow.db) as connection:
                 async with slow.ledger(connection, [change]) as ledger:
                     change.apply(ledger)
                 waiting = asyncio.create_task(write(quick, "quick"))
-                while not await slow.db.value(blocked):
+                while not await observer.fetchval(blocked):
                     assert not waiting.done()
                 raise LookupError
         return await waiting
@@ -190,19 +178,19 @@ def test_many_first_connections_at_once_make_one_schema(postgres):
     assert len({db.id for db in databases}) == 1
 
 
-def test_a_newer_schema_and_another_tenant_are_refused(site, connect):
+def test_a_newer_schema_and_another_tenant_are_refused(site):
     with pytest.raises(BadInput, match="holds 'main', not 'other'"):
-        connect(tenant="other")
+        site.connect(tenant="other")
     site.sql("INSERT INTO assetd.migrations VALUES (999)")
     with pytest.raises(AssetdError, match=r"schema 999.*Upgrade assetd"):
-        connect()
+        site.connect()
 
 
-def test_a_database_that_cannot_be_used_is_explained(postgres, connect):
+def test_a_database_that_cannot_be_used_is_explained(postgres, site):
     for url, cause in (
         (postgres.url("absent"), '"absent" does not exist'),
         ("postgresql://127.0.0.1:port/x", "not a valid URL"),
         (f"postgresql://127.0.0.1:{free_port()}/x", "unavailable"),
     ):
         with pytest.raises(AssetdError, match=cause):
-            connect(url)
+            site.connect(url)

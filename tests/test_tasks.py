@@ -9,8 +9,7 @@ import pytest
 from aiohttp import web
 from kestra import Kestra
 
-from support.site import TABLE, shell, table, task
-from support.stage import fail, log, staged, stored
+from support.site import TABLE, fail, log, shell, stored, table, task
 from support.waiting import free_port
 
 TOKEN = "it's-a-s3cret-" + "0123456789" * 20
@@ -20,11 +19,13 @@ X = "{{ inputs.x }}"
 
 
 @pytest.fixture(scope="module")
-def stage(postgres, template, tmp_path_factory):
-    secrets = {"TOKEN": TOKEN, "USER": "postgres", "DIRECTORY": "state"}
-    home = tmp_path_factory.mktemp("tasks")
-    with staged(postgres, template, home, secrets, limits={"taskOutputSize": 100_000}) as stage:
-        yield stage
+def site(module_site):
+    module_site.secret("TOKEN", TOKEN)
+    module_site.secret("USER", "postgres")
+    module_site.secret("DIRECTORY", "state")
+    module_site.configure(limits={"taskOutputSize": 100_000})
+    with module_site.serving():
+        yield module_site
 
 
 @pytest.fixture
@@ -38,8 +39,8 @@ def may_fail(*tasks):
     return [one | {"allowFailure": True} for one in tasks]
 
 
-def test_the_core_tasks_log_return_and_fail(stage):
-    done = stage.play(
+def test_the_core_tasks_log_return_and_fail(site):
+    done = site.play(
         task("one", "core.debug.Return", format="{{ 1 + 1 }}"),
         task("two", "core.output.OutputValues", values={"a": {"b": "{{ outputs.one.value }}"}, "n": 1}),
         log("say", ["{{ outputs.two.values.a.b }}", "more"], level="WARN"),
@@ -51,11 +52,11 @@ def test_the_core_tasks_log_return_and_fail(stage):
     assert (done.state, done.error, done.log) == ("FAILED", "fail: stop fail", ["2", "more", "stop fail"])
 
 
-def test_a_request_sends_its_properties_and_gives_the_answer(stage, receiver):
+def test_a_request_sends_its_properties_and_gives_the_answer(site, receiver):
     receiver.answer = lambda received: web.Response(status=201, text="é", headers={"X-Id": "7"})
     auth = {"type": "BASIC", "username": "ada", "password": "pw"}
     properties = {"method": "put", "headers": {"X-A": "b"}, "params": {"q": "a b"}, "options": {"auth": auth}}
-    outputs = stage.play(task("call", "core.http.Request", uri=receiver.url, body="{}", **properties)).outputs["call"]
+    outputs = site.play(task("call", "core.http.Request", uri=receiver.url, body="{}", **properties)).outputs["call"]
     [sent] = receiver.requests
     assert (sent.method, sent.path, sent.headers["X-A"], sent.json) == ("PUT", "/?q=a+b", "b", {})
     assert sent.headers["Content-Type"] == "application/json"
@@ -63,10 +64,10 @@ def test_a_request_sends_its_properties_and_gives_the_answer(stage, receiver):
     assert (outputs["code"], outputs["body"], outputs["headers"]["x-id"]) == (201, "é", ["7"])
 
 
-def test_a_call_fails_on_an_error_status_no_answer_a_huge_answer_or_an_empty_download(stage, receiver):
+def test_a_call_fails_on_an_error_status_no_answer_a_huge_answer_or_an_empty_download(site, receiver):
     answers = {"/gone": lambda: web.Response(status=404, text="gone"), "/huge": lambda: web.Response(text="x" * 10**6)}
     receiver.answer = lambda received: answers.get(received.path, lambda: 200)()
-    done = stage.play(
+    done = site.play(
         *may_fail(
             task("gone", "core.http.Request", uri=f"{receiver.url}/gone"),
             task("allowed", "core.http.Request", uri=f"{receiver.url}/gone", options={"allowFailed": True}),
@@ -84,11 +85,11 @@ def test_a_call_fails_on_an_error_status_no_answer_a_huge_answer_or_an_empty_dow
     assert stored(done.outputs["large"]["uri"]).stat().st_size == 10**6
 
 
-def test_data_arrives_intact_in_a_url_a_form_a_json_body_and_a_slack_message(stage, receiver):
+def test_data_arrives_intact_in_a_url_a_form_a_json_body_and_a_slack_message(site, receiver):
     def post(id, **properties):
         return task(id, "core.http.Request", **{"uri": receiver.url, "method": "POST", **properties})
 
-    done = stage.play(
+    done = site.play(
         post("url", uri=f"{receiver.url}/?a={X}"),
         post("form", body=f"{X}={X}", contentType="application/x-www-form-urlencoded"),
         post("xml", body=f"<a>{X}</a>", headers={"Content-Type": "application/soap+xml"}),
@@ -107,7 +108,7 @@ def test_data_arrives_intact_in_a_url_a_form_a_json_body_and_a_slack_message(sta
     assert "cannot be sent" in done.errors["header"]
 
 
-def test_data_arrives_intact_in_commands_scripts_input_files_and_the_environment(stage):
+def test_data_arrives_intact_in_commands_scripts_input_files_and_the_environment(site):
     python = f"open('out', 'w').write('{X}')"
     tasks = [
         shell("commands", f"printf %s {X} > out"),
@@ -119,23 +120,23 @@ def test_data_arrives_intact_in_commands_scripts_input_files_and_the_environment
         shell("env", 'printf %s "$A" > out', env={"A": X}),
         shell("env_as_json", 'printf %s "$A" > out', env='{"A": "' + X + '"}'),
     ]
-    done = stage.play(*(one | {"outputFiles": ["*"]} for one in tasks), **DATA)
+    done = site.play(*(one | {"outputFiles": ["*"]} for one in tasks), **DATA)
     assert done.state == "SUCCESS", done
     for outputs in done.outputs.values():
         assert stored(outputs["outputFiles"]["out"]).read_text() == HOSTILE
         assert outputs["outputFiles"].keys() <= {"out", "a.py", "a.sh", "a.json"}
 
 
-def test_data_adds_nothing_to_a_list_or_a_map_that_is_written_as_json_text(stage):
+def test_data_adds_nothing_to_a_list_or_a_map_that_is_written_as_json_text(site):
     entry = table("as.text") | {"metadata": '{"a": "' + X + '"}'}
     say = log("say", "{{ item.value }}", assets={"outputs": [entry]})
-    done = stage.play(task("loop", "core.flow.Loop", values=f'["{X}"]', tasks=[say]), **DATA)
-    assert (done.log, stage.asset("as.text")["metadata"]) == ([HOSTILE], {"a": HOSTILE})
+    done = site.play(task("loop", "core.flow.Loop", values=f'["{X}"]', tasks=[say]), **DATA)
+    assert (done.log, site.asset("as.text")["metadata"]) == ([HOSTILE], {"a": HOSTILE})
 
 
-def test_commands_share_one_shell_and_stop_at_the_first_that_fails(stage):
+def test_commands_share_one_shell_and_stop_at_the_first_that_fails(site):
     branches = "if false; then", "echo no", "else", "echo $A", "fi", "true &&", "echo joined"
-    done = stage.play(
+    done = site.play(
         *may_fail(
             shell("split", *branches, beforeCommands=["A=before"]),
             shell("plain", "echo why >&2", "(exit 3)", "echo never"),
@@ -150,7 +151,7 @@ def test_commands_share_one_shell_and_stop_at_the_first_that_fails(stage):
     assert done.log[:2] == ["before", "joined"] and "never" not in done.log
 
 
-def test_the_kestra_package_gives_outputs_logs_and_metrics_and_bad_json_only_warns(stage):
+def test_the_kestra_package_gives_outputs_logs_and_metrics_and_bad_json_only_warns(site):
     script = """
 import sys
 from kestra import Kestra
@@ -160,17 +161,17 @@ Kestra.logger().warning("careful")
 Kestra.counter("seen", 2)
 print("::{oops}::")
 """
-    done = stage.play(task("py", "scripts.python.Script", script=script))
+    done = site.play(task("py", "scripts.python.Script", script=script))
     assert (done.state, done.outputs["py"]["vars"]) == ("SUCCESS", {"rows": 5, "more": [1]})
     assert all(text in "\n".join(done.log) for text in ("careful", "metric seen = 2", "passed over"))
 
 
-def test_files_pass_between_tasks_but_data_names_no_other_file(stage):
-    done = stage.play(
+def test_files_pass_between_tasks_but_data_names_no_other_file(site):
+    done = site.play(
         shell("make", "mkdir -p out/deep", "echo hi > out/deep/a.txt", outputFiles=["out/**"]),
         shell("read", "cat in/b", inputFiles={"in/b": "{{ outputs.make.outputFiles['out/deep/a.txt'] }}"}),
         *may_fail(
-            shell("other", "cat a", inputFiles={"a": (stage.home / "assetd.yaml").as_uri()}),
+            shell("other", "cat a", inputFiles={"a": (site.home / "assetd.yaml").as_uri()}),
             shell("outside", "true", inputFiles={"../a": "text"}),
             shell("missing", "true", outputFiles=["report.csv"]),
         ),
@@ -179,10 +180,10 @@ def test_files_pass_between_tasks_but_data_names_no_other_file(stage):
     assert "is not a file that a task made" in done.errors["other"]
     assert "outside the working directory" in done.errors["outside"]
     assert "did not write report.csv" in done.errors["missing"]
-    assert list((stage.home / "state/work").iterdir()) == []
+    assert list((site.home / "state/work").iterdir()) == []
 
 
-def test_postgresql_runs_statements_with_parameters_and_emits_the_tables_it_creates(stage, warehouse):
+def test_postgresql_runs_statements_with_parameters_and_emits_the_tables_it_creates(site, warehouse):
     script = f"""
         CREATE TABLE public.people (name text, n numeric); -- a comment; with a semicolon
         CREATE TEMP TABLE scratch (a int);
@@ -194,7 +195,7 @@ def test_postgresql_runs_statements_with_parameters_and_emits_the_tables_it_crea
     def query(id, sql, type="Query", **more):
         return task(id, f"jdbc.postgresql.{type}", sql=sql, **warehouse, **more)
 
-    done = stage.play(
+    done = site.play(
         query("all", script, "Queries", **properties),
         query("undone", "DELETE FROM people; SELECT 1 / 0", "Queries", allowFailure=True),
         query("one", "SELECT count(*) FROM people", fetchType="FETCH_ONE"),
@@ -213,22 +214,22 @@ def test_postgresql_runs_statements_with_parameters_and_emits_the_tables_it_crea
     for name, cause in {"undone": "by zero", "huge": "STORE", "bare": "inputs.x", "two": "Use Queries"}.items():
         assert cause in done.errors[name]
     database = warehouse["url"].rpartition("/")[2]
-    [asset] = stage.lineage()[-1]["outputs"]
+    [asset] = site.lineage()[-1]["outputs"]
     assert (asset["id"], asset["type"], asset["namespace"]) == (f"{database}.people", TABLE, None)
     assert asset["metadata"] == {"system": "postgresql", "database": database, "name": "people"}
 
 
-def test_a_time_out_cancels_the_query_on_the_server(stage, warehouse):
-    done = stage.play(task("slow", "jdbc.postgresql.Query", sql="SELECT pg_sleep(600)", timeout="PT2S", **warehouse))
+def test_a_time_out_cancels_the_query_on_the_server(site, warehouse):
+    done = site.play(task("slow", "jdbc.postgresql.Query", sql="SELECT pg_sleep(600)", timeout="PT2S", **warehouse))
     assert "timed out" in done.error
-    assert not stage.sql("SELECT FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)' AND state = 'active'")
+    assert not site.sql("SELECT FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)' AND state = 'active'")
 
 
-def test_duckdb_reads_input_files_and_keeps_a_database_under_the_name_that_data_gives(stage):
+def test_duckdb_reads_input_files_and_keeps_a_database_under_the_name_that_data_gives(site):
     url = "jdbc:duckdb:{{ 'my ' ~ execution.id }}.db"
     create = "CREATE TABLE t AS FROM read_csv('{{ workingDir }}/a.csv'); COPY t TO 'b.csv'"
     select = f"SELECT a, '{X}' AS x, :x AS p, TIMESTAMPTZ '2026-03-01 10:00:00Z' AS time FROM t"
-    done = stage.play(
+    done = site.play(
         task("make", "jdbc.duckdb.Queries", url=url, sql=create, inputFiles={"a.csv": "a\n7\n"}, outputFiles="b.csv"),
         task("read", "jdbc.duckdb.Query", url=url, sql=select, parameters={"x": X}, fetchType="FETCH_ONE"),
         task("away", "jdbc.duckdb.Query", url="jdbc:duckdb:{{ '../' ~ execution.id }}", sql="SELECT 1"),
@@ -237,11 +238,11 @@ def test_duckdb_reads_input_files_and_keeps_a_database_under_the_name_that_data_
     row = done.outputs["read"]["row"]
     assert (row["a"], row["x"], row["p"], row["time"][:7]) == (7, HOSTILE, HOSTILE, "2026-03")
     assert stored(done.outputs["make"]["outputFiles"]["b.csv"]).read_text() == "a\n7\n"
-    assert (stage.home / f"state/my {done.id}.db").exists()
+    assert (site.home / f"state/my {done.id}.db").exists()
     assert "may not hold /" in done.errors["away"]
 
 
-def test_assets_are_set_listed_purged_and_deleted(stage):
+def test_assets_are_set_listed_purged_and_deleted(site):
     def put(name, **more):
         metadata = {"team": name[0]}
         return task(name, "kestra.ee.assets.Set", assetId=name, assetType="T", metadata=metadata, **more)
@@ -250,7 +251,7 @@ def test_assets_are_set_listed_purged_and_deleted(stage):
         return task(id, "kestra.ee.assets.List", namespace="shop", types=["T"], **more)
 
     team_a = [{"field": "team", "type": "EQUAL_TO", "value": "a"}]
-    done = stage.play(
+    done = site.play(
         *(put(name, namespace="shop", assetDescription="d") for name in ("a1", "a2", "b1")),
         put("a3", namespace="shop.east"),
         put("a1", allowFailure=True) | {"id": "again"},
@@ -272,10 +273,10 @@ def test_assets_are_set_listed_purged_and_deleted(stage):
     assert done.outputs["none"] == {"assets": [], "size": 0}
 
 
-def test_a_secret_reaches_its_task_and_is_stored_and_logged_nowhere(stage, receiver):
+def test_a_secret_reaches_its_task_and_is_stored_and_logged_nowhere(site, receiver):
     secret = "{{ secret('TOKEN') }}"
-    stage.flow("child", inputs=[{"id": "a", "type": "STRING"}])
-    done = stage.play(
+    site.flow("child", inputs=[{"id": "a", "type": "STRING"}])
+    done = site.play(
         task("call", "core.http.Request", uri=receiver.url, headers={"X-Token": secret}),
         task("value", "core.debug.Return", format=secret, assets={"outputs": [table("leak", token=secret)]}),
         task("each", "core.flow.ForEach", values=[secret], tasks=[log("item", "{{ taskrun.value }}")]),
@@ -289,20 +290,20 @@ def test_a_secret_reaches_its_task_and_is_stored_and_logged_nowhere(stage, recei
     assert receiver.requests[0].headers["X-Token"] == TOKEN
     assert done.outputs["value"] == {"value": "******"} and done.log.count("******") == 3
     tables = ("executions", "task_runs", "logs", "assets", "asset_events", "lineage_events")
-    everything = [stage.sql(f"SELECT t::text FROM assetd.{name} t") for name in tables]
-    assert "s3cret" not in json.dumps(everything) + stage.process.output()
+    everything = [site.sql(f"SELECT t::text FROM assetd.{name} t") for name in tables]
+    assert "s3cret" not in json.dumps(everything) + site.process.output()
 
 
-def test_a_secret_that_is_a_common_word_spoils_no_literal_and_no_file_uri(stage):
+def test_a_secret_that_is_a_common_word_spoils_no_literal_and_no_file_uri(site):
     reveal = {"A": "{{ secret('USER') }}", "B": "{{ secret('DIRECTORY') }}"}
-    done = stage.play(
+    done = site.play(
         shell("make", "echo hi > a", env=reveal, outputFiles="a", assets={"outputs": [table("w", system="postgres")]}),
         shell("read", "cat a", inputFiles={"a": "{{ outputs.make.outputFiles.a }}"}),
     )
-    assert (done.log, stage.asset("w")["metadata"]) == (["hi"], {"system": "postgres"})
+    assert (done.log, site.asset("w")["metadata"]) == (["hi"], {"system": "postgres"})
 
 
-def test_a_tasks_environment_holds_none_of_the_daemons_secrets(stage):
-    names = {line.partition("=")[0] for line in stage.play(shell("env", "env")).log}
+def test_a_tasks_environment_holds_none_of_the_daemons_secrets(site):
+    names = {line.partition("=")[0] for line in site.play(shell("env", "env")).log}
     assert {"PATH", "WORKING_DIR"} <= names
     assert not [name for name in names if name.startswith(("SECRET_", "PYTEST_"))]

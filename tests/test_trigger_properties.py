@@ -7,14 +7,23 @@ from datetime import timedelta
 
 import pytest
 
-from assetd.flows.triggers import EventTrigger
 from assetd.model.events import AssetEvent, Cause
-from assetd.storage import retention
-from assetd.triggers.dispatch import Dispatcher
 from assetd.triggers.matcher import LoadedTrigger, Matcher
 from support.postgres import run
 from support.site import on_events, table
-from support.triggers import LONG_AGO, Rig, age
+from support.storage import remove_read_events
+from support.triggers import (
+    LONG_AGO,
+    age,
+    delete,
+    drain,
+    load_triggers,
+    new_dispatcher,
+    replay,
+    starts,
+    trigger_from,
+    write,
+)
 
 KINDS = ["CREATED", "UPDATED", "DELETED", "USED"]
 IDS = ["a", "b", "c"]
@@ -122,10 +131,10 @@ def any_trigger(chance, name):
 class Story:
     """Each public method does one thing, both to the product and to the reference."""
 
-    def __init__(self, rig, chance):
-        self.rig, self.chance, self.model = rig, chance, Reference()
+    def __init__(self, site, chance):
+        self.site, self.chance, self.model = site, chance, Reference()
         self.triggers = {name: any_trigger(chance, name) for name in TRIGGERS}
-        self.dispatchers = [Dispatcher(rig.db, 1), Dispatcher(rig.db, 3)]
+        self.dispatchers = [new_dispatcher(site, 1), new_dispatcher(site, 3)]
         self.compared = set()
         self.edit()
 
@@ -133,25 +142,25 @@ class Story:
         pick = self.chance.choice
         outputs = [table(pick(IDS), layer=pick(["gold", "raw"]), rows=pick([1, 2])) for _ in range(pick([1, 1, 3]))]
         chain = [f"acme.mart/{pick(TRIGGERS)}" for _ in range(pick([0, 0, 0, 1, 3]))]
-        self.rig.write(*outputs, chain=chain, quiet=self.chance.random() < 0.1)
+        write(self.site, *outputs, chain=chain, quiet=self.chance.random() < 0.1)
         if self.chance.random() < 0.1:
-            self.rig.delete(outputs[0]["id"])
-        for row in self.rig.sql("SELECT * FROM assetd.asset_events WHERE position > $1 ORDER BY 1", self.model.head):
+            delete(self.site, outputs[0]["id"])
+        for row in self.site.sql("SELECT * FROM assetd.asset_events WHERE position > $1 ORDER BY 1", self.model.head):
             self.model.events.append(row | {"hour": self.model.hour})
             self.model.head = row["position"]
 
     def wait(self):
-        age(self.rig.sql, hours=1)
+        age(self.site, hours=1)
         self.model.hour += 1
 
     def edit(self):
         name = self.chance.choice(TRIGGERS)
         self.triggers[name] = any_trigger(self.chance, name)
-        self.rig.load(*self.triggers.values())
+        load_triggers(self.site, *self.triggers.values())
         self.model.load(self.triggers.values())
 
     def restart(self):
-        self.dispatchers[self.chance.randrange(2)] = Dispatcher(self.rig.db, self.chance.choice([1, 2, 5, 1000]))
+        self.dispatchers[self.chance.randrange(2)] = new_dispatcher(self.site, self.chance.choice([1, 2, 5, 1000]))
 
     def step(self):
         async def race():
@@ -159,28 +168,28 @@ class Story:
                 *(one.step() for one in self.chance.sample(self.dispatchers, self.chance.randint(1, 2)))
             )
 
-        turn = self.rig.sql.value("SELECT turn FROM assetd.cursor")
+        turn = self.site.sql.value("SELECT turn FROM assetd.cursor")
         run(race())
-        [cursor] = self.rig.sql("TABLE assetd.cursor")
+        [cursor] = self.site.sql("TABLE assetd.cursor")
         if cursor["turn"] != turn:
             self.model.read(cursor["position"])
 
     def drain(self):
-        self.rig.drain(self.chance.choice(self.dispatchers))
+        drain(self.site, self.chance.choice(self.dispatchers))
         self.model.read(self.model.head)
 
     def replay(self):
         hours, force = self.chance.choice([0, 2, 1000]), self.chance.random() < 0.2
         if self.model.triggers:
-            self.rig.replay(since=self.rig.db.now() - timedelta(hours=hours + 0.5), force=force)
+            replay(self.site, since=self.site.db.now() - timedelta(hours=hours + 0.5), force=force)
             self.model.replay(self.model.hour - hours, force)
 
     def forget(self):
-        self.rig.sql(retention.EVENTS, self.rig.db.now() + timedelta(hours=1), 0)
+        remove_read_events(self.site)
         self.model.forget()
 
     def compare(self):
-        new = [row for row in self.rig.starts() if row["id"] not in self.compared]
+        new = [row for row in starts(self.site) if row["id"] not in self.compared]
         self.compared |= {row["id"] for row in new}
         started = [
             (
@@ -192,22 +201,21 @@ class Story:
         ]
         assert sorted(started, key=lambda one: one[0]) == sorted(self.model.starts, key=lambda one: one[0])
         self.model.starts.clear()
-        waiting = self.rig.sql("SELECT trigger_id, position FROM assetd.firings WHERE execution_id IS NULL")
+        waiting = self.site.sql("SELECT trigger_id, position FROM assetd.firings WHERE execution_id IS NULL")
         assert {(row["trigger_id"], row["position"]) for row in waiting} == {
             (name, event["position"]) for name, group in self.model.waiting.items() for event in group
         }
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_no_matching_event_is_stranded_or_counted_twice(database, seed):
+def test_no_matching_event_is_stranded_or_counted_twice(site, seed):
     odds = {"write": 10, "step": 12, "wait": 5, "edit": 3, "restart": 2, "drain": 3, "replay": 1, "forget": 0.5}
     chance = random.Random(seed)
-    with Rig(database) as rig:
-        story = Story(rig, chance)
-        for action in [*chance.choices([*odds], [*odds.values()], k=200), "wait", "wait", "wait", "drain"]:
-            print(action, story.triggers if action == "edit" else "")
-            getattr(story, action)()
-            story.compare()
+    story = Story(site, chance)
+    for action in [*chance.choices([*odds], [*odds.values()], k=200), "wait", "wait", "wait", "drain"]:
+        print(action, story.triggers if action == "edit" else "")
+        getattr(story, action)()
+        story.compare()
     assert len(story.compared) > 10
     assert all("allOf" in story.model.triggers[name] for name, group in story.model.waiting.items() if group)
 
@@ -231,7 +239,7 @@ def test_the_index_finds_exactly_the_triggers_that_trying_each_one_finds():
             ("metadataQuery", [condition() for _ in range(pick([1, 1, 2]))]),
         ]
         source = on_events("on", some(KINDS, 4), includeChildNamespaces=pick([True, False]), **dict(some(filters, 3)))
-        return EventTrigger.model_validate(source)
+        return trigger_from(source)
 
     found = 0
     for _ in range(100):

@@ -2,24 +2,28 @@
 
 import pytest
 
-from assetd.flows.triggers import parse_trigger
 from assetd.model.errors import BadInput
 from assetd.model.filters import AssetFilter, Condition
 from assetd.storage.wakeups import POLL
-from assetd.triggers import ticks
-from assetd.triggers.dispatch import Dispatcher
 from support.postgres import run
 from support.site import LOG, on_events, report, shell, table, task
-from support.triggers import Rig, age
+from support.storage import watch_statements
+from support.triggers import (
+    age,
+    delete,
+    drain,
+    explain,
+    load_triggers,
+    new_dispatcher,
+    started,
+    starts,
+    tick,
+    trigger_from,
+    write,
+)
 from support.waiting import wait_for
 
 METADATA = {"n": 10, "yes": True, "day": "2026-03-01", "tags": ["pii", 5], "a": {"b": 1, "c": 2}, "a.b": 3, "no": None}
-
-
-@pytest.fixture
-def rig(database):
-    with Rig(database) as opened:
-        yield opened
 
 
 @pytest.mark.parametrize(
@@ -77,96 +81,95 @@ def test_child_namespaces_match_only_when_asked_for():
 )
 def test_a_trigger_that_makes_no_sense_is_refused_with_the_remedy(options, message):
     with pytest.raises(BadInput, match=message):
-        parse_trigger(on_events(**options))
+        trigger_from(on_events(**options))
 
 
-def test_an_all_of_of_16_does_not_fire_on_15_and_starts_over_after_firing(rig):
+def test_an_all_of_of_16_does_not_fire_on_15_and_starts_over_after_firing(site):
     ids = [f"t{n}" for n in range(16)]
-    rig.load(on_events(allOf=ids))
-    rig.write(*ids[:15], "t0", "unrelated")
-    rig.drain()
-    assert rig.started() == []
+    load_triggers(site, on_events(allOf=ids))
+    write(site, *ids[:15], "t0", "unrelated")
+    drain(site)
+    assert started(site) == []
 
-    rig.write(ids[15], *ids[1:])
-    rig.drain()
-    assert rig.started() == [[*ids[1:15], "t0", "t15"]]
-    assert len(rig.starts()[0]["positions"]) == 17
+    write(site, ids[15], *ids[1:])
+    drain(site)
+    assert started(site) == [[*ids[1:15], "t0", "t15"]]
+    assert len(starts(site)[0]["positions"]) == 17
 
-    rig.write("t0")
-    rig.drain()
-    assert rig.started()[1:] == [[*ids[1:], "t0"]]
-
-
-def test_only_if_changed_skips_a_write_that_changes_other_keys(rig):
-    rig.load(on_events(onlyIfChanged="rows"))
-    rig.write(table("a", rows=1), table("a", rows=1, note="x"), table("a"), table("a", rows=2))
-    rig.drain()
-    assert [row["trigger"]["asset"]["metadata"]["rows"] for row in rig.starts()] == [1, 2]
+    write(site, "t0")
+    drain(site)
+    assert started(site)[1:] == [[*ids[1:], "t0"]]
 
 
-def test_a_debounce_ends_after_a_quiet_spell_or_at_max_wait(rig):
-    rig.load(on_events(debounce="PT30M", maxWait="PT70M"))
+def test_only_if_changed_skips_a_write_that_changes_other_keys(site):
+    load_triggers(site, on_events(onlyIfChanged="rows"))
+    write(site, table("a", rows=1), table("a", rows=1, note="x"), table("a"), table("a", rows=2))
+    drain(site)
+    assert [row["trigger"]["asset"]["metadata"]["rows"] for row in starts(site)] == [1, 2]
+
+
+def test_a_debounce_ends_after_a_quiet_spell_or_at_max_wait(site):
+    load_triggers(site, on_events(debounce="PT30M", maxWait="PT70M"))
     for asset_id in "abc":
-        rig.write(asset_id)
-        age(rig.sql, minutes=20)
-        assert rig.drain() == POLL
-    rig.write("d")
-    rig.drain()
-    assert rig.started() == []
+        write(site, asset_id)
+        age(site, minutes=20)
+        assert drain(site) == POLL
+    write(site, "d")
+    drain(site)
+    assert started(site) == []
 
-    age(rig.sql, minutes=10)
-    rig.write("e")
-    age(rig.sql, minutes=20)
-    rig.drain()
-    assert rig.started() == [["a", "b", "c", "d"]]
+    age(site, minutes=10)
+    write(site, "e")
+    age(site, minutes=20)
+    drain(site)
+    assert started(site) == [["a", "b", "c", "d"]]
 
-    age(rig.sql, minutes=10)
-    rig.drain()
-    assert rig.started()[1:] == [["e"]]
+    age(site, minutes=10)
+    drain(site)
+    assert started(site)[1:] == [["e"]]
 
 
-def test_a_debounce_that_is_over_does_not_wait_for_the_end_of_a_backlog(rig):
-    rig.load(on_events(assetId="a", debounce="PT30M"))
-    rig.write("a")
-    age(rig.sql, hours=1)
-    rig.write(*"bcdefg")
-    dispatcher = Dispatcher(rig.db, 2)
+def test_a_debounce_that_is_over_does_not_wait_for_the_end_of_a_backlog(site):
+    load_triggers(site, on_events(assetId="a", debounce="PT30M"))
+    write(site, "a")
+    age(site, hours=1)
+    write(site, *"bcdefg")
+    dispatcher = new_dispatcher(site, 2)
     assert [run(dispatcher.step()) for _ in range(3)] == [0, 0, 0]
-    assert rig.started() == [["a"]]
+    assert started(site) == [["a"]]
 
 
-def test_waiting_events_count_towards_an_all_of_that_an_edit_adds(rig):
-    rig.load(on_events(debounce="PT1H"))
-    rig.write("a")
-    rig.drain()
-    rig.load(on_events(allOf=["a", "b"]))
-    assert rig.explain("a")[0]["reason"].endswith("still lacks b")
-    rig.drain()
-    rig.write("b")
-    rig.drain()
-    assert rig.started() == [["a", "b"]]
+def test_waiting_events_count_towards_an_all_of_that_an_edit_adds(site):
+    load_triggers(site, on_events(debounce="PT1H"))
+    write(site, "a")
+    drain(site)
+    load_triggers(site, on_events(allOf=["a", "b"]))
+    assert explain(site, "a")[0]["reason"].endswith("still lacks b")
+    drain(site)
+    write(site, "b")
+    drain(site)
+    assert started(site) == [["a", "b"]]
 
 
-def test_a_loop_through_a_debounce_is_named_in_its_order(rig):
+def test_a_loop_through_a_debounce_is_named_in_its_order(site):
     lap = ["acme.mart/on", "acme.other/on"]
-    rig.load(on_events(debounce="PT1M", maxReentries=1))
-    rig.write("a", chain=lap[1:])
-    rig.write("a", chain=[lap[1], *lap])
-    age(rig.sql, hours=1)
-    rig.drain()
-    assert rig.starts()[0]["chain"] == [lap[1], *lap, lap[0]]
+    load_triggers(site, on_events(debounce="PT1M", maxReentries=1))
+    write(site, "a", chain=lap[1:])
+    write(site, "a", chain=[lap[1], *lap])
+    age(site, hours=1)
+    drain(site)
+    assert starts(site)[0]["chain"] == [lap[1], *lap, lap[0]]
 
 
-def test_a_plain_match_costs_one_read_and_one_write_though_another_trigger_waits(rig, monkeypatch):
-    rig.load(on_events(assetId="a"), on_events("slow", assetId="b", debounce="PT1H"))
-    rig.write("b")
-    rig.drain(dispatcher := Dispatcher(rig.db))
-    rig.write("a")
-    statements, fetch = [], rig.db.fetch
-    monkeypatch.setattr(rig.db.wakeups, "notify_here", lambda topic: True)
-    monkeypatch.setattr(rig.db, "fetch", lambda *arguments: statements.append(arguments) or fetch(*arguments))
-    rig.drain(dispatcher)
-    assert (rig.started(), len(statements)) == ([["a"]], 2)
+def test_a_plain_match_costs_one_read_and_one_write_though_another_trigger_waits(site, monkeypatch):
+    load_triggers(site, on_events(assetId="a"), on_events("slow", assetId="b", debounce="PT1H"))
+    write(site, "b")
+    drain(site, dispatcher := new_dispatcher(site))
+    write(site, "a")
+    monkeypatch.setattr(site.db.wakeups, "notify_here", lambda topic: True)
+    statements = watch_statements(site, monkeypatch)
+    drain(site, dispatcher)
+    assert (started(site), len(statements)) == ([["a"]], 2)
 
 
 def test_two_daemons_give_one_execution_for_each_event_even_while_the_flow_runs(site):
@@ -222,23 +225,23 @@ def test_a_loop_stops_with_a_message_that_names_it(site):
         assert f"stopped a loop: {loop}" in executions[-1]["error"]
 
 
-def test_a_freshness_check_gives_all_stale_assets_once_each_interval(rig):
+def test_a_freshness_check_gives_all_stale_assets_once_each_interval(site):
     def check(**duration):
-        age(rig.sql, **duration)
-        run(ticks.step(rig.db))
-        return rig.started()
+        age(site, **duration)
+        tick(site)
+        return started(site)
 
-    rig.write("a", "b", table("elsewhere", "other"))
-    rig.load(task("stale", "kestra.ee.assets.FreshnessTrigger", maxStaleness="PT90M", namespace="acme"))
+    write(site, "a", "b", table("elsewhere", "other"))
+    load_triggers(site, task("stale", "kestra.ee.assets.FreshnessTrigger", maxStaleness="PT90M", namespace="acme"))
     assert check(minutes=0) == check(hours=1) == []
-    rig.write("c")
+    write(site, "c")
     assert check(hours=1) == check(minutes=50) == [["a", "b"]]
-    assert 7200 <= rig.starts()[0]["trigger"]["assets"][0]["staleDuration"] < 9000
+    assert 7200 <= starts(site)[0]["trigger"]["assets"][0]["staleDuration"] < 9000
 
-    rig.write("a")
-    rig.write("b", state="FAILED")
+    write(site, "a")
+    write(site, "b", state="FAILED")
     assert check(minutes=10)[1:] == [["b", "c"]]
-    rig.delete("a")
+    delete(site, "a")
     assert check(days=1)[2:] == check(minutes=0)[2:] == [["b", "c"]]
 
 
@@ -250,10 +253,9 @@ def test_the_published_freshness_flows_load_and_the_monitor_logs_each_stale_tabl
 
     site.configure(flows=[str(shared / "kestra/flows/docs-ref--stale_marts_monitor.yml")])
     mart = {"environment": "prod", "model_layer": "mart"}
-    with Rig(site.database) as rig:
-        rig.write(table("orders", **mart), table("returns", **mart), table("staged", environment="prod"))
-        age(rig.sql, hours=7)
-        rig.write(table("fresh", **mart))
+    write(site, table("orders", **mart), table("returns", **mart), table("staged", environment="prod"))
+    age(site, hours=7)
+    write(site, table("fresh", **mart))
     site.cli("catch-up")
 
     [execution] = site.executions()

@@ -26,6 +26,10 @@ def run(awaitable):
     return asyncio.run_coroutine_threadsafe(wrapped(), _loop).result()
 
 
+async def together(*work):
+    return await asyncio.gather(*work)
+
+
 class Sql:
     """One connection. Calling it gives the rows as dicts."""
 

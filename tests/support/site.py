@@ -5,10 +5,16 @@ import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from support.postgres import Sql
+from assetd.config.settings import Config
+from assetd.flows.loading import load_flows
+from assetd.runner import history
+from assetd.runtime import Runtime
+from assetd.storage.database import Database
+from support.postgres import Sql, run
 from support.waiting import wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -26,6 +32,14 @@ def shell(id, *commands, **properties):
     return task(id, "scripts.shell.Commands", commands=list(commands), **properties)
 
 
+def log(id, message, **properties):
+    return task(id, "core.log.Log", message=message, **properties)
+
+
+def fail(id="fail", **properties):
+    return task(id, "core.execution.Fail", **properties)
+
+
 def on_events(id="on", events=("CREATED", "UPDATED"), **filters):
     return task(id, "ee.assets.EventTrigger", events=list(events), **filters)
 
@@ -40,8 +54,26 @@ def report(*outputs, **fields):
     return {"namespace": "acme", "flowId": "outside", "taskId": "load", "outputs": outputs, **fields}
 
 
+def feeds(source, target, **fields):
+    """A report of a run that reads one asset and writes another."""
+    return report(target, inputs=[{"id": source}], **fields)
+
+
+def loaded(*places, **settings):
+    """The flows in these files or directories."""
+    return load_flows(Config(**settings).model_copy(update={"flows": places}))
+
+
+def stored(uri):
+    """The file that a task's output names."""
+    return Path(uri.removeprefix("file://"))
+
+
 class Site:
-    """A config, its flows and its database, used the way a person uses them: through `assetd` processes."""
+    """A config, its flows and its database.
+
+    A test uses it as a person does, through `assetd` processes, or in its own process, through `runtime`.
+    """
 
     def __init__(self, home, database):
         self.home = home
@@ -50,7 +82,9 @@ class Site:
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling assetd anew would double each command's time.
         self.settings = {"database": database, "stateDir": "state", "lease": "PT4S", "drain": "PT1S"}
         self.command = [sys.executable, "-m", "assetd"]
+        self.process = None  # The daemon that was started last.
         self._processes = []
+        self._databases = []
         (home / "flows").mkdir(parents=True)
         self.configure()
 
@@ -70,6 +104,8 @@ class Site:
         flow = {"id": id, "namespace": namespace, "tasks": list(tasks or [LOG]), **properties}
         self.write(f"flows/{namespace}.{id}.yml", json.dumps(flow, indent=1, ensure_ascii=False))
         return f"{namespace}.{id}"
+
+    # Through processes
 
     def cli(self, *arguments, input="", status=0):
         """Asserts the exit status, unless that is None, and that no traceback is shown."""
@@ -95,9 +131,65 @@ class Site:
         return self._processes[-1]
 
     def daemon(self):
-        daemon = self.spawn("run")
-        daemon.wait_for("daemon.ready")
-        return daemon
+        self.process = self.spawn("run")
+        self.process.wait_for("daemon.ready")
+        return self.process
+
+    @contextmanager
+    def serving(self):
+        """Starts a daemon for a fixture, and asserts afterwards that it printed no traceback."""
+        daemon = self.daemon()
+        yield self
+        assert "Traceback" not in daemon.output()
+
+    def reload(self):
+        loaded(self.home / "flows")  # Says at once why the daemon would refuse them.
+        self.process.reload()
+
+    def load(self, *tasks, id="main", **properties):
+        """Writes a flow, has the running daemon load it, and returns its name."""
+        flow = self.flow(id, *tasks, **properties)
+        self.reload()
+        return flow
+
+    # In this process
+
+    @property
+    def config(self):
+        return Config.model_validate(self.settings | {"stateDir": self.home / self.settings["stateDir"]})
+
+    @cached_property
+    def runtime(self):
+        """Opened on first use, with the settings of that moment."""
+        return Runtime(self.config, self.connect())
+
+    @property
+    def db(self):
+        return self.runtime.db
+
+    def connect(self, url=None, tenant="main"):
+        """Opens another pool of connections, as another process would."""
+        self._databases.append(db := Database(url or self.database, tenant))
+        run(db.open())
+        return db
+
+    def start(self, flow, **inputs):
+        """Queues an execution, and returns its id."""
+        return run(history.start(self.runtime, flow, inputs))
+
+    def kill(self, execution_id):
+        run(history.kill(self.db, [execution_id]))
+
+    def end(self, execution_id):
+        """Waits for an execution to end."""
+        wait_for(lambda: self.sql.value("SELECT ended FROM assetd.executions WHERE id = $1", execution_id))
+        return Ended(run(history.show(self.db, execution_id)), self.messages(execution_id))
+
+    def play(self, *tasks, given=None, **properties):
+        """Has the running daemon load a flow of these tasks and run it to its end. `given` holds the inputs."""
+        return self.end(self.start(self.load(*tasks, **properties), **given or {}))
+
+    # Through SQL
 
     @cached_property
     def sql(self):
@@ -141,8 +233,25 @@ class Site:
         for process in self._processes:
             process.kill()
             print(process.output()[-6000:])
+        for db in self._databases:
+            run(db.close())
         if "sql" in vars(self):
             self.sql.close()
+
+
+class Ended:
+    """An execution that has ended. `outputs`, `states` and `errors` are by task id."""
+
+    def __init__(self, shown, log):
+        self.id, self.state, self.error, self.inputs = (shown[key] for key in ("id", "state", "error", "inputs"))
+        self.runs = shown["taskRuns"]
+        self.outputs = {one["taskId"]: one["outputs"] for one in self.runs}
+        self.states = {one["taskId"]: one["state"] for one in self.runs}
+        self.errors = {one["taskId"]: one["error"] for one in self.runs}
+        self.log = log
+
+    def __repr__(self):
+        return f"{self.state} {self.errors} {self.log[-5:]}"
 
 
 class Process:

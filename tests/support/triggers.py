@@ -1,20 +1,18 @@
+"""The catalog and the triggers of the flow acme.mart, in the test's own process. Nothing runs what they queue."""
+
 from datetime import UTC, datetime, timedelta
 
-from assetd.config.settings import Config
-from assetd.flows.flow import Flow
-from assetd.flows.loading import Loaded
+from assetd.flows.triggers import parse_trigger
 from assetd.model.actors import Actor
 from assetd.model.events import Cause
-from assetd.model.problems import validate
 from assetd.model.reports import Report
-from assetd.runtime import Runtime
 from assetd.service.deploy import deploy
-from assetd.storage.database import Database
+from assetd.triggers import ticks
 from assetd.triggers.dispatch import Dispatcher
-from assetd.triggers.explain import explain
+from assetd.triggers.explain import explain as explain_events
 from assetd.triggers.replay import Replay
-from support.postgres import Sql, run
-from support.site import LOG, report
+from support.postgres import run
+from support.site import loaded, report
 
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
@@ -35,63 +33,74 @@ FROM assetd.executions e ORDER BY seq
 """
 
 
-def age(sql, **duration):
+def trigger_from(source):
+    return parse_trigger(source)
+
+
+def age(site, **duration):
     """Lets time pass, by moving what is stored into the past."""
-    sql(_AGE, timedelta(**duration))
+    site.sql(_AGE, timedelta(**duration))
 
 
-class Rig:
-    """The catalog and the triggers of the flow acme.mart, in this process. Nothing runs what they queue."""
+def load_triggers(site, *triggers):
+    """Deploys the flow with these triggers."""
+    site.flow("mart", triggers=list(triggers))
+    run(deploy(site.runtime, loaded(site.home / "flows")))
 
-    def __init__(self, url):
-        self.db = Database(url, "main")
-        run(self.db.open())
-        self.runtime = Runtime(Config(), self.db)
-        self.sql = Sql(url)
 
-    def load(self, *triggers):
-        source = {"id": "mart", "namespace": "acme", "tasks": [LOG], "triggers": list(triggers)}
-        self.flow = validate(Flow, source)
-        run(deploy(self.runtime, [Loaded(self.flow, source, None)]))
+def write(site, *outputs, chain=(), quiet=False, **fields):
+    """One report for each output, all in one transaction."""
+    reports = [Report.model_validate(report(output, **fields)) for output in outputs]
+    run(site.runtime.catalog.report(reports, Actor(cause=Cause(LONG_AGO, tuple(chain)), quiet=quiet)))
 
-    def write(self, *outputs, chain=(), quiet=False, **fields):
-        """One report for each output, all in one transaction."""
-        reports = [Report.model_validate(report(output, **fields)) for output in outputs]
-        run(self.runtime.catalog.report(reports, Actor(cause=Cause(LONG_AGO, tuple(chain)), quiet=quiet)))
 
-    def delete(self, asset_id):
-        run(self.runtime.catalog.change([asset_id], lambda ledger: ledger.delete(asset_id, Actor())))
+def delete(site, asset_id):
+    run(site.runtime.catalog.change([asset_id], lambda ledger: ledger.delete(asset_id, Actor())))
 
-    def drain(self, dispatcher=None):
-        """Steps until the dispatcher would sleep, and returns for how long."""
-        dispatcher = dispatcher or Dispatcher(self.db)
-        unread = self.sql.value("SELECT event - position FROM assetd.head, assetd.cursor")
-        for _ in range(unread + 3):
-            if (pause := run(dispatcher.step())) > 0:
-                return pause
-        raise AssertionError("the dispatcher never rests")
 
-    async def replaying(self, since=LONG_AGO, until=None, force=False, dry_run=False):
-        replay = Replay(self.db, "acme.mart", force=force, dry_run=dry_run)
-        return [start.group.positions async for start, _ in replay.run(since, until)]
+def new_dispatcher(site, *batch_size):
+    return Dispatcher(site.db, *batch_size)
 
-    def replay(self, **options):
-        return run(self.replaying(**options))
 
-    def explain(self, asset_id, limit=0):
-        return run(explain(self.db, self.flow, asset_id, limit))
+def drain(site, dispatcher=None):
+    """Steps until the dispatcher would sleep, and returns for how long."""
+    dispatcher = dispatcher or new_dispatcher(site)
+    unread = site.sql.value("SELECT event - position FROM assetd.head, assetd.cursor")
+    for _ in range(unread + 3):
+        if (pause := run(dispatcher.step())) > 0:
+            return pause
+    raise AssertionError("the dispatcher never rests")
 
-    def starts(self):
-        """The executions, each with the positions of its events."""
-        return self.sql(_STARTS)
 
-    def started(self):
-        """For each execution, the ids in `trigger.assets`."""
-        return [[asset["id"] for asset in row["trigger"]["assets"]] for row in self.starts()]
+def tick(site):
+    """Fires the schedules and freshness checks that are due."""
+    run(ticks.step(site.db))
 
-    def __enter__(self):
-        return self
 
-    def __exit__(self, *error):
-        self.sql.close()
-        run(self.db.close())
+def replay_steps(site, since=LONG_AGO, until=None, force=False, dry_run=False):
+    """An async iterator that replays, and gives the positions of each execution's events."""
+    steps = Replay(site.db, "acme.mart", force=force, dry_run=dry_run).run(since, until)
+    return (start.group.positions async for start, _ in steps)
+
+
+async def replaying(site, **options):
+    return [positions async for positions in replay_steps(site, **options)]
+
+
+def replay(site, **options):
+    return run(replaying(site, **options))
+
+
+def explain(site, asset_id, limit=0):
+    [mart] = loaded(site.home / "flows")
+    return run(explain_events(site.db, mart.flow, asset_id, limit))
+
+
+def starts(site):
+    """The executions, each with the positions of its events."""
+    return site.sql(_STARTS)
+
+
+def started(site):
+    """For each execution, the ids in `trigger.assets`."""
+    return [[asset["id"] for asset in row["trigger"]["assets"]] for row in starts(site)]
