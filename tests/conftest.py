@@ -11,8 +11,10 @@ from support.site import SHARED, Site
 # A shell starts background jobs with SIGINT ignored, which the processes under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-# Hypothesis fails a test whose first examples are slow to draw, which on a busy machine says nothing about the test.
-settings.register_profile("assetd", suppress_health_check=[HealthCheck.too_slow])
+# The same examples on every run, and no limits of time, which on a busy machine say nothing about a test.
+settings.register_profile(
+    "assetd", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
 settings.load_profile("assetd")
 
 

@@ -24,7 +24,7 @@ import asyncpg
 from support.postgres import Postgres, Sql
 from support.receiver import Receiver
 from support.relay import Relay
-from support.site import LOG, Site, on_events, report, shell, table, task
+from support.site import LOG, SHORT_LEASE, Site, on_events, report, shell, table, task
 from support.waiting import wait_for
 
 FAULTS = ("kill", "freeze", "crash_postgres", "cut_connections", "fail_sink", "stop")
@@ -83,7 +83,7 @@ class FaultRun:
 
     def _site(self, home, url):
         site = Site(home, url)
-        site.configure(http={"listen": "127.0.0.1:0"})
+        site.configure(lease=SHORT_LEASE, http={"listen": "127.0.0.1:0"})
         slow = shell("slow", "sleep 1", runIf="{{ trigger.asset.metadata.number % 100 == 0 }}")
         site.flow("react", LOG, slow, triggers=[on_events()])
         files = {"format": "JSON", "directory": str(self._exports), "maxLinesPerFile": 200}

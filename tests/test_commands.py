@@ -2,18 +2,16 @@
 
 import json
 import signal
-from datetime import UTC, datetime
 
-from support.site import LOG, on_events, report, shell, table, task
+from support.site import FAR_CRON, FAR_MONTH, LOG, on_events, report, shell, table, task
 from support.waiting import is_alive, wait_for
 
 
 def test_missed_ticks_are_recovered_by_mode_in_turn_with_variables_and_inputs(site):
     says = LOG | {"message": "{{ inputs.day }} {{ trigger.previous | slice(0, 4) }} {{ trigger.next | slice(0, 4) }}"}
-    cron = f"0 0 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"  # Half a year away, so that no tick comes meanwhile.
     for mode in ("ALL", "LAST", "NONE"):
         given = {"day": "{{ trigger.date | slice(0, 4) }}"}
-        yearly = task("t", "core.trigger.Schedule", cron=cron, recoverMissedSchedules=mode, inputs=given)
+        yearly = task("t", "core.trigger.Schedule", cron=FAR_CRON, recoverMissedSchedules=mode, inputs=given)
         site.flow(mode, says, inputs=[{"id": "day", "type": "STRING"}], triggers=[yearly])
     site.cli("catch-up")
     site.sql("UPDATE assetd.triggers SET due = due - interval '2 years'")
@@ -27,15 +25,14 @@ def test_missed_ticks_are_recovered_by_mode_in_turn_with_variables_and_inputs(si
 
 
 def test_a_ticks_times_carry_the_schedules_zone(site):
-    month = (datetime.now(UTC).month + 5) % 12 + 1
-    morning = task("t", "core.trigger.Schedule", cron=f"0 6 1 {month} *", timezone="Asia/Tokyo")
+    morning = task("t", "core.trigger.Schedule", cron=f"0 6 1 {FAR_MONTH} *", timezone="Asia/Tokyo")
     flow = site.flow("tokyo", LOG | {"message": "{{ trigger.date | slice(5, 10) }}"}, triggers=[morning])
     site.cli("catch-up")
     site.sql("UPDATE assetd.triggers SET due = (due + '9 hours' - interval '1 year') - interval '9 hours'")
     site.cli("catch-up")
     [execution] = site.executions(flow)
-    assert site.messages(execution["id"]) == [f"{month:02}-01"]
-    assert {time[4:] for time in execution["trigger"].values()} == {f"-{month:02}-01T06:00:00.000000+09:00"}
+    assert site.messages(execution["id"]) == [f"{FAR_MONTH:02}-01"]
+    assert {time[4:] for time in execution["trigger"].values()} == {f"-{FAR_MONTH:02}-01T06:00:00.000000+09:00"}
 
 
 def test_an_edit_keeps_a_triggers_place_and_disabling_it_does_not(site):

@@ -1,7 +1,8 @@
+import cProfile
+import pstats
 import random
 import subprocess
 import sys
-import time
 from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -111,9 +112,9 @@ def test_a_cron_for_every_hour_keeps_its_pace_through_the_repeated_hour() -> Non
 )
 def test_looking_back_is_quick_however_dense_or_rare_the_ticks(expression: str, moment: str, expected: str) -> None:
     cron = Cron(expression, BERLIN, with_seconds=True)
-    started = time.process_time()
-    assert cron.before(utc(moment)) == utc(expected)
-    assert time.process_time() - started < 1
+    with cProfile.Profile() as profile:
+        assert cron.before(utc(moment)) == utc(expected)
+    assert pstats.Stats(profile).total_calls < 3_000_000
 
 
 @pytest.mark.parametrize(

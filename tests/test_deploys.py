@@ -1,15 +1,12 @@
 """No command, restart, missing file or unreadable trigger loses an event in silence."""
 
 import json
-from datetime import UTC, datetime
 
 import pytest
 
 from support.shipping import positions, shipped, shipper, to_files
-from support.site import LOG, on_events, report, task
+from support.site import FAR_CRON, LOG, on_events, report, task
 from support.waiting import wait_for
-
-FAR = f"0 0 1 {(datetime.now(UTC).month + 5) % 12 + 1} *"  # Half a year away, so that no tick comes meanwhile.
 
 
 def everything_stored(site):
@@ -202,7 +199,9 @@ def test_a_trigger_whose_flow_is_missing_for_a_while_goes_on_where_it_was(site):
 
 def test_a_missing_flow_keeps_its_ticks_and_holds_its_events_and_lineage(site):
     site.configure(retention={"events": "PT1H"})
-    ticks = [task(mode, "core.trigger.Schedule", cron=FAR, recoverMissedSchedules=mode) for mode in ("LAST", "NONE")]
+    ticks = [
+        task(mode, "core.trigger.Schedule", cron=FAR_CRON, recoverMissedSchedules=mode) for mode in ("LAST", "NONE")
+    ]
     flow = site.flow("mart", triggers=[on_events(assetId="a"), *ticks])
     archive = shipper(site, to_files(), lookbackPeriod="P7D")
     shipper(site, to_files("other"), flow="deleter", delete=True)

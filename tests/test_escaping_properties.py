@@ -24,7 +24,7 @@ VALUES = st.recursive(
     max_leaves=5,
 )
 EVERY_SIGN = "".join(PIECES)
-quick = settings(derandomize=True, database=None, deadline=None, max_examples=60)
+few_examples = settings(max_examples=60)
 
 
 def programs(place, value, sure, unsure=()):
@@ -67,7 +67,7 @@ UNSURE_SHELL = [
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
 def test_text_reaches_a_shell_as_one_word(shell, tmp_path):
-    @quick
+    @few_examples
     @given(TEXTS)
     @example(EVERY_SIGN)
     @example("EOF")
@@ -98,7 +98,7 @@ UNSURE_SQL = [
 
 
 def check_sql(fetch):
-    @quick
+    @few_examples
     @given(ANY_TEXT)
     @example(EVERY_SIGN)
     @example("plain")
@@ -137,7 +137,7 @@ SURE_PYTHON = ["§", "'§'", '"§"', "'''§'''", '"""§"""', "f'§'", "f'{\"\"}�
 UNSURE_PYTHON = ["r'§'", 'R"""§"""', "rb'§'.decode()", "fr'§'", "( # §\n§)", "'§'''"]
 
 
-@quick
+@few_examples
 @given(ANY_TEXT)
 @example(EVERY_SIGN)
 def test_text_reaches_python_as_that_text(text):
@@ -145,7 +145,7 @@ def test_text_reaches_python_as_that_text(text):
         assert eval(program.encode(), {"__builtins__": {}}) == text
 
 
-@quick
+@few_examples
 @given(VALUES)
 def test_a_bare_value_is_a_literal_of_python_and_of_json(value):
     sources = ["[§]", "[{{ inputs.value | toJson }}]"]
@@ -153,7 +153,7 @@ def test_a_bare_value_is_a_literal_of_python_and_of_json(value):
     assert [json.loads(each) for each in programs(Place.JSON, value, sources)] == [[value]] * 2
 
 
-@quick
+@few_examples
 @given(ANY_TEXT)
 @example(EVERY_SIGN)
 @example(EVERY_SIGN.replace("\x01", "]]>"))
@@ -171,7 +171,7 @@ def test_text_reaches_xml_as_that_text(text):
         assert (element.get("b"), element.text or "", len(element)) == (text, text, 0)
 
 
-@quick
+@few_examples
 @given(ANY_TEXT)
 @example(EVERY_SIGN)
 def test_text_reaches_json_as_that_text(text):
@@ -179,7 +179,7 @@ def test_text_reaches_json_as_that_text(text):
     assert json.loads(body) == {text: [f'"{text}', "\\", text]}
 
 
-@quick
+@few_examples
 @given(ANY_TEXT)
 @example(EVERY_SIGN)
 def test_text_is_one_segment_or_one_parameter_of_a_url(text):

@@ -164,7 +164,7 @@ def test_a_time_out_ends_the_whole_process_group(site, tmp_path):
         assert (done.state, done.error) == ("FAILED", f"hang: timed out after {seconds} s")
         if file.exists() and file.read_text():
             break
-    wait_for(lambda: not any(map(is_alive, pids_in(file))), 10)
+    wait_for(lambda: not any(map(is_alive, pids_in(file))))
 
 
 def test_execution_kill_ends_a_subflows_processes_and_runs_finally(site, tmp_path):
@@ -174,14 +174,14 @@ def test_execution_kill_ends_a_subflows_processes_and_runs_finally(site, tmp_pat
     site.cli("execution", "kill", parent)
     done = site.end(parent)
     assert (done.state, done.log[-1], site.ended("acme.hangs")[0]["state"]) == ("KILLED", "tidied", "KILLED")
-    wait_for(lambda: not any(map(is_alive, pids)), 10)
+    wait_for(lambda: not any(map(is_alive, pids)))
     assert (site.lineage()[-1]["state"], site.asset("killed")) == ("KILLED", None)
 
 
 def test_a_child_left_in_the_background_ends_with_its_task(site):
     done = site.play(shell("fork", "sleep 600 &", "echo $!"))
     assert done.state == "SUCCESS"
-    wait_for(lambda: not is_alive(done.log[0]), 10)
+    wait_for(lambda: not is_alive(done.log[0]))
 
 
 def test_a_task_that_runs_out_of_memory_fails_alone(site):
@@ -195,6 +195,10 @@ def test_other_flows_run_while_tasks_flood_their_output_and_the_log_is_cut(site)
         for n, command in enumerate(["yes", "cat /dev/zero", 'yes \'::{"outputs": {"a": 1}}::\''])
     ]
     wait_for(lambda: all("The log is cut here" in "".join(site.messages(one)[-1:]) for one in floods[:2]))
+    lease_end = "SELECT due FROM assetd.executions WHERE id = $1"
+    before = site.sql.value(lease_end, floods[0])
+    site.sql("NOTIFY assetd, 'leases'")
+    wait_for(lambda: site.sql.value(lease_end, floods[0]) > before)
     assert site.play().state == "SUCCESS"
     for one in floods:
         site.kill(one)
@@ -224,13 +228,13 @@ def test_after_kill_9_a_flow_with_loops_retries_and_subflows_repeats_only_the_in
         shell("last", f"echo last {{{{ outputs.first.vars.n }}}} >> {trail}"),
         triggers=[on_events(assetId="go")],
     )
-    site.configure(lease="PT2S")
     daemon = site.daemon()
     site.send(report("go"))
     [pid] = pids_in(tmp_path / "pid")
 
     daemon.signal(signal.SIGKILL)
     wait_for(lambda: not is_alive(pid))
+    site.expire_leases()
     gate.touch()
     site.daemon()
 

@@ -373,17 +373,27 @@ def test_jq_cannot_read_the_environment(monkeypatch):
     assert value("1 | jq('env, $ENV')") == [{}, {}]
 
 
+def turns_until_it_fails(template, scope):
+    """How often the event loop ran something else while the template was rendered, and the error."""
+
+    async def count():
+        rendering, turns = asyncio.create_task(template.render(scope)), 0
+        while not rendering.done():
+            turns += 1
+            await asyncio.sleep(0.001)
+        return turns, rendering.exception()
+
+    return asyncio.run(count())
+
+
 def test_an_endless_jq_program_is_stopped_and_blocks_nothing(monkeypatch):
-    monkeypatch.setattr(jq_programs, "SECONDS", 0.5)
+    endless = Template("{{ 1 | jq('until(false; .)') }}")
+    monkeypatch.setattr(jq_programs, "SECONDS", 2)
 
-    async def race():
-        endless = asyncio.create_task(Template("{{ 1 | jq('until(false; .)') }}").render(Scope()))
-        await asyncio.sleep(0.05)
-        assert not endless.done()
-        await endless
+    turns, error = turns_until_it_fails(endless, Scope())
 
-    with pytest.raises(ExpressionError, match="jq ran for more than"):
-        asyncio.run(race())
+    assert turns > 20
+    assert isinstance(error, ExpressionError) and "jq ran for more than" in str(error)
 
 
 def test_importing_the_package_loads_neither_the_parser_nor_jq():
@@ -400,15 +410,9 @@ def test_the_examples_in_the_reference_give_what_it_says():
 
 @pytest.mark.parametrize("delimiter", ["(a|aa){40}$", "(a|aa)+$"])
 def test_a_long_split_is_stopped_and_blocks_nothing(delimiter):
-    async def turns_meanwhile():
-        scope, turns = Scope({"inputs": {"text": "a" * 100 + "b"}}), 0
-        splitting = asyncio.create_task(Template(f"{{{{ inputs.text | split('{delimiter}') }}}}").render(scope))
-        while not splitting.done():
-            turns += 1
-            await asyncio.sleep(0.001)
-        return turns, splitting.exception()
+    template = Template(f"{{{{ inputs.text | split('{delimiter}') }}}}")
 
-    turns, error = asyncio.run(turns_meanwhile())
+    turns, error = turns_until_it_fails(template, Scope({"inputs": {"text": "a" * 100 + "b"}}))
     assert turns > 5
     assert "more than a second" in str(error)
 

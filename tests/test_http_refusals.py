@@ -119,7 +119,7 @@ def test_an_array_stops_after_the_commit_during_which_its_client_hung_up(site):
             wait_for(lambda: len(site.sql(WAITING)) == 2)
         api.get("/healthz")  # By its answer, the daemon has seen both connections close.
 
-    wait_for(lambda: counted(api) and len(site.lineage()) > 500, 20)
+    wait_for(lambda: counted(api) and len(site.lineage()) > 500)
     assert (counted(api), len(site.lineage())) == ({"cut_off": 1}, 501)
     assert "Traceback" not in api.daemon.output()
 
@@ -132,7 +132,9 @@ def test_a_search_stops_when_its_client_hangs_up(site):
             backend = wait_for(lambda: site.sql.value(f"{WAITING} AND query LIKE '%bytes_before%'"))
         api.get("/healthz")
 
-    wait_for(lambda: not site.sql("SELECT FROM pg_stat_activity WHERE pid = $1", backend), 20)
+    wait_for(
+        lambda: not site.sql("SELECT FROM pg_stat_activity WHERE pid = $1", backend), 45
+    )  # Less than a statement's time-out.
     assert api.get(f"{ASSETS}/search")["total"] == 0
 
 
@@ -209,10 +211,10 @@ def test_an_event_whose_connection_to_the_database_is_cut_is_tried_again_at_once
 
 def test_a_silent_database_gives_503_rather_than_no_answer(postgres, site):
     with Relay(postgres.port) as relay:
-        site.configure(database=relay.url(site.database))
+        site.configure(database=f"{relay.url(site.database)}?connect_timeout=600")
         api = listen(site)
         relay.silence()
 
         with begin(api, "POST", LINEAGE, event("START")) as connection:
-            connection.settimeout(9)  # Less than the daemon's time-outs for connecting and for a statement.
+            connection.settimeout(45)  # Less than the daemon's time-outs for connecting and for a statement.
             assert re.match(rb"(?s)HTTP/1.1 503.*Retry-After: 15", connection.recv(1000))

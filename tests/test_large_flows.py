@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from support.site import fail, log, report, table, task
+from support.site import SHORT_LEASE, fail, log, report, table, task
 from support.waiting import wait_for
 
 
@@ -24,6 +24,7 @@ def test_a_loop_of_subflows_does_not_read_its_finished_tasks_again_after_each_wa
 
 
 def test_a_loop_that_moves_between_daemons_keeps_its_place_its_outputs_and_its_warning(site):
+    site.configure(lease=SHORT_LEASE)
     child, early, late = map(site.flow, ("child", "early", "late"))
     target = "{{ taskrun.value == '15' ? 'early' : (taskrun.value == '25' ? 'late' : 'child') }}"
     items = [log("item", "{{ taskrun.value }}"), fail(runIf="{{ taskrun.value == '1' }}", allowFailure=True)]

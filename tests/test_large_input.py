@@ -4,7 +4,7 @@ import json
 import threading
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from assetd.config import documents
@@ -27,7 +27,6 @@ def outcome(read, *arguments):
         return BadInput
 
 
-@settings(deadline=None, max_examples=100)
 @given(
     VALUES,
     st.integers(0, 20),

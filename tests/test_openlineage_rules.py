@@ -187,7 +187,7 @@ def test_a_large_batch_is_applied_in_several_transactions_in_order(site):
     assert site.sql.value("SELECT count(DISTINCT time) FROM assetd.lineage_events") == 2
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(max_examples=150)
 @given(st.text(min_size=1, max_size=400), st.text(max_size=80), st.sampled_from([None, "", "lake:", "p" * 60]))
 def test_any_dataset_gets_a_valid_id_that_its_look_alikes_do_not_share(name, namespace, prefix):
     rules = [] if prefix is None else [DatasetRule(match="*", idPrefix=prefix)]

@@ -13,7 +13,7 @@ from assetd.service.retention import Retention
 from support.postgres import run
 from support.relay import Relay
 from support.shipping import shipper, to_files
-from support.site import ROOT, on_events, report, task
+from support.site import FAR_CRON, ROOT, on_events, report, task
 from support.storage import age_history
 from support.waiting import wait_for
 
@@ -42,7 +42,7 @@ def metrics(url):
 
 
 def test_the_check_fails_on_lag_late_ticks_and_parked_items(site):
-    site.flow("mart", triggers=[on_events(), task("yearly", "core.trigger.Schedule", cron="@yearly")])
+    site.flow("mart", triggers=[on_events(), task("yearly", "core.trigger.Schedule", cron=FAR_CRON)])
     site.flow("both", triggers=[on_events(allOf=["orders", "returns"])])
     shipper(site, to_files("json"))
     site.send(report("orders"))

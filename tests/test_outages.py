@@ -14,7 +14,7 @@ import pytest
 
 from support.postgres import Postgres, Sql, run
 from support.relay import Relay
-from support.site import Site, on_events, report, shell, task
+from support.site import SHORT_LEASE, Site, on_events, report, shell, task
 from support.storage import transaction
 from support.waiting import free_port, is_alive, wait_for
 
@@ -89,6 +89,7 @@ def test_a_stop_without_a_database_does_not_wait_for_the_drain(postgres, site, f
 
 
 def test_a_session_frozen_in_mid_result_is_ended_and_other_transactions_are_left_alone(postgres, site, new_database):
+    site.configure(lease=SHORT_LEASE)
     flow = site.flow("mart", triggers=[on_events()])
     daemon = site.daemon()
     role = f"other_{urlsplit(site.database).path[1:]}"
@@ -146,6 +147,7 @@ def test_a_changed_password_and_a_dropped_database_are_waited_out_and_a_replaced
         admin.script("SELECT pg_reload_conf(); CREATE ROLE app LOGIN PASSWORD 'hunter2'")
         admin("CREATE DATABASE app OWNER app")
         site = new_site(own_postgres.url("app", "app:hunter2"))
+        site.configure(lease=SHORT_LEASE)
         daemon = site.daemon()
         admin("ALTER ROLE app PASSWORD 'changed'")
 

@@ -186,6 +186,7 @@ def test_start_flow_finds_its_run_after_a_lost_answer_or_a_crash_also_on_an_olde
     wait_for(lambda: kestra.of("crashed"))
     site.ended(lost)
     first.kill()
+    site.expire_leases()
     for n in range(120):
         kestra.derive("crashed-0", f"other-{n}", labels=[{"key": CORRELATION, "value": "another's"}])
     kestra.derive("crashed-0", "other-subflow", trigger={"id": "itself"})
@@ -217,7 +218,7 @@ def test_start_flow_resends_after_looking_in_vain_but_after_a_time_out_only_on_a
     retried = start_flow(site, receiver, "retried", retry=RETRY, **brief)
     blip = start_flow(site, receiver, "blip", **brief)
     port = free_port()
-    down = start_flow(site, receiver, "down", url=f"http://127.0.0.1:{port}", retry=RETRY | {"maxAttempts": 9})
+    down = start_flow(site, receiver, "down", url=f"http://127.0.0.1:{port}", retry=RETRY | {"maxAttempts": 10_000})
     kestra.before_start = {"busy": [429], "unknown": [504], "refused": [409], "retried": [504], "blip": [502]}
     site.daemon()
 
@@ -377,6 +378,7 @@ def test_the_idempotency_key_is_the_same_through_a_retry_and_a_crash_and_new_for
     site.send(report("orders"))
     wait_for(lambda: receiver.requests)
     first.kill()
+    site.expire_leases()
     site.daemon()
     site.ended(flow)
     site.send(report("orders"))

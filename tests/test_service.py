@@ -9,7 +9,7 @@ from uuid import uuid4
 
 import pytest
 
-from support.site import LOG, on_events, report, shell
+from support.site import LOG, SHORT_LEASE, on_events, report, shell
 from support.waiting import is_alive, wait_for
 
 
@@ -109,6 +109,8 @@ SELECT pg_advisory_lock(1);
 
 
 def test_a_heartbeat_that_arrives_after_the_stop_does_not_bring_the_daemon_back(site):
+    site.configure(lease=SHORT_LEASE)
+
     def sessions(condition):
         ours = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'assetd'"
         return site.sql(f"{ours} AND {condition}")
@@ -150,6 +152,7 @@ def test_a_killed_daemons_children_die_and_another_resumes_after_the_finished_ta
 
     first.kill()
     wait_for(lambda: not is_alive(child))
+    site.expire_leases()
     wait_for(lambda: len(starts()) == 2)
     (site.home / "gate").touch()
 
@@ -161,6 +164,7 @@ def test_a_killed_daemons_children_die_and_another_resumes_after_the_finished_ta
 
 
 def test_a_frozen_daemons_execution_resumes_elsewhere_and_its_late_writes_are_refused(site):
+    site.configure(lease=SHORT_LEASE)
     step, starts = gated(site, "gate")
     outputs = {"outputs": [{"id": "mart", "type": "table"}]}
     flow = site.flow("slow", step | {"assets": outputs}, LOG, triggers=[on_events(assetId="orders")])

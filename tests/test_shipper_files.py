@@ -6,7 +6,7 @@ import sys
 from datetime import UTC, datetime
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from kestra import Kestra
 
@@ -124,7 +124,6 @@ VALUES = st.recursive(
 )
 
 
-@settings(derandomize=True, deadline=None, database=None, suppress_health_check=["too_slow"])
 @given(metadata=st.dictionaries(TEXT, VALUES, max_size=4))
 def test_any_metadata_survives_an_ion_file(tmp_path_factory, metadata):
     file = tmp_path_factory.getbasetemp() / "metadata.ion"

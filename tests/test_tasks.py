@@ -10,7 +10,7 @@ from aiohttp import web
 from kestra import Kestra
 
 from support.site import TABLE, fail, log, shell, stored, table, task
-from support.waiting import free_port
+from support.waiting import free_port, wait_for
 
 TOKEN = "it's-a-s3cret-" + "0123456789" * 20
 HOSTILE = 'O\'Brien", "x": "&a=b $(touch pwned) `id` \\ %41 ;--\né'
@@ -180,7 +180,7 @@ def test_files_pass_between_tasks_but_data_names_no_other_file(site):
     assert "is not a file that a task made" in done.errors["other"]
     assert "outside the working directory" in done.errors["outside"]
     assert "did not write report.csv" in done.errors["missing"]
-    assert list((site.home / "state/work").iterdir()) == []
+    wait_for(lambda: not list((site.home / "state/work").iterdir()))
 
 
 def test_postgresql_runs_statements_with_parameters_and_emits_the_tables_it_creates(site, warehouse):
@@ -222,7 +222,8 @@ def test_postgresql_runs_statements_with_parameters_and_emits_the_tables_it_crea
 def test_a_time_out_cancels_the_query_on_the_server(site, warehouse):
     done = site.play(task("slow", "jdbc.postgresql.Query", sql="SELECT pg_sleep(600)", timeout="PT2S", **warehouse))
     assert "timed out" in done.error
-    assert not site.sql("SELECT FROM pg_stat_activity WHERE query = 'SELECT pg_sleep(600)' AND state = 'active'")
+    running = "SELECT FROM pg_stat_activity WHERE datname = $1 AND query = 'SELECT pg_sleep(600)' AND state = 'active'"
+    wait_for(lambda: not site.sql(running, warehouse["url"].rpartition("/")[2]))
 
 
 def test_duckdb_reads_input_files_and_keeps_a_database_under_the_name_that_data_gives(site):

@@ -20,7 +20,7 @@ from released.snapshot import HOME, SETTINGS, Snapshot, migrations_of
 from support.api import event
 from support.postgres import Postgres
 from support.shipping import shipper, to_files
-from support.site import TABLE, Site, on_events, report, shell, table, task
+from support.site import SHORT_LEASE, TABLE, Site, on_events, report, shell, table, task
 from support.waiting import wait_for
 
 # Runs assetd, which dies just before it renames an export file.
@@ -97,7 +97,7 @@ def record(tree, directory, server, scratch):
         site = Site(scratch / name, server.url(server.create()))
         site.command = [str(tree / ".venv/bin/python"), "-m", "assetd"]
         site.env.pop("PYTHONPATH", None)
-        site.configure(**SETTINGS)
+        site.configure(lease=SHORT_LEASE, **SETTINGS)
         sites.append(site)
         return site
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
@@ -20,6 +21,10 @@ from support.waiting import wait_for
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"
 TABLE = "io.kestra.plugin.ee.assets.Table"
+# A busy machine can keep a daemon from renewing a short lease. Only a test that waits for one to run out uses it.
+LEASE, SHORT_LEASE = "PT30S", "PT4S"
+FAR_MONTH = (datetime.now(UTC).month + 5) % 12 + 1
+FAR_CRON = f"0 0 1 {FAR_MONTH} *"  # Half a year away, so that no tick comes during a test.
 LOG = {"id": "log", "type": "io.kestra.plugin.core.log.Log", "message": "ran"}
 
 
@@ -80,7 +85,7 @@ class Site:
         self.database = database
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("ASSETD_")}
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling assetd anew would double each command's time.
-        self.settings = {"database": database, "stateDir": "state", "lease": "PT4S", "drain": "PT1S"}
+        self.settings = {"database": database, "stateDir": "state", "lease": LEASE, "drain": "PT1S"}
         self.command = [sys.executable, "-m", "assetd"]
         self.process = None  # The daemon that was started last.
         self._processes = []
@@ -215,6 +220,10 @@ class Site:
                 OR (SELECT event FROM assetd.head) > (SELECT position FROM assetd.cursor)
         """
         wait_for(lambda: not self.sql.value(busy))
+
+    def expire_leases(self):
+        """Lets other daemons take over what a killed one was running."""
+        self.sql("UPDATE assetd.executions SET due = now() WHERE lease IS NOT NULL")
 
     def messages(self, execution_id):
         rows = self.sql("SELECT message FROM assetd.logs WHERE execution_id = $1 ORDER BY seq", execution_id)
