@@ -10,7 +10,7 @@ from uuid import uuid4
 import pytest
 
 from support.site import LOG, SHORT_LEASE, on_events, report, shell
-from support.waiting import is_alive, wait_for
+from support.waiting import free_port, is_alive, wait_for
 
 
 def gated(site, name):
@@ -223,13 +223,16 @@ def test_a_bad_config_is_refused_in_json_without_the_password(site, config):
 
 def test_whatever_a_library_prints_is_one_json_line_without_the_password():
     program = """
-import logging, threading, warnings, structlog
+import asyncio, contextlib, logging, sys, threading, warnings, structlog
+from assetd.config.settings import Config
+from assetd.model.errors import AssetdError
 from assetd.service import logs
-from assetd.storage.database import Database
+from assetd.service.opening import opened
 
-url = "postgresql://assetd:library%2Elog@127.0.0.1/db?sslpassword=hunter2"
+url = f"postgresql://assetd:library%2Elog@127.0.0.1:{sys.argv[1]}/db?sslpassword=hunter2"
 logs.configure()
-Database(url, "main")
+with contextlib.suppress(AssetdError):
+    asyncio.run(opened(Config(database=url)).__aenter__())
 
 def fail(*_):
     raise ValueError(f"{url}\\nlibrary.log")
@@ -242,7 +245,8 @@ thread.join()
 type("Leaky", (), {"__del__": fail})()
 structlog.get_logger().error("library.log", message=[ValueError(url)])
 """
-    logged = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stderr
+    command = [sys.executable, "-c", program, str(free_port())]
+    logged = subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
     lines = [json.loads(line) for line in logged.splitlines()]
     assert [line.pop("event") for line in lines] == ["library.log"] * 5
