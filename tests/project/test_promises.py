@@ -8,8 +8,8 @@ from support.site import ROOT
 
 def test_every_test_that_the_guarantees_name_exists():
     page = (ROOT / "docs/guarantees.md").read_text()
-    files = {file.name: file.read_text() for file in (ROOT / "tests").glob("test_*.py")}
-    named = re.findall(r"`(test_\w+\.py)::(\w+)`", page)
+    files = {str(file.relative_to(ROOT / "tests")): file.read_text() for file in ROOT.glob("tests/*/test_*.py")}
+    named = re.findall(r"`(\w+/test_\w+\.py)::(\w+)`", page)
 
     assert len(named) == page.count("::") > 0
     assert [(file, test) for file, test in named if f"def {test}(" not in files.get(file, "")] == []

@@ -4,11 +4,11 @@ import re
 import subprocess
 import sys
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
 from assetd.expressions import ExpressionError, Scope, Template, is_template, jq_programs
+from support.site import ROOT
 
 VARIABLES = {
     "flow": {"id": "load", "namespace": "company.data"},
@@ -402,7 +402,7 @@ def test_importing_the_package_loads_neither_the_parser_nor_jq():
 
 
 def test_the_examples_in_the_reference_give_what_it_says():
-    page = (Path(__file__).parent.parent / "docs" / "expressions.md").read_text()
+    page = (ROOT / "docs/expressions.md").read_text()
     examples = re.findall(r"^(\{[{%].*?) +→ (.*)$", page, re.MULTILINE)
     assert examples
     assert [(source, render(source)) for source, _ in examples] == examples

@@ -3,13 +3,13 @@
 import json
 import random
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import pytest
 
 from assetd.model.reports import digest
 from support.api import WAREHOUSE, dataset, event
 from support.intake import RULES, forget_intake, receive, receive_with_warnings
+from support.site import ROOT
 
 FLINK = {"jobType": {"integration": "FLINK", "processingType": "STREAMING"}}
 SPARK = {"jobType": {"integration": "SPARK", "processingType": "STREAMING"}}
@@ -23,7 +23,7 @@ def site(site):
 
 
 def recorded(name):
-    return [json.loads(line) for line in (Path(__file__).parent / f"data/{name}.jsonl").read_text().splitlines()]
+    return [json.loads(line) for line in (ROOT / f"tests/data/{name}.jsonl").read_text().splitlines()]
 
 
 def at(seconds, kind, *arguments, **more):

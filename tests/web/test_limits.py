@@ -13,7 +13,7 @@ import pytest
 
 from support.api import ASSETS, LINEAGE, REPORTS, event, listen
 from support.postgres import Sql
-from support.site import on_events, report, table
+from support.site import ROOT, on_events, report, table
 from support.waiting import wait_for
 
 GZIP = {"Content-Encoding": "gzip"}
@@ -131,7 +131,7 @@ def test_the_answer_waits_for_the_commit_and_is_503_if_that_fails(site, path, bo
 
 
 def test_a_sql_role_with_the_documented_grant_commits_an_event_with_its_table_and_can_do_nothing_else(site):
-    manual = (Path(__file__).parents[1] / "docs/integrations.md").read_text()
+    manual = (ROOT / "docs/integrations.md").read_text()
     role = f"loader_{site.database.rpartition('/')[2]}"
     grant, load = (block.replace("loader", role) for block in re.findall(r"```sql\n(.*?)```", manual, re.DOTALL))
     site.sql.script(f"CREATE ROLE {role} LOGIN; CREATE TABLE orders (id int); GRANT ALL ON orders TO {role}; {grant}")

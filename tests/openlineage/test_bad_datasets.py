@@ -1,7 +1,6 @@
 """A bad dataset, a bad value or too many inputs cost only themselves, with a warning."""
 
 import json
-from pathlib import Path
 
 import pytest
 
@@ -9,7 +8,7 @@ from assetd.openlineage import events
 from assetd.openlineage.datasets import dig
 from support.api import LINEAGE, REPORTS, WAREHOUSE, dataset, event, listen
 from support.intake import RULES, edges, receive, receive_with_warnings
-from support.site import TABLE, report, table
+from support.site import ROOT, TABLE, report, table
 
 NEEDED = [path.split(".") for path in ("eventType", "outputs", "run", "run.runId", "job", "job.name", "job.namespace")]
 
@@ -30,7 +29,7 @@ def files(first, last):
 
 def test_the_command_warns_of_a_nameless_dataset_and_succeeds(new_site):
     site = new_site()
-    done = site.cli("report", "--openlineage", Path(__file__).parent / "data/nameless-dataset.jsonl")
+    done = site.cli("report", "--openlineage", ROOT / "tests/data/nameless-dataset.jsonl")
 
     assert "jsonl:1: inputs[0] (namespace 'file', name ''): the dataset is left out: its name is empty" in done.stderr
     assert [kind for kind, _ in site.events()] == ["CREATED", "USED"]
