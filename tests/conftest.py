@@ -1,4 +1,7 @@
+import os
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -85,6 +88,14 @@ def module_site(postgres, template, tmp_path_factory):
     yield site
     site.close()
     postgres.drop(name)
+
+
+@pytest.fixture
+def home():
+    """Unlike pytest's own directories, the server's account can enter this one."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as directory:
+        os.chmod(directory, 0o755)
+        yield Path(directory)
 
 
 @pytest.fixture

@@ -2,18 +2,8 @@
 
 import pytest
 
-from assetd.catalog.reading import scan
-from assetd.model.filters import AssetFilter
 from support.api import LINEAGE, REPORTS, event, listen
-from support.postgres import run
-from support.site import LOG, on_events, report, table, task
-from support.triggers import (
-    age,
-    drain,
-    load_triggers,
-    started,
-    write,
-)
+from support.site import LOG, report, table, task
 
 WIDE = [table(f"wide{n}", text="x" * 4000) for n in range(6)]
 ALL = [{"id": one["id"]} for one in WIDE]
@@ -76,21 +66,3 @@ def test_a_task_that_declares_too_much_fails_and_a_purge_goes_in_parts(tight):
 
 def test_the_limit_counts_bytes(tight):
     assert "limits.changeSize" in tight.report(report(table("t", text="日" * 8000)), status=2).stderr
-
-
-def test_a_debounce_ends_early_rather_than_grow_and_leaves_no_asset_out(site):
-    ids = [f"t{n:02}" for n in range(20)]
-
-    async def scanned():
-        return [asset["id"] async for asset in scan(site.db, AssetFilter())]
-
-    load_triggers(site, on_events(debounce="PT30M"))
-    for burst in (ids[:5], ids[5:]):
-        write(site, *(table(one, text="x" * 1_000_000) for one in burst))
-        drain(site)
-    assert started(site) == [ids[:9], ids[9:18]]
-    age(site, hours=1)
-    drain(site)
-
-    assert started(site)[2:] == [ids[18:]]
-    assert run(scanned()) == ids

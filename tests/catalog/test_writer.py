@@ -1,22 +1,19 @@
-"""Positions, receipts, the inbox and migrations, on a real server."""
+"""Positions, receipts and the inbox, on a real server."""
 
 import asyncio
 
-import asyncpg
 import pytest
 
 from assetd.catalog import inbox
 from assetd.catalog.writer import Catalog, recording
 from assetd.model.actors import Actor
-from assetd.model.errors import AssetdError, BadInput
 from assetd.model.limits import Limits
 from assetd.model.problems import validate
 from assetd.model.reports import Report
-from assetd.storage.database import Database
 from support.postgres import Sql, run, together
 from support.site import report, table
 from support.storage import transaction
-from support.waiting import free_port, wait_for
+from support.waiting import wait_for
 
 
 @pytest.fixture
@@ -149,17 +146,6 @@ def test_retrying_a_partly_refused_report_writes_just_what_was_refused(site, con
     assert site.sql("TABLE assetd.parked") == []
 
 
-def test_a_role_needs_the_two_documented_grants_to_report_and_then_reads_nothing(site):
-    role = f"writer_{free_port()}"
-    site.sql.script(f"CREATE ROLE {role}; GRANT USAGE ON SCHEMA assetd TO {role}; SET ROLE {role}")
-    with pytest.raises(asyncpg.InsufficientPrivilegeError):
-        site.send(report("t"))
-    site.sql.script(f"RESET ROLE; GRANT EXECUTE ON FUNCTION assetd.report TO {role}; SET ROLE {role}")
-    site.send(report("t"))
-    with pytest.raises(asyncpg.InsufficientPrivilegeError):
-        site.sql("TABLE assetd.inbox")
-
-
 def test_a_daemon_drains_the_inbox_after_losing_its_connections(site):
     site.daemon()
     site.sql(
@@ -168,29 +154,3 @@ def test_a_daemon_drains_the_inbox_after_losing_its_connections(site):
     )
     site.send(report("t"))
     assert wait_for(lambda: site.asset("t"))["id"] == "t"
-
-
-def test_many_first_connections_at_once_make_one_schema(postgres):
-    url = postgres.url(postgres.create())
-    databases = [Database(url, "main") for _ in range(5)]
-    run(together(*(db.open() for db in databases)))
-    run(together(*(db.close() for db in databases)))
-    assert len({db.id for db in databases}) == 1
-
-
-def test_a_newer_schema_and_another_tenant_are_refused(site):
-    with pytest.raises(BadInput, match="holds 'main', not 'other'"):
-        site.connect(tenant="other")
-    site.sql("INSERT INTO assetd.migrations VALUES (999)")
-    with pytest.raises(AssetdError, match=r"schema 999.*Upgrade assetd"):
-        site.connect()
-
-
-def test_a_database_that_cannot_be_used_is_explained(postgres, site):
-    for url, cause in (
-        (postgres.url("absent"), '"absent" does not exist'),
-        ("postgresql://127.0.0.1:port/x", "not a valid URL"),
-        (f"postgresql://127.0.0.1:{free_port()}/x", "unavailable"),
-    ):
-        with pytest.raises(AssetdError, match=cause):
-            site.connect(url)

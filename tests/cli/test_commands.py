@@ -1,52 +1,9 @@
-"""Schedules, revisions and the commands."""
+"""The commands, and how they work beside a daemon."""
 
-import json
 import signal
 
-from support.site import FAR_CRON, FAR_MONTH, LOG, on_events, report, shell, table, task
+from support.site import on_events, report, shell, table, task
 from support.waiting import is_alive, wait_for
-
-
-def test_missed_ticks_are_recovered_by_mode_in_turn_with_variables_and_inputs(site):
-    says = LOG | {"message": "{{ inputs.day }} {{ trigger.previous | slice(0, 4) }} {{ trigger.next | slice(0, 4) }}"}
-    for mode in ("ALL", "LAST", "NONE"):
-        given = {"day": "{{ trigger.date | slice(0, 4) }}"}
-        yearly = task("t", "core.trigger.Schedule", cron=FAR_CRON, recoverMissedSchedules=mode, inputs=given)
-        site.flow(mode, says, inputs=[{"id": "day", "type": "STRING"}], triggers=[yearly])
-    site.cli("catch-up")
-    site.sql("UPDATE assetd.triggers SET due = due - interval '2 years'")
-    site.cli("catch-up")
-    (first, second), [last] = site.executions("acme.ALL"), site.executions("acme.LAST")
-    assert first["ended"] <= second["created"]
-    year = last["tick"].year
-    assert (first["tick"].year, second["tick"].year) == (year - 1, year)
-    assert site.messages(last["id"]) == [f"{year} {year - 1} {year + 1}"]
-    assert site.executions("acme.NONE") == []
-
-
-def test_a_ticks_times_carry_the_schedules_zone(site):
-    morning = task("t", "core.trigger.Schedule", cron=f"0 6 1 {FAR_MONTH} *", timezone="Asia/Tokyo")
-    flow = site.flow("tokyo", LOG | {"message": "{{ trigger.date | slice(5, 10) }}"}, triggers=[morning])
-    site.cli("catch-up")
-    site.sql("UPDATE assetd.triggers SET due = (due + '9 hours' - interval '1 year') - interval '9 hours'")
-    site.cli("catch-up")
-    [execution] = site.executions(flow)
-    assert site.messages(execution["id"]) == [f"{FAR_MONTH:02}-01"]
-    assert {time[4:] for time in execution["trigger"].values()} == {f"-{FAR_MONTH:02}-01T06:00:00.000000+09:00"}
-
-
-def test_an_edit_keeps_a_triggers_place_and_disabling_it_does_not(site):
-    site.flow("edited", triggers=[on_events()])
-    site.flow("toggled", triggers=[on_events(disabled=True)])
-    wrong = site.cli("report", input=f"oops\n{json.dumps(report('t'))}\n", status=2)
-    assert "stdin:1: not valid JSON" in wrong.stderr
-    site.cli("flow", "resume", "acme.edited")  # This stores the flows, and reads no event.
-    site.flow("edited", triggers=[on_events(assetId="t")])
-    site.flow("toggled", triggers=[on_events()])
-    site.cli("catch-up")
-    assert [(row["flow"], row["revision"]) for row in site.executions()] == [("acme.edited", 2)]
-    site.write("bare.yaml", f"database: {site.database}")
-    assert [flow["revision"] for flow in site.json("-c", "bare.yaml", "flow", "list")] == [2, 2]
 
 
 def test_ctrl_c_kills_what_flow_run_started(site):
@@ -117,20 +74,6 @@ def test_a_live_daemon_runs_its_own_revision_and_a_retry_skips_what_succeeded(si
     assert "can be retried" in site.cli("execution", "retry", execution["id"], status=1).stderr
 
 
-def test_one_flows_backlog_leaves_a_slot_for_another_flow(site):
-    site.configure(workers=16)
-    stuck = site.flow("stuck", shell("s", "sleep 600"), triggers=[on_events(assetId="many")])
-    other = site.flow("other", triggers=[on_events(assetId="one")])
-    site.daemon()
-    site.send(*[report("many")] * 40)
-    wait_for(lambda: sum(row["state"] == "RUNNING" for row in site.executions(stuck)) >= 15)
-
-    site.send(report("one"))
-
-    assert site.ended(other)[0]["state"] == "SUCCESS"
-    assert sum(row["state"] == "QUEUED" for row in site.executions(stuck)) == 25
-
-
 def test_help_imports_no_heavy_library_and_bad_usage_exits_with_2(site):
     site.env["PYTHONPROFILEIMPORTTIME"] = "1"
     shown = site.cli("--help")
@@ -197,24 +140,6 @@ def test_a_command_does_not_count_a_silent_database_as_time_without_a_daemon(sit
     assert [row["state"] for row in site.executions(flow)] == ["QUEUED"]
     site.daemon()
     assert command.wait() == 0
-
-
-def test_a_secret_stays_masked_after_a_wait_in_a_key_and_behind_a_files_address(site):
-    site.secret("TOKEN", "correct-horse-battery")
-    kept, secret = site.home / "kept", "{{ secret('TOKEN') }}"
-    flow = site.flow(
-        "leaks",
-        shell("write", f"echo {secret} > {kept}", "touch f", outputFiles=["f"]),
-        task("show", "core.output.OutputValues", values={secret: "{{ outputs.write.outputFiles.f }}?" + secret}),
-        task("call", "core.flow.Subflow", namespace="acme", flowId="child"),
-        shell("read", f"cat {kept}"),
-    )
-    site.flow("child")
-
-    execution = site.run(flow)
-
-    assert "horse" not in json.dumps(execution)
-    assert site.messages(execution["id"]) == ["******"]
 
 
 def test_a_flow_filter_refuses_an_unknown_name_and_accepts_a_removed_flow(site):

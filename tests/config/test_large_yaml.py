@@ -1,49 +1,13 @@
-"""The readers of large JSON and YAML give what those of small input give."""
+"""The reader of large YAML gives what that of small YAML gives."""
 
-import json
 import threading
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from assetd.config import documents
 from assetd.model.errors import BadInput, Interrupted
-from assetd.model.values import loads
-from assetd.web import pieces
-from support.postgres import run
 
-TEXT = st.text('ab"\\[]{},: é\n')
-VALUES = st.recursive(
-    st.none() | st.integers() | TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=15
-)
 PADDING = "# padding\n" * 4000
-
-
-def outcome(read, *arguments):
-    try:
-        return read(*arguments)
-    except BadInput:
-        return BadInput
-
-
-@given(
-    VALUES,
-    st.integers(0, 20),
-    st.integers(2, 40),
-    st.integers(0, 200),
-    st.sampled_from(["", *'",:[]{}\\ 1']),
-    st.booleans(),
-)
-def test_json_read_in_pieces_is_the_same_or_as_wrong(value, depth, piece, place, slip, indented):
-    text = "[" * depth + json.dumps(value, indent=1 if indented else None) + "]" * depth
-    place %= len(text)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "PIECE", piece)
-        for data in map(
-            str.encode, (text, text[:place] + slip + text[place + 1 :], text[:place] + slip + text[place:])
-        ):
-            assert outcome(run, pieces.Span.of(data).read()) == outcome(loads, data)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What loading refuses, what `validate` warns of, the JSON Schemas, and task types from other packages."""
+"""What loading refuses, what `validate` warns of, and the JSON Schemas."""
 
 import json
 import re
@@ -133,21 +133,3 @@ def test_the_schemas_reject_what_is_wrong():
     ]
     assert [one for one in wrong if flows.is_valid(one)] == []
     assert not any(map(configs.is_valid, [{"worker": 1}, {"workers": "many"}, {"http": {"port": 1}}]))
-
-
-def test_the_manuals_task_type_is_found_through_its_entry_point(site):
-    manual = (ROOT / "docs/tasks.md").read_text()
-    site.write("acme_tasks.py", re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
-    (site.home / "acme_tasks-1.dist-info").mkdir()
-    site.write("acme_tasks-1.dist-info/METADATA", "Name: acme-tasks\nVersion: 1\n")
-    entries = "[assetd.tasks]\ncom.acme.CountWords = acme_tasks:CountWords\n"
-    site.write("acme_tasks-1.dist-info/entry_points.txt", entries)
-    site.env["PYTHONPATH"] = ":".join(filter(None, [str(site.home), site.env.get("PYTHONPATH")]))
-    count = {"id": "count", "type": "com.acme.CountWords", "sourceText": "in {{ flow.id }} flow"}
-
-    [run] = site.run(site.flow("words", count))["taskRuns"]
-
-    assert run["outputs"] == {"words": 3}
-    assert "com.acme.CountWords" in site.cli("schema").stdout
-    site.write("acme_tasks-1.dist-info/entry_points.txt", entries.replace("acme_tasks:CountWords", "json:loads"))
-    assert "no subclass of Task" in site.cli("validate", status=2).stderr

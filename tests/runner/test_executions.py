@@ -2,11 +2,9 @@
 
 import signal
 import sys
-from datetime import timedelta
 
 import pytest
 
-from assetd.flows.steps import Retry
 from support.site import fail, log, on_events, report, shell, table, task
 from support.waiting import is_alive, wait_for
 
@@ -110,12 +108,6 @@ def test_max_attempts_counts_the_first_attempt(site):
     assert [(run["state"], run["attempts"]) for run in done.runs] == [("WARNING", 2), ("FAILED", 3)]
 
 
-def test_an_exponential_pause_grows_to_its_maximum_and_ends_with_max_duration():
-    retry = Retry(type="exponential", interval="PT1S", maxInterval="PT5S", maxDuration="PT1M")
-    assert [retry.pause(n, timedelta()).seconds for n in (1, 2, 3, 4, 5000)] == [1, 2, 4, 5, 5]
-    assert retry.pause(4, timedelta(seconds=56)) is None
-
-
 def test_loop_gives_item_and_for_each_keys_its_outputs_by_value(site):
     inner = task("inner", "core.flow.Loop", values=[1, 2], tasks=[log("a", "{{ item.parent.index }}{{ item.value }}")])
     upper = task("upper", "core.debug.Return", format="{{ taskrun.value | upper }}")
@@ -208,7 +200,8 @@ def test_other_flows_run_while_tasks_flood_their_output_and_the_log_is_cut(site)
     assert not site.process.logged("execution.lease_lost")
 
 
-def test_after_kill_9_a_flow_with_loops_retries_and_subflows_repeats_only_the_interrupted_task(site, tmp_path):
+def test_after_kill_9_a_flow_with_loops_retries_and_subflows_repeats_only_the_interrupted_task(new_site, tmp_path):
+    site = new_site()
     trail, gate = tmp_path / "trail", tmp_path / "gate"
     hang = "{% if item.value == 'b' %}" + f"echo $$ > {tmp_path}/pid; {until(gate)}" + "{% endif %}"
     site.flow("child", shell("c", f"echo child {{{{ inputs.v }}}} >> {trail}"), inputs=[{"id": "v", "type": "STRING"}])

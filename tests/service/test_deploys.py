@@ -348,3 +348,17 @@ def test_an_unreadable_summary_of_waiting_events_fails_only_its_trigger(site):
 
     assert "the trigger on of acme.bad has failed: the summary" in site.cli("catch-up", status=1).stderr
     assert len(site.executions(good)) == 1
+
+
+def test_an_edit_keeps_a_triggers_place_and_disabling_it_does_not(site):
+    site.flow("edited", triggers=[on_events()])
+    site.flow("toggled", triggers=[on_events(disabled=True)])
+    wrong = site.cli("report", input=f"oops\n{json.dumps(report('t'))}\n", status=2)
+    assert "stdin:1: not valid JSON" in wrong.stderr
+    site.cli("flow", "resume", "acme.edited")  # This stores the flows, and reads no event.
+    site.flow("edited", triggers=[on_events(assetId="t")])
+    site.flow("toggled", triggers=[on_events()])
+    site.cli("catch-up")
+    assert [(row["flow"], row["revision"]) for row in site.executions()] == [("acme.edited", 2)]
+    site.write("bare.yaml", f"database: {site.database}")
+    assert [flow["revision"] for flow in site.json("-c", "bare.yaml", "flow", "list")] == [2, 2]

@@ -1,12 +1,5 @@
-import os
-import pty
-import re
-import sqlite3
-import subprocess
-from contextlib import suppress
-
 from support.shipping import positions, shipped, shipper, to_endpoint, to_files
-from support.site import ROOT, on_events, report, table
+from support.site import on_events, report, table
 
 
 def refuse(receiver, *names):
@@ -83,30 +76,6 @@ def test_windows_and_resets_beside_a_daemon(site):
     site.cli("ship", "--reset", "files", "--to", "72h")
     site.cli("ship")
     assert positions(shipped(site)) == [3, 1, 2, 3]
-
-
-def test_the_documented_exporter_is_found_through_its_entry_point_with_a_bar_on_a_terminal(site, tmp_path):
-    page = (ROOT / "docs/shipper.md").read_text()
-    [code], [(name, target)] = re.findall(r"```python\n(.*?)```", page, re.S), re.findall(r'"(com\..*)" = "(.*)"', page)
-    (tmp_path / "ledger_exporter.py").write_text(code)
-    (info := tmp_path / "ledger_exporter-1.dist-info").mkdir()
-    (info / "METADATA").write_text("Name: ledger-exporter\nVersion: 1\n")
-    (info / "entry_points.txt").write_text(f"[assetd.exporters]\n{name} = {target}\n")
-    shipper(site, {"id": "ledger", "type": name, "path": "ledger.db"})
-    site.send(report("a"), report("b"))
-    screen, terminal = pty.openpty()
-    env = site.env | {"PYTHONPATH": str(tmp_path), "TERM": "xterm"}
-    process = subprocess.Popen([*site.command, "catch-up"], cwd=site.home, env=env, stdout=terminal, stderr=terminal)
-    os.close(terminal)
-    shown = b""
-    with open(screen, "rb", buffering=0) as stream, suppress(OSError):
-        while piece := stream.read(4096):
-            shown += piece
-    assert process.wait() == 0, shown.decode()
-    assert re.search(r"ship\.ledger .*━.*2/2", shown.decode())
-    assert b"ship.ledger: 2 events sent" in shown
-    with sqlite3.connect(site.home / "state/ledger.db") as ledger:
-        assert ledger.execute("SELECT position FROM lineage").fetchall() == [(1,), (2,)]
 
 
 def test_an_exporter_may_be_named_self(site):

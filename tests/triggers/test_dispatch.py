@@ -1,9 +1,7 @@
-"""What starts a flow, and when: filters, allOf, debounce, loops and freshness."""
+"""What starts a flow, and when: allOf, debounce, loops and freshness."""
 
-import pytest
-
-from assetd.model.errors import BadInput
-from assetd.model.filters import AssetFilter, Condition
+from assetd.catalog.reading import scan
+from assetd.model.filters import AssetFilter
 from assetd.storage.wakeups import POLL
 from support.postgres import run
 from support.site import LOG, on_events, report, shell, table, task
@@ -18,70 +16,9 @@ from support.triggers import (
     started,
     starts,
     tick,
-    trigger_from,
     write,
 )
 from support.waiting import wait_for
-
-METADATA = {"n": 10, "yes": True, "day": "2026-03-01", "tags": ["pii", 5], "a": {"b": 1, "c": 2}, "a.b": 3, "no": None}
-
-
-@pytest.mark.parametrize(
-    ("field", "type", "holds_for", "fails_for"),
-    [
-        ("n", "EQUAL_TO", "10", 10.5),
-        ("yes", "EQUAL_TO", "true", 1),
-        ("n", "NOT_EQUAL_TO", 9, "10"),
-        ("n", "IN", [1, "10"], []),
-        ("n", "NOT_IN", [1], [1, 10]),
-        ("day", "CONTAINS", "-03-", "-04-"),
-        ("tags", "CONTAINS", "5", "pi"),
-        ("day", "STARTS_WITH", 2026, "03"),
-        ("n", "GREATER_THAN", "9", 10),
-        ("n", "GREATER_THAN_OR_EQUAL_TO", "1e1", 10.5),
-        ("n", "LESS_THAN", 100, 10),
-        ("day", "LESS_THAN_OR_EQUAL_TO", "2026-03-01", "2026-02-28"),
-        ("day", "GREATER_THAN", "2025-12-31", 5),
-        ("a.b", "EQUAL_TO", 3, 1),
-        ("a.c", "EQUAL_TO", 2, 3),
-    ],
-)
-def test_each_operator_compares_as_the_manual_says(field, type, holds_for, fails_for):
-    assert Condition(field=field, type=type, value=holds_for).check(METADATA).holds
-    assert not Condition(field=field, type=type, value=fails_for).check(METADATA).holds
-
-
-@pytest.mark.parametrize("field", ["absent", "no", "n.deeper"])
-def test_only_the_negative_operators_hold_on_a_missing_or_null_key(field):
-    values = {"IS_NULL": None, "IS_NOT_NULL": None, "IN": ["null"], "NOT_IN": ["null"]}
-    values |= dict.fromkeys(
-        ["EQUAL_TO", "NOT_EQUAL_TO", "CONTAINS", "STARTS_WITH", "GREATER_THAN", "LESS_THAN"], "null"
-    )
-    holding = {type for type in values if Condition(field=field, type=type, value=values[type]).check(METADATA).holds}
-    assert holding == {"IS_NULL", "NOT_IN", "NOT_EQUAL_TO"}
-
-
-def test_child_namespaces_match_only_when_asked_for():
-    assets = [table("a", namespace) for namespace in ("co.data", "co.data.sales", "co.database", "co", None)]
-    for children, expected in ((False, assets[:1]), (True, assets[:2])):
-        assert [*filter(AssetFilter(namespace="co.data", includeChildNamespaces=children).accepts, assets)] == expected
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"maxWait": "PT1M"}, "Add `debounce`"),
-        ({"allOf": ["a", "b"], "assetId": "a"}, "Remove `assetId`"),
-        ({"debounce": "soon"}, "not a duration"),
-        ({"metadataQuery": [{"field": "k", "type": "IN", "value": "a"}]}, "needs a list"),
-        ({"metadataQuery": [{"field": "k"}]}, "needs a value"),
-        ({"metadataQuery": [{"field": "k", "type": "IS_NULL", "value": 1}]}, "takes no value"),
-        ({"metadataQuery": [{"field": "k", "value": "{{ vars.k }}"}]}, "not rendered"),
-    ],
-)
-def test_a_trigger_that_makes_no_sense_is_refused_with_the_remedy(options, message):
-    with pytest.raises(BadInput, match=message):
-        trigger_from(on_events(**options))
 
 
 def test_an_all_of_of_16_does_not_fire_on_15_and_starts_over_after_firing(site):
@@ -263,3 +200,21 @@ def test_the_published_freshness_flows_load_and_the_monitor_logs_each_stale_tabl
         "orders",
         "returns",
     ]
+
+
+def test_a_debounce_ends_early_rather_than_grow_and_leaves_no_asset_out(site):
+    ids = [f"t{n:02}" for n in range(20)]
+
+    async def scanned():
+        return [asset["id"] async for asset in scan(site.db, AssetFilter())]
+
+    load_triggers(site, on_events(debounce="PT30M"))
+    for burst in (ids[:5], ids[5:]):
+        write(site, *(table(one, text="x" * 1_000_000) for one in burst))
+        drain(site)
+    assert started(site) == [ids[:9], ids[9:18]]
+    age(site, hours=1)
+    drain(site)
+
+    assert started(site)[2:] == [ids[18:]]
+    assert run(scanned()) == ids

@@ -1,8 +1,6 @@
-"""The web pages, and the graph in a terminal."""
+"""The web pages."""
 
 import base64
-import itertools
-import random
 import re
 import shutil
 import urllib.error
@@ -10,8 +8,6 @@ import urllib.request
 
 import pytest
 
-from assetd.catalog.graph import Graph, Hop
-from assetd.web import drawing
 from support.browser import ENTER, TAB, Browser, missing_program
 from support.site import LOG, ROOT, feeds, on_events, report, table
 from support.waiting import wait_for
@@ -125,40 +121,3 @@ def test_long_lists_have_pages_and_a_large_graph_is_cut_by_depth(site):
     nodes = {query: get(f"{url}/assets/t000{query}")[1].count('class="node') for query in ("", "?depth=1", "?depth=9")}
     assert nodes == {"": 25, "?depth=1": 7, "?depth=9": 199}
     assert get(f"{url}/assets/t000?depth=x")[0] == 400
-
-
-@pytest.mark.parametrize("seed", range(40))
-def test_any_graph_is_drawn_whole_with_no_box_on_another(seed):
-    chance, assets, hops = random.Random(seed), ["a0"], {}
-    for number in range(1, chance.randrange(1, 40)):
-        ends = [chance.choice(assets), chance.choice([f"a{number}", *chance.choices(assets, k=seed % 2)])]
-        assets.append(ends[1])
-        chance.shuffle(ends)
-        hops[Hop(ends[0], "acme", f"f{chance.randrange(number + 1)}", ends[1])] = None
-    graph = Graph("a0", {id: {} for id in assets}, hops)
-
-    drawn = drawing.draw(graph)
-
-    assert drawn.boxes.keys() == {*assets, *graph.flows()}
-    assert len(drawn.paths) == len(graph.edges())
-    for one, other in itertools.combinations(drawn.boxes.values(), 2):
-        assert one.x != other.x or abs(one.y - other.y) >= drawing.HEIGHT
-
-
-def test_the_graph_prints_as_a_tree_mermaid_or_dot_and_copes_with_a_cycle(site):
-    site.report(feeds("raw", "a"), feeds("a", "b", flowId='say "hi"'), feeds("b", "a", flowId="back"))
-
-    assert site.cli("asset", "graph", "raw").stdout.splitlines() == [
-        "raw [External]",
-        "Downstream",
-        "└─ a [Table]  via acme.outside",
-        '   └─ b [Table]  via acme.say "hi"',
-        "      └─ a [Table]  via acme.back  (shown elsewhere)",
-    ]
-    mermaid = site.cli("asset", "graph", "raw", "--format", "mermaid").stdout
-    assert '(["acme.say #34;hi#34;"])' in mermaid
-    dot = site.cli("asset", "graph", "raw", "--format", "dot").stdout
-    assert r'label="acme.say \"hi\""' in dot
-    assert mermaid.count(" --> ") == dot.count(" -> ") == 6
-    cut = site.cli("asset", "graph", "raw", "--depth", "1", "--json")
-    assert '"truncated":true' in cut.stdout

@@ -1,0 +1,56 @@
+"""What `status` shows, and what fails its check."""
+
+import re
+
+from assetd.app.status import problems, read_status
+from support.postgres import run
+from support.shipping import shipper, to_files
+from support.site import FAR_CRON, on_events, report, task
+from support.storage import age_history
+
+
+def test_the_check_fails_on_lag_late_ticks_and_parked_items(site):
+    site.flow("mart", triggers=[on_events(), task("yearly", "core.trigger.Schedule", cron=FAR_CRON)])
+    site.flow("both", triggers=[on_events(allOf=["orders", "returns"])])
+    shipper(site, to_files("json"))
+    site.send(report("orders"))
+    site.cli("catch-up")
+    healthy = site.cli("status", "--check").stdout
+    assert "No problems." in healthy and "allOf lacks returns" in healthy
+
+    site.send({"outputs": 5})
+    site.cli("catch-up", status=None)
+    site.report(report("orders"))
+    site.send(report("orders"))
+    age_history(site, 2)
+    site.sql("UPDATE assetd.triggers SET due = now() - interval '1 hour' WHERE timed")
+
+    found = site.json("status", "--check", status=1)[0]["problems"]
+    assert [re.sub(r"\d+ s\b", "N s", problem) for problem in found] == [
+        "1 report waiting in the inbox, for N s, and no daemon is alive",
+        "2 events waiting for the triggers, for N s, and no daemon is alive",
+        "acme.mart has been due for N s, and no daemon is alive",
+        "the exporter json of acme.ship is 1 event behind, for N s",
+        "1 item parked: see `assetd parked list`",
+    ]
+    with_daemon = run(read_status(site.db, site.config)) | {"daemons": ["one"]}
+    with_daemon["inbox"]["lagSeconds"] = 59
+    assert [problem.split()[1] for problem in problems(with_daemon)] == ["events", "exporter", "item"]
+
+
+def test_status_names_the_flows_that_failed_within_a_day_and_the_check_still_passes(site):
+    old, flow = (site.flow(name, task("no", "core.execution.Fail", errorMessage="gave up")) for name in ("old", "new"))
+    site.run(old, status=1)
+    age_history(site, days=2)
+    last = [site.run(flow, status=1) for _ in range(2)][-1]
+
+    [failure] = site.json("status", "--check")[0]["failedExecutions"]
+
+    assert failure == {
+        "flow": flow,
+        "count": 2,
+        "executionId": last["id"],
+        "error": "no: gave up",
+        "endDate": last["endDate"],
+    }
+    assert f"acme.new: 2 executions in the last day, last {last['id']} at " in site.cli("status").stdout
