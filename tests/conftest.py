@@ -1,8 +1,10 @@
 import os
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
+import asyncpg
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -21,9 +23,40 @@ settings.register_profile(
 settings.load_profile("assetd")
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
+def is_quick(test):
+    """A test is in the quick tier unless a fixture gives it PostgreSQL or it is marked `slow`."""
+    return "postgres" not in test.fixturenames and not test.get_closest_marker("slow")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run only the tests that need no database and are not slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[test for test in items if not is_quick(test)])
+        items[:] = filter(is_quick, items)
+
+
+@pytest.fixture(autouse=True)
+def keep_quick_tests_pure(request, monkeypatch):
+    """Fails a quick test that connects to PostgreSQL, or starts it or assetd."""
+    if not is_quick(request.node):
+        return
+    start = subprocess.Popen.__init__
+
+    def refuse(*arguments, **options):
+        pytest.fail("a quick test may not use PostgreSQL or run assetd. Use `site`, or add @pytest.mark.slow")
+
+    def start_another_program(self, args, *arguments, **options):
+        words = args.split() if isinstance(args, str) else args
+        if {"assetd", "initdb", "pg_ctl", "postgres"} & {os.path.basename(word) for word in words}:
+            refuse()
+        start(self, args, *arguments, **options)
+
+    monkeypatch.setattr(asyncpg, "connect", refuse)
+    monkeypatch.setattr(asyncpg, "create_pool", refuse)
+    monkeypatch.setattr(subprocess.Popen, "__init__", start_another_program)
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,8 @@ from assetd.cli.setup import STARTER
 from support.site import ROOT
 from support.waiting import wait_for
 
+pytestmark = pytest.mark.slow
+
 installs = pytest.mark.skipif(not os.environ.get("ASSETD_TEST_PEERS"), reason="set ASSETD_TEST_PEERS=1 to install")
 
 

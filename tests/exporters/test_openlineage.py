@@ -26,6 +26,8 @@ from support.shipping import to_endpoint
 from support.site import ROOT, TABLE, loaded, table, task
 from support.waiting import free_port
 
+pytestmark = pytest.mark.slow
+
 TIME = "2026-03-01T06:00:00.000000Z"
 
 

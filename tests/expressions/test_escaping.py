@@ -208,5 +208,6 @@ def test_neighbouring_values_are_judged_together():
 
 
 @pytest.mark.parametrize("place", [SHELL, SQL, PYTHON, JSON, URL])
+@pytest.mark.slow
 def test_many_values_take_linear_time(place):
     assert render(place, '{% for n in inputs.value %} "a{{ n }}"{% endfor %}', [1] * 20_000).count("a1") == 20_000

@@ -66,6 +66,7 @@ UNSURE_SHELL = [
 
 
 @pytest.mark.parametrize("shell", ["sh", "bash"])
+@pytest.mark.slow
 def test_text_reaches_a_shell_as_one_word(shell, tmp_path):
     @few_examples
     @given(TEXTS)
@@ -113,6 +114,7 @@ def check_sql(fetch):
         assert fetch(query)[0][1] == 4
 
 
+@pytest.mark.slow
 def test_text_reaches_duckdb_as_that_text():
     with duckdb.connect() as connection:
 

@@ -202,6 +202,7 @@ def test_filters(expression, expected):
     assert_value(expression, expected)
 
 
+@pytest.mark.slow
 def test_data_on_which_a_delimiter_would_search_for_ever_fails_the_expression():
     with pytest.raises(ExpressionError, match="more than a second"):
         value("inputs.text | split('(a|aa)+$')", text="a" * 100 + "b")
@@ -353,6 +354,7 @@ def test_data_that_does_not_fit_is_an_expression_error(source, message):
         ("{% for m in inputs.many %}{% endfor %}", "loops run more than"),
     ],
 )
+@pytest.mark.slow
 def test_runaway_growth_is_stopped(body, message):
     source = "{% set x = 'aa' ~ inputs.seed %}{% for n in inputs.many %}" + body + "{% endfor %}"
     with pytest.raises(ExpressionError, match=message):
@@ -386,6 +388,7 @@ def turns_until_it_fails(template, scope):
     return asyncio.run(count())
 
 
+@pytest.mark.slow
 def test_an_endless_jq_program_is_stopped_and_blocks_nothing(monkeypatch):
     endless = Template("{{ 1 | jq('until(false; .)') }}")
     monkeypatch.setattr(jq_programs, "SECONDS", 2)
@@ -396,6 +399,7 @@ def test_an_endless_jq_program_is_stopped_and_blocks_nothing(monkeypatch):
     assert isinstance(error, ExpressionError) and "jq ran for more than" in str(error)
 
 
+@pytest.mark.slow
 def test_importing_the_package_loads_neither_the_parser_nor_jq():
     program = "import sys, assetd.expressions; assert not {'lark', 'jq'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -409,6 +413,7 @@ def test_the_examples_in_the_reference_give_what_it_says():
 
 
 @pytest.mark.parametrize("delimiter", ["(a|aa){40}$", "(a|aa)+$"])
+@pytest.mark.slow
 def test_a_long_split_is_stopped_and_blocks_nothing(delimiter):
     template = Template(f"{{{{ inputs.text | split('{delimiter}') }}}}")
 
@@ -417,6 +422,7 @@ def test_a_long_split_is_stopped_and_blocks_nothing(delimiter):
     assert "more than a second" in str(error)
 
 
+@pytest.mark.slow
 def test_a_pattern_splits_a_long_text_as_it_does_a_short_one():
     assert value(r"inputs.text | split('\s*,')", text="a , b," * 100_000) == ["a", " b"] * 100_000
     assert value("inputs.text | split('(?=a)')", text="ab" * 200_000) == ["ab"] * 200_000
@@ -427,6 +433,7 @@ def test_a_delimiter_that_would_swell_when_compiled_is_refused():
         value("'a' | split('(a{1000}){1000}b+')")
 
 
+@pytest.mark.slow
 def test_a_jq_program_that_is_costly_to_compile_is_checked_apart():
     template = """{{ 1 | jq('"x" * 300000000') }}"""
     program = f"import assetd.expressions as e; e.Template({template!r}); print(open('/proc/self/status').read())"

@@ -106,6 +106,7 @@ def test_an_output_that_the_trigger_leaves_out_gets_no_warning(load):
     assert list(warnings(load(source))) == []
 
 
+@pytest.mark.slow
 def test_the_schemas_accept_the_example_config_and_flows():
     configs, flows = Draft202012Validator(config_schema()), Draft202012Validator(flow_schema())
     for validator in (configs, flows):

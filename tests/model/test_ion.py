@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from kestra import Kestra
@@ -18,6 +19,7 @@ VALUES = st.recursive(
 
 
 @given(metadata=st.dictionaries(TEXT, VALUES, max_size=4))
+@pytest.mark.slow
 def test_any_metadata_survives_an_ion_file(tmp_path_factory, metadata):
     file = tmp_path_factory.getbasetemp() / "metadata.ion"
     file.write_bytes(ion_lines([{"metadata": metadata}] * 2))

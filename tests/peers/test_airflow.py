@@ -16,6 +16,8 @@ from support.postgres import run
 from support.site import on_events, report, table
 from support.waiting import free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 DAG = """
 from pathlib import Path
 from airflow.sdk import dag, task

@@ -9,6 +9,8 @@ from support.api import ASSETS, listen
 from support.peers import environment
 from support.site import on_events
 
+pytestmark = pytest.mark.slow
+
 PROJECT = {
     "dbt_project.yml": "{name: shop, profile: shop}",
     "profiles.yml": "shop: {target: dev, outputs: {dev: {type: duckdb, path: analytics.duckdb, threads: 1}}}",

@@ -11,6 +11,8 @@ from support.shipping import shipper, to_endpoint
 from support.site import ROOT
 from support.waiting import free_port, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.timeout(1200)
 def test_feast_shows_the_graph_of_the_demo(site):

@@ -8,6 +8,8 @@ from support.api import REPORTS, Api, listen
 from support.peers import environment
 from support.site import report
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
 import sys
 from kestrapy import KestraClient

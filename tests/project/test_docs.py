@@ -64,6 +64,7 @@ def test_the_readme_links_every_page_and_the_reference_has_every_command():
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_the_tutorial_works_word_for_word():
     """Only its directory and port are swapped, and the set-up that running this test has done is skipped.
 

@@ -9,6 +9,8 @@ import pytest
 
 from support.site import ROOT, shell, task
 
+pytestmark = pytest.mark.slow
+
 UNITS = [ROOT / "systemd/assetd.service", ROOT / "systemd/assetd-catch-up.service"]
 
 needs_systemd = pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")

@@ -27,6 +27,7 @@ def test_a_bad_config_is_refused_in_json_without_the_password(site, config):
     assert "hunter2" not in logged
 
 
+@pytest.mark.slow
 def test_whatever_a_library_prints_is_one_json_line_without_the_password():
     program = """
 import asyncio, contextlib, logging, sys, threading, warnings, structlog

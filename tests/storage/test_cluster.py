@@ -13,6 +13,8 @@ from support.postgres import Sql
 from support.site import Site
 from support.waiting import is_alive, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def private(home):

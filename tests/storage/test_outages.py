@@ -179,6 +179,7 @@ def test_a_changed_password_and_a_dropped_database_are_waited_out_and_a_replaced
     assert "hunter2" not in daemon.output() + refused
 
 
+@pytest.mark.slow
 def test_a_private_server_that_is_killed_comes_back():
     with tempfile.TemporaryDirectory(dir="/tmp") as home:
         os.chmod(home, 0o755)

@@ -96,6 +96,7 @@ def test_a_url_as_a_hosted_database_prints_it_works_and_says_how_the_server_is_v
 
 
 @pytest.mark.parametrize("options", ["sslrootcert=system", "sslmode=verify-full", "sslmode=require&sslrootcert=system"])
+@pytest.mark.slow
 def test_the_systems_authorities_verify_the_certificate_and_the_host_name(hosted, monkeypatch, options):
     with pytest.raises(BadInput, match="certificate is not trusted: self"):
         value(f"{hosted.url('template1')}?{options}", ENCRYPTED)

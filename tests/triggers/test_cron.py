@@ -110,6 +110,7 @@ def test_a_cron_for_every_hour_keeps_its_pace_through_the_repeated_hour() -> Non
         ("* * * 29 2 *", "2104-02-01", "2096-02-29 22:59:59"),
     ],
 )
+@pytest.mark.slow
 def test_looking_back_is_quick_however_dense_or_rare_the_ticks(expression: str, moment: str, expected: str) -> None:
     cron = Cron(expression, BERLIN, with_seconds=True)
     with cProfile.Profile() as profile:
@@ -155,6 +156,7 @@ def test_a_moment_without_a_zone_is_refused() -> None:
         Cron("@daily").after(datetime.fromisoformat("2026-01-01"))
 
 
+@pytest.mark.slow
 def test_importing_the_module_does_not_load_apscheduler() -> None:
     program = "import sys, assetd.model.cron; assert 'apscheduler' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
@@ -188,6 +190,7 @@ def brute_force(fields: list[list[int]], zone: ZoneInfo, around: datetime) -> li
         ("Pacific/Apia", "2011-12-30 10:00"),  # by a whole day
     ],
 )
+@pytest.mark.slow
 def test_random_crons_agree_with_brute_force_when_the_clocks_change(zone: str, change: str) -> None:
     dice = random.Random(f"{zone} {change}")
     for _ in range(25):
