@@ -4,17 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from assetd.expressions.sql_lexer import Kind, tokenize
 from assetd.model.values import Json, as_text, check
 
-_TOKEN = re.compile(
-    r"""(?P<comment> --[^\n\r]* | /\* )
-      | [eE]'(?:[^'\\]|\\.|'')*+' | '[^']*+' | "[^"]*+"
-      | (?P<dollar> \$(?:[^\W\d]\w*)?\$ )
-      | :: | :(?P<parameter> [^\W\d]\w* )
-      | \w[\w$]* | \s+ | .""",
-    re.VERBOSE | re.DOTALL,
-)
-_COMMENT_EDGE = re.compile(r"/\*|\*/")
+_IN_CODE = re.compile(r":: | :(?P<parameter> [^\W\d]\w* ) | \w[\w$]* | \s+ | .", re.VERBOSE | re.DOTALL)
 _CREATE_ROUTINE = re.compile(r"\s*CREATE\s+(?:OR\s+REPLACE\s+)?(?:FUNCTION|PROCEDURE)\b", re.I)
 _NAME = r'(?:"(?:[^"]|"")+"|[\w$]+)'
 _CREATE_TABLE = re.compile(
@@ -27,20 +20,20 @@ def statements(sql: str, parameters: Json) -> list[str]:
     """The statements, without comments, and with each parameter as a literal whose type the database then infers."""
     found: list[list[str]] = [[]]
     depth, in_body, previous = 0, False, ""
-    for token, parameter in _tokens(sql):
-        depth += (token == "(") - (token == ")")
-        if depth <= 0 and not token.isspace():
-            word = token.upper()
+    for piece, parameter in _pieces(sql):
+        depth += (piece == "(") - (piece == ")")
+        if depth <= 0 and not piece.isspace():
+            word = piece.upper()
             if (previous, word) == ("BEGIN", "ATOMIC") and _CREATE_ROUTINE.match("".join(found[-1])):
                 in_body, word = True, ";"
             elif (previous, word) == (";", "END"):  # The END of a CASE never stands where a statement would begin.
                 in_body = False
             previous = word
-        if token == ";" and depth <= 0 and not in_body:
+        if piece == ";" and depth <= 0 and not in_body:
             found.append([])
         else:
-            found[-1].append(_literal(parameters[parameter]) if parameter in parameters else token)
-    return [text for tokens in found if (text := "".join(tokens).strip())]
+            found[-1].append(_literal(parameters[parameter]) if parameter in parameters else piece)
+    return [text for pieces in found if (text := "".join(pieces).strip())]
 
 
 def created_table(statement: str) -> str | None:
@@ -49,25 +42,16 @@ def created_table(statement: str) -> str | None:
     return (found and found[1].strip('"')) or None
 
 
-def _tokens(sql: str) -> Iterator[tuple[str, str]]:
-    position = 0
-    while token := _TOKEN.match(sql, position):
-        start, position = token.span()
-        if token["dollar"]:
-            end = sql.find(token[0], position)
-            position = len(sql) if end < 0 else end + len(token[0])
-        elif token[0] == "/*":
-            position = _end_of_comment(sql, start)
-        yield " " if token["comment"] else sql[start:position], token["parameter"] or ""
-
-
-def _end_of_comment(sql: str, start: int) -> int:
-    depth = 0
-    for edge in _COMMENT_EDGE.finditer(sql, start):
-        depth += 1 if edge[0] == "/*" else -1
-        if not depth:
-            return edge.end()
-    return len(sql)
+def _pieces(sql: str) -> Iterator[tuple[str, str]]:
+    """Each word, sign and quote, with the name of the parameter if it is one. A comment becomes a space."""
+    for token in tokenize(sql):
+        if token.kind is Kind.CODE:
+            for found in _IN_CODE.finditer(sql, token.start, token.end):
+                yield found[0], found["parameter"] or ""
+        elif token.kind in (Kind.LINE_COMMENT, Kind.BLOCK_COMMENT):
+            yield " ", ""
+        else:
+            yield sql[token.start : token.end], ""
 
 
 def _literal(value: Any) -> str:

@@ -1,10 +1,10 @@
-"""SQL as DuckDB reads it, and PostgreSQL with standard_conforming_strings on."""
+"""Escapes values in SQL, for PostgreSQL and DuckDB."""
 
 import re
-from collections.abc import Generator
 
 from ..errors import Problem
-from .spots import ESCAPED, HOLE, RAW, Site, Spans, Spot, unsure
+from ..sql_lexer import UNICODE_SPACE, Kind, tokenize
+from .spots import ESCAPED, RAW, Site, Spans, Spot, unsure
 
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _NAME = re.compile(r"\.?[^\W\d][\w$]*+(?:\.[^\W\d][\w$]*+)*+")
@@ -39,7 +39,7 @@ def _unsure(mark: str, where: str, *, quoted: bool = False) -> Spot:
 
 def _without_unicode_spaces(spot: Spot) -> Spot:
     def write(site: Site) -> str:
-        if re.search("[\xa0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff]", site.text):
+        if UNICODE_SPACE.search(site.text):
             raise Problem(
                 "after \\', $$$$ or a /* comment */ with a quote in it, DuckDB may change the value's Unicode spaces; "
                 f"write '' for \\' and use -- comments, {_PARAMETERS}, or {RAW}"
@@ -65,23 +65,20 @@ _MISLEADING = {
     _DOLLAR_QUOTE: re.compile(r"(?<=\$)\Z"),
 }
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
-_TOKEN = re.compile(
-    rf"""(?P<quote>[eEbBxX]?'|(?:[uU]&)?['"])
-    | (?P<line>--)
-    | (?P<block>/\*)
-    | (?P<dollar>\$(?:[{_LETTER}][{_LETTER}0-9]*+)?\$)
-    | [0-9]++(?:\.[0-9]*+)?(?:[eE][+-]?[0-9]++)?
-    | [{_LETTER}\0][{_LETTER}0-9$\0]*+""",
-    re.VERBOSE,
-)
-_BODIES = {"'": re.compile(r"(?:[^']++|'')*+"), '"': re.compile(r'(?:[^"]++|"")*+')}
-_IN_E_STRING = re.compile(
-    r"(?P<escaped>\\(?:[0-7]{1,2}|x[0-9a-fA-F]?|u[0-9a-fA-F]{0,3}|U[0-9a-fA-F]{0,7})?\0)|\\.|''?", re.DOTALL
+_SPOTS = {
+    Kind.CODE: _BARE,
+    Kind.STRING: _STRING,
+    Kind.E_STRING: _E_STRING,
+    Kind.ENCODED: _CODED,
+    Kind.QUOTED_IDENTIFIER: _IDENTIFIER,
+    Kind.DOLLAR_QUOTE: _DOLLAR_QUOTE,
+    Kind.LINE_COMMENT: _LINE_COMMENT,
+    Kind.BLOCK_COMMENT: _BLOCK_COMMENT,
+}
+_BACKSLASH_ESCAPE = re.compile(
+    r"(?P<unfinished>\\(?:[0-7]{1,2}|x[0-9a-fA-F]?|u[0-9a-fA-F]{0,3}|U[0-9a-fA-F]{0,7})?\0)|\\.", re.DOTALL
 )
 _CONTINUED = re.compile(r"(?:\s|--[^\n\r]*+)*+'")
-_LINE = re.compile(r"[^\n\r]*")
-_COMMENT_SIGN = re.compile(r"/\*|\*/")
 
 
 def scan(text: str) -> Spans:
@@ -96,57 +93,15 @@ def scan(text: str) -> Spans:
 
 
 def _scan(text: str) -> Spans:
-    position = 0
-    while token := _TOKEN.search(text, position):
-        position = token.end()
-        if not token.lastgroup:
-            continue
-        yield position, _BARE
-        if token["quote"]:
-            position = yield from _quoted(text, position, token[0].upper())
-        elif token["line"]:
-            position = _end(_LINE, text, position)
-            yield position, _LINE_COMMENT
-        elif token["block"]:
-            position = _end_of_comment(text, position)
-            yield position, _BLOCK_COMMENT
-        else:
-            end = text.find(token[0], position)
-            yield (end if end >= 0 else len(text)), _DOLLAR_QUOTE
-            position = end + len(token[0]) if end >= 0 else len(text)
-    yield len(text), _BARE
-
-
-def _end(pattern: re.Pattern[str], text: str, position: int) -> int:
-    found = pattern.match(text, position)
-    return found.end() if found else position
-
-
-def _quoted(text: str, start: int, opening: str) -> Generator[tuple[int, Spot], None, int]:
-    if opening == "E'":
-        end = len(text)
-        for token in _IN_E_STRING.finditer(text, start):
-            if token[0] == "'":
-                end = token.start()
-                break
-            if token[0].endswith(HOLE):
-                yield token.start(), _E_STRING
-                yield token.end(), ESCAPED
-        yield end, _E_STRING
-    else:
-        end = _end(_BODIES[opening[-1]], text, start)
-        yield end, {"'": _STRING, '"': _IDENTIFIER}.get(opening, _CODED)
-    # PostgreSQL carries the prefix over to a string on the next line.
-    if len(opening) > 1 and _CONTINUED.match(text, end + 1):
-        yield len(text), _LOST
-        return len(text)
-    return min(end + 1, len(text))
-
-
-def _end_of_comment(text: str, position: int) -> int:
-    depth = 1
-    for sign in _COMMENT_SIGN.finditer(text, position):
-        depth += 1 if sign[0] == "/*" else -1
-        if not depth:
-            return sign.end()
-    return len(text)
+    for token in tokenize(text):
+        yield token.body_start, _BARE
+        if token.kind is Kind.E_STRING:
+            for sequence in _BACKSLASH_ESCAPE.finditer(text, token.body_start, token.body_end):
+                if sequence["unfinished"]:
+                    yield sequence.start(), _E_STRING
+                    yield sequence.end(), ESCAPED
+        yield token.body_end, _SPOTS[token.kind]
+        # PostgreSQL carries the prefix over to a string on the next line.
+        if token.kind in (Kind.E_STRING, Kind.ENCODED) and _CONTINUED.match(text, token.end):
+            yield len(text), _LOST
+            return
