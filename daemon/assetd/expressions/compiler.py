@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
-from .errors import Problem, Undefined, excerpt, unknown
+from .errors import TagError, UndefinedError, excerpt, unknown_name
 from .filters import FILTERS, FUNCTIONS, HOST_FUNCTIONS, Signature
 from .operators import BINARY, TESTS, in_range, look_up
 from .rendering import VARIABLES, Origin, Rendering
 from .syntax import parse
-from .values import MAX_DEPTH, plain, text_of
+from .values import MAX_DEPTH, plain_copy, text_of
 
 if TYPE_CHECKING:
     from lark import Tree
@@ -29,18 +29,21 @@ _KESTRA_ONLY = frozenset({"envs", "files", "globals", "kestra", "parent", "paren
 
 @dataclass(frozen=True, slots=True)
 class Expression:
+    """A compiled expression, with the variables that it reads."""
+
     evaluate: Evaluate
     names: frozenset[str] = frozenset()
-    floor: Origin = Origin.AUTHOR
-    """The origin of the functions that it calls."""
+    function_origin: Origin = Origin.AUTHOR
+    """The highest origin of the functions that it calls."""
 
     def origin(self, rendering: Rendering) -> Origin:
-        return max([self.floor, *map(rendering.origin_of, self.names)])
+        return max([self.function_origin, *map(rendering.origin_of, self.names)])
 
 
-def _made_of(evaluate: Evaluate, *parts: Expression, floor: Origin = Origin.AUTHOR) -> Expression:
+def _composed(evaluate: Evaluate, *parts: Expression, function_origin: Origin = Origin.AUTHOR) -> Expression:
+    """An expression that reads all that its parts read."""
     names = frozenset[str]().union(*(part.names for part in parts))
-    return Expression(evaluate, names, max([floor, *(part.floor for part in parts)]))
+    return Expression(evaluate, names, max([function_origin, *(part.function_origin for part in parts)]))
 
 
 def _constant(value: Any) -> Expression:
@@ -50,40 +53,40 @@ def _constant(value: Any) -> Expression:
     return Expression(evaluate)
 
 
-def _applied(function: Callable[..., Any], *operands: Expression) -> Expression:
+def _call(function: Callable[..., Any], *operands: Expression) -> Expression:
     async def evaluate(rendering: Rendering) -> Any:
-        return rendering.built(function(*[await operand.evaluate(rendering) for operand in operands]))
+        return rendering.count_size(function(*[await operand.evaluate(rendering) for operand in operands]))
 
-    return _made_of(evaluate, *operands)
+    return _composed(evaluate, *operands)
 
 
-def _or_else(first: Expression, second: Expression, *, covers_null: bool) -> Expression:
+def _fallback(first: Expression, second: Expression, *, covers_null: bool) -> Expression:
     async def evaluate(rendering: Rendering) -> Any:
         try:
             value = await first.evaluate(rendering)
             if value is not None or not covers_null:
                 return value
-        except Undefined:
+        except UndefinedError:
             pass
         return await second.evaluate(rendering)
 
-    return _made_of(evaluate, first, second)
+    return _composed(evaluate, first, second)
 
 
-def _literally(pattern: Expression) -> Expression:
-    """Data is never a regular expression, which could run for ever."""
+def _escaped_if_data(pattern: Expression) -> Expression:
+    """Makes a pattern match literally if it comes from data, since a regular expression could run for ever."""
 
     async def evaluate(rendering: Rendering) -> Any:
         value = await pattern.evaluate(rendering)
         return re.escape(value) if isinstance(value, str) and pattern.origin(rendering) is Origin.DATA else value
 
-    return _made_of(evaluate, pattern)
+    return _composed(evaluate, pattern)
 
 
 def _unquoted(token: str) -> str:
     quote, body = token[0], token[1:-1]
     if quote == '"' and "#{" in re.sub(r"\\.", " ", body):
-        raise Problem("#{…} in a string is not supported; join the parts with ~, or use single quotes")
+        raise TagError("#{…} in a string is not supported; join the parts with ~, or use single quotes")
     return body.replace("\\" + quote, quote)
 
 
@@ -97,21 +100,21 @@ class Compiler:
         self.secrets: set[str] = set()
         self._known = VARIABLES.union(local_names)
         self._depth = 0
-        self._guards = 0
+        self._fallback_depth = 0
 
     def compile(self, source: str) -> tuple[Expression, bool]:
         """The expression, and whether it ends in `| raw`."""
         tree = parse(source)
         return self._compile(tree), tree.data == "filter" and tree.children[1] == "raw"
 
-    def _compile(self, tree: Tree[Any], *, guarded: bool = False) -> Expression:
+    def _compile(self, tree: Tree[Any], *, has_fallback: bool = False) -> Expression:
         if self._depth >= MAX_DEPTH:
-            raise Problem(f"the expression is nested more than {MAX_DEPTH} deep; name its parts with {{% set %}}")
+            raise TagError(f"the expression is nested more than {MAX_DEPTH} deep; name its parts with {{% set %}}")
         self._depth += 1
-        self._guards += guarded
+        self._fallback_depth += has_fallback
         expression: Expression = getattr(self, f"_on_{tree.data}")(*tree.children)
         self._depth -= 1
-        self._guards -= guarded
+        self._fallback_depth -= has_fallback
         return expression
 
     def _on_number(self, digits: str) -> Expression:
@@ -121,22 +124,24 @@ class Compiler:
         return _constant(_unquoted(token))
 
     def _on_list(self, *items: Tree[Any]) -> Expression:
-        return _applied(lambda *values: list(values), *map(self._compile, items))
+        return _call(lambda *values: list(values), *map(self._compile, items))
 
     def _on_map(self, *keys_and_values: Tree[Any]) -> Expression:
         def pair(*values: Any) -> dict[str, Any]:
             return {str(text_of(key)): value for key, value in zip(values[::2], values[1::2], strict=True)}
 
-        return _applied(pair, *map(self._compile, keys_and_values))
+        return _call(pair, *map(self._compile, keys_and_values))
 
     def _on_name(self, token: str, *keys: str) -> Expression:
         name = str(token)
         if name in CONSTANTS:
             if keys:
-                raise Problem(f"{name} has no keys; correct the name")
+                raise TagError(f"{name} has no keys; correct the name")
             return _constant(CONSTANTS[name])
-        if name not in self._known and (not self._guards or name in _KESTRA_ONLY):
-            raise unknown("variable", name, self._known, ", put text in quotes, and write a key with a dash as ['a-b']")
+        if name not in self._known and (not self._fallback_depth or name in _KESTRA_ONLY):
+            raise unknown_name(
+                "variable", name, self._known, ", put text in quotes, and write a key with a dash as ['a-b']"
+            )
 
         async def evaluate(rendering: Rendering) -> Any:
             if name in rendering.locals:
@@ -144,7 +149,7 @@ class Compiler:
             elif name in rendering.scope.variables:
                 value = rendering.scope.variables[name]
             else:
-                raise Undefined(f"'{excerpt(name)}' is undefined here; give a fallback with ??")
+                raise UndefinedError(f"'{excerpt(name)}' is undefined here; give a fallback with ??")
             for key in keys:
                 value = value[key] if type(value) is dict and key in value else look_up(value, key)
             return value
@@ -167,7 +172,7 @@ class Compiler:
                 value = look_up(value, each)
             return value
 
-        return _made_of(evaluate, start)
+        return _composed(evaluate, start)
 
     def _on_index(self, holder_tree: Tree[Any], key_tree: Tree[Any]) -> Expression:
         holder, key = self._compile(holder_tree), self._compile(key_tree)
@@ -175,29 +180,29 @@ class Compiler:
         async def evaluate(rendering: Rendering) -> Any:
             return look_up(await holder.evaluate(rendering), await key.evaluate(rendering))
 
-        return _made_of(evaluate, holder, key)
+        return _composed(evaluate, holder, key)
 
     def _on_method(self, holder: Tree[Any], name: str, arguments: Tree[Any]) -> Expression:
-        raise Problem(f"methods such as .{excerpt(name)}() are not supported; use a filter")
+        raise TagError(f"methods such as .{excerpt(name)}() are not supported; use a filter")
 
     def _on_negation(self, word: str, operand: Tree[Any]) -> Expression:
-        return _applied(lambda value: not value, self._compile(operand))
+        return _call(lambda value: not value, self._compile(operand))
 
     def _on_signed(self, sign: str, operand: Tree[Any]) -> Expression:
-        return _applied(BINARY["*"], _constant(-1 if sign == "-" else 1), self._compile(operand))
+        return _call(BINARY["*"], _constant(-1 if sign == "-" else 1), self._compile(operand))
 
     def _on_binary(self, left: Tree[Any], symbol: str, right: Tree[Any]) -> Expression:
-        return _applied(BINARY[symbol], self._compile(left), self._compile(right))
+        return _call(BINARY[symbol], self._compile(left), self._compile(right))
 
     def _on_logic(self, left_tree: Tree[Any], word: str, right_tree: Tree[Any]) -> Expression:
-        left, right, decisive = self._compile(left_tree), self._compile(right_tree), word == "or"
+        left, right, short_circuits_on = self._compile(left_tree), self._compile(right_tree), word == "or"
 
         async def evaluate(rendering: Rendering) -> bool:
-            if bool(await left.evaluate(rendering)) == decisive:
-                return decisive
+            if bool(await left.evaluate(rendering)) == short_circuits_on:
+                return short_circuits_on
             return bool(await right.evaluate(rendering))
 
-        return _made_of(evaluate, left, right)
+        return _composed(evaluate, left, right)
 
     def _on_choice(self, *trees: Tree[Any]) -> Expression:
         condition, then, otherwise = map(self._compile, trees)
@@ -205,75 +210,76 @@ class Compiler:
         async def evaluate(rendering: Rendering) -> Any:
             return await (then if await condition.evaluate(rendering) else otherwise).evaluate(rendering)
 
-        return _made_of(evaluate, condition, then, otherwise)
+        return _composed(evaluate, condition, then, otherwise)
 
     def _on_fallback(self, left: Tree[Any], symbol: str, right: Tree[Any]) -> Expression:
-        return _or_else(self._compile(left, guarded=True), self._compile(right), covers_null=symbol == "??")
+        return _fallback(self._compile(left, has_fallback=True), self._compile(right), covers_null=symbol == "??")
 
     def _on_test(self, operand: Tree[Any], negated: str | None, name: str) -> Expression:
         if name not in TESTS:
-            raise unknown("test", name, TESTS)
+            raise unknown_name("test", name, TESTS)
         test = TESTS[name]
         subject = self._null_if_undefined(operand) if name == "defined" else self._compile(operand)
-        return _applied(lambda value: test(value) != bool(negated), subject)
+        return _call(lambda value: test(value) != bool(negated), subject)
 
     def _null_if_undefined(self, tree: Tree[Any]) -> Expression:
-        return _or_else(self._compile(tree, guarded=True), _NULL, covers_null=False)
+        return _fallback(self._compile(tree, has_fallback=True), _NULL, covers_null=False)
 
     def _on_filter(self, operand: Tree[Any], name: str, arguments: Tree[Any] | None) -> Expression:
         if name not in FILTERS:
-            raise unknown("filter", name, FILTERS)
+            raise unknown_name("filter", name, FILTERS)
         builtin = FILTERS[name]
         subject = self._null_if_undefined(operand) if name == "default" else self._compile(operand)
         given = self._bind(name, builtin.signature, arguments)
         if name == "split":
-            given["delimiter"] = _literally(given["delimiter"])
+            given["delimiter"] = _escaped_if_data(given["delimiter"])
         ordered = [given.get(parameter, _NULL) for parameter in builtin.signature.parameters]
-        waits = iscoroutinefunction(builtin.apply)
+        is_async = iscoroutinefunction(builtin.apply)
 
         async def evaluate(rendering: Rendering) -> Any:
             value = await subject.evaluate(rendering)
             if value is None and not builtin.takes_null:
                 return None
             result = builtin.apply(value, *[await argument.evaluate(rendering) for argument in ordered])
-            return result if result is value else rendering.built(await result if waits else result)
+            return result if result is value else rendering.count_size(await result if is_async else result)
 
-        return _made_of(evaluate, subject, *ordered)
+        return _composed(evaluate, subject, *ordered)
 
     def _on_call(self, token: str, arguments: Tree[Any]) -> Expression:
         name = str(token)
         if builtin := FUNCTIONS.get(name):
             given = self._bind(name, builtin.signature, arguments)
-            call = _applied(builtin.apply, *(given.get(each, _NULL) for each in builtin.signature.parameters))
-            return _made_of(call.evaluate, call, floor=Origin.DATA if name == "now" else Origin.AUTHOR)
+            call = _call(builtin.apply, *(given.get(each, _NULL) for each in builtin.signature.parameters))
+            return _composed(call.evaluate, call, function_origin=Origin.DATA if name == "now" else Origin.AUTHOR)
         if name not in HOST_FUNCTIONS:
-            raise unknown("function", name, [*FUNCTIONS, *HOST_FUNCTIONS])
+            raise unknown_name("function", name, [*FUNCTIONS, *HOST_FUNCTIONS])
         given = self._bind(name, HOST_FUNCTIONS[name], arguments)
 
         async def evaluate(rendering: Rendering) -> Any:
             if name not in rendering.scope.functions:
-                raise Problem(f"{name}() is not available here; use it in a property of a task")
-            keywords = {parameter: plain(await each.evaluate(rendering)) for parameter, each in given.items()}
+                raise TagError(f"{name}() is not available here; use it in a property of a task")
+            keywords = {parameter: plain_copy(await each.evaluate(rendering)) for parameter, each in given.items()}
             return await rendering.scope.functions[name](**keywords)
 
-        return _made_of(evaluate, *given.values(), floor=Origin.SECRET if name == "secret" else Origin.DATA)
+        return _composed(evaluate, *given.values(), function_origin=Origin.SECRET if name == "secret" else Origin.DATA)
 
     def _bind(self, name: str, signature: Signature, arguments: Tree[Any] | None) -> dict[str, Expression]:
+        """Compiles the arguments of a call, and matches them to the names of its parameters."""
         usage = f"write {name}({', '.join(signature.parameters)})"
         given: dict[str, Expression] = {}
         named = False
         for position, argument in enumerate(arguments.children if arguments else ()):
             keyword, tree = argument.children
             if keyword is None and named:
-                raise Problem(f"an argument without a name follows a named one; {usage}")
+                raise TagError(f"an argument without a name follows a named one; {usage}")
             if keyword is None and position >= len(signature.parameters):
-                raise Problem(f"too many arguments; {usage}")
+                raise TagError(f"too many arguments; {usage}")
             named = keyword is not None
             parameter = str(keyword) if named else signature.parameters[position]
             if parameter not in signature.parameters:
-                raise Problem(f"the argument '{excerpt(parameter)}' is not supported; {usage}")
+                raise TagError(f"the argument '{excerpt(parameter)}' is not supported; {usage}")
             if parameter in given:
-                raise Problem(f"the argument '{parameter}' is given twice; {usage}")
+                raise TagError(f"the argument '{parameter}' is given twice; {usage}")
             given[parameter] = self._compile(tree)
             if tree.data == "string":
                 literal = _unquoted(str(tree.children[0]))
@@ -283,5 +289,5 @@ class Compiler:
                     self.secrets.add(literal)
         for parameter in signature.parameters[: signature.required]:
             if parameter not in given:
-                raise Problem(f"the argument '{parameter}' is missing; {usage}")
+                raise TagError(f"the argument '{parameter}' is missing; {usage}")
         return given

@@ -1,4 +1,4 @@
-"""Dates as ISO text, printed with Java's patterns."""
+"""The date filters and `now()`, which read ISO 8601 text and print it with Java's patterns."""
 
 import calendar
 import re
@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from .errors import Problem, excerpt, unknown
+from .errors import TagError, excerpt, unknown_name
 from .values import is_number, required_text, whole_number
 
 Field = Callable[[datetime], str]
@@ -78,14 +78,14 @@ def date_add(value: Any, amount: Any, unit_name: Any, pattern: Any, zone_name: A
             year, month = divmod(moment.year * 12 + moment.month - 1 + count * _IN_MONTHS[step], 12)
             moment = moment.replace(year, month + 1, min(moment.day, calendar.monthrange(year, month + 1)[1]))
     except (OverflowError, ValueError):
-        raise Problem(_OUT_OF_RANGE) from None
+        raise TagError(_OUT_OF_RANGE) from None
     return _format(moment, pattern, target)
 
 
 def unit(name: Any) -> str:
     known = (*_ELAPSED, *_IN_DAYS, *_IN_MONTHS)
     if required_text(name, "the unit") not in known:
-        raise unknown("unit", name, known)
+        raise unknown_name("unit", name, known)
     return str(name)
 
 
@@ -100,13 +100,16 @@ def zone(name: Any) -> tzinfo:
             return ZoneInfo(str(name))
     except (KeyError, ValueError, OSError, TypeError):
         pass
-    raise Problem(f"unknown time zone '{excerpt(name)}'; give a name such as Europe/Paris, or an offset such as +02:00")
+    raise TagError(
+        f"unknown time zone '{excerpt(name)}'; give a name such as Europe/Paris, or an offset such as +02:00"
+    )
 
 
 def fields(pattern: Any) -> tuple[str | Field, ...]:
+    """Parses a date format into literal text and functions that each print one field."""
     text = "iso" if pattern is None else required_text(pattern, "the date format")
     if len(text) > 200:
-        raise Problem("the date format is longer than 200 characters; shorten it")
+        raise TagError("the date format is longer than 200 characters; shorten it")
     return _fields(_NAMED.get(text, text))
 
 
@@ -119,7 +122,7 @@ def _fields(pattern: str) -> tuple[str | Field, ...]:
         elif token[2] and (field := _field(token[2], len(token[0]))):
             parts.append(field)
         elif token[2] or token[0] in "'[]{}#":
-            raise Problem(
+            raise TagError(
                 f"the date format '{excerpt(pattern)}' has \"{token[0]}\", which is not supported; use a pattern such "
                 f"as yyyy-MM-dd'T'HH:mm:ss, with other letters in single quotes, or one of {', '.join(_NAMED)}"
             )
@@ -152,7 +155,7 @@ def _field(letter: str, width: int) -> Field | None:
 
 
 def _end_of_week(moment: datetime) -> datetime:
-    """Java's English weeks run from Sunday to Saturday, and belong to the year in which they end."""
+    """The Saturday that ends the week. Java's English weeks start on Sunday, and belong to the year they end in."""
     return moment + timedelta(days=(calendar.SATURDAY - moment.weekday()) % 7)
 
 
@@ -171,7 +174,7 @@ def _read(value: Any, default_zone: tzinfo) -> datetime:
             return datetime.fromtimestamp(value, default_zone)
         moment = datetime.fromisoformat(required_text(value, "the date"))
     except (OverflowError, ValueError, OSError):
-        raise Problem("the value is not a date; give ISO 8601 text, or seconds since 1970 as a number") from None
+        raise TagError("the value is not a date; give ISO 8601 text, or seconds since 1970 as a number") from None
     return moment if moment.tzinfo else moment.replace(tzinfo=default_zone)
 
 
@@ -181,4 +184,4 @@ def _format(moment: datetime, pattern: Any, target: tzinfo) -> str:
         local = moment.astimezone(UTC).astimezone(target)
         return "".join(part if isinstance(part, str) else part(local) for part in fields(pattern))
     except OverflowError:
-        raise Problem(_OUT_OF_RANGE) from None
+        raise TagError(_OUT_OF_RANGE) from None

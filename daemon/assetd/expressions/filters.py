@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from . import dates, jq_programs, splitting
-from .errors import Problem
+from .errors import TagError
 from .operators import is_empty
 from .values import (
     MAX_DEPTH,
     Json,
     check_size,
+    estimate_size,
     from_json,
     kind_of,
     text_of,
     to_json,
-    weight,
     whole_number,
 )
 
@@ -29,27 +29,29 @@ class Signature:
     parameters: tuple[str, ...] = ()
     required: int = 0
     checks: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
-    """Run on arguments that are literals, when the template is compiled."""
+    """A check for each parameter, which runs when the template is compiled if the argument is a string literal."""
 
 
 @dataclass(frozen=True)
 class Builtin:
+    """A filter or a function that the template language itself provides."""
+
     apply: Callable[..., Any]
-    """Takes every parameter by position, and null for one that was left out."""
+    """The implementation. It takes every parameter by position, and null for one that was left out."""
     signature: Signature = field(default_factory=Signature)
     takes_null: bool = False
-    """Other filters turn null into null."""
+    """Whether the filter is called for a null value. If it is not, its result is null."""
 
 
 def _sequence(value: Any, name: str) -> str | list[Any]:
     if not isinstance(value, str | list):
-        raise Problem(f"{name} cannot take {kind_of(value)}; give it text or a list")
+        raise TagError(f"{name} cannot take {kind_of(value)}; give it text or a list")
     return value
 
 
 def _length(value: Any) -> int:
     if value is not None and not isinstance(value, str | list | Mapping):
-        raise Problem(f"length cannot take {kind_of(value)}; give it text, a list or a map")
+        raise TagError(f"length cannot take {kind_of(value)}; give it text, a list or a map")
     return len(value or ())
 
 
@@ -58,22 +60,22 @@ def _slice(value: Any, start: Any, end: Any) -> str | list[Any]:
     first = 0 if start is None else whole_number(start, "the start")
     last = len(whole) if end is None else whole_number(end, "the end")
     if first < 0 or last < 0:
-        raise Problem("slice takes no negative index; count from the start, with the length filter if need be")
+        raise TagError("slice takes no negative index; count from the start, with the length filter if need be")
     return whole[first:last]
 
 
 def _replace(value: Any, pairs: Any) -> Any:
     if not isinstance(pairs, Mapping):
-        raise Problem(f"replace cannot take {kind_of(pairs)}; give it a map, as in replace({{'old': 'new'}})")
-    if len(pairs) * weight(value) > _MAX_SEARCHED:
-        raise Problem("replace has too many pairs for so large a value; do this work in a script")
+        raise TagError(f"replace cannot take {kind_of(pairs)}; give it a map, as in replace({{'old': 'new'}})")
+    if len(pairs) * estimate_size(value) > _MAX_SEARCHED:
+        raise TagError("replace has too many pairs for so large a value; do this work in a script")
     texts = [(old, text_of(new)) for old, new in pairs.items()]
     growth = 0
 
     def within(part: Any, depth: int) -> Any:
         nonlocal growth
         if depth > MAX_DEPTH:
-            raise Problem(f"the value is nested more than {MAX_DEPTH} deep; replace in a part of it")
+            raise TagError(f"the value is nested more than {MAX_DEPTH} deep; replace in a part of it")
         if isinstance(part, list):
             return [within(item, depth + 1) for item in part]
         if isinstance(part, Mapping):
@@ -90,10 +92,10 @@ def _replace(value: Any, pairs: Any) -> Any:
 
 def _join(value: Any, separator: Any) -> str:
     if not isinstance(value, list):
-        raise Problem(f"join cannot take {kind_of(value)}; give it a list")
-    glue = text_of(separator)
-    check_size(len(glue) * (len(value) - 1))
-    return glue.join(str(text_of(item)) for item in value)
+        raise TagError(f"join cannot take {kind_of(value)}; give it a list")
+    separator_text = text_of(separator)
+    check_size(len(separator_text) * (len(value) - 1))
+    return separator_text.join(str(text_of(item)) for item in value)
 
 
 def _slugify(value: Any) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
-from .errors import Problem, Undefined, excerpt
+from .errors import TagError, UndefinedError, excerpt
 from .values import MAX_DEPTH, from_json, is_number, kind_of, text_of, to_json, whole_number
 
 Binary = Callable[[Any, Any], Any]
@@ -26,12 +26,12 @@ def look_up(holder: Any, key: Any) -> Any:
         cause = f"the list has {len(holder)} items, numbered from 0"
     else:
         cause = f"it is looked up in {kind_of(holder)}"
-    raise Undefined(f"'{excerpt(text_of(key))}' is undefined ({cause}); correct it, or give a fallback with ??")
+    raise UndefinedError(f"'{excerpt(text_of(key))}' is undefined ({cause}); correct it, or give a fallback with ??")
 
 
 def equal(left: Any, right: Any, depth: int = 0) -> bool:
     if depth > MAX_DEPTH:
-        raise Problem(f"the values are nested more than {MAX_DEPTH} deep; compare parts of them")
+        raise TagError(f"the values are nested more than {MAX_DEPTH} deep; compare parts of them")
     if isinstance(left, list) and isinstance(right, list):
         return len(left) == len(right) and all(equal(a, b, depth + 1) for a, b in zip(left, right, strict=True))
     if isinstance(left, dict) and isinstance(right, dict):
@@ -48,17 +48,17 @@ def contains(holder: Any, part: Any) -> bool:
         return any(equal(item, part) for item in holder)
     if isinstance(holder, str | Mapping):
         return part is not None and text_of(part) in holder
-    raise Problem(f"contains cannot search {kind_of(holder)}; give it text, a list or a map")
+    raise TagError(f"contains cannot search {kind_of(holder)}; give it text, a list or a map")
 
 
 def in_range(number: float) -> float:
     if not (-(2**63) <= number < 2**63 if isinstance(number, int) else math.isfinite(number)):
-        raise Problem("the number is out of range; keep it within 64 bits")
+        raise TagError("the number is out of range; keep it within 64 bits")
     return number
 
 
-def _mismatch(symbol: str, left: Any, right: Any) -> Problem:
-    return Problem(f"{symbol} cannot take {kind_of(left)} and {kind_of(right)}; fromJson() turns text into a number")
+def _mismatch(symbol: str, left: Any, right: Any) -> TagError:
+    return TagError(f"{symbol} cannot take {kind_of(left)} and {kind_of(right)}; fromJson() turns text into a number")
 
 
 def _ordering(symbol: str, compare: Binary) -> Binary:
@@ -75,7 +75,7 @@ def _arithmetic(symbol: str, compute: Binary) -> Binary:
         if not (is_number(left) and is_number(right)):
             raise _mismatch(symbol, left, right)
         if right == 0 and symbol in "/%":
-            raise Problem("division by zero; test the divisor first")
+            raise TagError("division by zero; test the divisor first")
         return in_range(compute(in_range(left), in_range(right)))
 
     return apply
@@ -88,7 +88,7 @@ def _divide(left: float, right: float) -> float:
 
 
 def _remainder(left: float, right: float) -> float:
-    """As in Java, it has the sign of the dividend, and whole numbers divide towards zero."""
+    """The remainder with the sign of the dividend, as in Java, where whole numbers divide towards zero."""
     rest = abs(left) % abs(right)
     return -rest if left < 0 else rest
 
@@ -135,7 +135,7 @@ def is_empty(value: Any) -> bool:
 def _is_json(value: Any) -> bool:
     try:
         from_json(value)
-    except Problem:
+    except TagError:
         return False
     return value is not None
 

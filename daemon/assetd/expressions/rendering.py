@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from .errors import Problem
-from .values import check_size, weight
+from .errors import TagError
+from .values import check_size, estimate_size
 
-AUTHORED = frozenset({"flow", "vars", "workingDir"})
-VARIABLES = AUTHORED | {"execution", "task", "taskrun", "item", "trigger", "inputs", "labels", "outputs", "outputFiles"}
+AUTHOR_VARIABLES = frozenset({"flow", "vars", "workingDir"})
+_DATA_VARIABLES = {"execution", "task", "taskrun", "item", "trigger", "inputs", "labels", "outputs", "outputFiles"}
+VARIABLES = AUTHOR_VARIABLES | _DATA_VARIABLES
 
-_MAX_TURNS = 1_000_000
+_MAX_ITERATIONS = 1_000_000
 _MAX_BUILT = 256 * 1024 * 1024
 
 
@@ -36,8 +37,8 @@ class Local(NamedTuple):
     origin: Origin
 
 
-class Printed(NamedTuple):
-    """A value that waits to be escaped."""
+class PrintedValue(NamedTuple):
+    """A value that a `{{ … }}` tag has printed, and that is not yet escaped."""
 
     value: Any
     text: str
@@ -46,33 +47,33 @@ class Printed(NamedTuple):
 
 
 class Rendering:
-    __slots__ = ("_built", "locals", "output", "scope", "size", "turns")
+    __slots__ = ("_built", "iterations", "locals", "output", "scope", "size")
 
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.locals: dict[str, Local] = {}
-        self.output: list[str | Printed] = []
-        self.turns = self.size = self._built = 0
+        self.output: list[str | PrintedValue] = []
+        self.iterations = self.size = self._built = 0
 
     def origin_of(self, name: str) -> Origin:
         if name in self.locals:
             return self.locals[name].origin
-        return Origin.AUTHOR if name in AUTHORED else Origin.DATA
+        return Origin.AUTHOR if name in AUTHOR_VARIABLES else Origin.DATA
 
-    def emit(self, piece: str | Printed, size: int) -> None:
+    def emit(self, piece: str | PrintedValue, size: int) -> None:
         self.size += size + 1
         check_size(self.size - 1)
         self.output.append(piece)
 
-    def count_turn(self) -> None:
-        self.turns += 1
-        if self.turns > _MAX_TURNS:
-            raise Problem(f"the loops run more than {_MAX_TURNS:,} times; do this work in a script")
+    def count_iteration(self) -> None:
+        self.iterations += 1
+        if self.iterations > _MAX_ITERATIONS:
+            raise TagError(f"the loops run more than {_MAX_ITERATIONS:,} times; do this work in a script")
 
-    def built(self, value: Any) -> Any:
-        """Charges for a value that the template made, so that neither one value nor their sum grows without bound."""
+    def count_size(self, value: Any) -> Any:
+        """Counts a value that the template made against the limits on one value and on all together, and returns it."""
         if isinstance(value, str | list | dict):
-            self._built += weight(value)
+            self._built += estimate_size(value)
             if self._built > _MAX_BUILT:
-                raise Problem(f"the template builds more than {_MAX_BUILT >> 20} MiB in all; do this work in a script")
+                raise TagError(f"the template builds more than {_MAX_BUILT >> 20} MiB in all; do this work in a script")
         return value

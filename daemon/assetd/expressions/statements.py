@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .compiler import CONSTANTS, Compiler, Expression
-from .errors import Problem, unknown
-from .rendering import Local, Origin, Printed, Rendering
+from .errors import TagError, unknown_name
+from .rendering import Local, Origin, PrintedValue, Rendering
 from .syntax import Tag
 from .values import Json, check_characters, kind_of, text_of
 
@@ -40,7 +40,7 @@ class Print:
         origin = self.expression.origin(rendering) if self.escaped else None
         # Python spells even the author's own booleans in another way.
         if origin is not None and (origin is not Origin.AUTHOR or isinstance(value, bool | list | dict | Json)):
-            rendering.emit(Printed(value, text, origin, self.tag), len(text))
+            rendering.emit(PrintedValue(value, text, origin, self.tag), len(text))
         else:
             rendering.emit(text, len(text))
 
@@ -57,19 +57,28 @@ class Set:
 
 
 @dataclass(slots=True)
+class Branch:
+    """An `if` or an `elseif`, with the statements under it."""
+
+    tag: str
+    condition: Expression
+    body: list["Statement"]
+
+
+@dataclass(slots=True)
 class If:
     tag: str
-    branches: list[tuple[str, Expression, list["Statement"]]]
+    branches: list[Branch]
     otherwise: list["Statement"] | None = None
 
     async def run(self, rendering: Rendering) -> None:
-        for tag, condition, body in self.branches:
+        for branch in self.branches:
             try:
-                holds = await condition.evaluate(rendering)
-            except Problem as problem:
-                raise problem.at(tag) from None
+                holds = await branch.condition.evaluate(rendering)
+            except TagError as error:
+                raise error.at(branch.tag) from None
             if holds:
-                return await run(body, rendering)
+                return await run(branch.body, rendering)
         return await run(self.otherwise or (), rendering)
 
 
@@ -88,8 +97,8 @@ class For:
             return
         origin, outer, count = self.expression.origin(rendering), dict(rendering.locals), len(items)
         for index, item in enumerate(items):
-            rendering.count_turn()
-            if rendering.turns % 256 == 0:
+            rendering.count_iteration()
+            if rendering.iterations % 256 == 0:
                 await asyncio.sleep(0)
             left = count - index - 1
             loop = {"index": index, "revindex": left, "first": index == 0, "last": left == 0, "length": count}
@@ -109,7 +118,9 @@ def _items(value: Any) -> list[Any]:
     if isinstance(value, Mapping):
         return [{"key": key, "value": item} for key, item in value.items()]
     if value is not None and not isinstance(value, list):
-        raise Problem(f"for cannot go through {kind_of(value)}; give it a list or a map, with fromJson() if it is JSON")
+        raise TagError(
+            f"for cannot go through {kind_of(value)}; give it a list or a map, with fromJson() if it is JSON"
+        )
     return value or []
 
 
@@ -117,12 +128,12 @@ async def run(body: Sequence[Statement], rendering: Rendering) -> None:
     for statement in body:
         try:
             await statement.run(rendering)
-        except Problem as problem:
-            raise problem.at(statement.tag) from None
+        except TagError as error:
+            raise error.at(statement.tag) from None
 
 
 class Builder:
-    """Nests the flat run of text and tags into statements."""
+    """Builds the tree of statements from a flat sequence of text and tags."""
 
     def __init__(self, parts: Sequence[str | Tag], *, escaped: bool) -> None:
         self.compiler = Compiler(_local_names(parts))
@@ -134,17 +145,17 @@ class Builder:
                 self._add(Text(part))
                 continue
             try:
-                self._take(part)
-            except Problem as problem:
-                raise problem.at(part.source) from None
+                self._add_tag(part)
+            except TagError as error:
+                raise error.at(part.source) from None
         if self._open:
             block = self._open[-1][0]
-            raise Problem(f"it is never closed; add {{% {_ending(block)} %}}").at(block.tag)
+            raise TagError(f"it is never closed; add {{% {_end_tag(block)} %}}").at(block.tag)
 
     def _add(self, statement: Statement) -> None:
         (self._open[-1][1] if self._open else self.body).append(statement)
 
-    def _take(self, tag: Tag) -> None:
+    def _add_tag(self, tag: Tag) -> None:
         body: list[Statement] = []
         match tag.word:
             case "":
@@ -153,46 +164,50 @@ class Builder:
             case "set":
                 self._add(Set(tag.source, *self._head(tag)))
             case "for":
-                self._begin(For(tag.source, *self._head(tag), body), body)
+                self._open_block(For(tag.source, *self._head(tag), body), body)
             case "if":
-                self._begin(If(tag.source, [(tag.source, self.compiler.compile(tag.rest)[0], body)]), body)
+                self._open_block(If(tag.source, [self._branch(tag, body)]), body)
             case "elseif" | "else" | "endif" | "endfor":
-                self._continue(tag)
+                self._continue_block(tag)
             case _:
-                raise unknown("tag", tag.word, ("if", "elseif", "else", "endif", "for", "endfor", "set", "raw"))
+                raise unknown_name("tag", tag.word, ("if", "elseif", "else", "endif", "for", "endfor", "set", "raw"))
+
+    def _branch(self, tag: Tag, body: list[Statement]) -> Branch:
+        return Branch(tag.source, self.compiler.compile(tag.rest)[0], body)
 
     def _head(self, tag: Tag) -> tuple[str, Expression]:
+        """The variable and the expression of a `set` or a `for` tag."""
         pattern, usage = _HEADS[tag.word]
         head = pattern.fullmatch(tag.rest)
         if not head or head[1] in CONSTANTS:
-            raise Problem(f"syntax error; write {usage}")
+            raise TagError(f"syntax error; write {usage}")
         return head[1], self.compiler.compile(head[2])[0]
 
-    def _begin(self, block: If | For, body: list[Statement]) -> None:
+    def _open_block(self, block: If | For, body: list[Statement]) -> None:
         if len(self._open) >= _MAX_BLOCKS:
-            raise Problem(f"tags are nested more than {_MAX_BLOCKS} deep; flatten them")
+            raise TagError(f"tags are nested more than {_MAX_BLOCKS} deep; flatten them")
         self._add(block)
         self._open.append((block, body))
 
-    def _continue(self, tag: Tag) -> None:
+    def _continue_block(self, tag: Tag) -> None:
         if tag.rest and tag.word != "elseif":
-            raise Problem(f"{tag.word} takes nothing after it; a further condition is written with elseif")
+            raise TagError(f"{tag.word} takes nothing after it; a further condition is written with elseif")
         if not self._open:
-            raise Problem("no if or for is open; remove the tag")
+            raise TagError("no if or for is open; remove the tag")
         block, _ = self._open.pop()
         body: list[Statement] = []
-        if tag.word == _ending(block):
+        if tag.word == _end_tag(block):
             return
         if tag.word == "else" and block.otherwise is None:
             block.otherwise = body
         elif tag.word == "elseif" and isinstance(block, If) and block.otherwise is None:
-            block.branches.append((tag.source, self.compiler.compile(tag.rest)[0], body))
+            block.branches.append(self._branch(tag, body))
         else:
-            raise Problem(f"the tag is out of place; {{% {_ending(block)} %}} must come first")
+            raise TagError(f"the tag is out of place; {{% {_end_tag(block)} %}} must come first")
         self._open.append((block, body))
 
 
-def _ending(block: If | For) -> str:
+def _end_tag(block: If | For) -> str:
     return "endif" if isinstance(block, If) else "endfor"
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, cast
 
-from .errors import Problem, excerpt
+from .errors import TagError, excerpt
 
 if TYPE_CHECKING:
     from lark import Lark, Tree
@@ -65,7 +65,7 @@ STRING: /'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"/s
 _OPENING = re.compile(r"\{([{%#])(-(?=\s))?")
 _INSIDE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?[%}]\}|['"{}]""", re.DOTALL)
 _RAW = ("raw", "verbatim")
-_LITERALLY = "or put text that is no expression between {% raw %} and {% endraw %}"
+_VERBATIM_HINT = "or put text that is no expression between {% raw %} and {% endraw %}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,13 +94,13 @@ def split(source: str) -> Iterator[str | Tag]:
         elif opening[1] == "%" and inside in _RAW:
             closing = re.compile(rf"\{{%(-?)\s*end{inside}\s*(-?)%\}}").search(source, position)
             if not closing:
-                raise Problem(f"it is never closed; add {{% end{inside} %}}").at(tag)
+                raise TagError(f"it is never closed; add {{% end{inside} %}}").at(tag)
             yield _trimmed(source[position : closing.start()], trim, bool(closing[1]))
             position, trim = closing.end(), bool(closing[2])
         elif opening[1] == "%":
             word = re.match(r"\w+", inside)
             if not word:
-                raise Problem(f"the tag has no name; begin it with if, for or set, {_LITERALLY}").at(tag)
+                raise TagError(f"the tag has no name; begin it with if, for or set, {_VERBATIM_HINT}").at(tag)
             yield Tag(tag, word[0], inside[word.end() :].strip())
     yield _trimmed(source[position:], trim, False)
 
@@ -121,10 +121,10 @@ def _tag_end(source: str, opening: re.Match[str]) -> int:
             if token[0].endswith(closer) and braces <= 0:
                 return token.end()
             if token[0] in ("'", '"'):
-                raise Problem(f"a string is never closed; add its {token[0]}").at(source[opening.start() :])
+                raise TagError(f"a string is never closed; add its {token[0]}").at(source[opening.start() :])
             position = token.end() if token[0][0] in "'\"" else token.start() + 1
             braces += {"{": 1, "}": -1}.get(token[0][0], 0)
-    raise Problem(f"it is never closed; add {closer}, {_LITERALLY}").at(source[opening.start() :])
+    raise TagError(f"it is never closed; add {closer}, {_VERBATIM_HINT}").at(source[opening.start() :])
 
 
 @cache
@@ -141,8 +141,10 @@ def parse(expression: str) -> Tree[Any]:
         return cast("Tree[Any]", _parser().parse(expression).children[0])
     except UnexpectedInput as error:
         if isinstance(error, UnexpectedToken) and error.token.type == "$END":
-            raise Problem(f"the expression ends too early; complete it, {_LITERALLY}") from None
+            raise TagError(f"the expression ends too early; complete it, {_VERBATIM_HINT}") from None
         position = error.pos_in_stream or 0
         if ".." in expression[max(position - 1, 0) : position + 2]:
-            raise Problem("ranges with .. are not supported; write a list, such as [1, 2, 3]") from None
-        raise Problem(f"syntax error at '{excerpt(expression[position:], 20)}'; correct it, {_LITERALLY}") from None
+            raise TagError("ranges with .. are not supported; write a list, such as [1, 2, 3]") from None
+        raise TagError(
+            f"syntax error at '{excerpt(expression[position:], 20)}'; correct it, {_VERBATIM_HINT}"
+        ) from None

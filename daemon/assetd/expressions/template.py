@@ -3,24 +3,24 @@
 import asyncio
 
 from . import statements
-from .errors import Problem
-from .escaping.places import Place, assemble, spot_after
-from .escaping.spots import HOLE
+from .errors import TagError
+from .escaping.contexts import PLACEHOLDER
+from .escaping.places import Place, assemble, context_after
 from .rendering import Rendering, Scope
 from .syntax import split
 from .values import check_characters
 
-_SCANNED_AT_ONCE = 16 * 1024
+_MAX_SCANNED_ON_LOOP = 16 * 1024
 
 
 class Template:
-    """Raises ExpressionError for whatever can be seen to be wrong without data."""
+    """A compiled template. Creating one raises ExpressionError for every mistake that shows without data."""
 
     def __init__(self, source: str, place: Place = Place.TEXT) -> None:
         try:
             check_characters(source)
-        except Problem as problem:
-            raise problem.at(source) from None
+        except TagError as error:
+            raise error.at(source) from None
         builder = statements.Builder([part for part in split(source) if part], escaped=place is not Place.TEXT)
         self.source = source
         self.place = place
@@ -34,12 +34,12 @@ class Template:
         """The text, with data escaped for the template's place."""
         rendering = Rendering(scope)
         await statements.run(self._body, rendering)
-        if self.place is not Place.TEXT and rendering.size > _SCANNED_AT_ONCE:
+        if self.place is not Place.TEXT and rendering.size > _MAX_SCANNED_ON_LOOP:
             return await asyncio.to_thread(assemble, rendering.output, self.place)
         return assemble(rendering.output, self.place)
 
 
 def leaves_open(command: str) -> bool:
     """Whether a line after this shell template would stand inside one of its quotes, heredocs or the like."""
-    outline = "".join(part if isinstance(part, str) else "" if part.word else HOLE for part in split(command))
-    return spot_after(outline + "\n", Place.SHELL) != spot_after("", Place.SHELL)
+    skeleton = "".join(part if isinstance(part, str) else "" if part.word else PLACEHOLDER for part in split(command))
+    return context_after(skeleton + "\n", Place.SHELL) != context_after("", Place.SHELL)

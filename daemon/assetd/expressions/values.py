@@ -5,14 +5,14 @@ from typing import Any
 
 import orjson
 
-from .errors import Problem
+from .errors import TagError
 
 MAX_SIZE = 16 * 1024 * 1024
 MAX_DEPTH = 100
 
 
 class Json(str):
-    """What `toJson` gave: text that is a literal already."""
+    """The result of `toJson`: text that is already a JSON literal, and so is not encoded again."""
 
 
 def text_of(value: Any) -> str:
@@ -26,7 +26,7 @@ def to_json(value: Any) -> str:
     try:
         return orjson.dumps(value, default=_as_dict).decode()
     except TypeError as error:
-        raise Problem(f"the value cannot be written as JSON ({error}); print a part of it") from None
+        raise TagError(f"the value cannot be written as JSON ({error}); print a part of it") from None
 
 
 def _as_dict(value: Any) -> dict[Any, Any]:
@@ -39,11 +39,11 @@ def from_json(text: Any) -> Any:
     if text is None:
         return None
     if not isinstance(text, str):
-        raise Problem(f"fromJson needs text, not {kind_of(text)}; use the value as it is")
+        raise TagError(f"fromJson needs text, not {kind_of(text)}; use the value as it is")
     try:
         return orjson.loads(str(text))
     except orjson.JSONDecodeError as error:
-        raise Problem(f"the text is not JSON ({error}); test it first with `is json`") from None
+        raise TagError(f"the text is not JSON ({error}); test it first with `is json`") from None
 
 
 def kind_of(value: Any) -> str:
@@ -67,33 +67,33 @@ def is_number(value: Any) -> bool:
 
 def whole_number(value: Any, role: str) -> int:
     if not is_number(value) or value % 1:
-        raise Problem(f"{role} is {kind_of(value)}; give a whole number")
+        raise TagError(f"{role} is {kind_of(value)}; give a whole number")
     return int(value)
 
 
 def required_text(value: Any, role: str) -> str:
     if not isinstance(value, str):
-        raise Problem(f"{role} is {kind_of(value)}; give text")
+        raise TagError(f"{role} is {kind_of(value)}; give text")
     return value
 
 
 def check_size(size: int) -> None:
     if size > MAX_SIZE:
-        raise Problem(f"the result is larger than {MAX_SIZE >> 20} MiB; pass large data in a file")
+        raise TagError(f"the result is larger than {MAX_SIZE >> 20} MiB; pass large data in a file")
 
 
 def check_characters(text: str) -> None:
     if "\0" in text:
-        raise Problem("the text holds a NUL character; remove it from the data")
+        raise TagError("the text holds a NUL character; remove it from the data")
     if not text.isascii():
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise Problem("the text holds half of a surrogate pair; give valid Unicode") from None
+            raise TagError("the text holds half of a surrogate pair; give valid Unicode") from None
 
 
-def weight(value: Any) -> int:
-    """Roughly the printed size. A part that is held twice counts twice, so doubling a list cannot hide its growth."""
+def estimate_size(value: Any) -> int:
+    """Roughly the printed size of a value. A part that it holds twice counts twice, so doubling a list shows."""
     size, level = 0, [value]
     for _ in range(MAX_DEPTH):
         below: list[Any] = []
@@ -113,7 +113,7 @@ def weight(value: Any) -> int:
     raise _too_deep()
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain_copy(value: Any, depth: int = 0) -> Any:
     """A copy made of built-in types alone, fit to leave the template."""
     if depth > MAX_DEPTH:
         raise _too_deep()
@@ -121,11 +121,11 @@ def plain(value: Any, depth: int = 0) -> Any:
         check_characters(value)
         return str(value)
     if isinstance(value, list):
-        return [plain(item, depth + 1) for item in value]
+        return [plain_copy(item, depth + 1) for item in value]
     if isinstance(value, Mapping):
-        return {plain(key): plain(item, depth + 1) for key, item in value.items()}
+        return {plain_copy(key): plain_copy(item, depth + 1) for key, item in value.items()}
     return value
 
 
-def _too_deep() -> Problem:
-    return Problem(f"the value is nested more than {MAX_DEPTH} deep; use a part of it")
+def _too_deep() -> TagError:
+    return TagError(f"the value is nested more than {MAX_DEPTH} deep; use a part of it")

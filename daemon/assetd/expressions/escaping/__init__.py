@@ -1,1 +1,1 @@
-"""Keeps printed data from becoming code. `places` has the method; each language has a scanner and its escapes."""
+"""Escapes printed values, so that data never becomes code. Start at `places`; each language has its own module."""

@@ -1,24 +1,24 @@
-"""JSON bodies."""
+"""Escapes values in JSON."""
 
 import re
 
 from ..values import Json, to_json
-from .spots import ESCAPED, Site, Spans, Spot
+from .contexts import AFTER_BACKSLASH, Insertion, LexicalContext, Regions
 
 
-def literal(site: Site) -> str:
-    return site.text if isinstance(site.value, Json) else to_json(site.value)
+def literal(insertion: Insertion) -> str:
+    return insertion.text if isinstance(insertion.value, Json) else to_json(insertion.value)
 
 
-_BARE = Spot(" ", literal)
-_STRING = Spot('"', lambda site: to_json(site.text)[1:-1], quoted=True)
+_UNQUOTED = LexicalContext(" ", literal)
+_STRING = LexicalContext('"', lambda insertion: to_json(insertion.text)[1:-1], quoted=True)
 _IN_STRING = re.compile(r'(?P<escaped>\\(?:u[0-9a-fA-F]{0,3})?\0)|\\.|"', re.DOTALL)
 
 
-def scan(text: str) -> Spans:
+def scan(text: str) -> Regions:
     position = 0
     while (quote := text.find('"', position)) >= 0:
-        yield quote + 1, _BARE
+        yield quote + 1, _UNQUOTED
         for token in _IN_STRING.finditer(text, quote + 1):
             if token[0] == '"':
                 yield token.start(), _STRING
@@ -26,8 +26,8 @@ def scan(text: str) -> Spans:
                 break
             if token["escaped"]:
                 yield token.start(), _STRING
-                yield token.end(), ESCAPED
+                yield token.end(), AFTER_BACKSLASH
         else:
             yield len(text), _STRING
             return
-    yield len(text), _BARE
+    yield len(text), _UNQUOTED

@@ -1,8 +1,11 @@
-"""Puts values into the text around them, each escaped for the spot where it stands.
+"""Joins a template's text and its values, and escapes each value for the lexical context in which it stands.
 
-The author's text is scanned with a hole for each value, which tells the spot. Then the finished text is scanned, and
-every character of the author's must stand in the same kind of spot as before. That catches a value which is harmless
-alone, but joins its neighbours into a comment sign, a string prefix or the last line of a heredoc.
+1. Scan the skeleton, which is the author's text with a placeholder for each value. That gives each value's context.
+2. Escape each value for its context, and insert it.
+3. Scan the finished text, and check that every character of the author's is in the same kind of context as before.
+
+The last step catches a value that is harmless alone, but joins its neighbours into a comment sign, a string prefix or
+the last line of a heredoc.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,14 +13,14 @@ from enum import Enum
 from itertools import repeat
 from typing import cast
 
-from ..errors import Problem
-from ..rendering import Origin, Printed
+from ..errors import TagError
+from ..rendering import Origin, PrintedValue
 from ..values import check_size
 from . import json, python, shell, sql, url, xml
-from .spots import HOLE, RAW, Site, Spans, Spot
+from .contexts import PLACEHOLDER, RAW_HINT, Insertion, LexicalContext, Regions
 
-Scanner = Callable[[str], Spans]
-Output = Sequence[str | Printed]
+Scanner = Callable[[str], Regions]
+Output = Sequence[str | PrintedValue]
 
 
 class Place(Enum):
@@ -44,44 +47,48 @@ _SCANNERS: dict[Place, Scanner] = {
     Place.FORM: url.scan_form,
     Place.PATH: url.scan_path,
 }
-_NEIGHBOURHOOD = 128
+_SURROUNDING_LENGTH = 128
 
 
 def assemble(output: Output, place: Place) -> str:
     if place is Place.TEXT:
         return "".join(cast("Sequence[str]", output))
     scan = _SCANNERS[place]
-    output = _with_bare_secrets_as_text(_with_authors_values_as_text(output, place), scan)
-    outline = _outline(output)
-    values = [piece for piece in output if isinstance(piece, Printed)]
+    output = _inline_unquoted_secrets(_inline_author_values(output, place), scan)
+    skeleton = _skeleton(output)
+    values = [piece for piece in output if isinstance(piece, PrintedValue)]
     if not values:
-        return outline
-    marks, spots = _survey(outline, scan)
-    between = outline.split(HOLE)
-    written = _write(values, spots, outline, between)
+        return skeleton
+    kinds, contexts = _classify(skeleton, scan)
+    between = skeleton.split(PLACEHOLDER)
+    written = _escape_all(values, contexts, skeleton, between)
     text = between[0] + "".join(value + rest for value, rest in zip(written, between[1:], strict=True))
-    if (index := _first_disturbance(marks, _survey(text, scan)[0], between, written)) is not None:
-        raise Problem(
-            f"the value would change how the text around it is read; set it apart from that text, or {RAW}"
+    if (index := _first_misread(kinds, _classify(text, scan)[0], between, written)) is not None:
+        raise TagError(
+            f"the value would change how the text around it is read; set it apart from that text, or {RAW_HINT}"
         ).at(values[index].tag)
     return text
 
 
-def spot_after(outline: str, place: Place) -> Spot:
-    return _survey(outline + HOLE, _SCANNERS[place])[1][-1]
+def context_after(skeleton: str, place: Place) -> LexicalContext:
+    """The context in which a value would stand if it followed this text."""
+    return _classify(skeleton + PLACEHOLDER, _SCANNERS[place])[1][-1]
 
 
-def _outline(output: Output) -> str:
-    return "".join(piece if isinstance(piece, str) else HOLE for piece in output)
+def _skeleton(output: Output) -> str:
+    return "".join(piece if isinstance(piece, str) else PLACEHOLDER for piece in output)
 
 
-def _with_authors_values_as_text(output: Output, place: Place) -> Output:
-    """The author's own booleans, lists and maps are never escaped, but Python code needs them in its own spelling."""
-    if not any(isinstance(piece, Printed) and piece.origin is Origin.AUTHOR for piece in output):
+def _inline_author_values(output: Output, place: Place) -> Output:
+    """Turns the author's own booleans, lists and maps into text, which is never escaped.
+
+    They are written as JSON, except in Python code, which needs them in its own spelling.
+    """
+    if not any(isinstance(piece, PrintedValue) and piece.origin is Origin.AUTHOR for piece in output):
         return output
-    in_code = python.holes_in_code(_outline(output)) if place is Place.PYTHON else repeat(False)
+    in_code = python.placeholders_in_code(_skeleton(output)) if place is Place.PYTHON else repeat(False)
 
-    def written(piece: Printed, is_code: bool) -> str | Printed:
+    def written(piece: PrintedValue, is_code: bool) -> str | PrintedValue:
         if piece.origin is not Origin.AUTHOR:
             return piece
         return python.from_json(piece.text) if is_code else piece.text
@@ -89,45 +96,49 @@ def _with_authors_values_as_text(output: Output, place: Place) -> Output:
     return [piece if isinstance(piece, str) else written(piece, next(in_code)) for piece in output]
 
 
-def _with_bare_secrets_as_text(output: Output, scan: Scanner) -> Output:
-    if not any(isinstance(piece, Printed) and piece.origin is Origin.SECRET for piece in output):
+def _inline_unquoted_secrets(output: Output, scan: Scanner) -> Output:
+    """Turns each secret that stands outside quotes into text, which is trusted like the author's and not escaped."""
+    if not any(isinstance(piece, PrintedValue) and piece.origin is Origin.SECRET for piece in output):
         return output
-    spots = iter(_survey(_outline(output), scan)[1])
+    contexts = iter(_classify(_skeleton(output), scan)[1])
     return [
-        piece if isinstance(piece, str) or next(spots).quoted or piece.origin is Origin.DATA else piece.text
+        piece if isinstance(piece, str) or next(contexts).quoted or piece.origin is Origin.DATA else piece.text
         for piece in output
     ]
 
 
-def _survey(text: str, scan: Scanner) -> tuple[str, list[Spot]]:
-    """The mark of each character, and the spot of each hole."""
-    marks: list[str] = []
-    spots: list[Spot] = []
+def _classify(text: str, scan: Scanner) -> tuple[str, list[LexicalContext]]:
+    """The kind of context of each character, as one string, and the context of each placeholder."""
+    kinds: list[str] = []
+    contexts: list[LexicalContext] = []
     start = 0
-    for end, spot in scan(text):
-        marks.append(spot.mark * (end - start))
-        spots += [spot] * text.count(HOLE, start, end)
+    for end, context in scan(text):
+        kinds.append(context.kind * (end - start))
+        contexts += [context] * text.count(PLACEHOLDER, start, end)
         start = end
-    return "".join(marks), spots
+    return "".join(kinds), contexts
 
 
-def _write(values: list[Printed], spots: list[Spot], outline: str, between: list[str]) -> list[str]:
-    written, before, position, size = [], "", 0, len(outline)
-    for printed, spot, preceding in zip(values, spots, between[:-1], strict=True):
+def _escape_all(
+    values: list[PrintedValue], contexts: list[LexicalContext], skeleton: str, between: list[str]
+) -> list[str]:
+    written, before, position, size = [], "", 0, len(skeleton)
+    for printed, context, preceding in zip(values, contexts, between[:-1], strict=True):
         position += len(preceding) + 1
-        before = (before + preceding)[-_NEIGHBOURHOOD:]
+        before = (before + preceding)[-_SURROUNDING_LENGTH:]
+        after = skeleton[position : position + _SURROUNDING_LENGTH]
         try:
-            text = spot.write(Site(printed.value, printed.text, before, outline[position : position + _NEIGHBOURHOOD]))
+            text = context.escape(Insertion(printed.value, printed.text, before, after))
             size += len(text)
             check_size(size)
-        except Problem as problem:
-            raise problem.at(printed.tag) from None
+        except TagError as error:
+            raise error.at(printed.tag) from None
         written.append(text)
-        before += text[-_NEIGHBOURHOOD:]
+        before += text[-_SURROUNDING_LENGTH:]
     return written
 
 
-def _first_disturbance(expected: str, found: str, between: list[str], written: list[str]) -> int | None:
+def _first_misread(expected: str, found: str, between: list[str], written: list[str]) -> int | None:
     """The index of the value next to the first of the author's text that is now read differently."""
     old = new = 0
     for index, (authored, value) in enumerate(zip(between, [*written, ""], strict=True)):

@@ -1,67 +1,83 @@
-"""POSIX sh and bash. Where the two differ, or the syntax is too intricate, the scanner gives up on the rest."""
+"""Escapes values in scripts for POSIX sh and bash.
+
+Where the two shells differ, or the syntax is too intricate, the scanner stops. From there on, a value may hold only
+safe characters.
+"""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ..errors import Problem
-from .spots import ESCAPED, HOLE, RAW, Site, Spans, Spot, numeric, refused, unsure
+from ..errors import TagError
+from .contexts import (
+    AFTER_BACKSLASH,
+    PLACEHOLDER,
+    RAW_HINT,
+    Insertion,
+    LexicalContext,
+    Regions,
+    integer_only,
+    refused,
+    restricted,
+)
 
-_ENV = "pass it in env and read it as a variable"
+_ENV_HINT = "pass it in env and read it as a variable"
 _LEFT_OF_COMPARISON = re.compile(r"""["']?\s+-(?:eq|ne|[lg][te])\s""")
 _RIGHT_OF_COMPARISON = re.compile(r"""\s-(?:eq|ne|[lg][te])\s+["']?\Z""")
 
 
-def _single(site: Site) -> str:
-    return site.text.replace("'", "'\\''")
+def _single(insertion: Insertion) -> str:
+    return insertion.text.replace("'", "'\\''")
 
 
-def _double(site: Site) -> str:
-    return re.sub(r'[\\"$`]', r"\\\g<0>", site.text)
+def _double(insertion: Insertion) -> str:
+    return re.sub(r'[\\"$`]', r"\\\g<0>", insertion.text)
 
 
-def _evaluated(spot: Spot) -> Spot:
-    """For where bash expands a word a second time, whatever its quotes."""
+def _evaluated(context: LexicalContext) -> LexicalContext:
+    """A stricter copy of a context, for [[ ]] and subscripts, where bash expands even a quoted word a second time."""
 
-    def write(site: Site) -> str:
-        if re.search(r"[$`\[\]]|[<>]\(", site.text):
-            raise Problem(f"within [[ ]] or a subscript, bash may run a value with $ ` [ or ]; use [ ], or {RAW}")
-        if _LEFT_OF_COMPARISON.match(site.after) or _RIGHT_OF_COMPARISON.search(site.before):
-            _ARITHMETIC.write(site)
-        return spot.write(site)
+    def escape(insertion: Insertion) -> str:
+        if re.search(r"[$`\[\]]|[<>]\(", insertion.text):
+            raise TagError(f"within [[ ]] or a subscript, bash may run a value with $ ` [ or ]; use [ ], or {RAW_HINT}")
+        if _LEFT_OF_COMPARISON.match(insertion.after) or _RIGHT_OF_COMPARISON.search(insertion.before):
+            _ARITHMETIC.escape(insertion)
+        return context.escape(insertion)
 
-    return Spot(spot.mark, write, spot.quoted)
+    return LexicalContext(context.kind, escape, context.quoted)
 
 
-def _unsure(mark: str, where: str, *, quoted: bool = False) -> Spot:
-    harmless = unsure(mark, where, _ENV).write
+def _restricted(kind: str, where: str, *, quoted: bool = False) -> LexicalContext:
+    check_safe = restricted(kind, where, _ENV_HINT).escape
 
-    def write(site: Site) -> str:
-        before, after = site.before.replace("\\\n", ""), site.after.replace("\\\n", "")
-        if mark != "#" and re.search(r"(?:\\|\$(?:\{[!#]?)?\w*)\Z", before):
-            raise Problem(f"{where}, the $ or \\ before the value would change its meaning; {_ENV}, or {RAW}")
-        if mark in "?`" and re.search(r"\n\t*[\w.-]*\Z", before) and re.match(r"[\w.\0-]*(\n|\Z)", after):
-            raise Problem(f"{where}, a value alone on its line might end a heredoc; {_ENV}, or {RAW}")
-        return harmless(site)
+    def escape(insertion: Insertion) -> str:
+        before, after = insertion.before.replace("\\\n", ""), insertion.after.replace("\\\n", "")
+        if kind != "#" and re.search(r"(?:\\|\$(?:\{[!#]?)?\w*)\Z", before):
+            raise TagError(
+                f"{where}, the $ or \\ before the value would change its meaning; {_ENV_HINT}, or {RAW_HINT}"
+            )
+        if kind in "?`" and re.search(r"\n\t*[\w.-]*\Z", before) and re.match(r"[\w.\0-]*(\n|\Z)", after):
+            raise TagError(f"{where}, a value alone on its line might end a heredoc; {_ENV_HINT}, or {RAW_HINT}")
+        return check_safe(insertion)
 
-    return Spot(mark, write, quoted)
+    return LexicalContext(kind, escape, quoted)
 
 
 # Always in quotes: a plain word could be a keyword, an assignment or a file descriptor.
-_BARE = Spot(" ", lambda site: f"'{_single(site)}'")
-_SINGLE = Spot("'", _single, quoted=True)
-_DOUBLE = Spot('"', _double, quoted=True)
-_AFTER_VARIABLE = Spot('"', lambda site: '""' + _double(site), quoted=True)
-_EVALUATED = {spot: _evaluated(spot) for spot in (_BARE, _SINGLE, _DOUBLE, _AFTER_VARIABLE)}
+_UNQUOTED = LexicalContext(" ", lambda insertion: f"'{_single(insertion)}'")
+_SINGLE = LexicalContext("'", _single, quoted=True)
+_DOUBLE = LexicalContext('"', _double, quoted=True)
+_AFTER_VARIABLE = LexicalContext('"', lambda insertion: '""' + _double(insertion), quoted=True)
+_EVALUATED = {context: _evaluated(context) for context in (_UNQUOTED, _SINGLE, _DOUBLE, _AFTER_VARIABLE)}
 _AFTER_DOLLAR = refused("the $ before the value would change its meaning", "write it as \\$", quoted=True)
-_COMMENT = _unsure("#", "in a comment")
-_HEREDOC = _unsure("<", "in a heredoc")
-_BACKTICKS = _unsure("`", "between backticks")
-_PARAMETER = _unsure("{", "within ${…}")
-_ANSI = _unsure("$", "within $'…'", quoted=True)
-_ARITHMETIC = numeric("(", "in shell arithmetic")
-_DESCRIPTOR = numeric("&", "after >&")
-_LOST = _unsure("?", "after shell syntax that is too intricate to follow")
+_COMMENT = _restricted("#", "in a comment")
+_HEREDOC = _restricted("<", "in a heredoc")
+_BACKTICKS = _restricted("`", "between backticks")
+_PARAMETER = _restricted("{", "within ${…}")
+_ANSI = _restricted("$", "within $'…'", quoted=True)
+_ARITHMETIC = integer_only("(", "in shell arithmetic")
+_DESCRIPTOR = integer_only("&", "after >&")
+_UNPARSED = _restricted("?", "after shell syntax that is too intricate to follow")
 
 _EXPANSIONS = r"""
       (?P<joined>(?<=[\w$<>(\[&])\\\n(?=\S))
@@ -113,8 +129,8 @@ _DELIMITER = re.compile(r"""(-?+)[ \t]*+(?:'([\w. -]+)'|"([\w. -]+)"|\\([\w.-]+)
 _WORD = re.compile(r"[^\n;&|<>\0]*+")
 
 
-class _Lost(Exception):
-    pass
+class _CannotParse(Exception):
+    """The scanner cannot tell how a shell would read the rest of the text."""
 
 
 @dataclass
@@ -134,66 +150,70 @@ class _Frame:
     heredocs: list[_Heredoc] = field(default_factory=list)
 
 
-def scan(text: str) -> Spans:
+def scan(text: str) -> Regions:
     return iter(_Scanner(text).run())
 
 
 class _Scanner:
-    """The method `_on_<group>` handles a token of that group, and may move past what the token opens."""
+    """Divides a script into regions.
+
+    The method `_on_<group>` handles a token that matched that named group, and may move past what the token opens.
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
         self._position = 0
         self._frames = [_Frame()]
-        self._spans: list[tuple[int, Spot]] = []
+        self._regions: list[tuple[int, LexicalContext]] = []
         self._word_start = 0
         """Where a word would begin, if the last token was one that ends words."""
         self._brackets = 0
         self._waiting_heredocs = 0
 
-    def run(self) -> list[tuple[int, Spot]]:
+    def run(self) -> list[tuple[int, LexicalContext]]:
         try:
             while token := (_IN_DOUBLE if self._frame.in_double else _IN_CODE).match(self._text, self._position):
                 self._position = token.end()
                 if token.lastgroup:
                     handle: Callable[[re.Match[str]], None] = getattr(self, f"_on_{token.lastgroup}")
                     handle(token)
-                self._mark(self._position, _DOUBLE if self._frame.in_double and token[0] != '"' else _BARE)
-        except _Lost:
-            self._mark(len(self._text), _LOST)
-        return self._spans
+                self._add_region(self._position, _DOUBLE if self._frame.in_double and token[0] != '"' else _UNQUOTED)
+        except _CannotParse:
+            self._add_region(len(self._text), _UNPARSED)
+        return self._regions
 
     @property
     def _frame(self) -> _Frame:
         return self._frames[-1]
 
-    def _mark(self, end: int, spot: Spot) -> None:
-        spot = _EVALUATED.get(spot, spot) if self._brackets else spot
-        if self._spans and self._spans[-1][1] is spot:
-            self._spans.pop()
-        self._spans.append((end, spot))
+    def _add_region(self, end: int, context: LexicalContext) -> None:
+        context = _EVALUATED.get(context, context) if self._brackets else context
+        if self._regions and self._regions[-1][1] is context:
+            self._regions.pop()
+        self._regions.append((end, context))
 
-    def _enclosed(self, body: re.Pattern[str], spot: Spot) -> None:
+    def _enclosed(self, body: re.Pattern[str], context: LexicalContext) -> None:
+        """Adds a region for what follows an opening delimiter, and moves past the closing one."""
         found = body.match(self._text, self._position)
         if not found:
-            raise _Lost
-        self._mark(self._position, _BARE)
-        self._mark(found.end(), spot)
+            raise _CannotParse
+        self._add_region(self._position, _UNQUOTED)
+        self._add_region(found.end(), context)
         self._position = found.end() + 1
 
     def _give_up(self, token: re.Match[str]) -> None:
-        raise _Lost
+        raise _CannotParse
 
     _on_joined = _on_old_arithmetic = _give_up
 
     def _on_escaped(self, token: re.Match[str]) -> None:
-        self._mark(token.end(), ESCAPED)
+        self._add_region(token.end(), AFTER_BACKSLASH)
 
     def _on_dollar(self, token: re.Match[str]) -> None:
-        self._mark(token.end(), _AFTER_DOLLAR)
+        self._add_region(token.end(), _AFTER_DOLLAR)
 
     def _on_variable(self, token: re.Match[str]) -> None:
-        self._mark(token.end(), _AFTER_VARIABLE)
+        self._add_region(token.end(), _AFTER_VARIABLE)
 
     def _on_continuation(self, token: re.Match[str]) -> None:
         if self._word_start == token.start():
@@ -235,22 +255,22 @@ class _Scanner:
             self._frame.parentheses = max(self._frame.parentheses - 1, 0)
             self._word_start = token.end()
         elif self._frame.heredocs or self._frames.pop().closers:
-            raise _Lost
+            raise _CannotParse
 
     def _on_case(self, token: re.Match[str]) -> None:
         # Its patterns end in a parenthesis that closes nothing.
         if len(self._frames) > 1 and self._word_start == token.start():
-            raise _Lost
+            raise _CannotParse
 
     def _on_hash(self, token: re.Match[str]) -> None:
         if self._word_start != token.start():
             return
         # In bash's patterns, arrays and subscripts, this is no comment.
         if self._brackets or (token.start() and self._text[token.start() - 1] in "()|"):
-            raise _Lost
-        self._mark(token.end(), _BARE)
+            raise _CannotParse
+        self._add_region(token.end(), _UNQUOTED)
         self._position = self._line_end(token.end())
-        self._mark(self._position, _COMMENT)
+        self._add_region(self._position, _COMMENT)
 
     def _on_bracket(self, token: re.Match[str]) -> None:
         closers = self._frame.closers
@@ -267,9 +287,9 @@ class _Scanner:
         # bash takes anything but a number as a file name, and expands it twice.
         if token["file"] is not None:
             word = _WORD.match(self._text, token.end())
-            if word and self._text.startswith(HOLE, word.end()):
-                raise _Lost
-        self._mark(token.end(), _DESCRIPTOR)
+            if word and self._text.startswith(PLACEHOLDER, word.end()):
+                raise _CannotParse
+        self._add_region(token.end(), _DESCRIPTOR)
 
     def _on_arithmetic(self, token: re.Match[str]) -> None:
         depth = 2
@@ -281,11 +301,11 @@ class _Scanner:
             if depth == 1:
                 if not self._text.startswith(")", inner.end()):
                     break
-                self._mark(token.end(), _BARE)
-                self._mark(inner.start(), _ARITHMETIC)
+                self._add_region(token.end(), _UNQUOTED)
+                self._add_region(inner.start(), _ARITHMETIC)
                 self._position = inner.end() + 1
                 return
-        raise _Lost
+        raise _CannotParse
 
     def _on_parentheses(self, token: re.Match[str]) -> None:
         self._on_arithmetic(token)
@@ -294,16 +314,16 @@ class _Scanner:
     def _on_heredoc(self, token: re.Match[str]) -> None:
         found = _DELIMITER.match(self._text, token.end())
         if not found or self._brackets:
-            raise _Lost
+            raise _CannotParse
         self._frame.heredocs.append(_Heredoc(found[found.lastindex or 0], bool(found[1]), bool(found[5])))
         self._waiting_heredocs += 1
         self._position = found.end()
 
     def _on_newline(self, token: re.Match[str]) -> None:
         if self._waiting_heredocs != len(self._frame.heredocs):
-            raise _Lost
+            raise _CannotParse
         for heredoc in self._frame.heredocs:
-            self._mark(self._position, _BARE)
+            self._add_region(self._position, _UNQUOTED)
             self._read_heredoc(heredoc)
         self._frame.heredocs.clear()
         self._waiting_heredocs = 0
@@ -320,14 +340,14 @@ class _Scanner:
                 return
             # bash also ends a heredoc at `EOF)`, and looks for its end after it has joined continued lines.
             if line.startswith(heredoc.delimiter) and (continued or len(self._frames) > 1):
-                raise _Lost
+                raise _CannotParse
             continued = heredoc.expands and line.endswith("\\")
             if continued and re.fullmatch(r"[\w.\0-]*\\", line):
-                raise _Lost
+                raise _CannotParse
             # dash follows a substitution past the line that would end the heredoc.
             if heredoc.expands and _leaves_expansion_open(line):
-                raise _Lost
-            self._mark(self._position, _HEREDOC)
+                raise _CannotParse
+            self._add_region(self._position, _HEREDOC)
 
     def _line_end(self, position: int) -> int:
         end = self._text.find("\n", position)

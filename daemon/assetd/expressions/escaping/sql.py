@@ -2,74 +2,77 @@
 
 import re
 
-from ..errors import Problem
+from ..errors import TagError
 from ..sql_lexer import UNICODE_SPACE, Kind, tokenize
-from .spots import ESCAPED, RAW, Site, Spans, Spot, unsure
+from .contexts import AFTER_BACKSLASH, RAW_HINT, Insertion, LexicalContext, Regions, restricted
 
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _NAME = re.compile(r"\.?[^\W\d][\w$]*+(?:\.[^\W\d][\w$]*+)*+")
 _WORD = re.compile(r"[\w.$]*")
-_PARAMETERS = "pass it in parameters"
+_PARAMETERS_HINT = "pass it in parameters"
 
 
-def _bare(site: Site) -> str:
-    glued = _WORD.match(site.before[::-1])
-    word = (glued[0][::-1] if glued else "") + site.text
-    if site.text and "$" not in site.text and (_NUMBER.fullmatch(word) or _NAME.fullmatch(word)):
+def _unquoted(insertion: Insertion) -> str:
+    preceding = _WORD.match(insertion.before[::-1])
+    word = (preceding[0][::-1] if preceding else "") + insertion.text
+    if insertion.text and "$" not in insertion.text and (_NUMBER.fullmatch(word) or _NAME.fullmatch(word)):
         # Two minus signs would begin a comment, and PostgreSQL reads `!=-` as one operator.
-        after_operator = site.text[0] == "-" and site.before.endswith(tuple("+-*/<>=~!@#%^&|`?"))
-        return " " + site.text if after_operator else site.text
-    raise Problem(
+        after_operator = insertion.text[0] == "-" and insertion.before.endswith(tuple("+-*/<>=~!@#%^&|`?"))
+        return " " + insertion.text if after_operator else insertion.text
+    raise TagError(
         "outside quotes in SQL, a value must be a plain or dotted identifier, or a number, and this one is not; "
-        f"put it in '…' for a string or \"…\" for a name, {_PARAMETERS}, or {RAW}"
+        f"put it in '…' for a string or \"…\" for a name, {_PARAMETERS_HINT}, or {RAW_HINT}"
     )
 
 
-def _unsure(mark: str, where: str, *, quoted: bool = False) -> Spot:
-    harmless = unsure(mark, where, _PARAMETERS).write
+def _restricted(kind: str, where: str, *, quoted: bool = False) -> LexicalContext:
+    check_safe = restricted(kind, where, _PARAMETERS_HINT).escape
 
-    def write(site: Site) -> str:
+    def escape(insertion: Insertion) -> str:
+        surrounded = insertion.before[-1:] + check_safe(insertion) + insertion.after[:1]
         # A dollar quote is often a function's body, where these signs would begin or end a comment.
-        if re.search(r"--|/\*|\*/", site.before[-1:] + harmless(site) + site.after[:1]) and mark != "-":
-            raise Problem(f"{where}, the value would make a comment sign; {_PARAMETERS}, or {RAW}")
-        return site.text
+        if re.search(r"--|/\*|\*/", surrounded) and kind != "-":
+            raise TagError(f"{where}, the value would make a comment sign; {_PARAMETERS_HINT}, or {RAW_HINT}")
+        return insertion.text
 
-    return Spot(mark, write, quoted)
+    return LexicalContext(kind, escape, quoted)
 
 
-def _without_unicode_spaces(spot: Spot) -> Spot:
-    def write(site: Site) -> str:
-        if UNICODE_SPACE.search(site.text):
-            raise Problem(
+def _without_unicode_spaces(context: LexicalContext) -> LexicalContext:
+    """A copy of a context that also refuses values with Unicode spaces."""
+
+    def escape(insertion: Insertion) -> str:
+        if UNICODE_SPACE.search(insertion.text):
+            raise TagError(
                 "after \\', $$$$ or a /* comment */ with a quote in it, DuckDB may change the value's Unicode spaces; "
-                f"write '' for \\' and use -- comments, {_PARAMETERS}, or {RAW}"
+                f"write '' for \\' and use -- comments, {_PARAMETERS_HINT}, or {RAW_HINT}"
             )
-        return spot.write(site)
+        return context.escape(insertion)
 
-    return Spot(spot.mark, write, spot.quoted)
+    return LexicalContext(context.kind, escape, context.quoted)
 
 
-_BARE = Spot(" ", _bare)
-_STRING = Spot("'", lambda site: site.text.replace("'", "''"), quoted=True)
-_E_STRING = Spot("E", lambda site: site.text.replace("\\", "\\\\").replace("'", "''"), quoted=True)
-_IDENTIFIER = Spot('"', lambda site: site.text.replace('"', '""'), quoted=True)
-_CODED = unsure("U", "in a U&, B or X string", "use a plain string", quoted=True)
-_LINE_COMMENT = _unsure("-", "in a comment")
-_BLOCK_COMMENT = _unsure("*", "in a comment")
-_DOLLAR_QUOTE = _unsure("$", "in a dollar quote")
-_LOST = _unsure("?", "after a prefixed string that goes on in a second pair of quotes")
-_WITHOUT_SPACES = {spot: _without_unicode_spaces(spot) for spot in (_STRING, _E_STRING, _IDENTIFIER)}
+_UNQUOTED = LexicalContext(" ", _unquoted)
+_STRING = LexicalContext("'", lambda insertion: insertion.text.replace("'", "''"), quoted=True)
+_E_STRING = LexicalContext("E", lambda insertion: insertion.text.replace("\\", "\\\\").replace("'", "''"), quoted=True)
+_IDENTIFIER = LexicalContext('"', lambda insertion: insertion.text.replace('"', '""'), quoted=True)
+_ENCODED = restricted("U", "in a U&, B or X string", "use a plain string", quoted=True)
+_LINE_COMMENT = _restricted("-", "in a comment")
+_BLOCK_COMMENT = _restricted("*", "in a comment")
+_DOLLAR_QUOTE = _restricted("$", "in a dollar quote")
+_UNPARSED = _restricted("?", "after a prefixed string that goes on in a second pair of quotes")
+_WITHOUT_SPACES = {context: _without_unicode_spaces(context) for context in (_STRING, _E_STRING, _IDENTIFIER)}
 _MISLEADING = {
     _E_STRING: re.compile(r"\\'"),
     _BLOCK_COMMENT: re.compile(r"""['"$]|--"""),
     _DOLLAR_QUOTE: re.compile(r"(?<=\$)\Z"),
 }
 
-_SPOTS = {
-    Kind.CODE: _BARE,
+_CONTEXTS = {
+    Kind.CODE: _UNQUOTED,
     Kind.STRING: _STRING,
     Kind.E_STRING: _E_STRING,
-    Kind.ENCODED: _CODED,
+    Kind.ENCODED: _ENCODED,
     Kind.QUOTED_IDENTIFIER: _IDENTIFIER,
     Kind.DOLLAR_QUOTE: _DOLLAR_QUOTE,
     Kind.LINE_COMMENT: _LINE_COMMENT,
@@ -81,27 +84,30 @@ _BACKSLASH_ESCAPE = re.compile(
 _CONTINUED = re.compile(r"(?:\s|--[^\n\r]*+)*+'")
 
 
-def scan(text: str) -> Spans:
-    # DuckDB turns Unicode spaces outside quotes into plain ones, in a first pass that misreads block comments,
-    # $$$$ and \' in an E string. After one that misleads it, it may do so inside quotes too.
+def scan(text: str) -> Regions:
+    """The regions of the text. Those after anything that misleads DuckDB refuse Unicode spaces.
+
+    DuckDB turns Unicode spaces outside quotes into plain ones, in a first pass that misreads block comments, $$$$ and
+    an escaped quote in an E string. Once it is misled, it may change spaces inside quotes too.
+    """
     start, misled = 0, False
-    for end, spot in _scan(text):
-        if spot in _MISLEADING and _MISLEADING[spot].search(text, start, end):
+    for end, context in _scan(text):
+        if context in _MISLEADING and _MISLEADING[context].search(text, start, end):
             misled = True
-        yield end, _WITHOUT_SPACES.get(spot, spot) if misled else spot
+        yield end, _WITHOUT_SPACES.get(context, context) if misled else context
         start = end
 
 
-def _scan(text: str) -> Spans:
+def _scan(text: str) -> Regions:
     for token in tokenize(text):
-        yield token.body_start, _BARE
+        yield token.body_start, _UNQUOTED
         if token.kind is Kind.E_STRING:
             for sequence in _BACKSLASH_ESCAPE.finditer(text, token.body_start, token.body_end):
                 if sequence["unfinished"]:
                     yield sequence.start(), _E_STRING
-                    yield sequence.end(), ESCAPED
-        yield token.body_end, _SPOTS[token.kind]
+                    yield sequence.end(), AFTER_BACKSLASH
+        yield token.body_end, _CONTEXTS[token.kind]
         # PostgreSQL carries the prefix over to a string on the next line.
         if token.kind in (Kind.E_STRING, Kind.ENCODED) and _CONTINUED.match(text, token.end):
-            yield len(text), _LOST
+            yield len(text), _UNPARSED
             return

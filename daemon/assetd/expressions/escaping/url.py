@@ -1,55 +1,55 @@
-"""URLs, form bodies, and paths of files."""
+"""Escapes values in URLs, form bodies and the paths of files."""
 
 import re
 from urllib.parse import quote
 
-from ..errors import Problem
-from .spots import HOLE, RAW, Site, Spans, Spot
+from ..errors import TagError
+from .contexts import PLACEHOLDER, RAW_HINT, Insertion, LexicalContext, Regions
 
 
-def _encoded(site: Site) -> str:
-    if re.search(r"%[0-9a-fA-F]?\Z", site.before[-2:]):
-        raise Problem(f"the % before the value would change its meaning; write it as %25, or {RAW}")
-    return quote(site.text, safe="")
+def _encoded(insertion: Insertion) -> str:
+    if re.search(r"%[0-9a-fA-F]?\Z", insertion.before[-2:]):
+        raise TagError(f"the % before the value would change its meaning; write it as %25, or {RAW_HINT}")
+    return quote(insertion.text, safe="")
 
 
-def _refuse_dots(site: Site) -> None:
-    segment = site.before.rpartition("/")[2] + site.text + re.split(r"[/?#]", site.after, maxsplit=1)[0]
+def _refuse_dots(insertion: Insertion) -> None:
+    segment = insertion.before.rpartition("/")[2] + insertion.text + re.split(r"[/?#]", insertion.after, maxsplit=1)[0]
     if segment.rstrip() in (".", ".."):
-        raise Problem(f"the value would make . or .. a part of the path; change the data, or {RAW}")
+        raise TagError(f"the value would make . or .. a part of the path; change the data, or {RAW_HINT}")
 
 
-def _in_path(site: Site) -> str:
-    _refuse_dots(site)  # Clients resolve a segment of dots even when it is percent-encoded.
-    return _encoded(site)
+def _in_path(insertion: Insertion) -> str:
+    _refuse_dots(insertion)  # Clients resolve a segment of dots even when it is percent-encoded.
+    return _encoded(insertion)
 
 
-def _in_file_name(site: Site) -> str:
-    _refuse_dots(site)
-    if re.search(r"[/:?~]", site.text):
-        raise Problem(f"in the path of a file, a value may not hold / : ? or ~; print the name alone, or {RAW}")
-    return site.text
+def _in_file_name(insertion: Insertion) -> str:
+    _refuse_dots(insertion)
+    if re.search(r"[/:?~]", insertion.text):
+        raise TagError(f"in the path of a file, a value may not hold / : ? or ~; print the name alone, or {RAW_HINT}")
+    return insertion.text
 
 
-_START = Spot(" ", lambda site: site.text)
-_PATH = Spot(" ", _in_path)
-_QUERY = Spot(" ", _encoded)
-_FILE_NAME = Spot(" ", _in_file_name)
+_START = LexicalContext(" ", lambda insertion: insertion.text)
+_PATH = LexicalContext(" ", _in_path)
+_QUERY = LexicalContext(" ", _encoded)
+_FILE_NAME = LexicalContext(" ", _in_file_name)
 
 
-def scan(text: str) -> Spans:
-    if text.lstrip().startswith(HOLE):
-        yield text.index(HOLE) + 1, _START
+def scan(text: str) -> Regions:
+    if text.lstrip().startswith(PLACEHOLDER):
+        yield text.index(PLACEHOLDER) + 1, _START
     if query := re.search(r"[?#]", text):
         yield query.start(), _PATH
     yield len(text), _QUERY if query else _PATH
 
 
-def scan_form(text: str) -> Spans:
+def scan_form(text: str) -> Regions:
     yield len(text), _QUERY
 
 
-def scan_path(text: str) -> Spans:
-    if text.startswith(HOLE):
+def scan_path(text: str) -> Regions:
+    if text.startswith(PLACEHOLDER):
         yield 1, _START
     yield len(text), _FILE_NAME
