@@ -1,12 +1,10 @@
 import argparse
 import os
 import platform
-import tempfile
-from pathlib import Path
 
 from bench import growth, limits, queueing, shipping, writing
-from bench.rig import Rig
-from support.postgres import Postgres
+from bench.comparison import compare
+from bench.rig import measure
 
 BENCHMARKS = {
     "latency": queueing.latency,
@@ -23,27 +21,31 @@ BENCHMARKS = {
 }
 
 
-def measure(benchmark, scale):
-    with Postgres(durable=True) as server, tempfile.TemporaryDirectory() as home:
-        rig = Rig(server, Path(home), scale)
-        try:
-            return list(benchmark(rig))
-        finally:
-            rig.close()
+def print_ratios(names, scale, rounds):
+    print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
+    for name in names:
+        repeats = 1 if name in ("growth", "idle", "fairness", "limits") else rounds  # These take minutes.
+        for rows in zip(*(measure(BENCHMARKS[name], scale) for _ in range(repeats)), strict=True):
+            rows = sorted(rows, key=lambda row: row.ratio)
+            print(rows[len(rows) // 2].line(rows[0].ratio, rows[-1].ratio), flush=True)
 
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Prints a Markdown table of ratios.")
 parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
 parser.add_argument("--scale", type=float, default=1, help="multiplies every size, for a quick look")
-parser.add_argument("--rounds", type=int, default=3, help="each row is the round with the median ratio")
+parser.add_argument("--rounds", type=int, default=3, help="each row shows the median of this many rounds")
+parser.add_argument(
+    "--against",
+    metavar="COMMIT",
+    help="compares the working tree with this commit instead of the peers; runs limits only if it is named",
+)
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
     parser.error(f"there is no benchmark {unknown.pop()}")
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, scale {arguments.scale:g}\n")
-print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
-for name in arguments.names or BENCHMARKS:
-    rounds = 1 if name in ("growth", "idle", "fairness", "limits") else arguments.rounds  # These take minutes.
-    for rows in zip(*(measure(BENCHMARKS[name], arguments.scale) for _ in range(rounds)), strict=True):
-        rows = sorted(rows, key=lambda row: row.ratio)
-        print(rows[len(rows) // 2].line(rows[0].ratio, rows[-1].ratio), flush=True)
+if arguments.against:
+    names = arguments.names or [name for name in BENCHMARKS if name != "limits"]
+    compare(arguments.against, [BENCHMARKS[name] for name in names], arguments.scale, arguments.rounds)
+else:
+    print_ratios(arguments.names or BENCHMARKS, arguments.scale, arguments.rounds)

@@ -1,11 +1,10 @@
 """What grows with the backlog and the history, and what an idle daemon costs."""
 
-import os
+import ctypes
 import time
-from pathlib import Path
 
 from bench.queueing import sample
-from bench.rig import Row, memory, ms, numbered, percentile
+from bench.rig import SKIPPED, Row, memory, ms, numbered, percentile
 from bench.shipping import shipper
 from support.postgres import run
 from support.site import TABLE, report
@@ -60,13 +59,16 @@ async def _timed(request):
 
 def growth(rig):
     counts = {"small": max(1000, rig.size(100_000)), "large": max(10_000, rig.size(1_000_000))}
-    built = {name: _with_history(rig, name, count) for name, count in counts.items()}
+    built = {
+        name: _with_history(rig, name, count) for name, count in counts.items() if rig.baselines or name == "large"
+    }
     built["large"][0].sql("CHECKPOINT")
     small, large = (f"{count:,}" for count in counts.values())
     for work in ("triggering", "shipping"):
-        less, more = (peaks[work] for _, peaks in built.values())
+        less, more = (built[name][1][work] if name in built else SKIPPED for name in counts)
         yield Row(
             f"Peak memory, {work} a backlog of {large}",
+            more,
             f"{more:.0f} MB",
             f"{small}: {less:.0f} MB",
             more / less,
@@ -83,9 +85,10 @@ def growth(rig):
         turns = [{name: run(_timed(client.send("GET", path))) for name, client in clients.items()} for _ in range(100)]
         timings[work] = {name: [turn[name] for turn in turns] for name in clients}
     for work, samples in timings.items():
-        less, more = (percentile(samples[name], 0.5) for name in counts)
+        less, more = (percentile(samples[name], 0.5) if name in built else SKIPPED for name in counts)
         yield Row(
             f"{work}, with {large} events and executions stored",
+            more,
             ms(more),
             f"{small}: {ms(less)}",
             more / less,
@@ -93,19 +96,23 @@ def growth(rig):
         )
 
 
-def idle(rig):
-    def cpu_seconds():
-        fields = Path(f"/proc/{daemon.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+def _cpu_seconds(process):
+    """The CPU time that a process has used. /proc counts in ticks of 10 ms, which is too coarse for an idle one."""
+    clock = ctypes.c_int()
+    failed = ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock))
+    assert not failed
+    return time.clock_gettime(clock.value)
 
+
+def idle(rig):
     site, seconds = rig.site(), rig.size(60)
     rig.write_flows(site, [rig.webhook(f"hook{n}", assetId=f"asset{n}") for n in range(10)])
     shipper(site, "out", "ee.openlineage.OpenLineageAssetExporter", uri=rig.sink.url)
     daemon = site.daemon()
     run(rig.sink.time("/hook0", rig.client(site).report(report("asset0"))))
     time.sleep(2)
-    before = cpu_seconds()
+    before = _cpu_seconds(daemon)
     time.sleep(seconds)
-    share, held = (cpu_seconds() - before) / seconds * 100, memory(daemon, "VmRSS")
-    yield Row("An idle daemon's memory", f"{held:.0f} MB", "90 MB", held / 90, at_most=1)
-    yield Row("An idle daemon's CPU", f"{share:.2f}% of a core", "0.5%", share / 0.5, at_most=1)
+    share, held = (_cpu_seconds(daemon) - before) / seconds * 100, memory(daemon, "VmRSS")
+    yield Row("An idle daemon's memory", held, f"{held:.0f} MB", "90 MB", held / 90, at_most=1)
+    yield Row("An idle daemon's CPU", share, f"{share:.2f}% of a core", "0.5%", share / 0.5, at_most=1)

@@ -177,4 +177,4 @@ def limits(rig):
         daemon.kill()
         ours = f"stalls {delay:.2f} s, adds {added:.0f} MB, takes {took:.1f} s"
         worst = max(delay / MOST_SECONDS, added / MOST_MB)
-        yield Row(name, ours, f"{MOST_SECONDS} s, {MOST_MB} MB", worst, at_most=1)
+        yield Row(name, worst, ours, f"{MOST_SECONDS} s, {MOST_MB} MB", worst, at_most=1)

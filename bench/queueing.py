@@ -5,7 +5,7 @@ import time
 import asyncpg
 from pgqueuer import AsyncpgDriver, Queries
 
-from bench.rig import Row, ms, numbered, percentile, rates
+from bench.rig import SKIPPED, Row, ms, numbered, percentile, rates
 from support.postgres import run
 from support.site import on_events, report
 from support.waiting import wait_for
@@ -38,18 +38,19 @@ def latency(rig):
     site = rig.site()
     rig.write_flows(site, [rig.webhook(f"hook{n}", assetId=f"asset{n}") for n in range(1000)])
     site.daemon()
-    client, (queries, url) = rig.client(site), _pgqueuer(rig)
-    rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
-    samples = sample(
-        rig,
-        rig.size(500),
-        hook7=lambda: client.report(report("asset7")),
-        peer=lambda: queries.enqueue("webhook", PAYLOAD),
-    )
+    client = rig.client(site)
+    causes = {"hook7": lambda: client.report(report("asset7"))}
+    if rig.baselines:
+        queries, url = _pgqueuer(rig)
+        rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
+        causes["peer"] = lambda: queries.enqueue("webhook", PAYLOAD)
+    samples = sample(rig, rig.size(500), **causes)
     for name, share, target in (("p50", 0.5, 2), ("p99", 0.99, 3)):
-        ours, theirs = percentile(samples["hook7"], share), percentile(samples["peer"], share)
+        ours = percentile(samples["hook7"], share)
+        theirs = percentile(samples["peer"], share) if rig.baselines else SKIPPED
         yield Row(
             f"HTTP report to webhook, {name}, 1,000 triggers",
+            ours,
             ms(ours),
             f"pgqueuer: {ms(theirs)}",
             ours / theirs,
@@ -72,12 +73,14 @@ def drain(rig):
     rig.write_flows(site, [rig.webhook("hook", assetType="io.kestra.plugin.ee.assets.Table")])
     daemon = site.daemon()
     _backlog(rig, site, "acme.hook", count)
-    ours = duration("/hook")
+    ours, theirs = duration("/hook"), SKIPPED
     daemon.stop()
-    queries, url = _pgqueuer(rig)
-    run(queries.enqueue(["webhook"] * count, [PAYLOAD] * count, [0] * count))
-    rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
-    yield rates(f"Draining {count:,} webhook executions", count, ours, "pgqueuer", duration("/peer"), 0.5)
+    if rig.baselines:
+        queries, url = _pgqueuer(rig)
+        run(queries.enqueue(["webhook"] * count, [PAYLOAD] * count, [0] * count))
+        rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
+        theirs = duration("/peer")
+    yield rates(f"Draining {count:,} webhook executions", count, ours, "pgqueuer", theirs, 0.5)
 
 
 def matching(rig):
@@ -105,9 +108,11 @@ def matching(rig):
         return seconds
 
     count = rig.size(50_000)
-    few, many = duration(10), duration(10_000)
+    few = duration(10) if rig.baselines else SKIPPED
+    many = duration(10_000)
     yield Row(
         f"Matching {count * 3:,} events against 10,000 triggers",
+        many,
         f"{many:.2f} s",
         f"10 triggers: {few:.2f} s",
         many / few,
@@ -132,9 +137,11 @@ def fairness(rig):
         return percentile(samples, 0.5)
 
     busy, count = [{"field": "layer", "value": "staging"}], rig.size(100_000)
-    short, long = beside_backlog(count // 5, "short"), beside_backlog(count, "long")
+    short = beside_backlog(count // 5, "short") if rig.baselines else SKIPPED
+    long = beside_backlog(count, "long")
     yield Row(
         f"Another flow's latency beside a backlog of {count:,}",
+        long,
         ms(long),
         f"beside {count // 5:,}: {ms(short)}",
         long / short,

@@ -3,20 +3,27 @@
 import contextlib
 import io
 import json
+import math
 import re
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from bench.wire import Client, Sink
-from support.postgres import run
+from support.postgres import Postgres, run
 from support.site import Site, on_events, report, table, task
 from support.waiting import free_port
+
+SKIPPED = math.nan
+"""The figure of a baseline that was not measured."""
 
 
 class Row(NamedTuple):
     work: str
+    figure: float
+    """assetd's own time, rate or memory, which `ours` shows. More is better if the target is `at_least`."""
     ours: str
     beside: str
     ratio: float
@@ -32,7 +39,8 @@ class Row(NamedTuple):
 
 
 def rates(work, count, ours, peer, theirs, at_least):
-    return Row(work, f"{count / ours:,.0f}/s", f"{peer}: {count / theirs:,.0f}/s", theirs / ours, at_least)
+    rate = count / ours
+    return Row(work, rate, f"{rate:,.0f}/s", f"{peer}: {count / theirs:,.0f}/s", theirs / ours, at_least)
 
 
 def percentile(samples, share):
@@ -55,12 +63,25 @@ def numbered(number, tables=1000):
     return report(output, inputs=inputs, taskId=f"load_{number % tables}", taskRunId=f"run-{number}")
 
 
+def measure(benchmark, scale, python=sys.executable, baselines=True):
+    """Runs a benchmark once, on a new PostgreSQL server and with the assetd that `python` has, and returns its rows."""
+    with Postgres(durable=True) as server, tempfile.TemporaryDirectory() as home:
+        rig = Rig(server, Path(home), scale, python, baselines)
+        try:
+            return list(benchmark(rig))
+        finally:
+            rig.close()
+
+
 class Rig:
-    def __init__(self, server, home, scale):
+    def __init__(self, server, home, scale, python, baselines):
         self.server = server
+        self.baselines = baselines
+        """Whether to measure what stands beside assetd's figure too: a peer, a floor or a smaller load."""
         self.sink = run(Sink().start())
         self._home = home
         self._scale = scale
+        self._python = python
         self._sites = []
         self._peers = []
 
@@ -70,6 +91,7 @@ class Rig:
     def site(self):
         """With the default settings, and a listener."""
         site = Site(self._home / str(len(self._sites)), self.server.url(self.server.create()))
+        site.command = [self._python, "-m", "assetd"]
         site.port = free_port()
         site.configure(lease="PT10S", http={"listen": f"127.0.0.1:{site.port}"})
         self._sites.append(site)

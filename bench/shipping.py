@@ -6,7 +6,7 @@ from datetime import datetime
 
 from amazon.ion import simpleion
 
-from bench.rig import numbered, rates
+from bench.rig import SKIPPED, numbered, rates
 from support.postgres import run
 from support.site import task
 
@@ -31,12 +31,7 @@ def _copy_out(site):
     return time.perf_counter() - began
 
 
-def files(rig):
-    site, few, many = rig.site(), rig.size(50_000), rig.size(200_000)
-    ion, json = (shipper(site, form.lower(), "ee.assets.FileAssetExporter", format=form) for form in ("ION", "JSON"))
-    site.daemon()
-    rig.fill(site, map(numbered, range(few)))
-    ours = _ship(site, ion, few)
+def _encode_ion(site):
     events = site.lineage()
     for event in events:
         event |= {name: datetime.fromisoformat(event[name]) for name in ("startDate", "endDate", "timestamp")}
@@ -45,11 +40,21 @@ def files(rig):
     began = time.perf_counter()
     for event in events:
         simpleion.dumps(event, binary=False, omit_version_marker=True)
-    yield rates("Shipping ION files", few, ours, "amazon-ion", time.perf_counter() - began, 0.7)
+    return time.perf_counter() - began
+
+
+def files(rig):
+    site, few, many = rig.site(), rig.size(50_000), rig.size(200_000)
+    ion, json = (shipper(site, form.lower(), "ee.assets.FileAssetExporter", format=form) for form in ("ION", "JSON"))
+    site.daemon()
+    rig.fill(site, map(numbered, range(few)))
+    ours = _ship(site, ion, few)
+    yield rates("Shipping ION files", few, ours, "amazon-ion", _encode_ion(site) if rig.baselines else SKIPPED, 0.7)
 
     rig.fill(site, map(numbered, range(few, many)))
     site.sql("VACUUM assetd.lineage_events")  # Otherwise the first to read would pay for the hint bits.
-    yield rates("Shipping JSON files", many, _ship(site, json, many), "`COPY`", _copy_out(site), 0.5)
+    ours = _ship(site, json, many)
+    yield rates("Shipping JSON files", many, ours, "`COPY`", _copy_out(site) if rig.baselines else SKIPPED, 0.5)
 
 
 def openlineage(rig):
@@ -57,8 +62,12 @@ def openlineage(rig):
     flow = shipper(site, "out", "ee.openlineage.OpenLineageAssetExporter", uri=rig.sink.url)
     site.daemon()
     rig.fill(site, map(numbered, range(count)))
-    ours = _ship(site, flow, count)
-    site.write("events.json", "\n".join(row["body"] for row in site.sql("TABLE assetd.lineage_events")))
-    theirs = float(rig.peer("openlineage", site.home / "events.json", rig.sink.url).stdout.read())
-    assert len(rig.sink.arrivals["/api/v1/lineage"]) == 6 * count  # 4 of ours with the parent run, and 2 of theirs.
-    yield rates("Shipping OpenLineage, in requests", 2 * count, ours / 2, "the `http` transport", theirs, 5)
+    ours, theirs = _ship(site, flow, count), SKIPPED
+    requests = rig.sink.arrivals["/api/v1/lineage"]
+    sent = len(requests)
+    assert sent in (2 * count, 4 * count)  # A start and an end, and the same for the parent run if the commit has one.
+    if rig.baselines:
+        site.write("events.json", "\n".join(row["body"] for row in site.sql("TABLE assetd.lineage_events")))
+        theirs = float(rig.peer("openlineage", site.home / "events.json", rig.sink.url).stdout.read())
+        assert (sent, len(requests)) == (4 * count, 6 * count)
+    yield rates("Shipping OpenLineage, in requests", 1, ours / sent, "the `http` transport", theirs / (2 * count), 5)

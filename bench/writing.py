@@ -6,7 +6,7 @@ import itertools
 import json
 import time
 
-from bench.rig import Row, numbered, rates
+from bench.rig import SKIPPED, Row, numbered, rates
 from support.postgres import run
 
 TABLES = ("assets", "asset_events", "lineage_events", "links", "receipts")
@@ -29,12 +29,16 @@ def ingest(rig):
 
 
 def _ingest(rig, work, count, tables):
-    site, empty = rig.site(), rig.site()
+    site = rig.site()
     daemon = site.daemon()
     reports = [numbered(n, tables) for n in range(count)]
     bodies = [json.dumps(reports[n : n + 1000]).encode() for n in range(0, count, 1000)]
     ours = run(_post_all([rig.client(site) for _ in range(4)], bodies))
     daemon.stop()
+    return rates(work, count, ours, "`COPY`", _copy_in(site, rig.site()) if rig.baselines else SKIPPED, 0.4)
+
+
+def _copy_in(site, empty):
     empty.cli("status")
     dumps = {name: io.BytesIO() for name in TABLES}
     for name, dump in dumps.items():
@@ -44,7 +48,7 @@ def _ingest(rig, work, count, tables):
     began = time.perf_counter()
     for name, dump in dumps.items():
         run(empty.sql.connection.copy_to_table(name, schema_name="assetd", source=dump))
-    return rates(work, count, ours, "`COPY`", time.perf_counter() - began, 0.4)
+    return time.perf_counter() - began
 
 
 def clients(rig):
@@ -55,5 +59,6 @@ def clients(rig):
     site, numbers = rig.site(), itertools.count()
     site.daemon()
     rate(8, rig.size(1000))
-    one, many = rate(1, rig.size(2000)), rate(64, rig.size(20_000))
-    yield Row("Single reports from 64 clients", f"{many:,.0f}/s", f"one client: {one:,.0f}/s", many / one, 5)
+    one = rate(1, rig.size(2000)) if rig.baselines else SKIPPED
+    many = rate(64, rig.size(20_000))
+    yield Row("Single reports from 64 clients", many, f"{many:,.0f}/s", f"one client: {one:,.0f}/s", many / one, 5)
