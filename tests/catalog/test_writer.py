@@ -12,7 +12,6 @@ from assetd.model.problems import validate
 from assetd.model.reports import Report
 from support.postgres import Sql, run, together
 from support.site import report, table
-from support.storage import transaction
 from support.waiting import wait_for
 
 
@@ -68,7 +67,7 @@ def test_a_writer_waits_for_a_slow_one_whose_rollback_leaves_no_gap(site, connec
     async def race():
         change = recording([validate(Report, report("slow"))], Actor())
         with pytest.raises(LookupError):
-            async with transaction(slow.db) as connection:
+            async with slow.db.transaction() as connection:
                 async with slow.ledger(connection, [change]) as ledger:
                     change.apply(ledger)
                 waiting = asyncio.create_task(write(quick, "quick"))

@@ -2,11 +2,9 @@
 
 import pytest
 
+from assetd.flows.triggers import parse_trigger
 from assetd.model.errors import BadInput
 from support.site import on_events
-from support.triggers import (
-    trigger_from,
-)
 
 
 @pytest.mark.parametrize(
@@ -23,4 +21,4 @@ from support.triggers import (
 )
 def test_a_trigger_that_makes_no_sense_is_refused_with_the_remedy(options, message):
     with pytest.raises(BadInput, match=message):
-        trigger_from(on_events(**options))
+        parse_trigger(on_events(**options))

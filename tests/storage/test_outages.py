@@ -15,7 +15,6 @@ import pytest
 from support.postgres import Postgres, Sql, run
 from support.relay import Relay
 from support.site import SHORT_LEASE, Site, on_events, report, shell, task
-from support.storage import transaction
 from support.waiting import free_port, is_alive, wait_for
 
 
@@ -99,8 +98,8 @@ def test_a_session_frozen_in_mid_result_is_ended_and_other_transactions_are_left
         bystander.script(f"SET application_name = '{name}'; BEGIN; SELECT pg_current_xact_id()")
 
     async def hold_the_head(db):
-        async with transaction(db) as connection:
-            await connection.execute("SELECT FROM assetd.head FOR UPDATE")
+        async with db.transaction() as connection:
+            await connection.fetch("SELECT FROM assetd.head FOR UPDATE")
             await connection.fetch("SELECT pg_advisory_xact_lock(1), repeat('x', 50000000)")
 
     async def begin(db):

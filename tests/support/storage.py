@@ -7,17 +7,12 @@ from assetd.storage import executions, retention
 from support.postgres import run
 
 
-def transaction(db):
-    """An async context manager that gives the connection."""
-    return db.transaction()
-
-
 def watch_statements(site, monkeypatch):
     """A list that gets the rows of each statement that the site's runtime runs from now on."""
     results, fetch = [], site.db.fetch
 
-    async def watched(*arguments):
-        results.append(rows := await fetch(*arguments))
+    async def watched(sql, /, **arguments):
+        results.append(rows := await fetch(sql, **arguments))
         return rows
 
     monkeypatch.setattr(site.db, "fetch", watched)
@@ -28,14 +23,14 @@ def enqueue(site, flow):
     """Queues an execution without loading its flow in this process, and returns its id."""
     revision = site.sql.value("SELECT revision FROM assetd.flows WHERE key = $1", flow)
     execution = NewExecution(flow, revision, site.db.now())
-    run(site.db.fetch(executions.ENQUEUE, [execution]))
+    run(executions.enqueue(site.db, [execution]))
     run(site.db.wakeups.notify("queue"))
     return execution.id
 
 
 def remove_read_events(site):
     """Applies retention to every asset event, however young."""
-    site.sql(retention.EVENTS, site.db.now() + timedelta(hours=1), 0)
+    run(retention.delete_events(site.db, site.db.now() + timedelta(hours=1)))
 
 
 def age_history(site, days):

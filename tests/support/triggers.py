@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime, timedelta
 
-from assetd.flows.triggers import parse_trigger
 from assetd.model.actors import Actor
 from assetd.model.events import Cause
 from assetd.model.reports import Report
@@ -31,10 +30,6 @@ _STARTS = """
 SELECT e.*, ARRAY(SELECT position FROM assetd.firings WHERE execution_id = e.id ORDER BY position) AS positions
 FROM assetd.executions e ORDER BY seq
 """
-
-
-def trigger_from(source):
-    return parse_trigger(source)
 
 
 def age(site, **duration):
@@ -80,7 +75,7 @@ def tick(site):
 def replay_steps(site, since=LONG_AGO, until=None, force=False, dry_run=False):
     """An async iterator that replays, and gives the positions of each execution's events."""
     steps = Replay(site.db, "acme.mart", force=force, dry_run=dry_run).run(since, until)
-    return (start.group.positions async for start, _ in steps)
+    return (start.group.positions async for start in steps)
 
 
 async def replaying(site, **options):

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from assetd.model.cron import Cron
+from assetd.triggers.cron import Cron
 
 BERLIN = "Europe/Berlin"
 
@@ -158,7 +158,7 @@ def test_a_moment_without_a_zone_is_refused() -> None:
 
 @pytest.mark.slow
 def test_importing_the_module_does_not_load_apscheduler() -> None:
-    program = "import sys, assetd.model.cron; assert 'apscheduler' not in sys.modules"
+    program = "import sys, assetd.triggers.cron; assert 'apscheduler' not in sys.modules"
     subprocess.run([sys.executable, "-c", program], check=True)
 
 

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 
+from assetd.flows.triggers import parse_trigger
 from assetd.model.events import AssetEvent, Cause
 from assetd.triggers.matcher import LoadedTrigger, Matcher
 from support.postgres import run
@@ -21,7 +22,6 @@ from support.triggers import (
     new_dispatcher,
     replay,
     starts,
-    trigger_from,
     write,
 )
 
@@ -239,7 +239,7 @@ def test_the_index_finds_exactly_the_triggers_that_trying_each_one_finds():
             ("metadataQuery", [condition() for _ in range(pick([1, 1, 2]))]),
         ]
         source = on_events("on", some(KINDS, 4), includeChildNamespaces=pick([True, False]), **dict(some(filters, 3)))
-        return trigger_from(source)
+        return parse_trigger(source)
 
     found = 0
     for _ in range(100):

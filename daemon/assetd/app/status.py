@@ -1,113 +1,227 @@
 """What is behind, what waits, and what is wrong."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
+
+from typing_extensions import TypedDict
 
 from assetd.config.settings import Config
 from assetd.model.errors import BadInput
 from assetd.model.times import iso
-from assetd.model.values import Json
-from assetd.shipper.offsets import exporter_positions
-from assetd.storage import daemons
-from assetd.storage import status as sql
-from assetd.storage.connection import Row
+from assetd.shipper.offsets import ExporterPosition, exporter_positions
+from assetd.storage import daemons, flows, status
 from assetd.storage.database import Database
-from assetd.triggers.plan import Group
-from assetd.triggers.stored import read_event_trigger
+from assetd.triggers.event import read_event_trigger
+from assetd.triggers.groups import Group
 
 MAX_LAG = timedelta(minutes=1)
 MAX_EXPORT_LAG = timedelta(hours=26)
 
 
-async def read_status(db: Database, config: Config) -> Json:
-    [backlog] = await db.fetch(sql.BACKLOG)
+class DaemonJson(TypedDict):
+    host: str
+    pid: int
+    started: str
+    config: str | None
+    filesDiffer: bool
 
-    def age(moment: datetime | None) -> float:
-        return max(0.0, round((backlog["now"] - moment).total_seconds(), 3)) if moment else 0.0
 
-    def past_retention(seconds: float) -> bool:
-        return bool(config.retention.events and seconds > config.retention.events.total_seconds())
+class HeadJson(TypedDict):
+    events: int
+    lineage: int
 
-    exporters = []
-    for flow, task_id, offset, position in await exporter_positions(db):
-        [row] = await db.fetch(sql.EXPORTER_BACKLOG, position, flow)
-        exporters.append(
-            {"flow": flow, "taskId": task_id, "id": offset.exporter, "position": position}
-            | {
-                "lag": max(0, backlog["lineage"] - position),
-                "lagSeconds": age(row["oldest"]),
-                "lastState": row["last_state"],
-            }
-            | {"holdsRetention": past_retention(age(row["oldest"]))}
-        )
-    missing = {row["key"] for row in await db.fetch(sql.MISSING_FLOWS)}
-    queued = await db.fetch(sql.QUEUED)
-    unread = age(backlog["unread_since"])
-    suspended = await db.fetch(sql.SUSPENDED)
-    failed = [_suspended(row) | {"error": row["error"]} for row in suspended if not row["missing_since"]]
-    waiting = []
-    for row in await db.fetch(sql.WAITS):
-        with suppress(BadInput):  # The next daemon to read that trigger suspends it.
-            waiting.append(_waiting(row) | {"holdsRetention": past_retention(age(row["oldest"]))})
-    return {
-        "daemons": [_daemon(row) for row in await db.fetch(daemons.ALIVE_WITH_FILES)],
-        "head": {"events": backlog["event"], "lineage": backlog["lineage"]},
-        "inbox": {"lag": backlog["inbox"], "lagSeconds": age(backlog["inbox_since"])},
-        "triggers": {
-            "lag": backlog["event"] - backlog["cursor"],
-            "lagSeconds": unread,
-            "holdsRetention": past_retention(unread),
-        },
-        "queue": {
-            "queued": sum(row["queued"] for row in queued),
-            "running": backlog["running"],
-            "lagSeconds": max((age(row["since"]) for row in queued if not row["paused"]), default=0.0),
-            "paused": [{"flow": row["key"], "queued": row["queued"]} for row in queued if row["paused"]],
-        },
-        "exporters": [one for one in exporters if one["flow"] not in missing],
-        "ticks": [
-            {"flow": tick["flow"], "triggerId": tick["id"], "next": iso(tick["due"]), "lagSeconds": age(tick["due"])}
-            for tick in await db.fetch(sql.TICKS)
+
+class LagJson(TypedDict):
+    lag: int
+    lagSeconds: float
+
+
+class TriggerLagJson(LagJson):
+    holdsRetention: bool
+
+
+class PausedFlowJson(TypedDict):
+    flow: str
+    queued: int
+
+
+class QueueJson(TypedDict):
+    queued: int
+    running: int
+    lagSeconds: float
+    paused: list[PausedFlowJson]
+
+
+class ExporterJson(TypedDict):
+    flow: str
+    taskId: str
+    id: str
+    position: int
+    lag: int
+    lagSeconds: float
+    lastState: str | None
+    holdsRetention: bool
+
+
+class TickJson(TypedDict):
+    flow: str
+    triggerId: str
+    next: str
+    lagSeconds: float
+
+
+class WaitingJson(TypedDict):
+    flow: str
+    triggerId: str
+    since: str
+    until: str | None
+    missing: list[str]
+    holdsRetention: bool
+
+
+class SuspendedJson(TypedDict):
+    flow: str
+    triggerId: str
+    waiting: int
+    lag: int
+
+
+class MissingTriggerJson(SuspendedJson):
+    since: str
+    keptUntil: str | None
+
+
+class FailedTriggerJson(SuspendedJson):
+    error: str
+
+
+class FailingFlowJson(TypedDict):
+    flow: str
+    count: int
+    executionId: str
+    error: str | None
+    endDate: str
+
+
+class StatusJson(TypedDict):
+    daemons: list[DaemonJson]
+    head: HeadJson
+    inbox: LagJson
+    triggers: TriggerLagJson
+    queue: QueueJson
+    exporters: list[ExporterJson]
+    ticks: list[TickJson]
+    waiting: list[WaitingJson]
+    missingTriggers: list[MissingTriggerJson]
+    missingExporters: list[ExporterJson]
+    failedTriggers: list[FailedTriggerJson]
+    failedExecutions: list[FailingFlowJson]
+    parked: int
+    problems: list[str]
+
+
+async def read_status(
+    db: Database, config: Config, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG
+) -> StatusJson:
+    backlog = await status.backlog(db)
+    ages = _Ages(backlog.now, config.retention.events)
+    exporters = [await _exporter(db, one, backlog.lineage, ages) for one in await exporter_positions(db)]
+    missing_flows = await flows.missing(db)
+    queues = await status.queues(db)
+    suspended = await status.suspended_triggers(db)
+    found = StatusJson(
+        daemons=[_daemon(one) for one in await daemons.alive(db)],
+        head=HeadJson(events=backlog.event, lineage=backlog.lineage),
+        inbox=LagJson(lag=backlog.inbox, lagSeconds=ages.of(backlog.inbox_since)),
+        triggers=TriggerLagJson(
+            lag=backlog.event - backlog.cursor,
+            lagSeconds=ages.of(backlog.unread_since),
+            holdsRetention=ages.is_past_retention(backlog.unread_since),
+        ),
+        queue=QueueJson(
+            queued=sum(one.queued for one in queues),
+            running=backlog.running,
+            lagSeconds=max((ages.of(one.since) for one in queues if not one.paused), default=0.0),
+            paused=[PausedFlowJson(flow=one.flow, queued=one.queued) for one in queues if one.paused],
+        ),
+        exporters=[one for one in exporters if one["flow"] not in missing_flows],
+        ticks=[
+            TickJson(flow=one.flow, triggerId=one.id, next=iso(one.due), lagSeconds=ages.of(one.due))
+            for one in await status.next_ticks(db)
         ],
-        "waiting": waiting,
-        "missingTriggers": [_missing(row, config.retention.missing_flows) for row in suspended if row["missing_since"]],
-        "missingExporters": [one for one in exporters if one["flow"] in missing],
-        "failedTriggers": failed,
-        "failedExecutions": [_failure(row) for row in await db.fetch(sql.FAILURES)],
-        "parked": backlog["parked"],
-    }
+        waiting=list(_waiting(await status.waiting_triggers(db), ages)),
+        missingTriggers=list(_missing(suspended, config.retention.missing_flows)),
+        missingExporters=[one for one in exporters if one["flow"] in missing_flows],
+        failedTriggers=[{**_suspended(one), "error": one.error} for one in suspended if not one.missing_since],
+        failedExecutions=[_failing(one) for one in await status.failing_flows(db)],
+        parked=backlog.parked,
+        problems=[],
+    )
+    found["problems"] = problems(found, max_lag, max_export_lag)
+    return found
 
 
-def _daemon(row: Row) -> Json:
-    process = {"host": row["host"], "pid": row["pid"], "started": iso(row["started"])}
-    return process | {"config": row["config"], "filesDiffer": bool(row["files_differ"])}
+class _Ages(NamedTuple):
+    now: datetime
+    retention: timedelta | None
+
+    def of(self, moment: datetime | None) -> float:
+        return max(0.0, round((self.now - moment).total_seconds(), 3)) if moment else 0.0
+
+    def is_past_retention(self, moment: datetime | None) -> bool:
+        return bool(self.retention and self.of(moment) > self.retention.total_seconds())
 
 
-def _failure(row: Row) -> Json:
-    latest = {"executionId": row["id"], "error": row["error"], "endDate": iso(row["ended"])}
-    return {"flow": row["flow"], "count": row["count"], **latest}
+async def _exporter(db: Database, exporter: ExporterPosition, head: int, ages: _Ages) -> ExporterJson:
+    backlog = await status.exporter_backlog(db, exporter.flow, exporter.position)
+    return ExporterJson(
+        flow=exporter.flow,
+        taskId=exporter.task_id,
+        id=exporter.offset.exporter,
+        position=exporter.position,
+        lag=max(0, head - exporter.position),
+        lagSeconds=ages.of(backlog.oldest),
+        lastState=backlog.last_state,
+        holdsRetention=ages.is_past_retention(backlog.oldest),
+    )
 
 
-def _suspended(row: Row) -> Json:
-    return {"flow": row["flow"], "triggerId": row["id"], "waiting": row["waiting"], "lag": row["lag"]}
+def _daemon(one: daemons.LiveDaemon) -> DaemonJson:
+    return DaemonJson(
+        host=one.host, pid=one.pid, started=iso(one.started), config=one.config, filesDiffer=one.files_differ
+    )
 
 
-def _missing(row: Row, kept_for: timedelta | None) -> Json:
-    since = row["missing_since"]
-    return _suspended(row) | {"since": iso(since), "keptUntil": iso(since + kept_for) if kept_for else None}
+def _failing(one: status.FailingFlow) -> FailingFlowJson:
+    return FailingFlowJson(
+        flow=one.flow, count=one.failures, executionId=one.id, error=one.error, endDate=iso(one.ended)
+    )
 
 
-def _waiting(row: Row) -> Json:
-    trigger, group = read_event_trigger(row["source"]), Group.from_json(row["waiting"])
-    until = row["due"] and iso(row["due"])
-    return {
-        "flow": row["flow"],
-        "triggerId": row["id"],
-        "since": iso(group.first),
-        "until": until,
-        "missing": group.missing(trigger),
-    }
+def _suspended(one: status.SuspendedTrigger) -> SuspendedJson:
+    return SuspendedJson(flow=one.flow, triggerId=one.id, waiting=one.waiting, lag=one.lag)
+
+
+def _missing(suspended: list[status.SuspendedTrigger], kept_for: timedelta | None) -> Iterator[MissingTriggerJson]:
+    for one in suspended:
+        if since := one.missing_since:
+            yield {**_suspended(one), "since": iso(since), "keptUntil": iso(since + kept_for) if kept_for else None}
+
+
+def _waiting(triggers: list[status.WaitingTrigger], ages: _Ages) -> Iterator[WaitingJson]:
+    for one in triggers:
+        with suppress(BadInput):  # The next daemon to read that trigger suspends it.
+            trigger, group = read_event_trigger(one.source), Group.from_json(one.summary)
+            yield WaitingJson(
+                flow=one.flow,
+                triggerId=one.id,
+                since=iso(group.first),
+                until=iso(one.due) if one.due else None,
+                missing=trigger.missing(group),
+                holdsRetention=ages.is_past_retention(one.oldest),
+            )
 
 
 def problems(status: Any, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG) -> list[str]:

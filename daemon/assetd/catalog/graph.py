@@ -7,8 +7,7 @@ from assetd.catalog.reading import ANYONE, show
 from assetd.model.actors import Actor
 from assetd.model.times import iso
 from assetd.model.values import Json
-from assetd.storage import assets as sql
-from assetd.storage.connection import Row
+from assetd.storage import assets
 from assetd.storage.database import Database
 
 _LINKS_PER_LEVEL = 20_000
@@ -24,7 +23,7 @@ class Hop(NamedTuple):
 
     @property
     def flow(self) -> str:
-        """No asset id holds a slash."""
+        """The flow's name in the graph. It cannot be taken for an asset's id, which never holds a slash."""
         return f"{self.namespace}/{self.flow_id}"
 
 
@@ -56,9 +55,9 @@ class Graph:
         return {"nodes": assets + flows, "edges": edges, "truncated": self.truncated}
 
 
-def _node(row: Row) -> Json:
-    times = {"updated": iso(row["updated"]), "lastFailure": row["failed"] and iso(row["failed"])}
-    return {"id": row["id"], "namespace": row["namespace"], "type": row["type"], **times}
+def _node(asset: assets.Summary) -> Json:
+    times = {"updated": iso(asset.updated), "lastFailure": asset.failed and iso(asset.failed)}
+    return {"id": asset.id, "namespace": asset.namespace, "type": asset.type, **times}
 
 
 async def walk(
@@ -71,17 +70,19 @@ async def walk(
     visited = {up: {root} for up in frontiers}
     for level in range(depth + 1):
         for up, frontier in frontiers.items():
-            rows = await db.fetch(sql.NEIGHBOURS, sorted(frontier), up, _LINKS_PER_LEVEL) if frontier else []
-            graph.truncated |= len(rows) == _LINKS_PER_LEVEL
-            found = await db.fetch(sql.NODES, {row["other"] for row in rows}) if rows else []
-            others = {row["id"]: row for row in found if actor.sees(row["namespace"])}
+            if not frontier:
+                continue
+            links = await assets.neighbours(db, sorted(frontier), upstream=up, limit=_LINKS_PER_LEVEL)
+            graph.truncated |= len(links) == _LINKS_PER_LEVEL
+            found = await assets.summaries(db, {link.other for link in links if link.other}) if links else []
+            others = {asset.id: asset for asset in found if actor.sees(asset.namespace)}
             frontier.clear()
-            for row in sorted(rows, key=lambda row: (row["asset_id"], row["other"] or "", row["flow_id"])):
-                if not actor.sees(row["namespace"]):
+            for link in sorted(links, key=lambda link: (link.asset_id, link.other or "", link.flow_id)):
+                if not actor.sees(link.namespace):
                     continue
-                other = row["other"] if row["other"] in others else None
-                source, target = (other, row["asset_id"]) if up else (row["asset_id"], other)
-                hop = Hop(source, row["namespace"], row["flow_id"], target)
+                other = link.other if link.other in others else None
+                source, target = (other, link.asset_id) if up else (link.asset_id, other)
+                hop = Hop(source, link.namespace, link.flow_id, target)
                 added = (hop.flow not in flows) + (other is not None and other not in graph.assets)
                 if added and (level == depth or len(graph.assets) + len(flows) + added > most_nodes):
                     graph.truncated = True

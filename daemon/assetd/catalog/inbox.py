@@ -5,14 +5,15 @@ from itertools import islice
 
 import structlog
 
-from assetd.catalog.writer import LARGE_REPORT, Catalog, Change, aside, merging, recording
+from assetd.catalog.writer import Catalog, Change, recording, run_changes
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, Refused, TooLarge
 from assetd.model.events import Cause
 from assetd.model.problems import MISTAKES_TOLD
-from assetd.model.reports import check_size, parse_report
+from assetd.model.reports import LARGE_REPORT, check_size, parse_report
 from assetd.model.values import Json, dumps, loads, storable
-from assetd.storage import inbox as sql
+from assetd.storage import inbox
+from assetd.storage.inbox import Failure
 
 log = structlog.get_logger()
 
@@ -28,46 +29,45 @@ async def drain(catalog: Catalog, most: int = 200) -> bool:
 async def _apply(catalog: Catalog, most: int) -> bool:
     limits = catalog.limits
     changes: dict[int, Change] = {}
-    bad: dict[int, str] = {}
-    rest: dict[int, str] = {}
-    async with catalog.db.transaction() as connection:
-        rows = await connection.fetch(sql.TAKE, most, limits.report_size)
-        if not rows:
+    failures: list[Failure] = []
+    async with catalog.db.transaction() as tx:
+        items = await inbox.take(tx, limit=most, largest=limits.report_size)
+        if not items:
             return False
+        bodies = {item.id: item.body or "" for item in items}
 
         def parse() -> None:
-            for row in rows:
+            for item in items:
                 try:
-                    check_size(row["size"], limits)
-                    report = parse_report(loads(row["body"].encode()), row["size"], limits)
-                    changes[row["id"]] = recording([report], Actor(cause=Cause(row["received"])))
+                    check_size(item.size, limits)
+                    report = parse_report(loads(bodies[item.id].encode()), item.size, limits)
+                    changes[item.id] = recording([report], Actor(cause=Cause(item.received)))
                 except BadInput as error:
-                    bad[row["id"]] = storable(str(error))
+                    failures.append(Failure(item.id, storable(str(error))))
 
-        if sum(row["size"] for row in rows) > LARGE_REPORT:
-            await aside(connection, parse)
+        if sum(item.size for item in items) > LARGE_REPORT:
+            await tx.in_thread(parse)
         else:
             parse()
         valid = list(changes.values())
         try:
-            async with catalog.ledger(connection, valid) as ledger:
-                results = await merging(
-                    connection, valid, lambda: {row_id: change.apply(ledger)[0] for row_id, change in changes.items()}
+            async with catalog.ledger(tx, valid) as ledger:
+                results = await run_changes(
+                    tx, valid, lambda: {item_id: change.apply(ledger)[0] for item_id, change in changes.items()}
                 )
         except TooLarge as error:
-            if len(rows) > 1:
+            if len(items) > 1:
                 raise
-            results = {rows[0]["id"]: error}
-        sent = {row["id"]: row["body"] for row in rows}
-        for row_id, result in results.items():
+            results = {items[0].id: error}
+        for item_id, result in results.items():
             if isinstance(result, AssetdError):
-                bad[row_id] = str(result)
+                failures.append(Failure(item_id, str(result)))
             elif result.refused:
-                bad[row_id] = f"applied, except for {_reasons(result.refused)}"
-                rest[row_id] = _remainder(loads(sent[row_id].encode()), result.refused)
-        parked = await connection.fetch(sql.SETTLE, list(sent), list(bad), list(bad.values()), [*map(rest.get, bad)])
-    for row in parked:
-        log.warning("inbox.parked", parked=row["id"], reason=row["reason"])
+                remainder = _remainder(loads(bodies[item_id].encode()), result.refused)
+                failures.append(Failure(item_id, f"applied, except for {_reasons(result.refused)}", remainder))
+        parked = await inbox.remove(tx, list(bodies), failures)
+    for one in parked:
+        log.warning("inbox.parked", parked=one.id, reason=one.reason)
     await catalog.db.wakeups.notify("events")
     return True
 
@@ -78,6 +78,6 @@ def _reasons(refused: Mapping[str, Refused]) -> str:
 
 
 def _remainder(report: Json, refused: Collection[str]) -> str:
-    """For a retry, which must neither write the other outputs again nor pass for a repeat of the report."""
+    """The report with only its refused outputs. It has no `taskRunId`, or its retry would pass for a repeat."""
     outputs = [output for output in report.get("outputs", []) if str(output["id"]) in refused]
     return dumps(report | {"outputs": outputs, "taskRunId": None})

@@ -3,49 +3,32 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import NamedTuple
 from uuid import UUID
 
 from assetd.model.actors import Actor
-from assetd.model.assets import EXTERNAL, Asset, Declaration, Lock
+from assetd.model.assets import EXTERNAL, Asset, Declaration, Link, Lock, StoredAsset
 from assetd.model.errors import BadInput, Exists, Forbidden, Locked, NotFound, Refused
 from assetd.model.events import AssetEvent, Cause, Kind
 from assetd.model.reports import Bundle, Receipt, Report, digest
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps, within
 
-_REMEMBERED = 5000
+_MOST_CACHED = 5000
 """How many small assets a ledger keeps as JSON, which is needed for each of their events."""
 
 
-@dataclass(slots=True)
-class Entry:
-    asset: Asset
-    lock: Lock | None = None
-    failed: datetime | None = None
-    """When a run last failed to write it, unless one has written it since."""
-
-
-class Link(NamedTuple):
-    asset_id: str
-    output: bool
-    bundle: UUID
-    namespace: str
-    flow_id: str
-
-
-class Overfull(Exception):
+class LedgerFull(Exception):
     """The ledger's events are more than one transaction may hold, and all of it must be thrown away."""
 
 
 @dataclass
 class Ledger:
-    """A method that raises an AssetdError has changed nothing."""
+    """The assets of one transaction, and the changes to them. A method that raises an AssetdError changes nothing."""
 
     now: datetime
     tenant: str
     allowed_namespaces: Mapping[str, Sequence[str]]
-    entries: dict[str, Entry]
+    entries: dict[str, StoredAsset]
     seen: set[UUID]
     event_position: int
     lineage_position: int
@@ -65,10 +48,10 @@ class Ledger:
         self._encoded: dict[int, str] = {}
 
     def json(self, asset: Asset) -> str:
-        """For an asset that the ledger keeps."""
+        """The asset as JSON. It must be one that the ledger keeps, since the text is cached by its identity."""
         if (text := self._encoded.get(id(asset))) is None:
             text = dumps(asset)
-            if len(self._encoded) < _REMEMBERED and len(text) < 2000:
+            if len(self._encoded) < _MOST_CACHED and len(text) < 2000:
                 self._encoded[id(asset)] = text
         return text
 
@@ -108,9 +91,10 @@ class Ledger:
             except Refused as refusal:
                 refused[asset_id] = refusal.with_traceback(None)
         state = final_state(refused) if final_state else report.state
-        return Receipt(self._trace(report, state, bundles, inputs, outputs, refused, actor), refused)
+        return Receipt(self._record_lineage(report, state, bundles, inputs, outputs, refused, actor), refused)
 
     def first_time(self, fingerprint: UUID) -> bool:
+        """Notes a report's fingerprint, and says whether it is new."""
         if fingerprint in self.seen:
             return False
         self.seen.add(fingerprint)
@@ -153,7 +137,7 @@ class Ledger:
         self.touched.add(asset_id)
         return True
 
-    def find(self, asset_id: str, actor: Actor) -> Entry:
+    def find(self, asset_id: str, actor: Actor) -> StoredAsset:
         entry = self.entries.get(asset_id)
         if not entry or not actor.sees(entry.asset["namespace"]):
             raise NotFound(f"there is no asset {asset_id}")
@@ -188,7 +172,7 @@ class Ledger:
             removed = {key for key, value in declared.metadata.items() if value is None}
             asset["metadata"] = {key: value for key, value in asset["metadata"].items() if key not in removed}
         lock = entry.lock if entry and entry.lock and entry.lock.until > self.now else None
-        self.entries[declared.id] = Entry(asset, lock and lock._replace(until=self.now + lock.ttl))
+        self.entries[declared.id] = StoredAsset(asset, lock and lock._replace(until=self.now + lock.ttl))
         self.touched.add(declared.id)
         event = self._emit("UPDATED" if old else "CREATED", asset, actor)
         if old:
@@ -208,11 +192,11 @@ class Ledger:
             "tenantId": self.tenant,
         }
 
-    def _check_scope(self, entry: Entry | None, namespace: str | None, actor: Actor) -> None:
+    def _check_scope(self, entry: StoredAsset | None, namespace: str | None, actor: Actor) -> None:
         if not actor.sees(namespace) or (entry and not actor.sees(entry.asset["namespace"])):
             raise Forbidden("this token may not change assets of that namespace")
 
-    def _authorise(self, entry: Entry | None, namespace: str | None, actor: Actor) -> None:
+    def _authorise(self, entry: StoredAsset | None, namespace: str | None, actor: Actor) -> None:
         self._check_scope(entry, namespace, actor)
         if actor.namespace and self.allowed_namespaces:
             for target in (entry.asset["namespace"] if entry else None, namespace):
@@ -221,23 +205,23 @@ class Ledger:
             raise Locked(f"{entry.asset['id']} is locked by {lock.owner} until {iso(lock.until)}")
 
     def _check_namespace(self, source: str, target: str | None) -> None:
-        """The rule of the target, or of its nearest parent that has one, decides."""
-        ruler = max((name for name in self.allowed_namespaces if within(target, name)), key=len, default=None)
-        if ruler and not any(within(source, allowed) for allowed in (ruler, *self.allowed_namespaces[ruler])):
+        """Checks `allowedNamespaces`: the rule of the target, or else of its nearest parent that has one."""
+        ruled = max((name for name in self.allowed_namespaces if within(target, name)), key=len, default=None)
+        if ruled and not any(within(source, allowed) for allowed in (ruled, *self.allowed_namespaces[ruled])):
             raise Forbidden(
-                f"flows of {source} may not write to {target}. Add it to namespaces.{ruler}.allowedNamespaces"
+                f"flows of {source} may not write to {target}. Add it to namespaces.{ruled}.allowedNamespaces"
             )
 
     def _emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
         self.room -= len(self.json(asset).encode())
         if self.room < 0:
-            raise Overfull
+            raise LedgerFull
         self.event_position += 1
         event = AssetEvent(self.event_position, kind, self.now, asset, actor.cause or self._cause, quiet=actor.quiet)
         self.events.append(event)
         return event
 
-    def _trace(
+    def _record_lineage(
         self,
         report: Report,
         state: str,
@@ -298,7 +282,7 @@ class Ledger:
 
 
 def _combined(declarations: list[Declaration]) -> dict[str, Declaration]:
-    """An id that a task run names twice is written once."""
+    """The declarations by id. Those of one id are merged, so that it is written once."""
     by_id: dict[str, list[Declaration]] = {}
     for declared in declarations:
         by_id.setdefault(declared.id, []).append(declared)

@@ -6,7 +6,7 @@ from typing import Any
 import structlog
 import uvloop
 
-from assetd.app.status import MAX_EXPORT_LAG, MAX_LAG, problems, read_status
+from assetd.app.status import MAX_EXPORT_LAG, MAX_LAG, read_status
 from assetd.cli.main import config_file
 from assetd.cli.output import (
     DEFAULT,
@@ -80,8 +80,7 @@ async def status(
     """
     limits = parse_duration(max_lag or MAX_LAG), parse_duration(max_export_lag or MAX_EXPORT_LAG)
     async with session() as runtime:
-        found = await read_status(runtime.db, runtime.config)
-    found["problems"] = problems(found, *limits)
+        found = await read_status(runtime.db, runtime.config, *limits)
     if output.json:
         print_json(found)
     else:

@@ -6,12 +6,12 @@ from typing import Annotated
 import anyio
 from cyclopts import App, Parameter
 
-from assetd.catalog.reading import events_after, position_before_last
 from assetd.cli.output import DEFAULT, Output, note, print_json, say
 from assetd.cli.session import session
 from assetd.model.events import AssetEvent
 from assetd.model.times import iso
 from assetd.model.values import storable
+from assetd.storage.events import after, position_before_last
 
 app = App(name="event")
 
@@ -42,7 +42,7 @@ async def list_events(
 
     async def show_new(most: int = 0) -> None:
         shown = 0
-        async for events in events_after(db, position, asset):
+        while events := await after(db, position, asset):
             show(events[: most - shown] if most else events)
             if 0 < most <= (shown := shown + len(events)):
                 return

@@ -12,7 +12,7 @@ from assetd.model.errors import Refused
 from assetd.model.states import UNFINISHED, State
 from assetd.model.values import Json, storable
 from assetd.runner import history
-from assetd.storage import daemons
+from assetd.storage import daemons, executions, flows
 from assetd.storage.database import Database
 
 app = App(name="execution")
@@ -30,10 +30,15 @@ async def list_executions(*, flow: str | None = None, state: State | None = None
         Only those in this state.
     """
     async with session() as runtime:
-        if flow:
-            await runtime.flows.check_known(storable(flow))
+        if flow and (known := [one.key for one in await flows.every(runtime.db)]) and storable(flow) not in known:
+            await runtime.flows.find(storable(flow))
         await output.many(
-            (history.describe(row) async for row in history.newest(runtime.db, flow and storable(flow), state)),
+            (
+                history.describe(row)
+                async for row in executions.newest(
+                    runtime.db, flow=flow and storable(flow), state=state, before=history.NEWEST
+                )
+            ),
             {
                 "ID": "id",
                 "FLOW": lambda one: f"{one['namespace']}.{one['flowId']}",
@@ -94,7 +99,7 @@ async def logs(
     async with session() as runtime:
         after, printed = 0, 0
         while True:
-            state = (await history.find(runtime.db, id))["state"]
+            state = (await history.find(runtime.db, id)).state
             async for line in history.logs(runtime.db, id, after):
                 print_json(line) if json else print_log_line(line)
                 after, printed = line["seq"], printed + 1
@@ -123,13 +128,13 @@ async def retry(id: str, /) -> None:
 async def kill(id: str, /) -> None:
     """End an execution and its subflows. Its `finally` tasks still run, unless you kill it a second time."""
     async with session() as runtime:
-        state = (await history.find(runtime.db, id))["state"]
-        killed = {row["id"]: row["state"] for row in await history.kill(runtime.db, [id])}
+        state = (await history.find(runtime.db, id)).state
+        killed = await history.kill(runtime.db, [id])
         if id not in killed:
             raise Refused(f"the execution has ended already: it is {state}")
         say(f"{id} is {'killed' if killed[id] == State.KILLED else 'being killed'}.")
 
 
 async def mention_no_daemon(db: Database) -> None:
-    if not await db.fetch(daemons.ALIVE):
+    if not await daemons.any_alive(db):
         note("No daemon is alive. It starts with the next `assetd run` or `assetd catch-up`.")

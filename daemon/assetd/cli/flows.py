@@ -12,10 +12,8 @@ from assetd.model.errors import BadInput
 from assetd.model.states import SUCCEEDED, UNFINISHED
 from assetd.model.values import Json, storable
 from assetd.runner import history
-from assetd.service.deploy import flow_row
 from assetd.service.local import local_runner
 from assetd.storage import flows as sql
-from assetd.storage.connection import Row
 
 app = App(name="flow")
 
@@ -24,13 +22,18 @@ app = App(name="flow")
 async def list_flows(*, output: Output = DEFAULT) -> None:
     """List the flows: those of the files, or the daemon's while one is alive."""
     async with session() as runtime:
-        stored = await runtime.db.fetch(sql.CURRENT)
-        flows = [_describe(row, orjson.loads(row["source"])) for row in stored if not row["removed"]]
+        stored = await sql.with_sources(runtime.db)
+        flows = [_describe(one, orjson.loads(source)) for one, source in stored if not one.removed]
         if preview := await preview_flows(runtime):
-            (loaded, changes), paused = preview, {row["key"] for row in stored if row["paused"]}
+            (loaded, changes), paused = preview, {one.key for one, _ in stored if one.paused}
             flows = [
-                _describe(flow_row(flow, changes.revisions[flow.key]) | {"paused": flow.key in paused}, source)
-                for flow, source, _ in sorted(loaded, key=lambda one: one.flow.key)
+                _describe(
+                    sql.StoredFlow(
+                        f.key, f.namespace, f.id, changes.revisions[f.key], f.disabled, f.key in paused, False
+                    ),
+                    source,
+                )
+                for f, source, _ in sorted(loaded, key=lambda one: one.flow.key)
             ]
         await output.many(
             flows,
@@ -43,9 +46,9 @@ async def list_flows(*, output: Output = DEFAULT) -> None:
         )
 
 
-def _describe(row: Row | Json, source: Json) -> Json:
+def _describe(flow: sql.StoredFlow, source: Json) -> Json:
     triggers = [{"id": trigger["id"], "type": trigger["type"]} for trigger in source.get("triggers") or []]
-    stored = {name: row[name] for name in ("namespace", "id", "revision", "disabled", "paused")}
+    stored = {name: getattr(flow, name) for name in ("namespace", "id", "revision", "disabled", "paused")}
     return stored | {"description": source.get("description"), "triggers": triggers}
 
 
@@ -82,12 +85,12 @@ async def run(
             return 0
         async with local_runner(runtime) as runner:
             execution_id, shown = await runner.start(flow, given), 0
-            if (await runtime.flows.find(flow))["paused"]:
+            if (await runtime.flows.find(flow)).paused:
                 note(f"{flow} is paused, so {execution_id} waits for `assetd flow resume {flow}`.")
 
             async def done() -> bool:
                 nonlocal shown
-                state = (await history.find(db, execution_id))["state"]
+                state = (await history.find(db, execution_id)).state
                 if not json:
                     async for line in history.logs(db, execution_id, shown):
                         print_log_line(line)
@@ -116,9 +119,10 @@ async def resume(flow: str, /) -> None:
 async def _set_paused(flow: str, paused: bool) -> None:
     flow = storable(flow)
     async with session() as runtime:
-        if not await runtime.db.fetch(sql.PAUSE, flow, paused):
+        if not await sql.find(runtime.db, flow):
             await store_flows(runtime)
-            await runtime.db.fetch(sql.PAUSE, (await runtime.flows.find(flow))["key"], paused)
+            await runtime.flows.find(flow)
+        await sql.set_paused(runtime.db, flow, paused)
         await runtime.db.wakeups.notify("queue")
     say(f"{flow} is {'paused' if paused else 'resumed'}.")
 

@@ -1,6 +1,6 @@
 """The kv commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
@@ -11,9 +11,8 @@ from assetd.model.errors import NotFound
 from assetd.model.fields import Model, Name, Namespace
 from assetd.model.problems import validate
 from assetd.model.times import iso
-from assetd.model.values import Json, as_text, check, dumps, storable
+from assetd.model.values import Json, as_text, check, storable
 from assetd.storage import kv as sql
-from assetd.storage.connection import Row
 
 app = App(name="kv")
 
@@ -27,36 +26,39 @@ class _Key(Model):
 async def list_keys(namespace: str | None = None, /, *, output: Output = DEFAULT) -> None:
     """List the keys of a namespace, or of all."""
     async with session() as runtime:
-        entries = map(_describe, await runtime.db.fetch(sql.LIST, output.rows, namespace and storable(namespace)))
+        entries = map(_describe, await sql.entries(runtime.db, namespace and storable(namespace), output.rows))
         await output.many(entries, {"NAMESPACE": "namespace", "KEY": "key", "VALUE": "value"})
 
 
 @app.command
 async def get(namespace: str, key: str, /, *, output: Output = DEFAULT) -> None:
     """Print a value."""
-    row = await _run(sql.GET, namespace, key)
-    print_json(_describe(row)) if output.json else say(as_text(row["value"]))
+    row = await _run(sql.get, namespace, key)
+    print_json(_describe(row)) if output.json else say(as_text(row.value))
 
 
 @app.command(name="set")
 async def set_key(namespace: str, key: str, value: Annotated[str, Parameter(allow_leading_hyphen=True)], /) -> None:
     """Store a value. It is read as JSON where it can be, and is text otherwise."""
-    await _run(sql.SET, namespace, key, dumps(check(json_or_text(value), 100)))
+    checked = check(json_or_text(value), 100)
+    validate(_Key, {"namespace": namespace, "key": key})
+    async with session() as runtime:
+        await sql.put(runtime.db, namespace, key, checked)
 
 
 @app.command
 async def delete(namespace: str, key: str, /) -> None:
     """Delete a key."""
-    await _run(sql.DELETE, namespace, key)
+    await _run(sql.delete, namespace, key)
 
 
-async def _run(statement: str, namespace: str, key: str, *more: str) -> Row:
+async def _run(work: Any, namespace: str, key: str) -> Any:
     validate(_Key, {"namespace": namespace, "key": key})
     async with session() as runtime:
-        if row := await runtime.db.row(statement, namespace, key, *more):
+        if row := await work(runtime.db, namespace, key):
             return row
     raise NotFound(f"{namespace} has no key {key!r}")
 
 
-def _describe(row: Row) -> Json:
-    return {"namespace": row["namespace"], "key": row["key"], "value": row["value"], "updated": iso(row["updated"])}
+def _describe(row: sql.Entry) -> Json:
+    return {"namespace": row.namespace, "key": row.key, "value": row.value, "updated": iso(row.updated)}

@@ -14,9 +14,9 @@ from assetd.cli.output import count, note, print_json, say
 from assetd.cli.records import Record, read_records
 from assetd.cli.session import session, user
 from assetd.model.actors import Actor
-from assetd.model.errors import AssetdError, BadInput, Unavailable
+from assetd.model.errors import AssetdError, BadInput, Unavailable, past_errors
 from assetd.model.problems import Invalid
-from assetd.model.reports import Receipt
+from assetd.model.reports import Receipt, parse_reports
 from assetd.openlineage.receiver import Receiver
 from assetd.runtime import Runtime
 
@@ -94,7 +94,8 @@ async def _apply(runtime: Runtime, batch: list[Record], actor: Actor, openlineag
     if openlineage:
         results = await Receiver(runtime.catalog, runtime.config).receive([one.value for one in readable], actor)
     else:
-        results = await runtime.catalog.receive([(one.value, one.size) for one in readable], actor)
+        parsed = await parse_reports([(one.value, one.size) for one in readable], runtime.config.limits)
+        results = await past_errors(parsed, lambda valid: runtime.catalog.report(valid, actor))
         for index, record in enumerate(readable):
             if isinstance(results[index], Invalid) and isinstance(record.value, dict) and "eventType" in record.value:
                 results[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")

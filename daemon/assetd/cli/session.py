@@ -9,10 +9,11 @@ from assetd.cli.main import config_file
 from assetd.cli.output import count, note, some_of
 from assetd.config.settings import find_config, load_config
 from assetd.flows.loading import Loaded
+from assetd.flows.store import Differences, compare
 from assetd.model.values import storable
 from assetd.runtime import Runtime
 from assetd.service import logs
-from assetd.service.deploy import Changes, Deployer, deploy, differences
+from assetd.service.deploy import deploy, deployer_of
 from assetd.service.local import own_flows
 from assetd.service.opening import opened
 
@@ -26,14 +27,14 @@ async def session(*, quiet: bool = True, beside_daemons: bool = False) -> AsyncI
         yield runtime
 
 
-async def store_flows(runtime: Runtime, *, remove: bool = False, tell: bool = True) -> Changes | None:
+async def store_flows(runtime: Runtime, *, remove: bool = False, tell: bool = True) -> Differences | None:
     """Adds and updates the stored flows from the files, unless the command goes by the stored flows.
 
     A command that shows its log needs no `tell`, since `flows.loaded` says the same.
     """
     if (loaded := await own_flows(runtime)) is None:
         return None
-    starting = Deployer.of(runtime.config) if remove else None  # Like a restart, `catch-up` is no rollback.
+    starting = deployer_of(runtime.config) if remove else None  # Like a restart, `catch-up` is no rollback.
     if (changes := await deploy(runtime, loaded, remove=remove, starting=starting)) is None:
         return None
     absent = "Removed" if remove else "Kept, though in none of these files"
@@ -43,11 +44,11 @@ async def store_flows(runtime: Runtime, *, remove: bool = False, tell: bool = Tr
     return changes
 
 
-async def preview_flows(runtime: Runtime) -> tuple[list[Loaded], Changes] | None:
+async def preview_flows(runtime: Runtime) -> tuple[list[Loaded], Differences] | None:
     """For a command that only reads: the files that it answers from, unless it goes by the stored flows."""
     if (loaded := await own_flows(runtime)) is None:
         return None
-    changes = await differences(runtime.db, loaded)
+    changes = await compare(runtime.db, loaded)
     if changes.differing:
         note(f"This goes by the files. They differ from the stored flows, which stay: {some_of(changes.differing)}.")
     return loaded, changes

@@ -22,6 +22,7 @@ from assetd.shipper import offsets
 from assetd.storage import executions
 from assetd.storage import flows as flows_sql
 from assetd.storage import status as status_sql
+from assetd.storage.exporters import Offset
 
 log = structlog.get_logger()
 
@@ -42,8 +43,8 @@ async def catch_up() -> int:
         say(f"Still waiting: {paused['flow']} is paused, with {paused['queued']:,} queued")
     if status["parked"]:
         say(f"Still waiting: {count(status['parked'], 'parked item')}. See `assetd parked list`")
-    for trigger in status["failedTriggers"]:
-        note(f"error: the trigger {trigger['triggerId']} of {trigger['flow']} has failed: {trigger['error']}")
+    for failed in status["failedTriggers"]:
+        note(f"error: the trigger {failed['triggerId']} of {failed['flow']} has failed: {failed['error']}")
     return 0 if caught_up and shipped and not status["failedTriggers"] else 1
 
 
@@ -53,19 +54,19 @@ async def _catch_up(runner: LocalRunner) -> bool:
 
     async def done() -> bool:
         if not progress.disable:
-            [backlog] = await db.fetch(status_sql.BACKLOG)
-            progress.update(bar, total=backlog["event"], completed=backlog["cursor"])
-        return not await db.value(status_sql.UNFINISHED, runner.began)
+            backlog = await status_sql.backlog(db)
+            progress.update(bar, total=backlog.event, completed=backlog.cursor)
+        return not await status_sql.has_work_left(db, runner.began)
 
     with _progress() as progress:
         bar = progress.add_task("events", total=None)
         await runner.until(done)
-    ended = dict(map(tuple, await db.fetch(status_sql.ENDED_SINCE, runner.began)))
+    ended = await status_sql.ended_since(db, runner.began)
     states = ", ".join(f"{number:,} {state}" for state, number in ended.items())
     say(f"Caught up: {count(sum(ended.values()), 'execution')}{states and f' ({states})'}.")
-    failed = await db.fetch(status_sql.FAILED_SINCE, runner.began)
+    failed = await status_sql.failed_since(db, runner.began)
     for row in failed:
-        say(f"  {row['state']} {row['flow']} {row['id']}: {row['error']}")
+        say(f"  {row.state} {row.flow} {row.id}: {row.error}")
     return not failed
 
 
@@ -113,7 +114,7 @@ async def ship(
         changes = await store_flows(runtime, tell=sys.stderr.isatty())
         async with local_runner(runtime) as runner:
             flows = await _shipping_flows(runtime)
-            if flow and (await runtime.flows.find(flow))["key"] not in flows:
+            if flow and (await runtime.flows.find(flow)).key not in flows:
                 raise BadInput(f"the flow {flow} is disabled, or holds no AssetShipper")
             if changes and not flow:  # Another directory's shipper would put its files into this state directory.
                 flows = [key for key in flows if key not in changes.absent]
@@ -125,10 +126,10 @@ async def ship(
 
 async def _shipping_flows(runtime: Runtime) -> list[str]:
     keys = dict.fromkeys(exporter.flow for exporter in await offsets.exporter_positions(runtime.db))
-    return [key for key in keys if (row := await runtime.db.row(flows_sql.FIND, key)) and not row["disabled"]]
+    return [key for key in keys if (row := await flows_sql.find(runtime.db, key)) and not (row.disabled or row.removed)]
 
 
-async def _offset(runtime: Runtime, flow: str | None, name: str) -> offsets.Offset:
+async def _offset(runtime: Runtime, flow: str | None, name: str) -> Offset:
     exporters = [one for one in await offsets.exporter_positions(runtime.db) if flow in (None, one.flow)]
     found = [one for one in exporters if name in (one.offset.exporter, f"{one.task_id}.{one.offset.exporter}")]
     if not found:
@@ -153,7 +154,7 @@ async def _ship(runner: LocalRunner, flows: list[str], trigger: Json | None) -> 
             note(f"error: {flow}: {error}")
             succeeded = False
             continue
-        if (await runtime.flows.find(flow))["paused"]:
+        if (await runtime.flows.find(flow)).paused:
             say(f"{flow} is paused. Its execution {execution_id} is queued.")
         else:
             running[flow] = execution_id
@@ -161,11 +162,11 @@ async def _ship(runner: LocalRunner, flows: list[str], trigger: Json | None) -> 
     bars: dict[str, TaskID] = {}
 
     async def done() -> bool:
-        states = [(await history.find(db, execution_id))["state"] for execution_id in running.values()]
+        states = [(await history.find(db, execution_id)).state for execution_id in running.values()]
         for flow, execution_id in running.items():
-            for run in await db.fetch(executions.TASK_RUNS, execution_id):
-                for exporter, facts in (run["memo"] or {}).items() if (flow, run["task_id"]) in shippers else ():
-                    name = f"{flow} {run['task_id']}.{exporter}"
+            for run in await executions.task_runs(db, execution_id):
+                for exporter, facts in (run.memo or {}).items() if (flow, run.task_id) in shippers else ():
+                    name = f"{flow} {run.task_id}.{exporter}"
                     if not runner.worker and facts["position"] != exporters.get(name, {}).get("position"):
                         log.info(
                             "shipper.progress",
@@ -184,8 +185,8 @@ async def _ship(runner: LocalRunner, flows: list[str], trigger: Json | None) -> 
     for name, facts in sorted(exporters.items()):
         say(f"{name}: {_summary(facts)}")
     for flow, execution_id in running.items():
-        if (row := await history.find(db, execution_id))["state"] not in SUCCEEDED:
-            note(f"error: {flow} ended {row['state']} ({execution_id}): {row['error']}")
+        if (row := await history.find(db, execution_id)).state not in SUCCEEDED:
+            note(f"error: {flow} ended {row.state} ({execution_id}): {row.error}")
             succeeded = False
     return succeeded
 

@@ -31,11 +31,11 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
     if not 0 <= limit < 2**31:
         raise BadInput("--limit takes a count of events, or 0 for all")
     async with session() as runtime:
-        stored = await runtime.db.row(sql.FIND_EVEN_REMOVED, storable(flow))
+        stored = await sql.find(runtime.db, storable(flow))
         loaded = unstored = await _from_its_file(runtime, flow, is_stored=bool(stored))
         if not loaded:
             stored = stored or await runtime.flows.find(storable(flow))
-            loaded = await runtime.flows.revision(flow, stored["revision"])
+            loaded = await runtime.flows.revision(flow, stored.revision)
         entries = await explaining.explain(runtime.db, loaded, storable(asset), limit, in_files=bool(unstored))
     for entry in entries:
         if json:
@@ -58,7 +58,7 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
         for loss in losses:
             events = f"{count(loss['waiting'], 'waiting event')} and {count(loss['unread'], 'unread event')}"
             say(f"{trigger_id} gave up {events} at {seconds_of(loss['time'])}, as {loss['reason']}.")
-    if stored and stored["paused"]:
+    if stored and stored.paused:
         note(f"{flow} is paused, so its executions wait for `assetd flow resume {flow}`.")
 
 
@@ -104,14 +104,16 @@ async def replay(
             raise BadInput(f"--since ({iso(start_time)}) is not before --until ({iso(end_time)})")
         flow, unstored = storable(flow), None
         if dry_run:
-            unstored = await _from_its_file(runtime, flow, is_stored=bool(await runtime.db.row(sql.FIND, flow)))
+            stored = await sql.find(runtime.db, flow)
+            unstored = await _from_its_file(runtime, flow, is_stored=bool(stored and not stored.removed))
         else:
             await store_flows(runtime)
         if not unstored:
             await runtime.flows.find(flow)
         run = Replay(runtime.db, flow, force=force, dry_run=dry_run)
         total = 0
-        async for start, execution in run.run(start_time, end_time, unstored):
+        async for start in run.run(start_time, end_time, unstored):
+            execution = start.execution
             total, positions = total + 1, start.group.positions
             last = max(start.group.latest.values(), key=lambda event: event.position)
             if json:
@@ -124,8 +126,8 @@ async def replay(
                 say(f"{name}  {execution.trigger_id}: {what}  {execution.error or ''}".rstrip())
         tell = note if json else say
         tell(f"{count(total, 'execution')} {'would be' if dry_run else 'now'} queued.")
-        if run.had_one:
-            skipped = count(run.had_one, "matching event")
+        if run.skipped:
+            skipped = count(run.skipped, "matching event")
             tell(f"Skipped {skipped} that the flow has run for, or is waiting to. --force includes those.")
         elif not total and not run.incomplete():
             tell(f"No event of that time matches. `assetd explain {flow} ASSET` says why.")

@@ -70,6 +70,10 @@ class Flow(Model):
     def key(self) -> str:
         return f"{self.namespace}.{self.id}"
 
+    @property
+    def enabled_triggers(self) -> list[Trigger]:
+        return [] if self.disabled else [trigger for trigger in self.triggers if not trigger.disabled]
+
     @cached_property
     def literals(self) -> frozenset[str]:
         """The texts of its tasks that hold no expression."""
@@ -77,7 +81,7 @@ class Flow(Model):
 
     @cached_property
     def secrets(self) -> frozenset[str]:
-        """The names of those that its tasks spell out."""
+        """The names of the secrets that its tasks ask for by a literal name."""
         templates = (template for _, step in self.steps() for _, template in step.templates())
         return frozenset(name for template in templates for name in template.secrets)
 

@@ -9,7 +9,7 @@ from assetd.config.settings import Config
 from assetd.flows import plugins
 from assetd.flows.flow import Flow
 from assetd.flows.steps import AssetOptions, Common, Guards, Inputs, Outputs, task_type
-from assetd.flows.triggers import TYPES
+from assetd.flows.triggers import TYPES, trigger_type
 from assetd.model.values import Json
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
@@ -25,7 +25,7 @@ def flow_schema() -> Json:
     kinds: dict[str, dict[str, Any]] = {
         "task": {name: task_type(name) for name in plugins.installed("assetd.tasks")},
         "exporter": {name: plugins.find("assetd.exporters", name) for name in plugins.installed("assetd.exporters")},
-        "trigger": TYPES,
+        "trigger": {name: trigger_type(name) for name in TYPES},
     }
     shared: list[type[BaseModel]] = [Flow, Common, Guards, AssetOptions, Inputs, Outputs]
     models = [*shared, *(model for by_type in kinds.values() for model in by_type.values())]

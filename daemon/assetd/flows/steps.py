@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from assetd.expressions import Place, Scope, Template
+from assetd.expressions import Place, Scope, Template, is_template
 from assetd.expressions.templated import Templated
 from assetd.flows import plugins
 from assetd.model.assets import Declaration
@@ -163,6 +163,12 @@ class Step:
             for name, why in unfit.items()
         )
         return compiled(own | {name: value for name, value in shared.items() if name not in unfit})
+
+    @property
+    def subflow(self) -> str | None:
+        """The flow that it calls, if it is a Subflow that names one without an expression."""
+        target = f"{self.task.source.get('namespace')}.{self.task.source.get('flowId')}"
+        return target if self.common.type == "io.kestra.plugin.core.flow.Subflow" and not is_template(target) else None
 
     def literals(self) -> Iterator[str]:
         for part in (self.task, self.assets.inputs, self.assets.outputs) if self.assets else (self.task,):

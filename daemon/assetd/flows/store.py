@@ -1,11 +1,16 @@
-"""The flows as the database holds them."""
+"""The flows as the database holds them, and how flow files differ from those."""
+
+from typing import NamedTuple
 
 from assetd.flows.flow import Flow
+from assetd.flows.loading import Loaded
 from assetd.model.errors import BadInput
 from assetd.model.problems import remedy, validate
-from assetd.storage import flows as sql
-from assetd.storage.connection import Row
+from assetd.model.values import dumps
+from assetd.storage import flows
 from assetd.storage.database import Database
+from assetd.storage.flows import StoredFlow
+from assetd.storage.queries import Queries
 
 
 def unknown_flow(key: str, known: list[str]) -> BadInput:
@@ -17,27 +22,56 @@ def unknown_flow(key: str, known: list[str]) -> BadInput:
     return BadInput(f"there is no flow {key!r:.200}. {advice}")
 
 
+class Differences(NamedTuple):
+    """How the flow files differ from the stored flows, by the flows' keys."""
+
+    added: list[str]
+    updated: list[str]
+    absent: list[str]
+    """Stored, and in no file."""
+    revisions: dict[str, int]
+    """Of every flow in the files, once it is stored."""
+
+    @property
+    def differing(self) -> list[str]:
+        return sorted([*self.added, *self.updated, *self.absent])
+
+
+async def compare(db: Queries, loaded: list[Loaded]) -> Differences:
+    stored = {flow.key: (flow, source) for flow, source in await flows.with_sources(db)}
+    added, updated, revisions = [], [], {}
+    for flow, source, _ in loaded:
+        old, old_source = stored.get(flow.key, (None, None))
+        revisions[flow.key] = old.revision + 1 if old else 1
+        if not old or old.removed:
+            added.append(flow.key)
+        elif old_source != dumps(source):
+            updated.append(flow.key)
+        else:
+            revisions[flow.key] = old.revision
+    absent = [key for key, (old, _) in stored.items() if key not in revisions and not old.removed]
+    return Differences(added, updated, absent, revisions)
+
+
 class FlowStore:
+    """Finds stored flows, and caches their parsed revisions."""
+
     def __init__(self, db: Database) -> None:
         self._db = db
         self._parsed: dict[str, dict[int, Flow]] = {}
 
-    async def find(self, key: str) -> Row:
-        if row := await self._db.row(sql.FIND, key):
-            return row
-        raise unknown_flow(key, [row["key"] for row in await self._db.fetch(sql.CURRENT) if not row["removed"]])
-
-    async def check_known(self, key: str) -> None:
-        """Unlike `find`, accepts a removed flow, which keeps its history, and any name before the first load."""
-        if (known := [row["key"] for row in await self._db.fetch(sql.NAMES)]) and key not in known:
-            await self.find(key)
+    async def find(self, key: str) -> StoredFlow:
+        """The flow, unless it is removed. The error for an unknown one suggests another."""
+        if (flow := await flows.find(self._db, key)) and not flow.removed:
+            return flow
+        raise unknown_flow(key, [flow.key for flow in await flows.every(self._db) if not flow.removed])
 
     async def revision(self, key: str, revision: int) -> Flow:
         if flow := self._parsed.get(key, {}).get(revision):
             return flow
-        return self.keep(validate(Flow, await self._db.value(sql.SOURCE, key, revision)), revision)
+        return self.keep(validate(Flow, await flows.source(self._db, key, revision)), revision)
 
     def keep(self, flow: Flow, revision: int) -> Flow:
-        """Holds on to the last few revisions that were asked for."""
+        """Caches a revision, in place of the oldest if the flow has three already."""
         self._parsed[flow.key] = dict([*self._parsed.get(flow.key, {}).items(), (revision, flow)][-3:])
         return flow

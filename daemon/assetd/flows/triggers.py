@@ -1,117 +1,134 @@
-"""The entries of `triggers`."""
+"""The interface of a trigger type, and the table of the types. Each type is one module of `assetd.triggers`."""
 
-from collections.abc import Iterator
-from datetime import timedelta
-from functools import cached_property
-from typing import Annotated, Any, Literal, Self
+import pkgutil
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import Field, model_validator
+from assetd.expressions import Scope
+from assetd.model.events import AssetEvent
+from assetd.model.fields import Id, Model
+from assetd.model.filters import Check
+from assetd.model.problems import Invalid, Problem, remedy, validate
+from assetd.model.values import Json
+from assetd.storage.database import Database
+from assetd.storage.given_up import GivenUp
+from assetd.storage.triggers import StoredTrigger
 
-from assetd.expressions import is_template
-from assetd.expressions.templated import Templated
-from assetd.model.cron import Cron
-from assetd.model.events import AssetEvent, Kind
-from assetd.model.fields import ANY_CASE, AssetId, Duration, Id, Many, Model, Name
-from assetd.model.filters import AssetFilter, Check
-from assetd.model.problems import Invalid, Path, Problem, remedy, validate
-from assetd.model.values import Json, dumps
+if TYPE_CHECKING:
+    from assetd.flows.flow import Flow
+
+TYPES = {
+    "io.kestra.plugin.ee.assets.EventTrigger": "assetd.triggers.event:EventTrigger",
+    "io.kestra.plugin.kestra.ee.assets.FreshnessTrigger": "assetd.triggers.freshness:FreshnessTrigger",
+    "io.kestra.plugin.core.trigger.Schedule": "assetd.triggers.schedule:Schedule",
+}
+
+
+class Clock(NamedTuple):
+    """The times that a trigger is given when it is due."""
+
+    due: datetime
+    now: datetime
+    until: datetime
+    """Ticks after this are left for later. It is `now`, or for `catch-up` the start of that command."""
+    daemons_up_since: datetime | None
+
+
+class Tick(NamedTuple):
+    """What a trigger decides when it is due."""
+
+    next_due: datetime | None
+    variables: Json | None = None
+    """The flow's `trigger` variable. If it is empty or None, no execution starts."""
+    time: datetime | None = None
+    """The scheduled time that the execution is for."""
+    waits_for_execution: bool = False
+    """The trigger's next tick waits until this execution has ended."""
+
+
+class TriggerState(NamedTuple):
+    """Where a trigger stands, or would stand if its file were loaded now."""
+
+    since: int
+    read_to: int
+    due: datetime | None = None
+    waiting: Any = None
+    suspended_because: str | None = None
+
+
+class Question(NamedTuple):
+    """What `assetd explain` asks a trigger: why did this asset start the flow, or not?"""
+
+    flow: str
+    asset_id: str
+    limit: int | None
+    """How many of the asset's latest events to explain."""
+    state: TriggerState | None
+    """None if the trigger or its flow is disabled or removed."""
+    given_up: Sequence[GivenUp]
+
+
+class Fate(NamedTuple):
+    name: Literal["STARTED", "WAITING", "UNREAD", "PASSED_OVER"]
+    reason: str
+
+
+DISABLED = Fate("PASSED_OVER", "passed over: the trigger or its flow is disabled or removed")
+
+
+class Explanation(NamedTuple):
+    """A trigger's answer about one event, or about the asset as it was last written at `time`."""
+
+    fate: Fate
+    time: datetime
+    checks: Sequence[Check] = ()
+    hints: Sequence[str] = ()
+    event: AssetEvent | None = None
+    execution_id: str | None = None
 
 
 class Trigger(Model):
+    """An entry of `triggers`. A type adds its properties as fields, and overrides the methods that it needs."""
+
     id: Id
     type: str
     description: str | None = None
     disabled: bool = False
 
+    reads_events: ClassVar[bool] = False
+    """The event loop serves it, which takes a subclass of EventTrigger. The clock loop serves every other type."""
 
-class Given(Model):
-    inputs: Json = {}
+    def advice(self, source: Json) -> Iterator[Problem]:
+        """Warnings about its properties, which `source` has as they were written."""
+        return iter(())
 
+    def notes(self, flow: "Flow") -> Iterator[Problem]:
+        """Remarks on how the flow uses it, with paths from the top of the flow."""
+        return iter(())
 
-class AssetTrigger(Trigger, AssetFilter):
-    @model_validator(mode="after")
-    def _filters_are_constant(self) -> Self:
-        filters: dict[Path, str] = {("assetType",): self.asset_type or ""}
-        filters |= {("metadataQuery", n): dumps(c.value) for n, c in enumerate(self.metadata_query)}
-        message = "a trigger's filter is not rendered. Write the value itself"
-        if problems := [Problem(path, message) for path, text in filters.items() if is_template(text)]:
-            raise Invalid(problems)
-        return self
+    def first_due(self, now: datetime, before: StoredTrigger | None) -> datetime | None:
+        """When `tick` is first called, or None for never. After an edit, `before` is the trigger as it stood."""
+        return None
 
+    async def tick(self, db: Database, clock: Clock) -> Tick:
+        """Decides whether the flow starts now. It only reads: several daemons may ask, and one answer is stored."""
+        return Tick(None)
 
-class EventTrigger(AssetTrigger):
-    events: Many[Annotated[Kind, ANY_CASE]] = []
-    only_if_changed: Many[Name] = []
-    all_of: Many[AssetId] = []
-    debounce: Duration | None = None
-    max_wait: Duration | None = None
-    max_reentries: int = Field(0, ge=0, le=1000)
+    async def flow_inputs(self, scope: Scope) -> Json | None:
+        """The inputs that it gives the executions that it starts."""
+        return None
 
-    @model_validator(mode="after")
-    def _options_agree(self) -> Self:
-        if self.max_wait and not self.debounce:
-            raise Invalid([Problem(("maxWait",), "only bounds a debounce. Add `debounce`, or remove it")])
-        if self.all_of and self.asset_id:
-            raise Invalid([Problem(("allOf",), "names the assets itself. Remove `assetId`")])
-        return self
-
-    @cached_property
-    def awaited(self) -> frozenset[str]:
-        return frozenset(self.all_of)
-
-    def event_checks(self, event: AssetEvent) -> Iterator[Check]:
-        """The one definition of a match: all of these hold."""
-        yield Check("events", self.events, event.kind, event.kind in self.events)
-        if self.all_of:
-            yield Check("allOf", self.all_of, event.asset["id"], event.asset["id"] in self.awaited)
-        yield from self.checks(event.asset)
-        if self.only_if_changed and event.kind == "UPDATED":
-            changed = event.changed or []
-            yield Check(
-                "onlyIfChanged", self.only_if_changed, changed, any(key in changed for key in self.only_if_changed)
-            )
-
-    def matches(self, event: AssetEvent) -> bool:
-        return all(check.holds for check in self.event_checks(event))
+    async def explain(self, db: Database, question: Question) -> list[Explanation] | None:
+        """Its answers, oldest first. None if no asset has a bearing on this type."""
+        return None
 
 
-class FreshnessTrigger(AssetTrigger):
-    max_staleness: Duration
-    interval: Duration = timedelta(hours=1)
-
-
-class Schedule(Trigger, Given):
-    cron: str
-    timezone: str = "UTC"
-    with_seconds: bool = False
-    recover_missed_schedules: Annotated[Literal["ALL", "LAST", "NONE"], ANY_CASE] = "ALL"
-
-    @model_validator(mode="after")
-    def _compiles(self) -> Self:
-        field = "timezone"
-        try:
-            Cron("@daily", self.timezone)
-            field = "cron"
-            _ = self.ticks
-        except ValueError as error:
-            raise Invalid([Problem((field,), str(error))]) from None
-        _ = self.given
-        return self
-
-    @cached_property
-    def ticks(self) -> Cron:
-        return Cron(self.cron, self.timezone, self.with_seconds)
-
-    @cached_property
-    def given(self) -> Templated[Given]:
-        return Templated(Given, {"inputs": self.inputs})
-
-
-TYPES: dict[str, type[Trigger]] = {
-    "io.kestra.plugin.ee.assets.EventTrigger": EventTrigger,
-    "io.kestra.plugin.kestra.ee.assets.FreshnessTrigger": FreshnessTrigger,
-    "io.kestra.plugin.core.trigger.Schedule": Schedule,
-}
+@cache
+def trigger_type(name: str) -> type[Trigger]:
+    kind: type[Trigger] = pkgutil.resolve_name(TYPES[name])
+    return kind
 
 
 def parse_trigger(source: Any) -> Trigger:
@@ -120,4 +137,4 @@ def parse_trigger(source: Any) -> Trigger:
     type_name = str(source.get("type", ""))
     if type_name not in TYPES:
         raise Invalid([Problem(("type",), f"unknown trigger type {type_name!r:.160}. {remedy(type_name, TYPES)}")])
-    return validate(TYPES[type_name], {name: value for name, value in source.items() if value is not None})
+    return validate(trigger_type(type_name), {name: value for name, value in source.items() if value is not None})

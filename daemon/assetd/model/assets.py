@@ -1,7 +1,9 @@
 """An asset as it is stored, and as a flow or a report declares it."""
 
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, NamedTuple, TypedDict
+from uuid import UUID
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
@@ -22,7 +24,7 @@ def full_type(short: str | None) -> str | None:
 
 
 class Asset(TypedDict):
-    """Never changed in place: events and lineage share these."""
+    """An asset as it is stored and shown. It is never changed in place, since events and lineage share it."""
 
     id: str
     namespace: str | None
@@ -39,6 +41,26 @@ class Lock(NamedTuple):
     owner: str
     until: datetime
     ttl: timedelta
+
+
+@dataclass(slots=True)
+class StoredAsset:
+    """An asset with what the catalog keeps beside it."""
+
+    asset: Asset
+    lock: Lock | None = None
+    failed: datetime | None = None
+    """When a run last failed to write it, unless one has written it since."""
+
+
+class Link(NamedTuple):
+    """An edge of the graph: a flow read or wrote an asset. The inputs of a bundle feed its outputs."""
+
+    asset_id: str
+    output: bool
+    bundle: UUID
+    namespace: str
+    flow_id: str
 
 
 class Declaration(Model):

@@ -1,5 +1,11 @@
 """The failures that assetd explains to its user instead of showing a traceback."""
 
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Result = TypeVar("Result")
+
 
 class AssetdError(Exception):
     """The work failed. The message names the cause."""
@@ -42,5 +48,22 @@ class Forbidden(Refused):
 
 
 def first_cause(error: BaseException) -> BaseException:
-    """What a task group wrapped."""
+    """The error itself, or the first that a task group wrapped."""
     return first_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def result_or_error(work: Callable[..., T], *arguments: Any) -> T | AssetdError:
+    """Calls `work`, and returns an AssetdError instead of raising it, so that one bad item stops no other."""
+    try:
+        return work(*arguments)
+    except AssetdError as error:
+        error.__context__ = None  # It is kept until the answer, and would keep every frame and its input alive.
+        return error.with_traceback(None)
+
+
+async def past_errors(
+    items: Sequence[T | AssetdError], work: Callable[[list[T]], Awaitable[Sequence[Result]]]
+) -> list[Result | AssetdError]:
+    """Gives `work` the items that are no errors. Its results take their places, and the errors keep theirs."""
+    results = iter(await work([item for item in items if not isinstance(item, AssetdError)]))
+    return [item if isinstance(item, AssetdError) else next(results) for item in items]

@@ -10,6 +10,9 @@ from assetd.model.assets import Asset
 from assetd.model.times import iso
 from assetd.model.values import Json
 
+PRODUCER = "urn:assetd:shipper"
+"""Names assetd in the OpenLineage events that it sends."""
+
 Kind = Literal["CREATED", "UPDATED", "DELETED", "USED"]
 
 

@@ -5,6 +5,7 @@ import os
 import string
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import NamedTuple
 
 from assetd.model.states import State
 from assetd.model.values import Json, dumps
@@ -18,13 +19,13 @@ def new_id() -> str:
 
 
 def derived_id(*parts: object) -> str:
-    """Looks like `new_id`, and is always the same for the same parts."""
+    """An id that looks like one from `new_id`, and is always the same for the same parts."""
     return hashlib.blake2b(dumps(parts).encode(), digest_size=22).digest().translate(_LETTERS).decode()
 
 
 @dataclass(slots=True)
 class NewExecution:
-    """Its fields are columns of the executions table."""
+    """An execution to be queued. Its fields are columns of the executions table."""
 
     flow: str
     revision: int
@@ -43,7 +44,7 @@ class NewExecution:
 
 @dataclass(slots=True, frozen=True)
 class TaskRun:
-    """Its fields are the columns of the task_runs table. It is QUEUED while it waits for its next attempt."""
+    """One task's run in an execution, as the task_runs table has it. Between two attempts it is QUEUED."""
 
     execution_id: str
     key: str
@@ -60,3 +61,27 @@ class TaskRun:
     memo: Json | None = None
     logged: int = 0
     """The size of its log."""
+
+
+class ExecutionKey(NamedTuple):
+    """The `namespace` and `executionId` of a lineage event."""
+
+    namespace: str
+    id: str
+
+
+class ExecutionStatus(NamedTuple):
+    """How an execution stands. Until it has ended, `ended` is None."""
+
+    state: str
+    started: datetime
+    ended: datetime | None
+
+
+@dataclass(slots=True)
+class LogLine:
+    execution_id: str
+    time: datetime
+    task_id: str | None
+    level: str
+    message: str

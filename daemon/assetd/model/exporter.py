@@ -4,29 +4,12 @@ from abc import abstractmethod
 from collections.abc import AsyncIterator, Collection
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, NamedTuple, Protocol
+from typing import Annotated, Protocol
 
 from assetd.model.events import LineageEvent
+from assetd.model.executions import ExecutionKey, ExecutionStatus
 from assetd.model.fields import Model, spelled
 from assetd.model.values import Json
-
-PRODUCER = "urn:assetd:shipper"
-"""Names assetd in the OpenLineage events that it sends."""
-
-
-class ExecutionKey(NamedTuple):
-    """The `namespace` and `executionId` of a lineage event."""
-
-    namespace: str
-    id: str
-
-
-class Execution(NamedTuple):
-    """How an execution stands. Until it has ended, `ended` is None."""
-
-    state: str
-    started: datetime
-    ended: datetime | None
 
 
 class Shipment(Protocol):
@@ -54,7 +37,7 @@ class Shipment(Protocol):
     async def park(self, event: LineageEvent, reason: str) -> None:
         """Sets aside an event that the destination will not take, for `assetd parked`."""
 
-    async def executions(self, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, Execution]:
+    async def executions(self, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, ExecutionStatus]:
         """How these stand now: assetd's own, and parent runs that came over OpenLineage. Others are left out."""
 
     def warn(self, message: str) -> None:

@@ -1,7 +1,9 @@
 """A report says that one task run read these assets and wrote those."""
 
+import asyncio
 import hashlib
-from functools import cached_property
+from collections.abc import Iterable
+from functools import cached_property, partial
 from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
@@ -10,17 +12,20 @@ from pydantic import Field, ValidationError
 
 from assetd.model import values
 from assetd.model.assets import Declaration
-from assetd.model.errors import Refused, TooLarge
+from assetd.model.batches import batches
+from assetd.model.errors import AssetdError, Refused, TooLarge, result_or_error
 from assetd.model.fields import ANY_CASE, Count, Model, Name, Namespace, Prose, Time
 from assetd.model.limits import Limits
 from assetd.model.problems import MISTAKES_TOLD, Invalid, M, validate
 
+LARGE_REPORT = 64 * 1024
+"""A report of more bytes is validated in a thread."""
 _AT_ONCE = 25
 """How many keys or assets are validated together. No more than these can be wrong before the search stops."""
 
 
 class Bundle(Model):
-    """The graph joins these inputs to these outputs."""
+    """Inputs and outputs that belong together: the graph joins each of the first to each of the second."""
 
     inputs: list[Declaration] = Field(default_factory=list)
     outputs: list[Declaration] = Field(default_factory=list)
@@ -40,14 +45,14 @@ class Report(Bundle):
 
     @cached_property
     def fingerprint(self) -> UUID | None:
-        """What a repeat of this report shares with it."""
+        """The key by which a repeat of this report is recognised. Without a `taskRunId` there is none."""
         if self.task_run_id is None:
             return None
         return digest(self.namespace, self.flow_id, self.task_id, self.task_run_id, self.state)
 
 
 class GuardedReport(Report):
-    """Its maker sees to it that it happens once, with a lease or the state of a run, so it needs no receipt."""
+    """A report that needs no receipt, because a lease or the state of a run already makes it happen once."""
 
     @property
     def fingerprint(self) -> None:
@@ -81,6 +86,19 @@ def parse_report(value: Any, size: int, limits: Limits, mistakes: int = MISTAKES
     return parse_bundle(Report, value, limits, mistakes)
 
 
+async def parse_reports(
+    given: Iterable[tuple[Any, int]], limits: Limits, mistakes: int = MISTAKES_TOLD
+) -> list[Report | AssetdError]:
+    """A report or an error for each value, which comes with its size. It does not hold up the event loop."""
+    parsed = []
+    for value, size in given:
+        parse = partial(result_or_error, parse_report, value, size, limits, mistakes)
+        parsed.append(await asyncio.to_thread(parse) if size > LARGE_REPORT else parse())
+        if len(parsed) % 16 == 0 or size > 4096:  # Whoever holds the head's lock must not wait for this.
+            await asyncio.sleep(0)
+    return parsed
+
+
 def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MISTAKES_TOLD) -> M:
     """Validates a Bundle or a Report, and stops at its first mistakes: each takes far more memory than its text."""
     stopped = False
@@ -104,8 +122,7 @@ def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MIS
 def _up_to_first_mistakes(entries: list[Any], limits: Limits) -> list[Any]:
     """The entries as declarations. The first few that hold a mistake stay as they are, and end the list."""
     declared: list[Any] = []
-    for start in range(0, len(entries), _AT_ONCE):
-        some = entries[start : start + _AT_ONCE]
+    for some in batches(entries, _AT_ONCE):
         try:
             declared += Bundle.model_validate({"inputs": some}, context=limits).inputs
         except ValidationError:

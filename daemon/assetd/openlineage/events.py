@@ -13,7 +13,7 @@ from pydantic import Field
 
 from assetd.config.settings import DatasetRule
 from assetd.model.errors import BadInput
-from assetd.model.exporter import PRODUCER
+from assetd.model.events import PRODUCER
 from assetd.model.fields import NO_NAN, Model
 from assetd.model.limits import Limits
 from assetd.model.problems import MISTAKES_TOLD, remedy, validate

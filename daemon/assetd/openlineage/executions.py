@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from uuid import UUID
 
-from assetd.model.exporter import Execution, ExecutionKey
+from assetd.model.executions import ExecutionKey, ExecutionStatus
 from assetd.model.reports import digest
-from assetd.storage import openlineage as sql
-from assetd.storage.connection import Row
+from assetd.storage import executions, openlineage
 from assetd.storage.database import Database
 
 
@@ -14,13 +13,9 @@ def execution_key(namespace: str, execution_id: str) -> UUID:
     return digest("execution", namespace, execution_id)
 
 
-async def find_executions(db: Database, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, Execution]:
-    """Leaves out those of which nothing is known."""
-    own = {row["id"]: _execution(row) for row in await db.fetch(sql.EXECUTIONS, [key.id for key in keys])}
+async def find_executions(db: Database, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, ExecutionStatus]:
+    """The status of each execution that assetd knows. The others are left out."""
+    own = await executions.statuses(db, [key.id for key in keys])
     others = {execution_key(*key): key for key in keys if key.id not in own}
-    outside = {others[row["key"]]: _execution(row) for row in await db.fetch(sql.PARENTS, list(others))}
+    outside = {others[key]: status for key, status in (await openlineage.parent_statuses(db, list(others))).items()}
     return outside | {key: own[key.id] for key in keys if key.id in own}
-
-
-def _execution(row: Row) -> Execution:
-    return Execution(row["state"], row["started"], row["ended"])

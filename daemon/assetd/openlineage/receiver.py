@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
@@ -11,27 +11,28 @@ from uuid import UUID
 
 import orjson
 
-from assetd.catalog.writer import Catalog, Change, aside, attempt, in_parts
+from assetd.catalog.writer import Catalog, Change
 from assetd.config.settings import Config
 from assetd.model.actors import Actor
-from assetd.model.errors import AssetdError, TooLarge
-from assetd.model.exporter import PRODUCER
+from assetd.model.batches import batches, in_halves
+from assetd.model.errors import AssetdError, TooLarge, result_or_error
+from assetd.model.events import PRODUCER
 from assetd.model.limits import MIB
 from assetd.model.reports import Receipt, digest
-from assetd.model.values import Json, dumps
+from assetd.model.values import Json
 from assetd.openlineage.events import Event, count_datasets, flow_namespace, parse_event
 from assetd.openlineage.room import too_large
-from assetd.openlineage.runs import NOTHING, Runs, Sibling, fingerprint
+from assetd.openlineage.runs import NOTHING, Runs, fingerprint
 from assetd.openlineage.state import Run, merged
-from assetd.storage import assets
-from assetd.storage import openlineage as sql
+from assetd.storage import assets, head, openlineage
 from assetd.storage.batcher import Batcher
-from assetd.storage.connection import Connection, columns
+from assetd.storage.openlineage import Sibling
+from assetd.storage.queries import Transaction
 
 Results = list[Receipt | AssetdError]
 Siblings = dict[tuple[UUID | None, str], list[Sibling]]
 
-_PORTION = 2000
+_BATCH = 2000
 _EVENT_WORK = 5
 _LONG_WORK = 1000
 """Work is counted in datasets. More than this is done in a thread, so that the event loop goes on."""
@@ -53,17 +54,8 @@ class _Request(NamedTuple):
     leave_out: _LeaveOut = _LeaveOut.NOTHING
 
 
-def _portions(sources: Sequence[Any]) -> Iterator[tuple[list[Any], int]]:
-    """With their weights. A transaction holds the head's lock, so none may grow with the size of a request."""
-    portion, weight = [], 0
-    for source in sources:
-        portion.append(source)
-        weight += 1 + count_datasets(source)
-        if weight >= _PORTION:
-            yield portion, weight
-            portion, weight = [], 0
-    if portion:
-        yield portion, weight
+def _weight(source: Any) -> int:
+    return 1 + count_datasets(source)
 
 
 class Receiver:
@@ -75,13 +67,15 @@ class Receiver:
 
     async def receive(self, sources: Sequence[Any], actor: Actor) -> Results:
         """A receipt or an error for each, once it is committed. A run that this database has shipped is passed over."""
-        return [one for portion, weight in _portions(sources) for one in await self._receive(portion, weight, actor)]
+        # A transaction holds the head's lock, so none may grow with the size of a request.
+        return [one for batch in batches(sources, _BATCH, _weight) for one in await self._receive(batch, actor)]
 
-    async def _receive(self, sources: list[Any], weight: int, actor: Actor) -> Results:
+    async def _receive(self, sources: list[Any], actor: Actor) -> Results:
+        weight = sum(map(_weight, sources))
         # Even one dataset can hold a million values to check.
-        parsed = await asyncio.to_thread(lambda: [attempt(self._parse, source, actor) for source in sources])
+        parsed = await asyncio.to_thread(lambda: [result_or_error(self._parse, source, actor) for source in sources])
         events = [one for one in parsed if isinstance(one, Event)]
-        results = iter(await in_parts(events, partial(self._submit, actor, weight // 2 + 1)))
+        results = iter(await in_halves(events, partial(self._submit, actor, weight // 2 + 1), on=TooLarge))
         return [next(results) if isinstance(one, Event) else one for one in parsed]
 
     def _parse(self, source: Any, actor: Actor) -> Event | Receipt:
@@ -106,47 +100,51 @@ class Receiver:
         if len(events) > 1 and any(request.leave_out is not _LeaveOut.NOTHING for request in requests):
             raise TooLarge("an event that leaves out assets needs a transaction of its own")  # The batcher sees to it.
         change_size = self._catalog.limits.change_size
-        async with self._db.transaction() as connection:
-            await connection.execute(assets.LOCK_HEAD)  # It guards the runs too.
-            runs = await self._load(connection, events)
+        async with self._db.transaction() as tx:
+            await head.lock(tx)  # It guards the runs too.
+            runs = await self._load(tx, events)
             named = _named(events, runs)
-            siblings = await _siblings(connection, events, named)
+            siblings = await _siblings(tx, events, named)
             sources = {id: one for of in siblings.values() for s in of for id, one in (s.sources or {}).items()}
             asset_ids = set(sources).union(*named.values())
             left_out: set[str] = set()
             if requests[0].leave_out is not _LeaveOut.NOTHING:
-                stored = {row["id"]: row["size"] for row in await connection.fetch(sql.SIZES, asset_ids)}
+                stored = await assets.sizes(tx, asset_ids)
                 inputs, outputs = _entries(events[0], runs)
                 all_outputs = requests[0].leave_out is _LeaveOut.INPUTS
                 left_out = too_large(sources | inputs, outputs, stored, change_size, all_outputs=all_outputs)
             change = Change(list(asset_ids - left_out), id, [fingerprint(event) for event in events if not event.key])
 
-            async with self._catalog.ledger(connection, [change]) as ledger:
+            async with self._catalog.ledger(tx, [change]) as ledger:
                 state = Runs(ledger, runs, siblings, self.config.openlineage.streaming_interval, change_size, left_out)
 
-                def apply() -> tuple[list[Results], list[Sequence[Any]]]:
-                    results = [[attempt(state.apply, event, one.actor) for event in one.events] for one in requests]
-                    return results, _to_store(state)
+                def apply() -> tuple[list[Results], dict[UUID, str]]:
+                    results = [
+                        [result_or_error(state.apply, event, one.actor) for event in one.events] for one in requests
+                    ]
+                    return results, {
+                        key: state.runs[key].model_dump_json(exclude_defaults=True) for key in state.changed
+                    }
 
                 work = len(sources) + sum(_EVENT_WORK + len(named[event.key]) for event in events)
-                results, arrays = await aside(connection, apply) if work > _LONG_WORK else apply()
+                results, states = await tx.in_thread(apply) if work > _LONG_WORK else apply()
             if state.run_again:
-                await connection.execute(sql.FORGET_OUTPUTS, state.run_again)
-            await connection.execute(sql.STORE, *arrays)
+                await openlineage.forget_outputs(tx, state.run_again)
+            await openlineage.store(tx, states=states, parents=state.parents, siblings=state.new_siblings)
         await self._db.wakeups.notify("events")
         return results
 
-    async def _load(self, connection: Connection, events: list[Event]) -> dict[UUID, Run]:
+    async def _load(self, tx: Transaction, events: list[Event]) -> dict[UUID, Run]:
         """The runs of these events, and their parents."""
         keys = {key for event in events for key in (event.key, event.parent) if key}
-        rows = await connection.fetch(sql.RUNS, keys, _SHARED_STATE if len(events) > 1 else 2**62)
-        if rows and rows[0]["state"] is None:
+        stored = await openlineage.runs(tx, keys, _SHARED_STATE if len(events) > 1 else 2**62)
+        if stored is None:
             raise TooLarge("the runs of these events are too large for one transaction")
 
         def load() -> dict[UUID, Run]:
-            return {row["key"]: Run.load(orjson.loads(row["state"]), self._db.now()) for row in rows}
+            return {run.key: Run.load(orjson.loads(run.state), self._db.now()) for run in stored}
 
-        return await aside(connection, load) if sum(row["size"] for row in rows) > MIB else load()
+        return await tx.in_thread(load) if sum(run.size for run in stored) > MIB else load()
 
 
 def _named(events: list[Event], runs: dict[UUID, Run]) -> dict[UUID | None, set[str]]:
@@ -171,18 +169,10 @@ def _both(gathered: dict[str, Json], entries: dict[str, Json]) -> dict[str, Json
     return gathered | {asset_id: merged(gathered.get(asset_id), entry) for asset_id, entry in entries.items()}
 
 
-async def _siblings(connection: Connection, events: list[Event], named: dict[UUID | None, set[str]]) -> Siblings:
+async def _siblings(tx: Transaction, events: list[Event], named: dict[UUID | None, set[str]]) -> Siblings:
     families = {(event.key, family) for event in events for family in (event.key, event.parent) if family}
     wanted = {(family, asset_id) for key, family in families for asset_id in named[key]}
     siblings: Siblings = defaultdict(list)
-    for row in await connection.fetch(sql.SIBLINGS, *columns(wanted, 2)):
-        siblings[row["parent"], row["asset_id"]].append(Sibling(*row))
+    for sibling in await openlineage.siblings(tx, wanted):
+        siblings[sibling.parent, sibling.asset_id].append(sibling)
     return siblings
-
-
-def _to_store(state: Runs) -> list[Sequence[Any]]:
-    """The arguments of STORE."""
-    stored = [(key, state.runs[key].model_dump_json(exclude_defaults=True)) for key in state.changed]
-    stored += ((key, dumps({"run": str(parent)})) for key, parent in state.parents.items())
-    noted = ((*one[:-1], None if one.sources is None else dumps(one.sources)) for one in state.new_siblings)
-    return [*columns(stored, 2), *columns(noted, 6)]

@@ -19,6 +19,7 @@ from assetd.openlineage.events import MOST_DATASETS, Event, Warnings
 from assetd.openlineage.executions import execution_key
 from assetd.openlineage.state import Gathered, Run
 from assetd.openlineage.streams import Stream
+from assetd.storage.openlineage import Sibling
 
 NOTHING = Receipt(None, {})
 _REPEAT = Receipt(None, {}, duplicate=True)
@@ -31,18 +32,6 @@ class Effects(NamedTuple):
 
     def without(self, known: "Effects") -> "Effects":
         return Effects(self.read - known.read, self.written - known.written, self.deleted - known.deleted)
-
-
-class Sibling(NamedTuple):
-    """An output of a finished run that has a parent."""
-
-    parent: UUID
-    asset_id: str
-    run: UUID
-    started: datetime
-    ended: datetime
-    sources: Json | None
-    """For an ephemeral dbt model: its own inputs, which stand in for it."""
 
 
 def fingerprint(event: Event) -> UUID:

@@ -19,12 +19,12 @@ from assetd.flows.flow import Flow
 from assetd.flows.steps import TaskType
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput
-from assetd.model.executions import NewExecution, TaskRun
+from assetd.model.executions import LogLine, NewExecution, TaskRun
 from assetd.model.states import State
 from assetd.model.values import Json, check, dumps
-from assetd.runner.journal import Journal, LeaseLost, LogLine
+from assetd.runner.journal import Journal, LeaseLost
 from assetd.runtime import Runtime
-from assetd.storage.connection import Row
+from assetd.storage.queue import ClaimedExecution
 
 _LINE_OVERHEAD = 32
 _LOG_METHODS = {"TRACE": "debug", "DEBUG": "debug", "WARN": "warning", "ERROR": "error"}
@@ -81,7 +81,7 @@ class Setting:
     """What the tasks of one execution share."""
 
     runtime: Runtime
-    claimed: Row
+    claimed: ClaimedExecution
     flow: Flow
     journal: Journal
     secrets: Secrets

@@ -147,8 +147,8 @@ class Declared:
             outputs=self._declared.outputs,
             namespace=context.flow.namespace,
             flow_id=context.flow.id,
-            flow_revision=context.execution["revision"],
-            execution_id=context.execution["id"],
+            flow_revision=context.execution.revision,
+            execution_id=context.execution.id,
             task_id=context.task_id,
             task_run_id=context.id,
             state=state,  # type: ignore[arg-type]

@@ -19,7 +19,6 @@ from assetd.flows.dotted import Dotted
 from assetd.flows.flow import Flow
 from assetd.flows.inputs import resolve_inputs
 from assetd.flows.steps import Step
-from assetd.flows.triggers import Schedule
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, TooLarge, first_cause
 from assetd.model.events import Cause
@@ -32,8 +31,8 @@ from assetd.runner.declarations import Declared, softened
 from assetd.runner.journal import Journal, TaskRuns
 from assetd.runner.variables import flow_scope
 from assetd.runtime import Runtime
-from assetd.storage import executions as sql
-from assetd.storage.connection import Row
+from assetd.storage import executions
+from assetd.storage.queue import ClaimedExecution
 
 log = structlog.get_logger()
 
@@ -60,11 +59,11 @@ class Progress(NamedTuple):
 
 
 class Execution:
-    def __init__(self, runtime: Runtime, claimed: Row, journal: Journal, known: Progress | None) -> None:
+    def __init__(self, runtime: Runtime, claimed: ClaimedExecution, journal: Journal, known: Progress | None) -> None:
         self.claimed = claimed
         self.journal = journal
         self.scope = anyio.CancelScope()
-        self.log = log.bind(flow=claimed["flow"], execution=claimed["id"])
+        self.log = log.bind(flow=claimed.flow, execution=claimed.id)
         self._runtime = runtime
         self._db = runtime.db
         self._work = f"{runtime.config.state_dir}/work"
@@ -93,10 +92,10 @@ class Execution:
     async def run(self) -> State:
         """Returns RUNNING if it now waits."""
         claimed = self.claimed
-        if claimed["saves"] == 0 or claimed["resumptions"]:
-            asset = (claimed["trigger"] or {}).get("asset", {}).get("id")
-            event = "execution.resumed" if claimed["resumptions"] else "execution.started"
-            self.log.info(event, trigger=claimed["trigger_id"], asset=asset)
+        if claimed.saves == 0 or claimed.resumptions:
+            asset = (claimed.trigger or {}).get("asset", {}).get("id")
+            event = "execution.resumed" if claimed.resumptions else "execution.started"
+            self.log.info(event, trigger=claimed.trigger_id, asset=asset)
         try:
             outcome = await self._run_flow()
         except Wait as wait:
@@ -122,26 +121,26 @@ class Execution:
 
     async def _run_flow(self) -> Outcome:
         claimed, runtime = self.claimed, self._runtime
-        if claimed["saves"] and not self.journal.runs.by_key:
-            for row in await self._db.with_retries(lambda: self._db.fetch(sql.TASK_RUNS, claimed["id"])):
-                self.journal.runs.add(self._publish(replace(TaskRun(**row), state=State(row["state"]))))
-        if claimed["resumptions"] > MOST_RESUMPTIONS:
-            return Outcome(State.FAILED, error=f"the process that ran it died {claimed['resumptions']} times")
-        flow = await self._db.with_retries(lambda: runtime.flows.revision(claimed["flow"], claimed["revision"]))
+        if claimed.saves and not self.journal.runs.by_key:
+            for run in await self._db.with_retries(lambda: executions.task_runs(self._db, claimed.id)):
+                self.journal.runs.add(self._publish(run))
+        if claimed.resumptions > MOST_RESUMPTIONS:
+            return Outcome(State.FAILED, error=f"the process that ran it died {claimed.resumptions} times")
+        flow = await self._db.with_retries(lambda: runtime.flows.revision(claimed.flow, claimed.revision))
         # Not a method: as part of a reference cycle, each execution would wait for the garbage collector.
         self._secrets = Secrets(partial(_is_public, runtime.config.state_dir, flow))
-        for name in flow.secrets if claimed["saves"] else ():  # Earlier tasks may have left them in files.
+        for name in flow.secrets if claimed.saves else ():  # Earlier tasks may have left them in files.
             with suppress(BadInput):
                 await self._secrets.reveal(name)
-        cause = Cause(claimed["origin"], tuple(claimed["chain"]))
-        actor = Actor(f"execution:{claimed['id']}", flow.namespace, cause=cause)
+        cause = Cause(claimed.origin, tuple(claimed.chain))
+        actor = Actor(f"execution:{claimed.id}", flow.namespace, cause=cause)
         self._setting = Setting(runtime, claimed, flow, self.journal, self._secrets, actor, self.log, self._scratch)
-        shared = flow_scope(self._db, flow, claimed["revision"], self._secrets)
+        shared = flow_scope(self._db, flow, claimed.revision, self._secrets)
         self._functions = shared.functions
         variables = {
             **shared.variables,
-            "execution": {"id": claimed["id"], "startDate": iso(claimed["started"])},
-            "trigger": claimed["trigger"] or {},
+            "execution": {"id": claimed.id, "startDate": iso(claimed.started)},
+            "trigger": claimed.trigger or {},
             "outputs": self._outputs,
         }
         variables["inputs"] = Dotted(await self._inputs(Scope(variables, self._functions)))
@@ -155,12 +154,12 @@ class Execution:
         return _worst_of(outcomes)
 
     async def _inputs(self, scope: Scope) -> Json:
-        flow, given = self._setting.flow, self.claimed["inputs"] or {}
+        flow, given = self._setting.flow, self.claimed.inputs or {}
         if (self.journal.runs.by_key or not flow.inputs) and len(given) == len(flow.inputs):
             return given
         for trigger in flow.triggers:
-            if trigger.id == self.claimed["trigger_id"] and isinstance(trigger, Schedule):
-                given = (await trigger.given.resolve(scope)).inputs
+            if trigger.id == self.claimed.trigger_id and (own := await trigger.flow_inputs(scope)) is not None:
+                given = own
         inputs = await resolve_inputs(flow.inputs, given, scope)
         # Inputs that hold a secret are not stored: a resumed execution works them out again.
         if self._secrets.mask_data(inputs) == inputs:
@@ -187,7 +186,7 @@ class Execution:
         await self.journal.save_finished_tasks()
         now, key = self._db.now(), frame.prefix + step.id
         if not run:
-            run_id = derived_id(self.journal.id, key, self.claimed["retries"])
+            run_id = derived_id(self.journal.id, key, self.claimed.retries)
             run = TaskRun(self.journal.id, key, run_id, step.id, frame.path, now, now)
             for warning in step.warnings:
                 self._context(step, frame, run).log("WARN", warning)

@@ -2,21 +2,22 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import anyio
 
 from assetd.catalog.ledger import Ledger
-from assetd.catalog.writer import Change, attempt, merging
-from assetd.model.executions import NewExecution, TaskRun
+from assetd.catalog.writer import Change, run_changes
+from assetd.model.errors import result_or_error
+from assetd.model.executions import LogLine, NewExecution, TaskRun
 from assetd.model.states import SUCCEEDED, UNFINISHED, State
 from assetd.model.values import Json
 from assetd.runtime import Runtime
-from assetd.storage import executions as sql
+from assetd.storage import queue
 from assetd.storage.batcher import Batcher
-from assetd.storage.connection import Connection, Row
+from assetd.storage.queries import Queries
+from assetd.storage.queue import ClaimedExecution
 
 _LINES_PER_SAVE = 5000
 _ATTEMPT_IN_KEY = re.compile(r"#\d+(?=\[)")
@@ -24,15 +25,6 @@ _ATTEMPT_IN_KEY = re.compile(r"#\d+(?=\[)")
 
 class LeaseLost(BaseException):
     """The execution is no longer this claimant's. Like a cancellation, it is not for a task to catch."""
-
-
-@dataclass(slots=True)
-class LogLine:
-    execution_id: str
-    time: datetime
-    task_id: str | None
-    level: str
-    message: str
 
 
 class TaskRuns:
@@ -64,11 +56,11 @@ class TaskRuns:
 
 
 class Journal:
-    def __init__(self, claimed: Row, recorder: "Recorder") -> None:
-        self.id: str = claimed["id"]
-        self.lease = claimed["lease"]
-        self.saves: int = claimed["saves"]
-        self.kills: int = claimed["kills"]
+    def __init__(self, claimed: ClaimedExecution, recorder: "Recorder") -> None:
+        self.id: str = claimed.id
+        self.lease = claimed.lease
+        self.saves: int = claimed.saves
+        self.kills: int = claimed.kills
         self.runs = TaskRuns()
         self.unsaved: dict[str, TaskRun] = {}
         self.lines: list[LogLine] = []
@@ -136,22 +128,21 @@ class Recorder:
         batch = _Batch({save.journal for save in saves})
         results: list[Any] = [None] * len(saves)
         if changes := [save.change for save in saves if save.change]:
-            async with db.transaction() as connection:
-                held = {tuple(row) for row in await connection.fetch(sql.LOCK, [save.journal.id for save in saves])}
-                async with self._runtime.catalog.ledger(connection, changes) as ledger:
+            async with db.transaction() as tx:
+                held = set(await queue.lock(tx, [save.journal.id for save in saves]))
+                async with self._runtime.catalog.ledger(tx, changes) as ledger:
 
                     def apply() -> None:
                         for index, (journal, change, children) in enumerate(saves):
                             if change and (journal.id, journal.lease, journal.saves) in held:
-                                results[index] = attempt(change.apply, ledger)
+                                results[index] = result_or_error(change.apply, ledger)
                                 batch.add(journal, results[index], children)
 
-                    await merging(connection, changes, apply)
-                    owned = await batch.write(connection, self._runtime)
+                    await run_changes(tx, changes, apply)
+                    owned = await batch.write(tx, self._runtime)
             await db.wakeups.notify("events")
         else:
-            async with db.connection() as connection:
-                owned = await batch.write(connection, self._runtime)
+            owned = await batch.write(db, self._runtime)
         batch.mark_saved(owned)
         return [result if save.journal.id in owned else _LOST for save, result in zip(saves, results, strict=True)]
 
@@ -167,9 +158,8 @@ class _Batch:
         self._lines = {journal: journal.lines[:_LINES_PER_SAVE] for journal in journals}
         self._children = {journal: list(journal.children) for journal in journals}
         self._changed: list[tuple[Journal, TaskRun]] = []
-        self._heads = {
-            j: {"id": j.id, "lease": str(j.lease), "saves": j.saves, "kills": j.kills, "inputs": j.inputs, **j.exit}
-            for j in journals
+        self._checkpoints = {
+            j: queue.Checkpoint(j.id, str(j.lease), j.saves, j.kills, j.inputs, **j.exit) for j in journals
         }
 
     def add(self, journal: Journal, result: object, children: Sequence[NewExecution]) -> None:
@@ -178,27 +168,24 @@ class _Batch:
             self._children[journal] += children
             self._changed.append((journal, result))
 
-    async def write(self, connection: Connection, runtime: Runtime) -> set[str]:
-        owned = await connection.fetchval(
-            sql.SAVE,
-            [journal.id for journal in self._heads],
-            list(self._heads.values()),
-            [run for runs in self._runs.values() for run in runs.values()],
-            [line for lines in self._lines.values() for line in lines],
-            [child for children in self._children.values() for child in children],
-            runtime.config.lease,
+    async def write(self, db: Queries, runtime: Runtime) -> set[str]:
+        progress = queue.Progress(
+            checkpoints=list(self._checkpoints.values()),
+            task_runs=[run for runs in self._runs.values() for run in runs.values()],
+            lines=[line for lines in self._lines.values() for line in lines],
+            subflows=[child for children in self._children.values() for child in children],
         )
-        return set(owned)
+        return await queue.save(db, progress, runtime.config.lease)
 
     def mark_saved(self, owned: set[str]) -> None:
         for journal, run in self._changed:
             if journal.id in owned:
                 journal.put(run)
-        for journal, head in self._heads.items():
+        for journal, checkpoint in self._checkpoints.items():
             if journal.id in owned:
                 written = self._runs[journal]
                 journal.saves += 1
-                journal.inputs = None if head["inputs"] else journal.inputs
+                journal.inputs = None if checkpoint.inputs else journal.inputs
                 journal.unsaved = {key: run for key, run in journal.unsaved.items() if written.get(key) is not run}
                 journal.children = [child for child in journal.children if child not in self._children[journal]]
                 del journal.lines[: len(self._lines[journal])]

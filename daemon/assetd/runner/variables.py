@@ -21,10 +21,10 @@ def flow_scope(db: Database, flow: Flow, revision: int, secrets: Secrets) -> Sco
     async def read_kv(key: str, namespace: str | None = None, errorOnMissing: bool = True) -> Any:
         parts = flow.namespace.split(".")
         places = [str(namespace)] if namespace else [".".join(parts[: n + 1]) for n in range(len(parts))]
-        row = await db.with_retries(lambda: db.row(kv.NEAREST, places, str(key)))
-        if not row and errorOnMissing:
+        entry = await db.with_retries(lambda: kv.nearest(db, places, str(key)))
+        if not entry and errorOnMissing:
             raise ExpressionError(f"kv(): {places[-1]} has no key {key!r:.80}. Set it, or pass errorOnMissing=false")
-        return row["value"] if row else None
+        return entry.value if entry else None
 
     async def assets(
         id: Any = None, type: Any = None, namespace: Any = None, metadata: Json | None = None

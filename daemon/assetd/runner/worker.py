@@ -12,7 +12,7 @@ from assetd.model.states import State
 from assetd.runner.execution import Execution, Progress
 from assetd.runner.journal import Journal, LeaseLost, Recorder
 from assetd.runtime import Runtime
-from assetd.storage import executions as sql
+from assetd.storage import queue
 from assetd.storage.wakeups import POLL
 
 _FLUSH_SECONDS = 0.5
@@ -63,25 +63,34 @@ class Worker:
         slots = config.workers - len(self.running)
         if self._stopping or slots <= 0:
             return POLL
-        held = Counter(execution.claimed["flow"] for execution in self.running.values())
+        held = Counter(execution.claimed.flow for execution in self.running.values())
         # One flow cannot take the last sixteenth of the slots, so its backlog does not delay the others.
         most = config.workers - config.workers // 16
         self._claiming = True
         try:
             wanted = await self._wanted() if self._wanted else None
-            rows = await self._db.fetch(sql.CLAIM, uuid4(), config.lease, slots, list(self.running), held, most, wanted)
+            claimed = await queue.claim(
+                self._db,
+                lease=uuid4(),
+                ttl=config.lease,
+                slots=slots,
+                running=list(self.running),
+                running_by_flow=held,
+                most_per_flow=most,
+                only=wanted,
+            )
         finally:
             self._claiming = False
-        for row in sorted(rows, key=lambda row: row["seq"]):
-            known = self._waiting.pop(row["id"], None)
-            self.running[row["id"]] = Execution(self._runtime, row, Journal(row, self._recorder), known)
-            tasks.start_soon(self._run, self.running[row["id"]])
+        for one in claimed:
+            known = self._waiting.pop(one.id, None)
+            self.running[one.id] = Execution(self._runtime, one, Journal(one, self._recorder), known)
+            tasks.start_soon(self._run, self.running[one.id])
         if self._stopping:  # The stop came during the claim.
-            for row in rows:
-                self.running[row["id"]].scope.cancel()
-        held.update(row["flow"] for row in rows)
+            for one in claimed:
+                self.running[one.id].scope.cancel()
+        held.update(one.flow for one in claimed)
         # When several flows share out the slots, one may have left its share to another that wants more.
-        return 0 if 1 < len(rows) < slots and any(held[row["flow"]] < most for row in rows) else POLL
+        return 0 if 1 < len(claimed) < slots and any(held[one.flow] < most for one in claimed) else POLL
 
     async def _run(self, execution: Execution) -> None:
         journal = execution.journal
@@ -98,7 +107,7 @@ class Worker:
         finally:
             del self.running[journal.id]
         self._db.wakeups.notify_here("queue")
-        if execution.claimed["tick"]:
+        if execution.claimed.tick:
             self._db.wakeups.notify_here("ticks")
         if wake := journal.exit.get("wake"):
             self._db.wakeups.notify_here_in("queue", (wake - self._db.now()).total_seconds())
@@ -112,9 +121,7 @@ class Worker:
     async def _renew(self) -> float:
         lease = self._runtime.config.lease
         if executions := list(self.running.values()):
-            journals = [execution.journal for execution in executions]
-            rows = await self._db.fetch(sql.RENEW, [j.id for j in journals], {j.lease for j in journals}, lease)
-            kills = {row["id"]: row["kills"] for row in rows}
+            kills = await queue.renew(self._db, {one.journal.id: one.journal.lease for one in executions}, lease)
             for execution in executions:
                 if execution.journal.id in kills:
                     execution.kill(kills[execution.journal.id])

@@ -20,11 +20,12 @@ from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.service import systemd
 from assetd.service.advice import warnings
-from assetd.service.deploy import Deployer, deploy
+from assetd.service.deploy import deploy, deployer_of
 from assetd.service.loops import end_frozen_sessions, feed_queue, revive_cluster
 from assetd.service.opening import opened
 from assetd.service.retention import Retention
-from assetd.storage import daemons as sql
+from assetd.storage import daemons
+from assetd.storage.daemons import Deployer
 from assetd.storage.database import Database
 from assetd.storage.migrate import refuse_if_newer
 
@@ -49,7 +50,7 @@ class Daemon:
         self._new_listener = new_listener
         self._id = uuid4()
         self._config = config
-        self._deployer = Deployer.of(config)
+        self._deployer = deployer_of(config)
         self._serving: tuple[Runtime, Worker] | None = None
         self._listener: Listener | None = None
         self._url: str | None = None
@@ -111,7 +112,7 @@ class Daemon:
                 self._listener.refuse()
             core.cancel_scope.cancel()
             with anyio.move_on_after(2, shield=True), suppress(Unavailable):
-                await db.fetch(sql.LEAVE, self._id)
+                await daemons.unregister(db, self._id)
             await db.close()
 
     async def _answer(self, signals: AsyncIterator[int]) -> None:
@@ -140,16 +141,16 @@ class Daemon:
     async def _beat(self, runtime: Runtime) -> float:
         lease = runtime.config.lease
         try:
-            [(now, identity, has_row, schema)] = await runtime.db.fetch(sql.BEAT, self._id, lease)
+            beat = await daemons.beat(runtime.db, self._id, lease)
         except Unavailable:
             await runtime.db.check_schema()  # A newer one may have changed the heartbeat's own tables.
             raise
-        refuse_if_newer(schema)
-        if not identity or identity.hex != runtime.db.id:
+        refuse_if_newer(beat.schema_version)
+        if not beat.database_id or beat.database_id.hex != runtime.db.id:
             raise AssetdError("database: it was replaced by another, which lacks this daemon's flows. Start again")
-        runtime.db.set_clock(now)
-        if not has_row:
-            await runtime.db.fetch(sql.JOIN, self._id, *self._deployer, os.getpid(), lease)
+        runtime.db.set_clock(beat.now)
+        if not beat.is_registered:
+            await daemons.register(runtime.db, self._id, self._deployer, pid=os.getpid(), ttl=lease)
         return lease.total_seconds() / 3
 
     async def _reloads(self, runtime: Runtime, worker: Worker) -> None:
@@ -189,7 +190,7 @@ async def _cancel_in_an_outage(db: Database, drain: anyio.CancelScope) -> None:
     while True:
         await anyio.sleep(0.5)
         with anyio.move_on_after(_PATIENCE_AT_STOP) as probe:
-            await db.with_retries(lambda: db.value(sql.NOW))
+            await db.with_retries(db.read_clock)
         if probe.cancelled_caught:
             log.warning("daemon.drain_abandoned")
             return drain.cancel()

@@ -10,14 +10,14 @@ import structlog
 from anyio.abc import TaskGroup
 
 from assetd.flows.loading import Loaded, load_flows
+from assetd.flows.store import compare
 from assetd.model.errors import BadInput, Interrupted, Unavailable
 from assetd.model.values import Json
 from assetd.runner import history
 from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
-from assetd.service.deploy import differences
 from assetd.service.loops import feed_queue
-from assetd.storage import daemons, executions
+from assetd.storage import daemons, queue
 from assetd.storage.wakeups import POLL
 
 log = structlog.get_logger()
@@ -32,10 +32,10 @@ async def own_flows(runtime: Runtime) -> list[Loaded] | None:
     """
     if not runtime.config.flows:
         return None
-    if not await runtime.db.fetch(daemons.ALIVE):
+    if not await daemons.any_alive(runtime.db):
         return await anyio.to_thread.run_sync(load_flows, runtime.config)
     try:
-        differing = (await differences(runtime.db, load_flows(runtime.config))).differing
+        differing = (await compare(runtime.db, load_flows(runtime.config))).differing
     except BadInput as error:
         differing = str(error).splitlines()
     if differing:
@@ -67,7 +67,7 @@ class LocalRunner:
         """Takes the work over, with the flows as they are stored, if the daemons die meanwhile."""
         db, pause, first_missed = self.runtime.db, 0.02, None
         while not await db.with_retries(done):
-            alive = [] if self.worker else await db.with_retries(lambda: db.fetch(daemons.ALIVE))
+            alive = not self.worker and await db.with_retries(lambda: daemons.any_alive(db))
             # No daemon can beat during an outage, so the time counts from a look that the database has answered.
             if self.worker or alive or db.outage.since:
                 first_missed = None
@@ -80,9 +80,7 @@ class LocalRunner:
 
     def work(self) -> None:
         db = self.runtime.db
-        self.worker = Worker(
-            self.runtime, None if self._everything else lambda: db.value(executions.NEEDED_FOR, self.started)
-        )
+        self.worker = Worker(self.runtime, None if self._everything else lambda: queue.needed_for(db, self.started))
         self._tasks.start_soon(self.worker.run)
         self._tasks.start_soon(db.wakeups.listen)
         if self._everything:
@@ -104,7 +102,7 @@ class LocalRunner:
 @asynccontextmanager
 async def local_runner(runtime: Runtime, *, everything: bool = False) -> AsyncIterator[LocalRunner]:
     """Without `everything`, it runs only what `start` queues."""
-    has_daemon = bool(await runtime.db.fetch(daemons.ALIVE))
+    has_daemon = await daemons.any_alive(runtime.db)
     received = None
 
     async def watch(signals: AsyncIterator[int]) -> None:
@@ -118,7 +116,7 @@ async def local_runner(runtime: Runtime, *, everything: bool = False) -> AsyncIt
 
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
         async with anyio.create_task_group() as tasks:
-            runner = LocalRunner(runtime, tasks, everything, await runtime.db.value(daemons.NOW))
+            runner = LocalRunner(runtime, tasks, everything, await runtime.db.read_clock())
             with anyio.CancelScope() as body:
                 tasks.start_soon(watch, signals)
                 tasks.start_soon(runtime.db.wakeups.repeat, "heartbeat", check_schema)

@@ -33,8 +33,8 @@ async def feed_queue(runtime: Runtime, ticks_until: datetime | None = None) -> N
 
 async def end_frozen_sessions(db: Database) -> None:
     async def step() -> float:
-        for session in await db.fetch(daemons.END_FROZEN):
-            log.warning("database.frozen_session_ended", backend=session["pid"], client=session["client"])
+        for session in await daemons.end_frozen_sessions(db):
+            log.warning("database.frozen_session_ended", backend=session.pid, client=session.client)
         return 2
 
     await db.wakeups.repeat("heartbeat", step)

@@ -6,7 +6,7 @@ from typing import Any
 from assetd.model.events import LineageEvent
 from assetd.model.fields import Many, Model, Name, Namespace
 from assetd.model.values import Json, dumps
-from assetd.storage import events as sql
+from assetd.storage import lineage
 from assetd.storage.database import Database
 
 _PAGE = 2000
@@ -26,10 +26,12 @@ class Selection(Model):
         """The events of the right flows and tasks."""
         while after < up_to:
             end = min(after + _PAGE, up_to)
-            rows = await db.fetch(sql.LINEAGE, after, end, self.flow_namespace, self.flow_id, self.task_id)
+            page = await lineage.page(
+                db, after=after, up_to=end, namespace=self.flow_namespace, flow_id=self.flow_id, task_id=self.task_id
+            )
             # An empty page lies in a stretch that was deleted.
-            after = rows[-1][0] if rows else min((await db.value(sql.NEXT_LINEAGE, end) or up_to + 1) - 1, up_to)
-            yield [LineageEvent(*row) for row in rows if row[2]]
+            after = page.read_to or min((await lineage.next_position(db, end) or up_to + 1) - 1, up_to)
+            yield page.events
 
     def trimmed(self, event: LineageEvent) -> LineageEvent | None:
         """The event itself if all of its assets are wanted, and None if none is."""

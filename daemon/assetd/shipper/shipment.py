@@ -5,16 +5,16 @@ from collections.abc import AsyncIterator, Collection
 from copy import deepcopy
 
 from assetd.model.errors import AssetdError
-from assetd.model.events import LineageEvent
-from assetd.model.exporter import PRODUCER, Execution, ExecutionKey
+from assetd.model.events import PRODUCER, LineageEvent
+from assetd.model.executions import ExecutionKey, ExecutionStatus
 from assetd.model.values import Json
 from assetd.openlineage.executions import find_executions
 from assetd.runner.context import Context
-from assetd.shipper.offsets import Lease, Offset, sent_after
+from assetd.shipper.offsets import sent_after
 from assetd.shipper.selection import Selection
-from assetd.storage import inbox
-from assetd.storage import offsets as sql
-from assetd.storage.connection import Connection
+from assetd.storage import exporters, parked
+from assetd.storage.exporters import Lease, Offset
+from assetd.storage.queries import Transaction
 
 TAKEN_OVER = "another run has taken over this exporter"
 
@@ -58,10 +58,10 @@ class Window:
         if not self.position <= position <= self.up_to:
             raise AssetdError(f"the exporter committed position {position}, outside {self.position} to {self.up_to}")
         await self.remember()
-        async with self._db.transaction() as connection:
-            if not await connection.fetchval(sql.NOTE, self.name, self._lease.token, note):
+        async with self._db.transaction() as tx:
+            if not await exporters.store_note(tx, self._offset, self._lease, note):
                 raise AssetdError(TAKEN_OVER)
-            await self._move(connection, position)
+            await self._move(tx, position)
         done = bisect_right(self._uncommitted, position)
         del self._uncommitted[:done]
         self.position, self.note, self.sent = position, note, self.sent + done
@@ -84,7 +84,7 @@ class Window:
 
     async def park(self, event: LineageEvent, reason: str) -> None:
         reason = self._context.secrets.mask(reason)[:1000]
-        await self._db.fetch(inbox.PARK, self.name, event.position, reason, event.json)
+        await parked.park_event(self._db, self.name, event, reason)
         self.parked += 1
         self._context.logger.warning(
             "shipper.parked", exporter=self._offset.exporter, position=event.position, reason=reason
@@ -93,7 +93,7 @@ class Window:
             "WARN", f"{self._offset.exporter}: parked the event at position {event.position}: {reason}"
         )
 
-    async def executions(self, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, Execution]:
+    async def executions(self, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, ExecutionStatus]:
         return await find_executions(self._db, keys)
 
     def warn(self, message: str) -> None:
@@ -105,7 +105,7 @@ class Window:
         async for page in self._selection.pages(self._db, self.position, self.up_to):
             yield page
 
-    async def _move(self, connection: Connection, position: int) -> None:
+    async def _move(self, tx: Transaction, position: int) -> None:
         pass
 
 
@@ -118,9 +118,9 @@ class Advance(Window):
         super().__init__(context, offset, lease, selection, entry["position"], max(entry["position"], head))
         self._stretch = {"after": sent_after(entry, selection.filters()), "filters": selection.filters()}
 
-    async def _move(self, connection: Connection, position: int) -> None:
+    async def _move(self, tx: Transaction, position: int) -> None:
         sent = self._stretch | {"upTo": position}
-        if not await connection.fetchval(sql.MOVE, *self._offset, self.position, position, sent):
+        if not await exporters.move_offset(tx, self._offset, old=self.position, new=position, sent=sent):
             raise AssetdError(f"the KV key {self._offset.key} was changed or deleted during the run")
 
 
@@ -129,9 +129,9 @@ class Redelivery(Window):
 
     async def _pages(self) -> AsyncIterator[list[LineageEvent]]:
         after = self.position
-        while rows := await self._db.fetch(inbox.TO_RETRY, self.name, after):
-            yield [LineageEvent(*row) for row in rows]
-            after = rows[-1]["position"]
+        while page := await parked.marked(self._db, self.name, after):
+            yield page
+            after = page[-1].position
 
-    async def _move(self, connection: Connection, position: int) -> None:
-        await connection.execute(inbox.RETRIED, self.name, [at for at in self._uncommitted if at <= position])
+    async def _move(self, tx: Transaction, position: int) -> None:
+        await parked.delete_marked(tx, self.name, [at for at in self._uncommitted if at <= position])

@@ -21,11 +21,11 @@ from assetd.model.times import parse_duration, parse_time
 from assetd.model.values import Json
 from assetd.runner.context import Context, Outcome, Task, is_own_failure
 from assetd.shipper import offsets
-from assetd.shipper.offsets import Lease, Offset
 from assetd.shipper.selection import Selection
 from assetd.shipper.shipment import TAKEN_OVER, Advance, Redelivery, Window
-from assetd.storage import events, inbox
-from assetd.storage import offsets as sql
+from assetd.storage import exporters, lineage, parked
+from assetd.storage.exporters import ConfiguredExporter, Lease, Offset
+from assetd.storage.head import read as read_head
 
 log = structlog.get_logger()
 
@@ -54,8 +54,8 @@ class AssetShipper(Task, Selection):
         for name in ("offsetKey", "lookbackPeriod", "assetExporters"):
             if isinstance(source.get(name), str) and is_template(source[name]):
                 yield Problem((name,), "cannot be an expression. Write the value itself")
-        exporters = source.get("assetExporters")
-        ids = [str(one.get("id")) for one in exporters if isinstance(one, dict)] if isinstance(exporters, list) else []
+        given = source.get("assetExporters")
+        ids = [str(one.get("id")) for one in given if isinstance(one, dict)] if isinstance(given, list) else []
         for index, name in enumerate(ids):
             if name in ids[:index] or is_template(name):
                 yield Problem(("assetExporters", index, "id"), "must be plain text, and differ from the other ids")
@@ -71,11 +71,11 @@ class AssetShipper(Task, Selection):
     async def run(self, context: Context) -> Outcome:
         db, key = context.runtime.db, _kv_key(self.offset_key, context.flow, context.task_id)
         ours = {exporter.id: Offset(context.flow.namespace, key, exporter.id) for exporter in self.asset_exporters}
-        head = await db.value(events.HEAD_OF_LINEAGE)
+        head = (await read_head(db)).lineage
         window = await self._window(context, head)
         if not window:
             first = await offsets.entry_at(db, db.now() - self.lookback_period)
-            await db.fetch(sql.START, context.flow.namespace, key, dict.fromkeys(ours, first))
+            await exporters.add_missing_offsets(db, context.flow.namespace, key, dict.fromkeys(ours, first))
 
         failures: dict[str, Exception] = {}
 
@@ -109,8 +109,8 @@ class AssetShipper(Task, Selection):
         asked, db = context.scope.variables["trigger"].get("resend"), context.runtime.db
         if not asked:
             return None
-        after = await db.value(events.LINEAGE_BEFORE, parse_time(asked["since"])) if asked["since"] else 0
-        up_to = await db.value(events.LINEAGE_BEFORE, parse_time(asked["until"])) if asked["until"] else head
+        after = await lineage.position_before(db, parse_time(asked["since"])) if asked["since"] else 0
+        up_to = await lineage.position_before(db, parse_time(asked["until"])) if asked["until"] else head
         return min(after, up_to), up_to
 
     async def _ship(
@@ -123,7 +123,7 @@ class AssetShipper(Task, Selection):
                 shipment = Window(context, offset, lease, self, *window)
             else:
                 lease, retried = await _redeliver(context, exporter, offset, lease)
-                entry = await offset.read(db)
+                entry = await offsets.read(db, offset)
                 await _warn_of_deleted(context, offset, entry, head)
                 shipment = Advance(context, offset, lease, self, entry, head)
             try:
@@ -131,7 +131,7 @@ class AssetShipper(Task, Selection):
             except Exception as error:
                 await shipment.remember(error=context.secrets.mask(_described(error)), **retried)
                 raise
-            await shipment.remember(date=None if window else (await offset.read(db)).get("date"), **retried)
+            await shipment.remember(date=None if window else (await offsets.read(db, offset)).get("date"), **retried)
         context.log(
             "INFO", f"{exporter.id}: sent {shipment.sent - shipment.parked} events, up to position {shipment.position}"
         )
@@ -139,7 +139,7 @@ class AssetShipper(Task, Selection):
     async def _delete(self, context: Context, ours: list[Offset]) -> None:
         """Deletes what every exporter of this task got whole, as far as every configured exporter has come."""
         db = context.runtime.db
-        entries = [await offset.read(db) for offset in ours]
+        entries = [await offsets.read(db, offset) for offset in ours]
         after = max(offsets.sent_after(entry, self.filters()) for entry in entries)
         up_to = min(
             [entry["position"] for entry in entries]
@@ -147,9 +147,9 @@ class AssetShipper(Task, Selection):
         )
         deleted = 0
         async for page in self.pages(db, after, up_to):
-            deleted += await db.value(events.DELETE_LINEAGE, [one.position for one in page if self.trimmed(one) is one])
+            deleted += await lineage.delete(db, [one.position for one in page if self.trimmed(one) is one])
         for offset in ours if after < up_to else ():
-            await db.fetch(sql.MARK_DELETED, *offset, up_to)
+            await exporters.mark_deleted(db, offset, up_to)
         context.log("INFO", f"Deleted {deleted} lineage events.")
 
 
@@ -157,7 +157,7 @@ async def _warn_of_deleted(context: Context, offset: Offset, entry: Json, head: 
     """Nothing keeps events for an exporter while it is in no flow."""
     position = entry["position"]
     if "sent" in entry and position < head:
-        gone = head - position - await context.runtime.db.value(events.COUNT_LINEAGE, position, head)
+        gone = head - position - await lineage.count(context.runtime.db, after=position, up_to=head)
         if gone > 0:
             context.log("WARN", f"{offset.exporter}: {gone} lineage events were deleted before it got them")
             log.warning("shipper.events_given_up", flow=context.flow.key, exporter=offset.exporter, events=gone)
@@ -166,16 +166,16 @@ async def _warn_of_deleted(context: Context, offset: Offset, entry: Json, head: 
 async def _redeliver(context: Context, exporter: Exporter, offset: Offset, lease: Lease) -> tuple[Lease, Json]:
     """Parked events that still fail must not keep the new ones back. Also gives the counts for the summary."""
     db = context.runtime.db
-    if not (marked := await db.value(sql.MARKED_FOR_RETRY, offset.name)):
+    if not (marked := await parked.count_marked(db, offset.name)):
         return lease, {}
-    shipment = Redelivery(context, offset, lease, Selection(), 0, await db.value(events.HEAD_OF_LINEAGE))
+    shipment = Redelivery(context, offset, lease, Selection(), 0, (await read_head(db)).lineage)
     try:
         await _export(context, exporter, shipment, offset, lease)
     except Unavailable:
         raise
     except Exception as error:
         shipment.warn(f"the parked events still fail: {_described(error)}")
-        await db.fetch(inbox.STILL_PARKED, offset.name)
+        await parked.unmark(db, offset.name)
     recovered = shipment.sent - shipment.parked
     context.log("INFO", f"{exporter.id}: delivered {recovered} of {marked} parked events")
     return lease._replace(note=shipment.note), {"retried": marked, "recovered": recovered}
@@ -214,12 +214,12 @@ def _described(error: Exception) -> str:
     return str(error) if isinstance(error, AssetdError | OSError) else f"{type(error).__name__}: {error}"
 
 
-def configured_exporters(flow: Flow) -> Iterator[tuple[str, str, str, str, str, timedelta]]:
-    """Rows of the exporters table."""
+def configured_exporters(flow: Flow) -> Iterator[ConfiguredExporter]:
+    """The exporters of a flow's enabled shippers."""
     for _, step in flow.steps():
         if issubclass(step.task.model, AssetShipper) and not step.common.disabled:
             source = step.task.source
             key = _kv_key(source.get("offsetKey", _PREFIX), flow, step.id)
             lookback = parse_duration(source.get("lookbackPeriod", _LOOKBACK))
             for exporter in source["assetExporters"]:
-                yield flow.key, step.id, str(exporter["id"]), flow.namespace, key, lookback
+                yield ConfiguredExporter(flow.key, step.id, Offset(flow.namespace, key, str(exporter["id"])), lookback)

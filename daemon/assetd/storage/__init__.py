@@ -1,1 +1,1 @@
-"""PostgreSQL: connections, migrations, and the SQL, one module per table."""
+"""PostgreSQL: the connections, the migrations, and a module of typed functions for each table."""

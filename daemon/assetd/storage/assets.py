@@ -1,86 +1,118 @@
-"""SQL of the catalog's assets and links."""
+"""Reads the catalog's assets, and the links between them. `changes` writes them."""
 
-LOCK_HEAD = "SELECT event, lineage, greatest(time, clock_timestamp()) AS now FROM assetd.head FOR UPDATE"
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import NamedTuple
 
-# With no bodies, if together they pass $2 bytes.
-READ = """
-SELECT CASE WHEN sum(size) OVER () <= $2 THEN body END AS body, failed, lock_owner, lock_until, lock_ttl
-FROM assetd.assets WHERE id = ANY ($1::text[])
-"""
+from assetd.model.assets import Asset, Lock, StoredAsset
+from assetd.storage.connection import Row
+from assetd.storage.queries import Queries, Transaction
 
-SEEN = "SELECT fingerprint FROM assetd.receipts WHERE fingerprint = ANY ($1::uuid[])"
+MANY = 4000
+"""Work on more assets than this would hold up the event loop."""
 
-DELETE = """
-WITH unlinked AS (DELETE FROM assetd.links WHERE asset_id = ANY ($1::text[]))
-DELETE FROM assetd.assets WHERE id = ANY ($1::text[])
-"""
 
-# What a transaction adds to the catalog. A large one runs this once for each piece of its rows.
-WRITE = """
-WITH assets AS (
-    INSERT INTO assetd.assets (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl)
-    SELECT id, namespace, type, updated::timestamptz, body::json, failed, lock_owner, lock_until, lock_ttl
-    FROM unnest(
-        $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::timestamptz[], $10::text[], $11::timestamptz[],
-        $12::interval[]
-    ) AS new (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl)
-    ON CONFLICT (id) DO UPDATE SET
-        namespace = excluded.namespace, type = excluded.type, updated = excluded.updated, body = excluded.body,
-        failed = excluded.failed, lock_owner = excluded.lock_owner, lock_until = excluded.lock_until,
-        lock_ttl = excluded.lock_ttl
-), events AS (
-    INSERT INTO assetd.asset_events (position, kind, time, asset_id, asset, origin, chain, changed, quiet, lineage,
-        output)
-    SELECT position, kind, $3, asset_id, asset::json, coalesce(origin, $3), chain::json, changed::json, quiet,
-        lineage, output
-    FROM unnest(
-        $13::bigint[], $14::text[], $15::text[], $16::text[], $17::timestamptz[], $18::text[], $19::text[],
-        $20::boolean[], $21::bigint[], $22::boolean[]
-    ) AS new (position, kind, asset_id, asset, origin, chain, changed, quiet, lineage, output)
-), lineage AS (
-    INSERT INTO assetd.lineage_events (time, position, namespace, flow_id, task_id, body)
-    SELECT $3, * FROM unnest($23::bigint[], $24::text[], $25::text[], $26::text[], $27::text[])
-), links AS (
-    INSERT INTO assetd.links (asset_id, output, bundle, namespace, flow_id)
-    SELECT * FROM unnest($28::text[], $29::boolean[], $30::uuid[], $31::text[], $32::text[])
-    ON CONFLICT DO NOTHING
-), receipts AS (
-    INSERT INTO assetd.receipts (fingerprint, time) SELECT unnest($33::uuid[]), $3
-)
-UPDATE assetd.head SET event = $1, lineage = $2, time = $3
-"""
+class Summary(NamedTuple):
+    """What a graph shows of an asset."""
 
-LINEAGE_COLUMNS = ("position", "time", "namespace", "flow_id", "task_id", "body")
+    id: str
+    namespace: str | None
+    type: str
+    updated: datetime
+    failed: datetime | None
 
-SHOW = """
-SELECT body, failed, CASE WHEN lock_until > now() THEN lock_owner END AS lock_owner, lock_until
-FROM assetd.assets WHERE id = ANY ($1::text[])
-"""
 
-# What a graph shows of its assets.
-NODES = """
-SELECT id, namespace, type, updated, failed FROM assetd.assets WHERE id = ANY ($1::text[])
-"""
+class Neighbour(NamedTuple):
+    """A flow that links the asset `asset_id` to `other`, or to no asset."""
 
-# A page in id order, of $2 assets or 2 MiB. $4 is a namespace with its children.
-SCAN = """
-SELECT id, body FROM (
-    SELECT id, body, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM assetd.assets
-    WHERE id > $1 AND id BETWEEN coalesce($3::text, '') AND coalesce($3, '~')
-      AND ($4::text IS NULL OR namespace = $4 OR starts_with(namespace, $4 || '.'))
-      AND ($5::text[] IS NULL OR type = ANY ($5))
-      AND ($6::timestamptz IS NULL OR updated <= $6)
-    ORDER BY id LIMIT $2
-) page
-WHERE bytes_before < 2097152 ORDER BY id
-"""
+    asset_id: str
+    namespace: str
+    flow_id: str
+    other: str | None
 
-# The bundles in which these assets are outputs (or inputs), each with the assets on its other side.
-NEIGHBOURS = """
-SELECT near.asset_id, near.namespace, near.flow_id, far.asset_id AS other
-FROM unnest($1::text[]) AS wanted (id),
-    LATERAL (SELECT * FROM assetd.links WHERE asset_id = wanted.id AND output = $2 LIMIT $3) near
-    LEFT JOIN LATERAL (SELECT asset_id FROM assetd.links WHERE bundle = near.bundle
-        AND output = NOT $2 LIMIT $3) far ON true
-LIMIT $3
-"""
+
+async def find(db: Queries, asset_id: str) -> StoredAsset | None:
+    """The asset, with its lock unless that has run out."""
+    sql = """
+        SELECT body, failed, CASE WHEN lock_until > now() THEN lock_owner END AS lock_owner, lock_until, lock_ttl
+        FROM assetd.assets WHERE id = $id
+    """
+    row = await db.row(sql, id=asset_id)
+    return _stored(row) if row else None
+
+
+async def load(tx: Transaction, ids: Collection[str], most_bytes: int) -> dict[str, StoredAsset] | None:
+    """Those of these assets that exist, by id. None if together they are too large."""
+    sql = """
+        SELECT CASE WHEN sum(size) OVER () <= $most_bytes THEN body END AS body,
+            failed, lock_owner, lock_until, lock_ttl
+        FROM assetd.assets WHERE id = ANY ($ids::text[])
+    """
+    rows = await tx.fetch(sql, ids=ids, most_bytes=most_bytes)
+    if rows and rows[0]["body"] is None:
+        return None
+
+    def by_id() -> dict[str, StoredAsset]:
+        shared: dict[str | None, str | None] = {}
+        for row in rows if len(rows) > MANY else ():  # Small assets are mostly the same few texts.
+            for name in ("namespace", "type", "created", "updated", "tenantId"):
+                row["body"][name] = shared.setdefault(row["body"][name], row["body"][name])
+        return {row["body"]["id"]: _stored(row) for row in rows}
+
+    return await tx.in_thread(by_id) if len(rows) > MANY else by_id()
+
+
+def _stored(row: Row) -> StoredAsset:
+    lock = Lock(row["lock_owner"], row["lock_until"], row["lock_ttl"]) if row["lock_owner"] else None
+    return StoredAsset(row["body"], lock, row["failed"])
+
+
+async def sizes(db: Queries, ids: Collection[str]) -> dict[str, int]:
+    """The bytes of each asset's JSON."""
+    rows = await db.fetch("SELECT id, size FROM assetd.assets WHERE id = ANY ($ids::text[])", ids=ids)
+    return {row["id"]: row["size"] for row in rows}
+
+
+async def summaries(db: Queries, ids: Collection[str]) -> list[Summary]:
+    sql = "SELECT id, namespace, type, updated, failed FROM assetd.assets WHERE id = ANY ($ids::text[])"
+    return await db.records(Summary, sql, ids=ids)
+
+
+async def page(
+    db: Queries,
+    *,
+    after: str,
+    asset_id: str | None,
+    namespace: str | None,
+    types: Sequence[str],
+    updated_by: datetime | None,
+) -> list[Asset]:
+    """The next 500 assets in id order, or 2 MiB of them. A namespace includes its children."""
+    sql = """
+        SELECT body FROM (
+            SELECT id, body, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM assetd.assets
+            WHERE id > $after AND id BETWEEN coalesce($id::text, '') AND coalesce($id, '~')
+              AND ($namespace::text IS NULL OR namespace = $namespace OR starts_with(namespace, $namespace || '.'))
+              AND ($types::text[] IS NULL OR type = ANY ($types))
+              AND ($updated_by::timestamptz IS NULL OR updated <= $updated_by)
+            ORDER BY id LIMIT 500
+        ) page
+        WHERE bytes_before < 2097152 ORDER BY id
+    """
+    return await db.values(
+        sql, after=after, id=asset_id, namespace=namespace, types=types or None, updated_by=updated_by
+    )
+
+
+async def neighbours(db: Queries, ids: Sequence[str], *, upstream: bool, limit: int) -> list[Neighbour]:
+    """Upstream, the flows that write these assets, with their inputs. Else their readers, with their outputs."""
+    sql = """
+        SELECT near.asset_id, near.namespace, near.flow_id, far.asset_id AS other
+        FROM unnest($ids::text[]) AS wanted (id),
+            LATERAL (SELECT * FROM assetd.links WHERE asset_id = wanted.id AND output = $upstream LIMIT $limit) near
+            LEFT JOIN LATERAL (
+                SELECT asset_id FROM assetd.links WHERE bundle = near.bundle AND output = NOT $upstream LIMIT $limit
+            ) far ON true
+        LIMIT $limit
+    """
+    return await db.records(Neighbour, sql, ids=ids, upstream=upstream, limit=limit)

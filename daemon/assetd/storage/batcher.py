@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
+from assetd.model.batches import batches, in_halves
 from assetd.model.errors import Unavailable
 
 Item = TypeVar("Item")
@@ -13,19 +14,28 @@ Result = TypeVar("Result")
 _FULL = 1000
 
 
+class _Submitted(NamedTuple, Generic[Item, Result]):
+    item: Item
+    weight: int
+    future: asyncio.Future[Result]
+
+
 class Batcher(Generic[Item, Result]):
-    """`write` stores all of its items or none, and returns a result or an exception for each."""
+    """`write` stores all of its items or none, and returns a result or an exception for each.
+
+    If it raises, the batch is halved until the item that causes that stands alone, so that it fails no other.
+    """
 
     def __init__(self, write: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]) -> None:
         self._write = write
-        self._waiting: deque[tuple[Item, int, asyncio.Future[Result]]] = deque()
+        self._waiting: deque[_Submitted[Item, Result]] = deque()
         self._writer: asyncio.Task[None] | None = None
 
     async def submit(self, item: Item, weight: int = 1) -> Result:
-        """Cancelling the caller does not take the item back."""
+        """Waits until the item is written. Cancelling the caller does not take the item back."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Result] = loop.create_future()
-        self._waiting.append((item, weight, future))
+        self._waiting.append(_Submitted(item, weight, future))
         # The writer is a task of its own, so that one caller's cancellation cannot cut off the others' batch.
         if self._writer is None or self._writer.done():
             self._writer = loop.create_task(self._drain())
@@ -33,26 +43,23 @@ class Batcher(Generic[Item, Result]):
 
     async def _drain(self) -> None:
         while self._waiting:
-            batch, room = [], _FULL
-            while self._waiting and room > 0:
-                item, weight, future = self._waiting.popleft()
-                batch.append((item, future))
-                room -= weight
-            await self._settle(batch)
+            batch = next(batches(self._take(), _FULL, lambda one: one.weight))
+            results = await in_halves([one.item for one in batch], self._try, on=Exception)
+            for one, result in zip(batch, results, strict=True):
+                if one.future.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    one.future.set_exception(result)
+                else:
+                    one.future.set_result(result)
 
-    async def _settle(self, batch: list[tuple[Item, asyncio.Future[Result]]]) -> None:
+    def _take(self) -> Iterator[_Submitted[Item, Result]]:
+        while self._waiting:
+            yield self._waiting.popleft()
+
+    async def _try(self, items: Sequence[Item]) -> Sequence[Result | Exception]:
+        """Writes the items. An outage is no item's fault, so it fails them all at once."""
         try:
-            results = await self._write([item for item, _ in batch])
-        except Exception as error:
-            if len(batch) > 1 and not isinstance(error, Unavailable):
-                for one in batch:
-                    await self._settle([one])
-                return
-            results = [error] * len(batch)
-        for (_, future), result in zip(batch, results, strict=True):
-            if future.cancelled():
-                continue
-            if isinstance(result, Exception):
-                future.set_exception(result)
-            else:
-                future.set_result(result)
+            return await self._write(list(items))
+        except Unavailable as error:
+            return [error] * len(items)

@@ -2,7 +2,6 @@
 
 import re
 import ssl
-from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -90,8 +89,3 @@ async def is_pooled(url: str) -> bool:
 async def use_orjson(connection: Connection) -> None:
     for name in ("json", "jsonb"):
         await connection.set_type_codec(name, schema="pg_catalog", encoder=dumps, decoder=orjson.loads)
-
-
-def columns(rows: Iterable[Sequence[Any]], width: int) -> list[Sequence[Any]]:
-    """Rows as the arrays that `unnest` turns back into rows."""
-    return list(zip(*rows, strict=True)) or [()] * width

@@ -13,6 +13,7 @@ from assetd.model.errors import BadInput, Unavailable
 from assetd.storage.connection import Connection, Row, arguments, is_pooled, is_transient, use_orjson
 from assetd.storage.migrate import MIGRATIONS, Migrator, NewerSchema, schema_version
 from assetd.storage.outage import LONGEST_PAUSE, Outage
+from assetd.storage.queries import Queries, Transaction
 from assetd.storage.wakeups import Wakeups
 
 T = TypeVar("T")
@@ -21,11 +22,11 @@ _BEGIN = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_se
 # The statements are short and written for their indexes. Planning each call, or compiling it, would take longer than
 # running it, and a plan made while a table was small must not scan it once it is large.
 _PLANNER = {"jit": "off", "plan_cache_mode": "force_generic_plan", "enable_seqscan": "off", "enable_bitmapscan": "off"}
-_ADOPT = "INSERT INTO assetd.identity (tenant) VALUES ($1) ON CONFLICT DO NOTHING"
+_ADOPT = "INSERT INTO assetd.identity (tenant) VALUES ($tenant) ON CONFLICT DO NOTHING"
 _IDENTITY = "SELECT tenant, id, clock_timestamp() AS now FROM assetd.identity"
 
 
-class Database:
+class Database(Queries):
     def __init__(self, url: str, tenant: str) -> None:
         self.tenant = tenant
         self.id = ""
@@ -38,7 +39,7 @@ class Database:
         self._clock = (datetime.now(UTC), time.monotonic())
 
     async def open(self, *, beside_daemons: bool = False) -> None:
-        """Also migrates the schema, but under a daemon that is alive only with `beside_daemons`."""
+        """Connects, and migrates the schema. While an older daemon is alive, that takes `beside_daemons`."""
         try:
             self.is_pooled = await is_pooled(self.url)
         except Exception as error:
@@ -56,7 +57,7 @@ class Database:
             if await self.check_schema() < len(MIGRATIONS):
                 await self._migrate(beside_daemons)
             if not (identity := await self.row(_IDENTITY)):
-                await self.fetch(_ADOPT, self.tenant)
+                await self.fetch(_ADOPT, tenant=self.tenant)
                 [identity] = await self.fetch(_IDENTITY)
         except asyncpg.InsufficientPrivilegeError as error:
             raise BadInput(f"database: {error}. The role must own the database, or a schema named assetd") from None
@@ -73,11 +74,11 @@ class Database:
 
     async def check_schema(self) -> int:
         """The schema's version. Raises NewerSchema if a later assetd has migrated it."""
-        async with self.connection() as connection:
+        async with self._connection() as connection:
             return await schema_version(connection)
 
     async def close(self) -> None:
-        """Also ends the statements under way. Any later one finds the database unavailable."""
+        """Closes the pool, and ends the statements under way. Any later one finds the database unavailable."""
         if self._pool:
             with anyio.move_on_after(1, shield=True):
                 await self._pool.close()
@@ -88,11 +89,23 @@ class Database:
         moment, read_at = self._clock
         return moment + timedelta(seconds=time.monotonic() - read_at)
 
+    async def read_clock(self) -> datetime:
+        """The database's time, as it says itself."""
+        now: datetime = await self.value("SELECT clock_timestamp()")
+        return now
+
+    async def ping(self) -> None:
+        """Raises Unavailable unless the database answers in 2 s."""
+        with anyio.move_on_after(2):
+            await self.read_clock()
+            return
+        raise Unavailable("the database did not answer in time")
+
     def set_clock(self, now: datetime) -> None:
         self._clock = (now, time.monotonic())
 
     @asynccontextmanager
-    async def connection(self) -> AsyncIterator[Connection]:
+    async def _connection(self) -> AsyncIterator[Connection]:
         assert self._pool, "open() comes first"
         connected = False
         try:
@@ -114,27 +127,20 @@ class Database:
         self.outage.succeeded()
 
     @asynccontextmanager
-    async def transaction(self) -> AsyncIterator[Connection]:
-        async with self.connection() as connection:
+    async def transaction(self) -> AsyncIterator[Transaction]:
+        async with self._connection() as connection:
             await connection.execute(_BEGIN)
             try:
-                yield connection
+                yield Transaction(connection)
             except Exception as error:
                 if not isinstance(error, OSError) and not connection.is_closed():
                     await connection.execute("ROLLBACK")
                 raise
             await connection.execute("COMMIT")
 
-    async def fetch(self, sql: str, *arguments: Any) -> list[Row]:
-        async with self.connection() as connection:
-            return await connection.fetch(sql, *arguments)
-
-    async def row(self, sql: str, *arguments: Any) -> Row | None:
-        return next(iter(await self.fetch(sql, *arguments)), None)
-
-    async def value(self, sql: str, *arguments: Any) -> Any:
-        row = await self.row(sql, *arguments)
-        return row[0] if row else None
+    async def _fetch(self, sql: str, values: list[Any]) -> list[Row]:
+        async with self._connection() as connection:
+            return await connection.fetch(sql, *values)
 
     async def _is_outdated(self, error: Exception) -> bool:
         """Whether a statement failed on a newer schema. That must fail no task: the next `check_schema` stops all."""

@@ -1,93 +1,140 @@
-"""SQL of the two logs: asset events and lineage events."""
+"""Reads the log of asset events. `changes` writes it."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+import orjson
 
 from assetd.model.events import AssetEvent, Cause
+from assetd.model.values import Json
 from assetd.storage.connection import Row
+from assetd.storage.queries import Queries
 
-HEAD_OF_EVENTS = "SELECT event FROM assetd.head"
-
-COUNT_LINEAGE = "SELECT count(*) FROM assetd.lineage_events WHERE position > $1 AND position <= $2"
-
-HEAD_OF_LINEAGE = "SELECT lineage FROM assetd.head"
-
-# Up to $2 events, and up to the first that passes 2 MiB.
-_PAGE = """
-SELECT * FROM (
-    SELECT *, sum(size) OVER (ORDER BY position) - size AS bytes_before FROM assetd.asset_events
-    WHERE position > $1 {} ORDER BY position LIMIT $2
-) page
-WHERE bytes_before < 2097152 ORDER BY position
+# The columns of an event `e`, with only the id and the namespace of its asset.
+_BRIEF = """
+    e.position, e.kind, e.time, e.origin, e.quiet, NULL::json AS chain, NULL::json AS changed,
+    json_build_object('id', e.asset_id, 'namespace', e.asset -> 'namespace') AS asset
 """
 
-AFTER = _PAGE.format("")
 
-OF_ASSET_AFTER = _PAGE.format("AND asset_id = $3")
+class Page(NamedTuple):
+    events: list[AssetEvent]
+    is_last: bool
 
-# The position of the newest event but $1.
-LAST_BUT = "SELECT position FROM assetd.asset_events ORDER BY position DESC OFFSET $1 LIMIT 1"
 
-LAST_OF_ASSET_BUT = (
-    "SELECT position FROM assetd.asset_events WHERE asset_id = $2 ORDER BY position DESC OFFSET $1 LIMIT 1"
-)
+class Usage(NamedTuple):
+    """A task run's read or write of an asset, which a USED event records."""
 
-# The columns of an event `e` whose asset has only its id and namespace.
-BRIEF = """
-e.position, e.kind, e.time, e.origin, e.quiet, NULL::json AS chain, NULL::json AS changed,
-json_build_object('id', e.asset_id, 'namespace', e.asset -> 'namespace') AS asset
-"""
+    position: int
+    asset_id: str
+    namespace: str | None
+    output: bool
+    time: datetime
+    run: Json
+    """The first keys of the lineage event, which name the run."""
 
-LATEST_OF_ASSET = f"SELECT {BRIEF} FROM assetd.asset_events e WHERE asset_id = $2 ORDER BY position DESC LIMIT $1"
 
-# Newest first, before position $1. A lineage event holds all of its assets, so `run` is only its first keys.
-_USAGES = """
-SELECT e.position, e.asset_id, e.asset ->> 'namespace' AS namespace, e.output, l.time,
-    split_part(substr(l.body, 1, 16384), ',"errorMessage":', 1) || '}}' AS run
-FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
-WHERE e.position < $1 {} ORDER BY e.position DESC LIMIT $2
-"""
-
-USAGES = _USAGES.format("")
-
-USAGES_OF_ASSET = _USAGES.format("AND e.asset_id = $3")
-
-# The position just before the first lineage event at or after a time. Time never falls as positions rise.
-LINEAGE_BEFORE = """
-SELECT coalesce(
-    (SELECT position - 1 FROM assetd.lineage_events WHERE time >= $1 ORDER BY time, position LIMIT 1),
-    (SELECT lineage FROM assetd.head)
-)
-"""
-
-# The lineage events in ($1, $2], up to the first that passes 8 MiB. $3 is a namespace with its children.
-LINEAGE = """
-SELECT position, time, CASE WHEN wanted THEN body END
-FROM (
-    SELECT position, time, body, sum(octet_length(body)) OVER (ORDER BY position) - octet_length(body) AS bytes_before,
-        ($3::text IS NULL OR namespace = $3 OR starts_with(namespace, $3 || '.'))
-        AND ($4::text IS NULL OR flow_id = $4) AND ($5::text IS NULL OR task_id = $5) AS wanted
-    FROM assetd.lineage_events WHERE position > $1 AND position <= $2
-) page
-WHERE bytes_before < 8388608 ORDER BY position
-"""
-
-NEXT_LINEAGE = "SELECT min(position) FROM assetd.lineage_events WHERE position > $1"
-
-DELETE_LINEAGE = """
-WITH deleted AS (
-    DELETE FROM assetd.lineage_events
-    WHERE position = ANY ($1::bigint[]) AND NOT dropped
-        AND position NOT IN (SELECT position FROM assetd.parked WHERE position IS NOT NULL)
-    RETURNING 1
-)
-SELECT count(*) FROM deleted
-"""
-
-# The lineage events of the parked items $1, or with null of all.
-MARK_DROPPED = """
-UPDATE assetd.lineage_events SET dropped = true
-WHERE position IN (SELECT position FROM assetd.parked WHERE $1::bigint[] IS NULL OR id = ANY ($1))
-"""
+class Explained(NamedTuple):
+    event: AssetEvent
+    writer_state: str | None
+    """For the USED event of an output: how the run that was to write it ended."""
 
 
 def asset_event(row: Row) -> AssetEvent:
     cause = Cause(row["origin"], tuple(row["chain"] or ()))
     return AssetEvent(row["position"], row["kind"], row["time"], row["asset"], cause, row["changed"], row["quiet"])
+
+
+def _of_asset(asset_id: str | None) -> str:
+    """An optional condition. It makes a statement of its own, and so a plan that uses the index on assets."""
+    return "AND e.asset_id = $asset_id" if asset_id else ""
+
+
+async def after(db: Queries, position: int, asset_id: str | None = None, limit: int = 500) -> list[AssetEvent]:
+    """The events past a position, oldest first, up to the first that passes 2 MiB."""
+    sql = f"""
+        SELECT * FROM (
+            SELECT *, sum(size) OVER (ORDER BY position) - size AS bytes_before FROM assetd.asset_events e
+            WHERE position > $position {_of_asset(asset_id)} ORDER BY position LIMIT $limit
+        ) page
+        WHERE bytes_before < 2097152 ORDER BY position
+    """
+    return [*map(asset_event, await db.fetch(sql, position=position, asset_id=asset_id, limit=limit))]
+
+
+async def between(
+    db: Queries,
+    *,
+    after: int,
+    up_to: int,
+    kinds: Sequence[str],
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> Page:
+    """The next 500 events of these kinds in (after, up_to], or 8 MiB of them. `until` itself is left out."""
+    sql = """
+        SELECT * FROM (
+            SELECT *, sum(size) OVER (ORDER BY position) - size AS bytes_before FROM assetd.asset_events
+            WHERE position > $after AND position <= $up_to AND kind = ANY ($kinds::text[])
+              AND time >= coalesce($since::timestamptz, '-infinity')
+              AND time < coalesce($until::timestamptz, 'infinity')
+            ORDER BY position LIMIT 500
+        ) page
+        WHERE bytes_before < 8388608 ORDER BY position
+    """
+    rows = await db.fetch(sql, after=after, up_to=up_to, kinds=kinds, since=since, until=until)
+    return Page([*map(asset_event, rows)], len(rows) < 500 and sum(row["size"] for row in rows) < 8388608)
+
+
+async def position_before_last(db: Queries, count: int, asset_id: str | None) -> int:
+    """The position of the event before the last `count`, or 0 if there are no more than these."""
+    sql = f"""
+        SELECT position FROM assetd.asset_events e WHERE true {_of_asset(asset_id)}
+        ORDER BY position DESC OFFSET $count LIMIT 1
+    """
+    return int(await db.value(sql, count=count, asset_id=asset_id) or 0)
+
+
+async def latest_briefly(db: Queries, asset_id: str, limit: int) -> list[AssetEvent]:
+    """An asset's last events, newest first. Their assets have only an id and a namespace."""
+    sql = f"SELECT {_BRIEF} FROM assetd.asset_events e WHERE asset_id = $asset_id ORDER BY position DESC LIMIT $limit"
+    return [*map(asset_event, await db.fetch(sql, asset_id=asset_id, limit=limit))]
+
+
+async def latest_to_explain(db: Queries, asset_id: str, limit: int | None) -> list[Explained]:
+    """An asset's last events, oldest first. Its last write is among them, however many reads came after it."""
+    sql = """
+        SELECT e.*, CASE WHEN e.output THEN l.body::json ->> 'state' END AS writer_state
+        FROM assetd.asset_events e LEFT JOIN assetd.lineage_events l ON l.position = e.lineage
+        WHERE e.position = ANY (ARRAY(
+            (SELECT position FROM assetd.asset_events WHERE asset_id = $id ORDER BY position DESC LIMIT $limit)
+            UNION
+            (SELECT position FROM assetd.asset_events WHERE asset_id = $id AND kind <> 'USED'
+                ORDER BY position DESC LIMIT 1)
+        ))
+        ORDER BY e.position
+    """
+    return [Explained(asset_event(row), row["writer_state"]) for row in await db.fetch(sql, id=asset_id, limit=limit)]
+
+
+async def causes(db: Queries, execution_id: str, limit: int | None, *, briefly: bool = False) -> list[AssetEvent]:
+    """The last events that started an execution, oldest first. `briefly`, their assets are only id and namespace."""
+    sql = f"""
+        SELECT {_BRIEF if briefly else "e.*"} FROM assetd.firings f JOIN assetd.asset_events e USING (position)
+        WHERE f.execution_id = $id ORDER BY position DESC LIMIT $limit
+    """
+    return [*map(asset_event, reversed(await db.fetch(sql, id=execution_id, limit=limit)))]
+
+
+async def usages(db: Queries, asset_id: str | None, before: int) -> list[Usage]:
+    """The 100 usages of an asset, or of any, before a position. The newest comes first."""
+    # A lineage event holds all of its assets, so only its first keys are read.
+    sql = f"""
+        SELECT e.position, e.asset_id, e.asset ->> 'namespace' AS namespace, e.output, l.time,
+            split_part(substr(l.body, 1, 16384), ',"errorMessage":', 1) || '}}' AS run
+        FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
+        WHERE e.position < $before {_of_asset(asset_id)} ORDER BY e.position DESC LIMIT 100
+    """
+    rows = await db.fetch(sql, before=before, asset_id=asset_id)
+    return [Usage(**{**row, "run": orjson.loads(row["run"])}) for row in rows]

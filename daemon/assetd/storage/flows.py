@@ -1,97 +1,107 @@
-"""SQL of the loaded flows."""
+"""The stored flows, and the source of each of their revisions."""
 
-# Waits for a dispatch under way, and makes any that was planned with the old triggers start over.
-TAKE_TURN = "UPDATE assetd.cursor SET turn = turn + 1, loads = loads + 1 RETURNING loads"
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
 
-CURRENT = """
-SELECT f.*, r.source::text FROM assetd.flows f JOIN assetd.flow_revisions r ON (r.flow, r.revision) = (f.key,
-    f.revision)
-ORDER BY key
-"""
+from assetd.model.values import Json
+from assetd.storage.queries import Queries, Transaction
 
-NAMES = "SELECT key, namespace, id FROM assetd.flows ORDER BY key"
+_COLUMNS = "key, namespace, id, revision, disabled, paused, removed"
 
-FIND_EVEN_REMOVED = "SELECT * FROM assetd.flows WHERE key = $1"
 
-FIND = "SELECT * FROM assetd.flows WHERE key = $1 AND NOT removed"
+class StoredFlow(NamedTuple):
+    key: str
+    namespace: str
+    id: str
+    revision: int
+    disabled: bool
+    paused: bool
+    removed: bool
+    """It is in no file any more. It keeps its row, for its executions."""
 
-SOURCE = "SELECT source FROM assetd.flow_revisions WHERE flow = $1 AND revision = $2"
 
-STORE = """
-WITH revisions AS (
-    INSERT INTO assetd.flow_revisions SELECT * FROM json_populate_recordset(NULL::assetd.flow_revisions, $1)
-), removed AS (
-    UPDATE assetd.flows SET removed = true, missing_since = now() WHERE key = ANY ($3::text[])
-), suspended AS (
-    UPDATE assetd.triggers t SET suspended = true, position = greatest(t.position, c.position) FROM assetd.cursor c
-    WHERE flow = ANY ($3::text[]) AND NOT suspended
-)
-INSERT INTO assetd.flows (key, namespace, id, revision, disabled, concurrency_limit, concurrency_behavior)
-SELECT key, namespace, id, revision, disabled, concurrency_limit, concurrency_behavior
-FROM json_populate_recordset(NULL::assetd.flows, $2)
-ON CONFLICT (key) DO UPDATE SET
-    namespace = excluded.namespace, id = excluded.id, revision = excluded.revision, disabled = excluded.disabled,
-    concurrency_limit = excluded.concurrency_limit, concurrency_behavior = excluded.concurrency_behavior,
-    removed = false, missing_since = NULL
-"""
+class Revision(NamedTuple):
+    """A new revision of a flow."""
 
-PAUSE = "UPDATE assetd.flows SET paused = $2 WHERE key = $1 RETURNING key"
+    key: str
+    namespace: str
+    id: str
+    revision: int
+    disabled: bool
+    concurrency_limit: int | None
+    concurrency_behavior: str | None
+    source: Json
 
-MISSING_BEFORE = "SELECT key FROM assetd.flows WHERE missing_since < $1"
 
-FORGET_MISSING = """
-WITH flows AS (UPDATE assetd.flows SET missing_since = NULL WHERE missing_since < $1 RETURNING key), exporters AS (
-    DELETE FROM assetd.exporters WHERE flow IN (TABLE flows)
-)
-SELECT flow, id FROM assetd.triggers WHERE flow IN (TABLE flows)
-"""
+async def find(db: Queries, key: str) -> StoredFlow | None:
+    """The flow, even if it is removed."""
+    return await db.record(StoredFlow, f"SELECT {_COLUMNS} FROM assetd.flows WHERE key = $key", key=key)
 
-TRIGGERS = "SELECT flow, id, timed, source, due, suspended FROM assetd.triggers WHERE flow = ANY ($1::text[])"
 
-# Drops the triggers ($1, $2) for the reasons $3, and notes what that gives up.
-DROP_TRIGGERS = """
-WITH gone AS (
-    DELETE FROM assetd.triggers t USING unnest($1::text[], $2::text[], $3::text[]) AS dropped (flow, id, reason)
-    WHERE (t.flow, t.id) = (dropped.flow, dropped.id) RETURNING t.*, reason
-), firings AS (
-    DELETE FROM assetd.firings WHERE execution_id IS NULL AND (flow, trigger_id) IN (SELECT flow, id FROM gone)
-    RETURNING flow, trigger_id AS id, position
-), waited AS (
-    SELECT flow, id, count(*), min(position) AS first FROM firings GROUP BY flow, id
-)
-INSERT INTO assetd.given_up (flow, trigger_id, source, reason, waiting, first_waiting, read_to, head)
-SELECT flow, id, source, reason, coalesce(waited.count, 0), waited.first, read_to, h.event
-FROM gone LEFT JOIN waited USING (flow, id), assetd.cursor c, assetd.head h,
-    greatest(gone.since, gone.position, CASE WHEN NOT suspended THEN c.position END) AS read_to
-WHERE NOT timed AND (waited.count > 0 OR read_to < h.event)
-"""
+async def every(db: Queries) -> list[StoredFlow]:
+    """All flows by key, the removed ones too."""
+    return await db.records(StoredFlow, f"SELECT {_COLUMNS} FROM assetd.flows ORDER BY key")
 
-# Resumes the suspended triggers of the flows $1, and takes the cursor back to the one that is furthest behind.
-RESUME_TRIGGERS = """
-WITH resumed AS (
-    UPDATE assetd.triggers SET suspended = false, error = NULL WHERE suspended AND flow = ANY ($1::text[])
-    RETURNING CASE WHEN NOT timed THEN greatest(since, position) END AS position
-), back AS (
-    SELECT min(position) AS position FROM resumed
-), others AS (
-    UPDATE assetd.triggers t SET position = c.position FROM assetd.cursor c, back
-    WHERE back.position < c.position AND NOT t.suspended AND t.position < c.position
-)
-UPDATE assetd.cursor c SET position = back.position FROM back WHERE back.position < c.position
-"""
 
-# An edited trigger keeps its place. If events wait in it, it is due at once, so that the new rules judge them.
-STORE_TRIGGERS = """
-INSERT INTO assetd.triggers (flow, id, timed, source, due, since)
-SELECT flow, id, timed, source, due, CASE WHEN $2 THEN 0 ELSE (SELECT event FROM assetd.head) END
-FROM json_populate_recordset(NULL::assetd.triggers, $1)
-ON CONFLICT (flow, id) DO UPDATE SET
-    source = excluded.source, due = CASE WHEN triggers.waiting IS NULL THEN excluded.due ELSE now() END
-"""
+async def with_sources(db: Queries) -> list[tuple[StoredFlow, str]]:
+    """Like `every`, each with the JSON of its current revision."""
+    sql = f"""
+        SELECT {_COLUMNS}, source::text FROM assetd.flows JOIN assetd.flow_revisions USING (revision)
+        WHERE flow = key ORDER BY key
+    """
+    return [(StoredFlow(*flow), source) for *flow, source in await db.fetch(sql)]
 
-# Replaces the exporters of the flows $1.
-STORE_EXPORTERS = """
-WITH gone AS (DELETE FROM assetd.exporters WHERE flow = ANY ($1::text[]))
-INSERT INTO assetd.exporters
-SELECT * FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::text[], $7::interval[])
-"""
+
+async def source(db: Queries, key: str, revision: int) -> Json:
+    sql = "SELECT source FROM assetd.flow_revisions WHERE flow = $key AND revision = $revision"
+    found: Json = await db.value(sql, key=key, revision=revision)
+    return found
+
+
+async def store(tx: Transaction, revisions: Sequence[Revision], removed: Sequence[str]) -> None:
+    """Stores new revisions, and removes flows. A removed flow is missing, so its triggers are suspended."""
+    sql = """
+        WITH revisions AS (
+            INSERT INTO assetd.flow_revisions
+            SELECT * FROM json_populate_recordset(NULL::assetd.flow_revisions, $sources)
+        ), removed AS (
+            UPDATE assetd.flows SET removed = true, missing_since = now() WHERE key = ANY ($removed::text[])
+        ), suspended AS (
+            UPDATE assetd.triggers t SET suspended = true, position = greatest(t.position, c.position)
+            FROM assetd.cursor c WHERE flow = ANY ($removed::text[]) AND NOT suspended
+        )
+        INSERT INTO assetd.flows (key, namespace, id, revision, disabled, concurrency_limit, concurrency_behavior)
+        SELECT key, namespace, id, revision, disabled, concurrency_limit, concurrency_behavior
+        FROM json_populate_recordset(NULL::assetd.flows, $flows)
+        ON CONFLICT (key) DO UPDATE SET
+            namespace = excluded.namespace, id = excluded.id, revision = excluded.revision,
+            disabled = excluded.disabled, concurrency_limit = excluded.concurrency_limit,
+            concurrency_behavior = excluded.concurrency_behavior, removed = false, missing_since = NULL
+    """
+    await tx.fetch(
+        sql,
+        sources=[{"flow": one.key, "revision": one.revision, "source": one.source} for one in revisions],
+        flows=[one._asdict() | {"source": None} for one in revisions],
+        removed=removed,
+    )
+
+
+async def set_paused(db: Queries, key: str, paused: bool) -> None:
+    await db.fetch("UPDATE assetd.flows SET paused = $paused WHERE key = $key", key=key, paused=paused)
+
+
+async def missing(db: Queries) -> dict[str, datetime]:
+    """The removed flows whose triggers and exporters still keep their offsets, each with the time when it went."""
+    rows = await db.fetch("SELECT key, missing_since FROM assetd.flows WHERE missing_since IS NOT NULL")
+    return {row["key"]: row["missing_since"] for row in rows}
+
+
+async def forget_missing(tx: Transaction, before: datetime) -> list[str]:
+    """Gives up the flows that went missing before a time, deletes their exporters, and gives their keys."""
+    sql = """
+        WITH flows AS (UPDATE assetd.flows SET missing_since = NULL WHERE missing_since < $before RETURNING key),
+        exporters AS (DELETE FROM assetd.exporters WHERE flow IN (TABLE flows))
+        TABLE flows
+    """
+    return await tx.values(sql, before=before)

@@ -1,55 +1,71 @@
-"""SQL of the inbox, and of what is parked."""
+"""The inbox, in which `assetd.report()` leaves reports."""
 
-# Up to $1 reports or 1 MiB, since the server ends a transaction that keeps it waiting. A report past the limit ($2)
-# stays on the server. One daemon drains at a time, so that a later report is never applied first.
-TAKE = """
-SELECT id, received, size, body FROM (
-    SELECT id, received, size, CASE WHEN size <= $2 THEN body END AS body, sum(size) OVER (ORDER BY id) - size AS ahead
-    FROM (
-        SELECT * FROM assetd.inbox WHERE (SELECT pg_try_advisory_xact_lock(107152714003557))
-        ORDER BY id LIMIT $1 FOR UPDATE
-    ) taken,
-        LATERAL (SELECT coalesce(report::text, 'null') AS body OFFSET 0) printed, octet_length(body) AS size
-) measured
-WHERE ahead < 1048576 ORDER BY id
-"""
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
 
-# Removes rows $1. Those of $2 are parked, for the reasons $3: whole, or else what $4 says is left of them.
-SETTLE = """
-WITH gone AS (DELETE FROM assetd.inbox WHERE id = ANY ($1::bigint[]) RETURNING id, report)
-INSERT INTO assetd.parked (source, reason, body)
-SELECT 'inbox', reason, coalesce(rest, report::text, 'null')
-FROM gone JOIN unnest($2::bigint[], $3::text[], $4::text[]) AS bad (id, reason, rest) USING (id) ORDER BY id
-RETURNING id, reason
-"""
+from assetd.storage.queries import Transaction
 
-PARKED = "SELECT * FROM assetd.parked ORDER BY id LIMIT $1"
 
-PARK = """
-INSERT INTO assetd.parked (source, position, reason, body) VALUES ($1, $2, $3, $4)
-ON CONFLICT (source, position) DO UPDATE SET reason = excluded.reason, retry = false, time = now()
-"""
+class Item(NamedTuple):
+    id: int
+    received: datetime
+    size: int
+    body: str | None
+    """None if it is too large, and so stayed on the server."""
 
-# A report goes back to the inbox. A lineage event is marked for its exporter's next run. Null means all.
-RETRY = """
-WITH reports AS (
-    DELETE FROM assetd.parked WHERE source = 'inbox'
-        AND ($1::bigint[] IS NULL OR id = ANY ($1)) RETURNING id, source, body
-), requeued AS (
-    INSERT INTO assetd.inbox (report) SELECT body::jsonb FROM reports ORDER BY id
-), events AS (
-    UPDATE assetd.parked SET retry = true WHERE source <> 'inbox' AND ($1::bigint[] IS NULL OR id = ANY ($1))
-    RETURNING id, source
-)
-SELECT id, source FROM reports UNION ALL SELECT id, source FROM events
-"""
 
-DROP = "DELETE FROM assetd.parked WHERE $1::bigint[] IS NULL OR id = ANY ($1) RETURNING id, source"
+class Failure(NamedTuple):
+    """Why an item is parked."""
 
-TO_RETRY = """
-SELECT position, time, body FROM assetd.parked WHERE source = $1 AND retry AND position > $2 ORDER BY position LIMIT 20
-"""
+    id: int
+    reason: str
+    remainder: str | None = None
+    """What is left to apply, if a part of it was applied."""
 
-RETRIED = "DELETE FROM assetd.parked WHERE source = $1 AND retry AND position = ANY ($2::bigint[])"
 
-STILL_PARKED = "UPDATE assetd.parked SET retry = false WHERE source = $1"
+class Parked(NamedTuple):
+    id: int
+    reason: str
+
+
+async def take(tx: Transaction, *, limit: int, largest: int) -> list[Item]:
+    """Locks the oldest reports, and reads those that are no larger than `largest`.
+
+    It takes 1 MiB at most, since the server ends a transaction that keeps it waiting. One daemon takes at a time, so
+    that a later report is never applied first.
+    """
+    sql = """
+        SELECT id, received, size, body FROM (
+            SELECT id, received, size, CASE WHEN size <= $largest THEN body END AS body,
+                sum(size) OVER (ORDER BY id) - size AS ahead
+            FROM (
+                SELECT * FROM assetd.inbox WHERE (SELECT pg_try_advisory_xact_lock(107152714003557))
+                ORDER BY id LIMIT $limit FOR UPDATE
+            ) taken,
+                LATERAL (SELECT coalesce(report::text, 'null') AS body OFFSET 0) printed, octet_length(body) AS size
+        ) measured
+        WHERE ahead < 1048576 ORDER BY id
+    """
+    return await tx.records(Item, sql, limit=limit, largest=largest)
+
+
+async def remove(tx: Transaction, ids: Sequence[int], failures: Sequence[Failure]) -> list[Parked]:
+    """Removes these reports from the inbox, and parks those that failed."""
+    sql = """
+        WITH gone AS (DELETE FROM assetd.inbox WHERE id = ANY ($ids::bigint[]) RETURNING id, report)
+        INSERT INTO assetd.parked (source, reason, body)
+        SELECT 'inbox', reason, coalesce(remainder, report::text, 'null')
+        FROM gone JOIN unnest($failed::bigint[], $reasons::text[], $remainders::text[]) AS bad (id, reason, remainder)
+            USING (id)
+        ORDER BY id
+        RETURNING id, reason
+    """
+    return await tx.records(
+        Parked,
+        sql,
+        ids=ids,
+        failed=[one.id for one in failures],
+        reasons=[one.reason for one in failures],
+        remainders=[one.remainder for one in failures],
+    )

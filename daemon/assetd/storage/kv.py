@@ -1,17 +1,51 @@
-"""SQL of the KV store."""
+"""The KV store."""
 
-GET = "SELECT * FROM assetd.kv WHERE namespace = $1 AND key = $2"
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
 
-# The value in the nearest of the namespaces $1, which are a namespace and its parents.
-NEAREST = """
-SELECT value FROM assetd.kv WHERE namespace = ANY ($1::text[]) AND key = $2 ORDER BY length(namespace) DESC LIMIT 1
-"""
+from assetd.model.values import dumps
+from assetd.storage.queries import Queries
 
-SET = """
-INSERT INTO assetd.kv (namespace, key, value) VALUES ($1, $2, $3::text::jsonb)
-ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value, updated = now() RETURNING key
-"""
+_SELECT = "SELECT namespace, key, value, updated FROM assetd.kv"
 
-DELETE = "DELETE FROM assetd.kv WHERE namespace = $1 AND key = $2 RETURNING key"
 
-LIST = "SELECT * FROM assetd.kv WHERE $2::text IS NULL OR namespace = $2 ORDER BY namespace, key LIMIT $1"
+class Entry(NamedTuple):
+    namespace: str
+    key: str
+    value: Any
+    updated: datetime
+
+
+async def get(db: Queries, namespace: str, key: str) -> Entry | None:
+    return await db.record(
+        Entry, f"{_SELECT} WHERE namespace = $namespace AND key = $key", namespace=namespace, key=key
+    )
+
+
+async def nearest(db: Queries, namespaces: Sequence[str], key: str) -> Entry | None:
+    """The key in the innermost of these namespaces that has it."""
+    sql = (
+        f"{_SELECT} WHERE namespace = ANY ($namespaces::text[]) AND key = $key ORDER BY length(namespace) DESC LIMIT 1"
+    )
+    return await db.record(Entry, sql, namespaces=namespaces, key=key)
+
+
+async def entries(db: Queries, namespace: str | None, limit: int | None) -> list[Entry]:
+    """The keys of a namespace, or of all, in order."""
+    sql = f"{_SELECT} WHERE $namespace::text IS NULL OR namespace = $namespace ORDER BY namespace, key LIMIT $limit"
+    return await db.records(Entry, sql, namespace=namespace, limit=limit)
+
+
+async def put(db: Queries, namespace: str, key: str, value: Any) -> None:
+    sql = """
+        INSERT INTO assetd.kv (namespace, key, value) VALUES ($namespace, $key, $value::text::jsonb)
+        ON CONFLICT (namespace, key) DO UPDATE SET value = excluded.value, updated = now()
+    """
+    await db.fetch(sql, namespace=namespace, key=key, value=dumps(value))
+
+
+async def delete(db: Queries, namespace: str, key: str) -> bool:
+    """Deletes a key, and says whether it was there."""
+    sql = "DELETE FROM assetd.kv WHERE namespace = $namespace AND key = $key RETURNING key"
+    return bool(await db.fetch(sql, namespace=namespace, key=key))

@@ -1,46 +1,106 @@
-"""SQL of the runs that other tools report over OpenLineage."""
+"""The runs that other tools report over OpenLineage. The head's lock guards them."""
 
-# With no states, if together, and without the largest, they pass $2 bytes.
-RUNS = """
-SELECT key, size, CASE WHEN sum(size) OVER () - max(size) OVER () <= $2 THEN state::text END AS state
-FROM (SELECT *, octet_length(state::text) AS size FROM assetd.openlineage_runs WHERE key = ANY ($1::uuid[])) runs
-"""
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
 
-SIZES = "SELECT id, size FROM assetd.assets WHERE id = ANY ($1::text[])"
+from assetd.model.executions import ExecutionStatus
+from assetd.model.values import Json, dumps
+from assetd.storage.queries import Queries, Transaction
 
-FORGET_OUTPUTS = "DELETE FROM assetd.openlineage_outputs WHERE run = ANY ($1::uuid[])"
 
-SIBLINGS = """
-SELECT o.* FROM unnest($1::uuid[], $2::text[]) AS wanted (parent, asset_id), LATERAL (
-    SELECT * FROM assetd.openlineage_outputs WHERE parent = wanted.parent AND asset_id = wanted.asset_id
-    ORDER BY ended DESC LIMIT 100
-) o
-"""
+class StoredRun(NamedTuple):
+    key: UUID
+    size: int
+    state: str
+    """All that the run's events have said so far, as JSON."""
 
-STORE = """
-WITH runs AS (
-    INSERT INTO assetd.openlineage_runs (key, state)
-    SELECT key, state::json FROM unnest($1::uuid[], $2::text[]) new (key, state)
-    ON CONFLICT (key) DO UPDATE SET state = excluded.state, updated = now()
-)
-INSERT INTO assetd.openlineage_outputs
-SELECT parent, asset_id, run, started, ended, sources::json
-FROM unnest($3::uuid[], $4::text[], $5::uuid[], $6::timestamptz[], $7::timestamptz[], $8::text[])
-    AS new (parent, asset_id, run, started, ended, sources)
-"""
 
-EXECUTIONS = """
-SELECT id, state, coalesce(started, created) AS started, ended FROM assetd.executions WHERE id = ANY ($1::text[])
-"""
+class Sibling(NamedTuple):
+    """An output of a finished run that has a parent."""
 
-# A lineage event names its parent run otherwise than that run's key does. So the table also has a row {"run": key}
-# under the `execution_key` of each parent that a lineage event names.
-PARENTS = """
-SELECT pointer.key, coalesce(run.state, 'RUNNING') AS state, run.started, run.ended
-FROM assetd.openlineage_runs pointer, LATERAL (
-    SELECT fields.* FROM assetd.openlineage_runs stored,
-        json_to_record(stored.state) AS fields (state text, started timestamptz, ended timestamptz)
-    WHERE stored.key = (pointer.state ->> 'run')::uuid LIMIT 1
-) run
-WHERE pointer.key = ANY ($1::uuid[])
-"""
+    parent: UUID
+    asset_id: str
+    run: UUID
+    started: datetime
+    ended: datetime
+    sources: Json | None
+    """For an ephemeral dbt model: its own inputs, which stand in for it."""
+
+
+async def runs(tx: Transaction, keys: Collection[UUID], most_bytes: int) -> list[StoredRun] | None:
+    """Those of these runs that are stored. None if together, and without the largest, they pass `most_bytes`."""
+    sql = """
+        SELECT key, size,
+            CASE WHEN sum(size) OVER () - max(size) OVER () <= $most_bytes THEN state::text END AS state
+        FROM (
+            SELECT *, octet_length(state::text) AS size FROM assetd.openlineage_runs WHERE key = ANY ($keys::uuid[])
+        ) runs
+    """
+    found = await tx.records(StoredRun, sql, keys=keys, most_bytes=most_bytes)
+    return None if found and found[0].state is None else found
+
+
+async def siblings(tx: Transaction, wanted: Collection[tuple[UUID, str]]) -> list[Sibling]:
+    """For each parent run and asset id, the last 100 children that wrote that asset."""
+    sql = """
+        SELECT o.* FROM unnest($parents::uuid[], $asset_ids::text[]) AS wanted (parent, asset_id), LATERAL (
+            SELECT parent, asset_id, run, started, ended, sources FROM assetd.openlineage_outputs
+            WHERE parent = wanted.parent AND asset_id = wanted.asset_id ORDER BY ended DESC LIMIT 100
+        ) o
+    """
+    return await tx.records(Sibling, sql, parents=[one for one, _ in wanted], asset_ids=[one for _, one in wanted])
+
+
+async def forget_outputs(tx: Transaction, runs: Collection[UUID]) -> None:
+    await tx.fetch("DELETE FROM assetd.openlineage_outputs WHERE run = ANY ($runs::uuid[])", runs=runs)
+
+
+async def store(
+    tx: Transaction, *, states: Mapping[UUID, str], parents: Mapping[UUID, UUID], siblings: Sequence[Sibling]
+) -> None:
+    """Stores the runs' states, and the outputs of finished children.
+
+    A lineage event names its parent run otherwise than that run's key does. `parents` leads from the one to the
+    other, and each is stored as a row {"run": key}.
+    """
+    sql = """
+        WITH runs AS (
+            INSERT INTO assetd.openlineage_runs (key, state)
+            SELECT key, state::json FROM unnest($keys::uuid[], $states::text[]) new (key, state)
+            ON CONFLICT (key) DO UPDATE SET state = excluded.state, updated = now()
+        )
+        INSERT INTO assetd.openlineage_outputs
+        SELECT parent, asset_id, run, started, ended, sources::json
+        FROM unnest(
+            $parent::uuid[], $asset_id::text[], $run::uuid[], $started::timestamptz[], $ended::timestamptz[],
+            $sources::text[]
+        ) AS new (parent, asset_id, run, started, ended, sources)
+    """
+    await tx.fetch(
+        sql,
+        keys=[*states, *parents],
+        states=[*states.values(), *(dumps({"run": str(run)}) for run in parents.values())],
+        parent=[one.parent for one in siblings],
+        asset_id=[one.asset_id for one in siblings],
+        run=[one.run for one in siblings],
+        started=[one.started for one in siblings],
+        ended=[one.ended for one in siblings],
+        sources=[None if one.sources is None else dumps(one.sources) for one in siblings],
+    )
+
+
+async def parent_statuses(db: Queries, keys: Sequence[UUID]) -> dict[UUID, ExecutionStatus]:
+    """How the parent runs stand that `store` was given under these keys."""
+    sql = """
+        SELECT pointer.key, coalesce(run.state, 'RUNNING') AS state, run.started, run.ended
+        FROM assetd.openlineage_runs pointer, LATERAL (
+            SELECT fields.* FROM assetd.openlineage_runs stored,
+                json_to_record(stored.state) AS fields (state text, started timestamptz, ended timestamptz)
+            WHERE stored.key = (pointer.state ->> 'run')::uuid LIMIT 1
+        ) run
+        WHERE pointer.key = ANY ($keys::uuid[])
+    """
+    rows = await db.fetch(sql, keys=keys)
+    return {row["key"]: ExecutionStatus(row["state"], row["started"], row["ended"]) for row in rows}

@@ -1,83 +1,134 @@
-"""SQL of retention. Each statement removes one small batch, and says whether there may be more."""
+"""Deletes what is older than a time. Each statement takes one small batch, so that no lock is held for long."""
 
-# Old events past position $2 that the triggers have read and that wait in none. Gives the position to go on from.
-EVENTS = """
-WITH page AS (
-    SELECT position, time FROM assetd.asset_events
-    WHERE position > $2 AND position <= least(
-        (SELECT position FROM assetd.cursor),
-        (SELECT min(greatest(since, position)) FROM assetd.triggers WHERE suspended AND NOT timed),
-        (SELECT min(read_to) FROM assetd.given_up WHERE unread IS NULL)
-    )
-    ORDER BY position LIMIT 1000
-), old AS (
-    SELECT position FROM page
-    WHERE time < $1 AND NOT EXISTS (SELECT FROM assetd.firings WHERE position = page.position AND execution_id IS NULL)
-), firings AS (
-    DELETE FROM assetd.firings WHERE position = ANY (ARRAY(TABLE old))
-), events AS (
-    DELETE FROM assetd.asset_events WHERE position = ANY (ARRAY(TABLE old)) RETURNING 1
-)
-SELECT (SELECT count(*) FROM events) AS removed, CASE WHEN max(time) < $1 THEN max(position) END AS next FROM page
-"""
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
 
-GIVEN_UP = "DELETE FROM assetd.given_up WHERE time < $1 AND unread IS NOT NULL"
+from assetd.storage.queries import Queries
 
-# Up to position $2, which every exporter has passed.
-LINEAGE = """
-WITH gone AS (
-    DELETE FROM assetd.lineage_events WHERE time < $1 AND position = ANY (ARRAY(
-        SELECT position FROM assetd.lineage_events WHERE position <= $2 ORDER BY position LIMIT 1000
-    )) RETURNING 1
-)
-SELECT count(*) FROM gone
-"""
 
-# The executions that ended before $1, from $2 on. Their logs go first, a batch at a time.
-ENDED = """
-SELECT id, ended FROM assetd.executions
-WHERE ended < $1 AND ended >= $2 AND (ended, id) > ($2, $3) ORDER BY ended, id LIMIT 500
-"""
+class Ended(NamedTuple):
+    """An execution, in the order in which they ended."""
 
-LOGS = """
-WITH gone AS (
-    DELETE FROM assetd.logs WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM assetd.logs WHERE execution_id = ANY ($1::text[]) LIMIT 5000
-    )) RETURNING 1
-)
-SELECT count(*) FROM gone
-"""
+    ended: datetime
+    id: str
 
-# A subflow stays while its parent may still ask how it ended.
-EXECUTIONS = """
-WITH gone AS (
-    DELETE FROM assetd.executions e WHERE id = ANY ($1::text[]) AND ended < $2
-        AND coalesce((SELECT ended IS NOT NULL FROM assetd.executions WHERE id = e.parent), true)
-    RETURNING id
-), runs AS (
-    DELETE FROM assetd.task_runs WHERE execution_id = ANY (ARRAY(TABLE gone))
-)
-SELECT count(*) FROM gone
-"""
 
-RECEIPTS = """
-WITH gone AS (
-    DELETE FROM assetd.receipts WHERE fingerprint = ANY (ARRAY(
-        SELECT fingerprint FROM assetd.receipts WHERE time < $1 ORDER BY time LIMIT 1000
-    )) RETURNING 1
-)
-SELECT count(*) FROM gone
-"""
+async def _until_none(db: Queries, sql: str, **arguments: Any) -> int:
+    """Repeats a statement that counts what it deleted, and gives the total."""
+    total = 0
+    while count := await db.value(sql, **arguments):
+        total += count
+    return total
 
-OPENLINEAGE_RUNS = """
-WITH gone AS (
-    DELETE FROM assetd.openlineage_runs WHERE updated < $1 AND key = ANY (ARRAY(
-        SELECT key FROM assetd.openlineage_runs WHERE updated < $1 ORDER BY updated LIMIT 1000
-    )) RETURNING key
-), outputs AS (
-    DELETE FROM assetd.openlineage_outputs WHERE run = ANY (ARRAY(TABLE gone))
-)
-SELECT count(*) FROM gone
-"""
 
-STILL_NEEDED = "SELECT id FROM assetd.executions WHERE id = ANY ($1::text[]) AND (ended IS NULL OR ended >= $2)"
+async def delete_events(db: Queries, before: datetime) -> int:
+    """Deletes the old events that every trigger has read, and that wait in none."""
+    sql = """
+        WITH page AS (
+            SELECT position, time FROM assetd.asset_events
+            WHERE position > $after AND position <= least(
+                (SELECT position FROM assetd.cursor),
+                (SELECT min(greatest(since, position)) FROM assetd.triggers WHERE suspended AND NOT timed),
+                (SELECT min(read_to) FROM assetd.given_up WHERE unread IS NULL)
+            )
+            ORDER BY position LIMIT 1000
+        ), old AS (
+            SELECT position FROM page WHERE time < $before
+                AND NOT EXISTS (SELECT FROM assetd.firings WHERE position = page.position AND execution_id IS NULL)
+        ), firings AS (
+            DELETE FROM assetd.firings WHERE position = ANY (ARRAY(TABLE old))
+        ), events AS (
+            DELETE FROM assetd.asset_events WHERE position = ANY (ARRAY(TABLE old)) RETURNING 1
+        )
+        SELECT (SELECT count(*) FROM events), CASE WHEN max(time) < $before THEN max(position) END FROM page
+    """
+    total, after = 0, 0
+    while after is not None:
+        [(count, after)] = await db.fetch(sql, before=before, after=after)
+        total += count
+    return total
+
+
+async def delete_given_up(db: Queries, before: datetime) -> None:
+    await db.fetch("DELETE FROM assetd.given_up WHERE time < $before AND unread IS NOT NULL", before=before)
+
+
+async def delete_lineage(db: Queries, before: datetime, up_to: int) -> int:
+    sql = """
+        WITH gone AS (
+            DELETE FROM assetd.lineage_events WHERE time < $before AND position = ANY (ARRAY(
+                SELECT position FROM assetd.lineage_events WHERE position <= $up_to ORDER BY position LIMIT 1000
+            )) RETURNING 1
+        )
+        SELECT count(*) FROM gone
+    """
+    return await _until_none(db, sql, before=before, up_to=up_to)
+
+
+async def ended_executions(db: Queries, before: datetime, after: Ended) -> list[Ended]:
+    """The next 500 executions that ended before a time."""
+    sql = """
+        SELECT ended, id FROM assetd.executions
+        WHERE ended < $before AND ended >= $ended AND (ended, id) > ($ended, $id) ORDER BY ended, id LIMIT 500
+    """
+    return await db.records(Ended, sql, before=before, **after._asdict())
+
+
+async def delete_logs(db: Queries, execution_ids: Sequence[str]) -> int:
+    sql = """
+        WITH gone AS (
+            DELETE FROM assetd.logs WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM assetd.logs WHERE execution_id = ANY ($ids::text[]) LIMIT 5000
+            )) RETURNING 1
+        )
+        SELECT count(*) FROM gone
+    """
+    return await _until_none(db, sql, ids=execution_ids)
+
+
+async def delete_executions(db: Queries, ids: Sequence[str], before: datetime) -> int:
+    """Deletes these executions with their task runs. A subflow stays while its parent may still ask how it ended."""
+    sql = """
+        WITH gone AS (
+            DELETE FROM assetd.executions e WHERE id = ANY ($ids::text[]) AND ended < $before
+                AND coalesce((SELECT ended IS NOT NULL FROM assetd.executions WHERE id = e.parent), true)
+            RETURNING id
+        ), runs AS (
+            DELETE FROM assetd.task_runs WHERE execution_id = ANY (ARRAY(TABLE gone))
+        )
+        SELECT count(*) FROM gone
+    """
+    return int(await db.value(sql, ids=ids, before=before))
+
+
+async def delete_receipts(db: Queries, before: datetime) -> int:
+    sql = """
+        WITH gone AS (
+            DELETE FROM assetd.receipts WHERE fingerprint = ANY (ARRAY(
+                SELECT fingerprint FROM assetd.receipts WHERE time < $before ORDER BY time LIMIT 1000
+            )) RETURNING 1
+        )
+        SELECT count(*) FROM gone
+    """
+    return await _until_none(db, sql, before=before)
+
+
+async def delete_openlineage_runs(db: Queries, before: datetime) -> int:
+    sql = """
+        WITH gone AS (
+            DELETE FROM assetd.openlineage_runs WHERE updated < $before AND key = ANY (ARRAY(
+                SELECT key FROM assetd.openlineage_runs WHERE updated < $before ORDER BY updated LIMIT 1000
+            )) RETURNING key
+        ), outputs AS (
+            DELETE FROM assetd.openlineage_outputs WHERE run = ANY (ARRAY(TABLE gone))
+        )
+        SELECT count(*) FROM gone
+    """
+    return await _until_none(db, sql, before=before)
+
+
+async def not_ended_before(db: Queries, ids: Sequence[str], before: datetime) -> set[str]:
+    """Those of these executions that are unfinished, or ended since that time."""
+    sql = "SELECT id FROM assetd.executions WHERE id = ANY ($ids::text[]) AND (ended IS NULL OR ended >= $before)"
+    return set(await db.values(sql, ids=ids, before=before))

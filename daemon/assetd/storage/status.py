@@ -1,95 +1,211 @@
-"""SQL that looks at the whole: for `status` and for `catch-up`."""
+"""Statements that look across the tables: for `status`, and for `catch-up`."""
 
-# Whether any work with an origin up to $1 is left, from one snapshot: each stage hands over to the next in one
-# transaction, so none can slip between the checks. A parent counts through its subflow. `stuck` are those that wait,
-# however indirectly, for a paused flow, and may so fill their own flow's concurrency limit.
-UNFINISHED = """
-WITH RECURSIVE stuck (id, flow, parent) AS (
-    SELECT e.id, e.flow, e.parent FROM assetd.flows f JOIN assetd.executions e ON e.flow = f.key AND e.state = 'QUEUED'
-    WHERE f.paused AND e.parent IS NOT NULL
-    UNION
-    SELECT e.id, e.flow, e.parent FROM stuck JOIN assetd.executions e ON e.id = stuck.parent
-    WHERE e.ended IS NULL AND e.lease IS NULL
-)
-SELECT EXISTS (SELECT FROM assetd.inbox WHERE received <= $1)
-    OR EXISTS (SELECT FROM assetd.asset_events WHERE position > (SELECT position FROM assetd.cursor) AND origin <= $1)
-    OR EXISTS (
-        SELECT FROM assetd.triggers t WHERE due <= $1 AND NOT suspended AND NOT EXISTS (
-            SELECT FROM assetd.executions e WHERE e.id = t.execution_id AND e.ended IS NULL
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from assetd.storage.queries import Queries
+
+
+class Backlog(NamedTuple):
+    now: datetime
+    event: int
+    lineage: int
+    cursor: int
+    unread_since: datetime | None
+    inbox: int
+    inbox_since: datetime | None
+    parked: int
+    running: int
+
+
+class FlowQueue(NamedTuple):
+    flow: str
+    paused: bool
+    queued: int
+    since: datetime | None
+
+
+class NextTick(NamedTuple):
+    flow: str
+    id: str
+    due: datetime
+
+
+class SuspendedTrigger(NamedTuple):
+    flow: str
+    id: str
+    error: str
+    missing_since: datetime | None
+    lag: int
+    waiting: int
+
+
+class WaitingTrigger(NamedTuple):
+    flow: str
+    id: str
+    source: Any
+    summary: Any
+    due: datetime | None
+    oldest: datetime | None
+
+
+class ExporterBacklog(NamedTuple):
+    oldest: datetime | None
+    last_state: str | None
+
+
+class FailingFlow(NamedTuple):
+    """A flow's latest failed execution, and how many have failed."""
+
+    flow: str
+    id: str
+    error: str | None
+    ended: datetime
+    failures: int
+
+
+class FailedExecution(NamedTuple):
+    id: str
+    flow: str
+    state: str
+    error: str | None
+
+
+async def backlog(db: Queries) -> Backlog:
+    sql = """
+        SELECT h.event, h.lineage, c.position AS cursor, clock_timestamp() AS now,
+            (SELECT time FROM assetd.asset_events WHERE position > c.position ORDER BY position LIMIT 1)
+                AS unread_since,
+            (SELECT count(*) FROM assetd.inbox) AS inbox,
+            (SELECT received FROM assetd.inbox ORDER BY id LIMIT 1) AS inbox_since,
+            (SELECT count(*) FROM assetd.parked) AS parked,
+            (SELECT count(*) FROM assetd.executions WHERE state = 'RUNNING') AS running
+        FROM assetd.head h, assetd.cursor c WHERE h.one AND c.one
+    """
+    return (await db.records(Backlog, sql))[0]
+
+
+async def queues(db: Queries) -> list[FlowQueue]:
+    """The flows that have queued executions, or are paused."""
+    sql = """
+        SELECT f.key AS flow, f.paused, coalesce(q.count, 0) AS queued,
+            (SELECT created FROM assetd.executions WHERE seq = q.first) AS since
+        FROM assetd.flows f LEFT JOIN (
+            SELECT flow, count(*), min(seq) AS first FROM assetd.executions WHERE state = 'QUEUED' GROUP BY flow
+        ) q ON q.flow = f.key
+        WHERE q.count > 0 OR (f.paused AND NOT f.removed) ORDER BY f.key
+    """
+    return await db.records(FlowQueue, sql)
+
+
+async def next_ticks(db: Queries) -> list[NextTick]:
+    sql = """
+        SELECT flow, id, due FROM assetd.triggers WHERE timed AND due IS NOT NULL AND NOT suspended
+        ORDER BY due LIMIT 20
+    """
+    return await db.records(NextTick, sql)
+
+
+async def suspended_triggers(db: Queries) -> list[SuspendedTrigger]:
+    sql = """
+        SELECT t.flow, t.id, t.error, f.missing_since,
+            CASE WHEN timed THEN 0 ELSE (SELECT event FROM assetd.head) - greatest(since, position) END AS lag,
+            (SELECT count(*) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL)
+                AS waiting
+        FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow WHERE suspended ORDER BY t.flow, t.id
+    """
+    return await db.records(SuspendedTrigger, sql)
+
+
+async def waiting_triggers(db: Queries) -> list[WaitingTrigger]:
+    sql = """
+        SELECT flow, id, source, waiting AS summary, due, (SELECT time FROM assetd.asset_events WHERE position = (
+            SELECT min(position) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL
+        )) AS oldest
+        FROM assetd.triggers t WHERE waiting IS NOT NULL AND NOT suspended ORDER BY flow, id
+    """
+    return await db.records(WaitingTrigger, sql)
+
+
+async def exporter_backlog(db: Queries, flow: str, position: int) -> ExporterBacklog:
+    """The time of the first lineage event past an exporter's position, and how its flow last ended."""
+    sql = """
+        SELECT (SELECT time FROM assetd.lineage_events WHERE position > $position ORDER BY position LIMIT 1) AS oldest,
+            (SELECT state FROM assetd.executions WHERE flow >= $flow AND flow <= $flow AND ended IS NOT NULL
+                ORDER BY flow DESC, seq DESC LIMIT 1) AS last_state
+    """
+    return (await db.records(ExporterBacklog, sql, flow=flow, position=position))[0]
+
+
+async def failing_flows(db: Queries) -> list[FailingFlow]:
+    """The ten flows that failed last, among the last 1,000 failed executions and within a day."""
+    sql = """
+        SELECT * FROM (
+            SELECT DISTINCT ON (flow) flow, id, error, ended, count(*) OVER (PARTITION BY flow) AS failures
+            FROM (
+                SELECT flow, id, error, ended FROM assetd.executions WHERE state = 'FAILED' ORDER BY seq DESC LIMIT 1000
+            ) last
+            WHERE ended > now() - interval '1 day' ORDER BY flow, ended DESC
+        ) latest
+        ORDER BY ended DESC LIMIT 10
+    """
+    return await db.records(FailingFlow, sql)
+
+
+async def has_work_left(db: Queries, origin: datetime) -> bool:
+    """Whether any work is left that was set off by that time.
+
+    It looks at one snapshot. Each stage hands over to the next in one transaction, so none can slip between the checks.
+    """
+    # A parent counts through its subflow. `stuck` are those that wait, however indirectly, for a paused flow, and may
+    # so fill their own flow's concurrency limit.
+    sql = """
+        WITH RECURSIVE stuck (id, flow, parent) AS (
+            SELECT e.id, e.flow, e.parent
+            FROM assetd.flows f JOIN assetd.executions e ON e.flow = f.key AND e.state = 'QUEUED'
+            WHERE f.paused AND e.parent IS NOT NULL
+            UNION
+            SELECT e.id, e.flow, e.parent FROM stuck JOIN assetd.executions e ON e.id = stuck.parent
+            WHERE e.ended IS NULL AND e.lease IS NULL
         )
-    )
-    OR EXISTS (
-        SELECT FROM assetd.flows f JOIN assetd.executions e ON e.flow = f.key AND e.state = 'QUEUED'
-        WHERE NOT f.paused AND e.origin <= $1
-            AND coalesce(f.concurrency_limit > (SELECT count(*) FROM stuck WHERE flow = f.key), true)
-    )
-    OR EXISTS (
-        SELECT FROM assetd.executions e WHERE state = 'RUNNING' AND origin <= $1 AND (lease IS NOT NULL OR NOT EXISTS (
-            SELECT FROM assetd.executions child WHERE child.parent = e.id AND child.ended IS NULL
-        ))
-    )
-"""
+        SELECT EXISTS (SELECT FROM assetd.inbox WHERE received <= $origin)
+            OR EXISTS (
+                SELECT FROM assetd.asset_events
+                WHERE position > (SELECT position FROM assetd.cursor) AND origin <= $origin
+            )
+            OR EXISTS (
+                SELECT FROM assetd.triggers t WHERE due <= $origin AND NOT suspended AND NOT EXISTS (
+                    SELECT FROM assetd.executions e WHERE e.id = t.execution_id AND e.ended IS NULL
+                )
+            )
+            OR EXISTS (
+                SELECT FROM assetd.flows f JOIN assetd.executions e ON e.flow = f.key AND e.state = 'QUEUED'
+                WHERE NOT f.paused AND e.origin <= $origin
+                    AND coalesce(f.concurrency_limit > (SELECT count(*) FROM stuck WHERE flow = f.key), true)
+            )
+            OR EXISTS (
+                SELECT FROM assetd.executions e WHERE state = 'RUNNING' AND origin <= $origin AND (
+                    lease IS NOT NULL
+                    OR NOT EXISTS (SELECT FROM assetd.executions sub WHERE sub.parent = e.id AND sub.ended IS NULL)
+                )
+            )
+    """
+    return bool(await db.value(sql, origin=origin))
 
-ENDED_SINCE = (
-    "SELECT state, count(*) FROM assetd.executions WHERE ended >= $1 AND origin <= $1 GROUP BY state ORDER BY state"
-)
 
-FAILED_SINCE = """
-SELECT id, flow, state, error FROM assetd.executions
-WHERE ended >= $1 AND origin <= $1 AND state IN ('FAILED', 'KILLED') ORDER BY ended LIMIT 20
-"""
+async def ended_since(db: Queries, moment: datetime) -> dict[str, int]:
+    """How many of the executions that were set off by that time have ended since, by state."""
+    sql = """
+        SELECT state, count(*) FROM assetd.executions WHERE ended >= $moment AND origin <= $moment
+        GROUP BY state ORDER BY state
+    """
+    return {row["state"]: row["count"] for row in await db.fetch(sql, moment=moment)}
 
-BACKLOG = """
-SELECT h.event, h.lineage, c.position AS cursor, clock_timestamp() AS now,
-    (SELECT time FROM assetd.asset_events WHERE position > c.position ORDER BY position LIMIT 1) AS unread_since,
-    (SELECT count(*) FROM assetd.inbox) AS inbox,
-    (SELECT received FROM assetd.inbox ORDER BY id LIMIT 1) AS inbox_since,
-    (SELECT count(*) FROM assetd.parked) AS parked,
-    (SELECT count(*) FROM assetd.executions WHERE state = 'RUNNING') AS running
-FROM assetd.head h, assetd.cursor c WHERE h.one AND c.one
-"""
 
-QUEUED = """
-SELECT f.key, f.paused, coalesce(q.count, 0) AS queued, (SELECT created FROM assetd.executions
-    WHERE seq = q.first) AS since
-FROM assetd.flows f LEFT JOIN (
-    SELECT flow, count(*), min(seq) AS first FROM assetd.executions WHERE state = 'QUEUED' GROUP BY flow
-) q ON q.flow = f.key
-WHERE q.count > 0 OR (f.paused AND NOT f.removed) ORDER BY f.key
-"""
-
-TICKS = """
-SELECT flow, id, due FROM assetd.triggers WHERE timed AND due IS NOT NULL AND NOT suspended ORDER BY due LIMIT 20
-"""
-
-SUSPENDED = """
-SELECT t.flow, t.id, t.error, f.missing_since,
-    CASE WHEN timed THEN 0 ELSE (SELECT event FROM assetd.head) - greatest(since, position) END AS lag,
-    (SELECT count(*) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL) AS waiting
-FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow WHERE suspended ORDER BY t.flow, t.id
-"""
-
-# Of the last 1,000 executions that failed, and within a day: each flow's latest, with their number.
-FAILURES = """
-SELECT * FROM (
-    SELECT DISTINCT ON (flow) flow, id, error, ended, count(*) OVER (PARTITION BY flow)
-    FROM (SELECT flow, id, error, ended FROM assetd.executions WHERE state = 'FAILED' ORDER BY seq DESC LIMIT 1000) last
-    WHERE ended > now() - interval '1 day' ORDER BY flow, ended DESC
-) latest
-ORDER BY ended DESC LIMIT 10
-"""
-
-MISSING_FLOWS = "SELECT key FROM assetd.flows WHERE missing_since IS NOT NULL"
-
-WAITS = """
-SELECT flow, id, source, waiting, due, (SELECT time FROM assetd.asset_events WHERE position = (
-    SELECT min(position) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL
-)) AS oldest
-FROM assetd.triggers t WHERE waiting IS NOT NULL AND NOT suspended ORDER BY flow, id
-"""
-
-EXPORTER_BACKLOG = """
-SELECT (SELECT time FROM assetd.lineage_events WHERE position > $1 ORDER BY position LIMIT 1) AS oldest,
-    (SELECT state FROM assetd.executions WHERE flow >= $2 AND flow <= $2 AND ended IS NOT NULL
-        ORDER BY flow DESC, seq DESC LIMIT 1) AS last_state
-"""
+async def failed_since(db: Queries, moment: datetime) -> list[FailedExecution]:
+    """The first 20 of those executions that failed or were killed."""
+    sql = """
+        SELECT id, flow, state, error FROM assetd.executions
+        WHERE ended >= $moment AND origin <= $moment AND state IN ('FAILED', 'KILLED') ORDER BY ended LIMIT 20
+    """
+    return await db.records(FailedExecution, sql, moment=moment)

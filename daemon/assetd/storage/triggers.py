@@ -1,135 +1,188 @@
-"""SQL of the triggers: their cursor, what waits in them, their ticks, and what they fired."""
+"""The enabled triggers of the stored flows: where each stands, what waits in it, and when it is due."""
 
-ARMED = """
-SELECT t.flow, t.id, f.revision, t.source, t.waiting, greatest(t.since, t.position) AS since
-FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
-WHERE NOT t.timed AND NOT t.suspended AND ($1::text IS NULL OR t.flow = $1) ORDER BY t.flow, t.id
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from assetd.model.executions import NewExecution
+from assetd.model.values import Json
+from assetd.storage.queries import Queries, Transaction
+
+
+class StoredTrigger(NamedTuple):
+    flow: str
+    id: str
+    revision: int
+    """That of its flow."""
+    timed: bool
+    """The clock loop serves it, and not the event loop."""
+    source: Any
+    since: int
+    """The position of the last event before it was loaded."""
+    position: int
+    """It has read up to here, even if the cursor is further back."""
+    read_to: int
+    waiting: Any
+    """The summary of the events that wait in it."""
+    due: datetime | None
+    suspended: bool
+    error: str | None
+
+
+class NewTrigger(NamedTuple):
+    flow: str
+    id: str
+    timed: bool
+    source: Json
+    due: datetime | None
+
+
+class DroppedTrigger(NamedTuple):
+    flow: str
+    id: str
+    reason: str
+
+
+class Waiting(NamedTuple):
+    flow: str
+    id: str
+    summary: Any
+
+
+class DueTrigger(NamedTuple):
+    """A timed trigger, with the state of the database at the moment when it was read."""
+
+    flow: str
+    id: str
+    revision: int
+    source: Any
+    due: datetime
+    now: datetime
+    loads: int
+    daemons_up_since: datetime | None
+
+
+_SELECT = """
+    SELECT t.flow, t.id, f.revision, timed, source, since, t.position, waiting, due, suspended, error,
+        greatest(t.position, CASE WHEN NOT suspended THEN (SELECT position FROM assetd.cursor) END) AS read_to
+    FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
 """
 
-# Suspends the trigger ($1, $2) for the error $3, unless flows were loaded after load $4 and may have mended it.
-FAIL = """
-WITH turn AS (UPDATE assetd.cursor SET turn = turn + 1, loads = loads + 1 WHERE loads = $4 RETURNING position)
-UPDATE assetd.triggers t SET suspended = true, position = greatest(t.position, turn.position), error = $3
-FROM turn WHERE (flow, id) = ($1, $2) RETURNING id
-"""
 
-# From one snapshot: the cursor, and of the next $1 events (or 8 MiB) those of the kinds $2, and always the last.
-# `taken` names the triggers to which a replay gave the event already.
-UNREAD = """
-SELECT c.turn, c.loads, c.position AS cursor, (SELECT event FROM assetd.head) AS head, clock_timestamp() AS now,
-    (SELECT min(due) FROM assetd.triggers WHERE NOT timed AND NOT suspended) AS due, e.*,
-    ARRAY(SELECT flow || '/' || trigger_id FROM assetd.firings WHERE position = e.position) AS taken
-FROM (TABLE assetd.cursor LIMIT 1) c LEFT JOIN LATERAL (
-    SELECT *, lead(position) OVER log IS NULL AS is_last, sum(size) OVER log - size AS bytes_before
-    FROM (
-        SELECT position, kind, time, origin, chain, changed, quiet,
-            CASE WHEN wanted THEN asset END AS asset, CASE WHEN wanted THEN size ELSE 0 END AS size
-        FROM assetd.asset_events, LATERAL (SELECT kind = ANY ($2::text[]) AND NOT quiet AS wanted) filter
-        WHERE position > c.position ORDER BY position LIMIT $1
-    ) page
-    WINDOW log AS (ORDER BY position)
-) e ON (e.asset IS NOT NULL OR e.is_last) AND e.bytes_before < 8388608
-ORDER BY e.position
-"""
+async def of_flows(db: Queries, flows: Sequence[str]) -> list[StoredTrigger]:
+    return await db.records(StoredTrigger, f"{_SELECT} WHERE flow = ANY ($flows::text[])", flows=flows)
 
-WAITING = """
-SELECT flow, id, flow || '/' || id AS key, waiting FROM assetd.triggers
-WHERE waiting IS NOT NULL AND ((flow, id) IN (SELECT * FROM unnest($1::text[], $2::text[])) OR due <= $3)
-"""
 
-LATEST_WAITING_EVENTS = """
-SELECT * FROM assetd.asset_events WHERE position = ANY (ARRAY(
-    SELECT max(position) FROM assetd.firings JOIN assetd.asset_events USING (position)
-    WHERE flow = $1 AND trigger_id = $2 AND execution_id IS NULL GROUP BY asset_id
-))
-ORDER BY position
-"""
+async def reading_events(db: Queries, flow: str | None = None) -> list[StoredTrigger]:
+    """The triggers that the event loop serves now, of one flow or of all."""
+    sql = f"{_SELECT} WHERE NOT timed AND NOT suspended AND ($flow::text IS NULL OR flow = $flow) ORDER BY flow, t.id"
+    return await db.records(StoredTrigger, sql, flow=flow)
 
-# Stores a plan, if it is still turn $1. Gives no row if it is not.
-DISPATCH = """
-WITH moved AS (
-    UPDATE assetd.cursor SET turn = turn + 1, position = coalesce($2, position) WHERE turn = $1 RETURNING turn
-), fired AS (
-    INSERT INTO assetd.firings (position, flow, trigger_id, execution_id, forced)
-    SELECT new.*, CASE WHEN $4 THEN turn ELSE 0 END
-        FROM moved, unnest($5::bigint[], $6::text[], $7::text[], $8::text[]) new
-), released AS (
-    UPDATE assetd.firings f SET execution_id = s.execution_id
-    FROM moved, unnest($9::text[], $10::text[], $11::text[]) s (flow, trigger_id, execution_id)
-    WHERE (f.flow, f.trigger_id) = (s.flow, s.trigger_id) AND f.execution_id IS NULL
-), waits AS (
-    UPDATE assetd.triggers t SET waiting = w.waiting::json, due = w.due
-    FROM moved, unnest($12::text[], $13::text[], $14::text[], $15::timestamptz[]) w (flow, id, waiting, due)
-    WHERE (t.flow, t.id) = (w.flow, w.id)
-)
-SELECT assetd.enqueue($3) FROM moved
-"""
 
-LOCK_CURSOR = "SELECT turn FROM assetd.cursor FOR UPDATE"
+async def waiting(db: Queries, wanted: Collection[tuple[str, str]], due_by: datetime) -> list[Waiting]:
+    """What waits in these triggers, each given by its flow and id, and in any that is due."""
+    sql = """
+        SELECT flow, id, waiting AS summary FROM assetd.triggers WHERE waiting IS NOT NULL
+            AND ((flow, id) IN (SELECT * FROM unnest($flows::text[], $ids::text[])) OR due <= $due_by)
+    """
+    flows, ids = [flow for flow, _ in wanted], [id for _, id in wanted]
+    return await db.records(Waiting, sql, flows=flows, ids=ids, due_by=due_by)
 
-# A page of $6 events or 8 MiB.
-EVENTS_BETWEEN = """
-SELECT * FROM (
-    SELECT *, sum(size) OVER (ORDER BY position) - size AS bytes_before FROM assetd.asset_events
-    WHERE position > $1 AND position <= $2 AND time >= $3 AND time < $4 AND kind = ANY ($5::text[])
-    ORDER BY position LIMIT $6
-) page
-WHERE bytes_before < 8388608 ORDER BY position
-"""
 
-# An asset's last $2 events, and its last write, which its readers' USED events may have pushed out of those.
-EVENTS_TO_EXPLAIN = """
-SELECT e.*, CASE WHEN e.output THEN l.body::json ->> 'state' END AS writer_state
-FROM assetd.asset_events e LEFT JOIN assetd.lineage_events l ON l.position = e.lineage
-WHERE e.position = ANY (ARRAY(
-    (SELECT position FROM assetd.asset_events WHERE asset_id = $1 ORDER BY position DESC LIMIT $2)
-    UNION
-    (SELECT position FROM assetd.asset_events WHERE asset_id = $1 AND kind <> 'USED' ORDER BY position DESC LIMIT 1)
-))
-ORDER BY e.position
-"""
+async def due_soon(db: Queries, until: datetime | None) -> list[DueTrigger]:
+    """The timed triggers that are due by just past the next poll, but for those that wait for an execution to end."""
+    sql = """
+        SELECT t.flow, t.id, f.revision, t.source, t.due, clock_timestamp() AS now, (SELECT loads FROM assetd.cursor),
+            (SELECT min(started) FROM assetd.daemons WHERE until > now()) AS daemons_up_since
+        FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
+        WHERE t.timed AND NOT t.suspended AND t.due <= least($until::timestamptz, now() + interval '3 seconds')
+          AND coalesce((SELECT ended IS NOT NULL FROM assetd.executions WHERE id = t.execution_id), true)
+        ORDER BY t.due LIMIT 100
+    """
+    return await db.records(DueTrigger, sql, until=until)
 
-FIRINGS = """
-SELECT f.position, f.trigger_id, f.execution_id, e.state, e.error
-FROM assetd.firings f LEFT JOIN assetd.executions e ON e.id = f.execution_id
-WHERE f.position = ANY ($2::bigint[]) AND f.flow = $1 ORDER BY f.forced
-"""
 
-STARTED_BY = """
-SELECT f.position, e.id, e.flow, e.state, (SELECT namespace FROM assetd.flows WHERE key = e.flow)
-FROM assetd.firings f JOIN assetd.executions e ON e.id = f.execution_id WHERE f.position = ANY ($1::bigint[]) LIMIT 500
-"""
+async def store_tick(
+    db: Queries, trigger: DueTrigger, *, next_due: datetime | None, execution: NewExecution | None, waits_for_it: bool
+) -> None:
+    """Moves a trigger on to its next time, and queues its execution, unless another daemon has done so."""
+    sql = """
+        WITH moved AS (
+            UPDATE assetd.triggers SET due = $next_due, execution_id = $awaited
+            WHERE flow = $flow AND id = $id AND due = $due AND NOT suspended RETURNING 1
+        )
+        SELECT assetd.enqueue($executions) FROM moved
+    """
+    awaited = execution.id if execution and waits_for_it else None
+    await db.fetch(sql, **trigger._asdict(), next_due=next_due, awaited=awaited, executions=execution and [execution])
 
-# `read_to` is how far each has read.
-OF_FLOW = """
-SELECT t.*, greatest(t.position, CASE WHEN NOT suspended THEN c.position END) AS read_to
-FROM assetd.triggers t, assetd.cursor c WHERE flow = $1
-"""
 
-# The position past which a trigger that was loaded now would see events.
-NEW_TRIGGERS_PLACE = "SELECT CASE loads WHEN 0 THEN 0 ELSE event END FROM assetd.cursor, assetd.head"
+async def suspend(db: Queries, *, flow: str, trigger_id: str, error: str, loads: int) -> bool:
+    """Suspends a trigger that has failed. It does not if flows were loaded since load `loads`, which may mend it."""
+    sql = """
+        WITH turn AS (
+            UPDATE assetd.cursor SET turn = turn + 1, loads = loads + 1 WHERE loads = $loads RETURNING position
+        )
+        UPDATE assetd.triggers t SET suspended = true, position = greatest(t.position, turn.position), error = $error
+        FROM turn WHERE (flow, id) = ($flow, $id) RETURNING id
+    """
+    return bool(await db.fetch(sql, flow=flow, id=trigger_id, error=error, loads=loads))
 
-GIVEN_UP_UNCOUNTED = "SELECT * FROM assetd.given_up WHERE unread IS NULL ORDER BY id"
 
-GIVEN_UP_COUNTED = "UPDATE assetd.given_up SET unread = $2 WHERE id = $1 AND unread IS NULL RETURNING id"
+async def store(tx: Transaction, triggers: Sequence[NewTrigger], *, from_start: bool) -> None:
+    """Adds or edits triggers. A new one sees the events from now on, or with `from_start` all of them.
 
-GIVEN_UP_OF_FLOW = "SELECT * FROM assetd.given_up WHERE flow = $1 AND waiting + unread > 0 ORDER BY id"
+    An edited one keeps its offset. If events wait in it, it is due at once, so that its new rules judge them.
+    """
+    sql = """
+        INSERT INTO assetd.triggers (flow, id, timed, source, due, since)
+        SELECT flow, id, timed, source, due, CASE WHEN $from_start THEN 0 ELSE (SELECT event FROM assetd.head) END
+        FROM json_populate_recordset(NULL::assetd.triggers, $triggers)
+        ON CONFLICT (flow, id) DO UPDATE SET
+            source = excluded.source, due = CASE WHEN triggers.waiting IS NULL THEN excluded.due ELSE now() END
+    """
+    await tx.fetch(sql, triggers=[one._asdict() for one in triggers], from_start=from_start)
 
-# The ticks and checks up to just past the next poll. A schedule waits for its last execution to end.
-NEXT_TICKS = """
-SELECT t.flow, t.id, t.source, t.due, f.revision, clock_timestamp() AS now, (SELECT loads FROM assetd.cursor),
-    (SELECT min(started) FROM assetd.daemons WHERE until > now()) AS watched_since
-FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
-WHERE t.timed AND NOT t.suspended AND t.due <= least($1::timestamptz, now() + interval '3 seconds')
-  AND coalesce((SELECT ended IS NOT NULL FROM assetd.executions WHERE id = t.execution_id), true)
-ORDER BY t.due LIMIT 100
-"""
 
-# Moves the trigger on from $3, unless another daemon has.
-TICK = """
-WITH moved AS (
-    UPDATE assetd.triggers SET due = $4, execution_id = $5
-    WHERE flow = $1 AND id = $2 AND due = $3 AND NOT suspended RETURNING 1
-)
-SELECT assetd.enqueue($6) FROM moved
-"""
+async def drop(tx: Transaction, triggers: Sequence[DroppedTrigger]) -> None:
+    """Deletes triggers, and notes in `given_up` the events that waited in them or that they had not read."""
+    sql = """
+        WITH gone AS (
+            DELETE FROM assetd.triggers t
+            USING unnest($flows::text[], $ids::text[], $reasons::text[]) AS dropped (flow, id, reason)
+            WHERE (t.flow, t.id) = (dropped.flow, dropped.id) RETURNING t.*, reason
+        ), firings AS (
+            DELETE FROM assetd.firings WHERE execution_id IS NULL AND (flow, trigger_id) IN (SELECT flow, id FROM gone)
+            RETURNING flow, trigger_id AS id, position
+        ), waited AS (
+            SELECT flow, id, count(*), min(position) AS first FROM firings GROUP BY flow, id
+        )
+        INSERT INTO assetd.given_up (flow, trigger_id, source, reason, waiting, first_waiting, read_to, head)
+        SELECT flow, id, source, reason, coalesce(waited.count, 0), waited.first, read_to, h.event
+        FROM gone LEFT JOIN waited USING (flow, id), assetd.cursor c, assetd.head h,
+            greatest(gone.since, gone.position, CASE WHEN NOT suspended THEN c.position END) AS read_to
+        WHERE NOT timed AND (waited.count > 0 OR read_to < h.event)
+    """
+    await tx.fetch(
+        sql,
+        flows=[one.flow for one in triggers],
+        ids=[one.id for one in triggers],
+        reasons=[one.reason for one in triggers],
+    )
+
+
+async def resume(tx: Transaction, flows: Sequence[str]) -> None:
+    """Resumes the suspended triggers of these flows, and takes the cursor back to the one that is furthest behind."""
+    sql = """
+        WITH resumed AS (
+            UPDATE assetd.triggers SET suspended = false, error = NULL WHERE suspended AND flow = ANY ($flows::text[])
+            RETURNING CASE WHEN NOT timed THEN greatest(since, position) END AS position
+        ), back AS (
+            SELECT min(position) AS position FROM resumed
+        ), others AS (
+            UPDATE assetd.triggers t SET position = c.position FROM assetd.cursor c, back
+            WHERE back.position < c.position AND NOT t.suspended AND t.position < c.position
+        )
+        UPDATE assetd.cursor c SET position = back.position FROM back WHERE back.position < c.position
+    """
+    await tx.fetch(sql, flows=flows)

@@ -50,7 +50,7 @@ class Wakeups:
         """Wakes this process's loop for the topic, or else those of the daemons."""
         if not self.notify_here(topic):
             with suppress(Unavailable):
-                await self._db.fetch("SELECT pg_notify('assetd', $1)", topic)
+                await self._db.fetch("SELECT pg_notify('assetd', $topic)", topic=topic)
 
     def notify_here(self, topic: str) -> bool:
         """Wakes this process's loop for the topic, and says whether it has one."""

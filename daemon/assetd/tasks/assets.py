@@ -8,9 +8,9 @@ import anyio
 
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.reading import scan
-from assetd.catalog.writer import attempt, in_parts
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
-from assetd.model.errors import AssetdError, TooLarge
+from assetd.model.batches import in_halves
+from assetd.model.errors import AssetdError, TooLarge, result_or_error
 from assetd.model.fields import ANY_CASE, AssetId, Duration, Many, Map, Name, Namespace, Text, Time
 from assetd.model.filters import AssetFilter, Condition
 from assetd.model.ion import ion_lines
@@ -92,7 +92,7 @@ class PurgeAssets(Task):
         def purge(page: Sequence[Asset], ledger: Ledger) -> Json:
             # One that was written since it was read is left, like one that is locked.
             unchanged = [one["id"] for one in page if (entry := ledger.entries.get(one["id"])) and entry.asset == one]
-            results = [attempt(ledger.delete, asset_id, context.actor) for asset_id in unchanged]
+            results = [result_or_error(ledger.delete, asset_id, context.actor) for asset_id in unchanged]
             return {"purged": context.memo.get("purged", 0) + sum(not isinstance(one, AssetdError) for one in results)}
 
         async def commit(page: Sequence[Asset]) -> Sequence[Asset]:
@@ -100,7 +100,7 @@ class PurgeAssets(Task):
             return page
 
         async for page in _pages(scan(context.runtime.db, wanted, self.asset_type, self.end_date)):
-            for asset, result in zip(page, await in_parts(page, commit), strict=True):
+            for asset, result in zip(page, await in_halves(page, commit, on=TooLarge), strict=True):
                 if isinstance(result, AssetdError):
                     context.log("WARN", f"{asset['id']} was not purged: {result}")
         return {"purgedAssetsCount": context.memo.get("purged", 0)}
@@ -115,7 +115,7 @@ class Acquire(Task):
             [self.asset_id],
             lambda ledger: {"lockedUntil": iso(ledger.lock(self.asset_id, self.ttl, context.actor).until)},
         )
-        return context.memo | {"ownerType": "EXECUTION", "executionId": context.execution["id"]}
+        return context.memo | {"ownerType": "EXECUTION", "executionId": context.execution.id}
 
 
 class Release(Task):

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 from anyio.lowlevel import checkpoint
 from pydantic import WithJsonSchema
 
-from assetd.model.errors import AssetdError
+from assetd.model.errors import AssetdError, NotFound
 from assetd.model.executions import NewExecution, derived_id
 from assetd.model.fields import FROM_JSON_TEXT, Id, Map, Namespace, Text
 from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
 from assetd.model.values import Json
-from assetd.runner import history
 from assetd.runner.context import Context, Outcome, Task, Wait
+from assetd.storage import executions
 
 _DEEPEST = 50
 
@@ -81,11 +81,13 @@ class Subflow(Task):
             if not self.wait:
                 return {"executionId": child.id}
             context.memo = {"attempt": context.attempt, "executionId": child.id}
-        elif (row := await history.find(db, context.memo["executionId"]))["state"] not in UNFINISHED:
-            state, outputs = State(row["state"]), {"executionId": row["id"], "state": row["state"]}
+        elif not (subflow := await executions.find(db, context.memo["executionId"])):
+            raise NotFound(f"there is no execution {context.memo['executionId']!r}")
+        elif (state := subflow.state) not in UNFINISHED:
+            outputs = {"executionId": subflow.id, "state": state.value}
             if state is State.SUCCESS or not self.transmit_failed:
                 return outputs
-            message = f"the subflow {row['flow']} ({row['id']}) ended {state}: {row['error']}"
+            message = f"the subflow {subflow.flow} ({subflow.id}) ended {state}: {subflow.error}"
             return Outcome(State.WARNING if state is State.WARNING else State.FAILED, outputs, message)
         # The subflow's end wakes this execution. The time only covers an end that came while it was awake.
         raise Wait(db.now() + timedelta(seconds=30))
@@ -94,13 +96,11 @@ class Subflow(Task):
         key, parent, cause = f"{self.namespace}.{self.flow_id}", context.execution, context.actor.cause
         assert cause
         target = await context.runtime.flows.find(key)
-        if target["disabled"]:
+        if target.disabled:
             raise AssetdError(f"the flow {key} is disabled")
-        if parent["depth"] >= _DEEPEST:
-            raise AssetdError(f"stopped a loop: subflows are nested {_DEEPEST} deep, at {parent['flow']} -> {key}")
+        if parent.depth >= _DEEPEST:
+            raise AssetdError(f"stopped a loop: subflows are nested {_DEEPEST} deep, at {parent.flow} -> {key}")
         if context.secrets.mask_data(self.inputs) != self.inputs:
             raise AssetdError("an input holds a secret, and inputs are stored. Call secret() in the subflow instead")
-        depth = parent["depth"] + 1
-        return NewExecution(
-            key, target["revision"], *cause, inputs=self.inputs or None, parent=parent["id"], depth=depth
-        )
+        depth = parent.depth + 1
+        return NewExecution(key, target.revision, *cause, inputs=self.inputs or None, parent=parent.id, depth=depth)

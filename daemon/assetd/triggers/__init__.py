@@ -1,1 +1,1 @@
-"""Turns events and time into queued executions."""
+"""The trigger types, and the two loops that turn events and time into queued executions."""

@@ -1,28 +1,28 @@
-"""The trigger loop: reads the asset events past the cursor, and queues the executions that they start."""
+"""The event loop of the triggers: reads the asset events past the cursor, and queues the executions that they start."""
 
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 
 import structlog
 
-from assetd.flows.triggers import EventTrigger
 from assetd.model.errors import BadInput
 from assetd.model.events import AssetEvent
-from assetd.model.executions import NewExecution
-from assetd.model.values import dumps
-from assetd.storage import triggers as sql
-from assetd.storage.connection import Row, columns
+from assetd.storage import cursor, firings, triggers
 from assetd.storage.database import Database
-from assetd.storage.events import asset_event
 from assetd.storage.wakeups import POLL
 from assetd.triggers.matcher import LoadedTrigger, Matcher
-from assetd.triggers.plan import Group, Plan, Start
-from assetd.triggers.stored import fail_trigger, load_armed
+from assetd.triggers.plan import Planner, plan_of
+from assetd.triggers.stored import Failure, load_event_triggers, suspend
 
 log = structlog.get_logger()
 
 _MOST_MATCHES = 2000
+
+
+class _Matched(NamedTuple):
+    matches: list[tuple[LoadedTrigger, AssetEvent]]
+    last_position: int
+    last_time: datetime
 
 
 class Dispatcher:
@@ -34,106 +34,73 @@ class Dispatcher:
 
     async def step(self) -> float:
         """Plans and stores one batch. Returns the seconds until there may be more to do."""
-        rows = await self._db.fetch(sql.UNREAD, self._batch, self._matcher.kinds)
-        state = rows[0]
-        if state["loads"] != self._loads:
-            await self._load(state["loads"])
+        unread = await cursor.unread(self._db, kinds=self._matcher.kinds, limit=self._batch)
+        if unread.loads != self._loads:
+            await self._load(unread.loads)
             return 0
-        now, due = state["now"], state["due"]
-        if state["position"] is None and not (due and due <= now):
+        now, due = unread.now, unread.next_due
+        is_due = bool(due and due <= now)
+        if unread.last_position == unread.cursor and not is_due:
             return _pause(due, now)
 
-        matches, position, read_until = self._match(rows)
-        caught_up = position == state["head"]
-        plan = Plan()
-        folding = {armed for armed, _ in matches if armed.trigger.all_of or armed.trigger.debounce}
-        if folding or (due and due <= now):
-            flows, ids = columns(((armed.flow, armed.trigger.id) for armed in folding), 2)
-            for row in await self._db.fetch(sql.WAITING, flows, ids, now):
-                try:
-                    if armed := self._matcher.armed.get(row["key"]):
-                        plan.waiting[armed] = await stored_group(self._db, armed.flow, armed.trigger, row["waiting"])
-                except BadInput as error:
-                    await fail_trigger(self._db, row, error, self._loads)
-                    return 0
-        for armed, event in matches:
-            plan.add(armed, event)
+        matched, planner = self._match(unread), Planner()
+        caught_up = matched.last_position == unread.head
+        gathering = {(one.flow, one.trigger.id) for one, _ in matched.matches if one.trigger.gathers_events}
+        for flow, trigger_id, summary in (
+            await triggers.waiting(self._db, gathering, now) if gathering or is_due else ()
+        ):
+            try:
+                if loaded := self._matcher.triggers.get(f"{flow}/{trigger_id}"):
+                    planner.waiting[loaded] = await loaded.trigger.stored_group(self._db, flow, summary)
+            except BadInput as error:
+                await suspend(self._db, Failure(flow, trigger_id, error), self._loads)
+                return 0
+        for loaded, event in matched.matches:
+            planner.add(loaded, event)
         # In a backlog, an unread event may yet prolong a debounce. None is older than the last one read.
-        for armed in plan.waiting:
-            plan.release(armed, now if caught_up else read_until)
+        for loaded in planner.waiting:
+            planner.release(loaded, now if caught_up else matched.last_time)
 
-        for start in plan.starts:
-            if start.group.stored:
-                earlier = await self._db.fetch(sql.LATEST_WAITING_EVENTS, start.armed.flow, start.armed.trigger.id)
-                start.group.latest = {row["asset_id"]: asset_event(row) for row in earlier} | start.group.latest
-        # Another daemon may have taken those events since the snapshot. Then the turn has moved too.
-        if not all(start.group.latest for start in plan.starts):
-            return 0
-        queued = [(start, start.execution()) for start in plan.starts]
-        if not await self._db.fetch(sql.DISPATCH, *dispatch_arguments(state["turn"], position, queued, plan.waiting)):
-            return 0
-        if queued:
-            await self._db.wakeups.notify("queue")
-        for start, execution in queued:
-            if start.looped:
-                log.warning("trigger.loop_stopped", flow=execution.flow, execution=execution.id, error=execution.error)
-        return _pause(due, now) if caught_up and not plan.waiting else 0
+        is_stored = await self._store(planner, unread.turn, matched.last_position)
+        return _pause(due, now) if is_stored and caught_up and not planner.waiting else 0
 
     async def _load(self, loads: int) -> None:
-        """No event is read until each trigger is either loaded or suspended, so that none of them misses one."""
-        armed, unreadable = await load_armed(self._db)
+        """Loads the triggers. No event is read until each is either loaded or suspended, so that none misses one."""
+        loaded, unreadable = await load_event_triggers(self._db)
         if unreadable:
-            await fail_trigger(self._db, *unreadable[0], loads)
+            await suspend(self._db, unreadable[0], loads)
         else:
-            self._matcher, self._loads = Matcher(armed), loads
+            self._matcher, self._loads = Matcher(loaded), loads
 
-    def _match(self, rows: list[Row]) -> tuple[list[tuple[LoadedTrigger, AssetEvent]], int, datetime]:
-        """Also gives the position and the time of the last event that it read."""
+    def _match(self, unread: cursor.Unread) -> _Matched:
+        """Matches the events, and stops early once it has enough matches for one statement."""
         matches: list[tuple[LoadedTrigger, AssetEvent]] = []
-        position, time = rows[0]["cursor"], rows[0]["now"]
-        for row in rows:
-            if row["position"] is None or len(matches) >= _MOST_MATCHES:
-                break
-            position, time = row["position"], row["time"]
-            if row["asset"]:
-                event = asset_event(row)
-                found = self._matcher.matching(event)
-                matches += (
-                    (armed, event) for armed in found if armed.since < position and armed.key not in row["taken"]
-                )
-        return matches, position, time
+        for event, replayed_by in unread.events:
+            found = self._matcher.matching(event)
+            matches += ((one, event) for one in found if one.since < event.position and one.key not in replayed_by)
+            if len(matches) >= _MOST_MATCHES:
+                return _Matched(matches, event.position, event.time)
+        return _Matched(matches, unread.last_position, unread.last_time)
+
+    async def _store(self, planner: Planner, turn: int, position: int) -> bool:
+        """Stores the plan and moves the cursor. Says whether it did, or another daemon was first."""
+        for start in planner.starts:
+            if start.group.stored:
+                earlier = await firings.latest_waiting(self._db, start.loaded.flow, start.loaded.trigger.id)
+                start.group.latest = earlier | start.group.latest
+        # Another daemon may have taken those events since the snapshot. Then the turn has moved too.
+        if not all(start.group.latest for start in planner.starts):
+            return False
+        if not await cursor.store_plan(
+            self._db, plan_of(planner.starts, planner.waiting, turn=turn, position=position)
+        ):
+            return False
+        if planner.starts:
+            await self._db.wakeups.notify("queue")
+        for stopped in (start.execution for start in planner.starts if start.looped):
+            log.warning("trigger.loop_stopped", flow=stopped.flow, execution=stopped.id, error=stopped.error)
+        return True
 
 
 def _pause(due: datetime | None, now: datetime) -> float:
     return min(POLL, (due - now).total_seconds()) if due else POLL
-
-
-async def stored_group(db: Database, flow: str, trigger: EventTrigger, summary: Any) -> Group:
-    """If `allOf` was edited since the summary was stored, the events that wait count towards the new one."""
-    group = Group.from_json(summary)
-    if group.awaited != trigger.awaited:
-        rows = await db.fetch(sql.LATEST_WAITING_EVENTS, flow, trigger.id)
-        group.awaited, group.seen = trigger.awaited, {row["asset_id"] for row in rows} & trigger.awaited
-    return group
-
-
-def dispatch_arguments(
-    turn: int,
-    position: int | None,
-    queued: list[tuple[Start, NewExecution]],
-    waiting: Mapping[LoadedTrigger, Group | None],
-    *,
-    forced: bool = False,
-) -> tuple[Any, ...]:
-    groups: list[tuple[LoadedTrigger, Group, str | None]] = [
-        (start.armed, start.group, new.id) for start, new in queued
-    ]
-    groups += ((armed, group, None) for armed, group in waiting.items() if group)
-    firings = ((at, armed.flow, armed.trigger.id, id) for armed, group, id in groups for at in group.positions)
-    released = ((armed.flow, armed.trigger.id, id) for armed, group, id in groups if group.stored and id)
-    waits = (
-        (armed.flow, armed.trigger.id, group and dumps(group.to_json()), group and group.due(armed.trigger))
-        for armed, group in waiting.items()
-    )
-    executions = [execution for _, execution in queued]
-    return turn, position, executions, forced, *columns(firings, 4), *columns(released, 3), *columns(waits, 4)

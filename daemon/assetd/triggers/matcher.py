@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from assetd.flows.triggers import EventTrigger
 from assetd.model.assets import Asset
 from assetd.model.events import AssetEvent
 from assetd.model.filters import look_up
 from assetd.model.values import as_text
+from assetd.triggers.event import EventTrigger
 
 Feature = tuple[str, ...]
 _ANY: Feature = ()
@@ -30,24 +30,26 @@ class LoadedTrigger:
 
 
 class Matcher:
-    """Files each trigger under the rarest thing that it demands. The index only narrows; the trigger itself decides."""
+    """An index of triggers, each under the rarest feature that it requires. It only narrows: the trigger decides."""
 
-    def __init__(self, armed: Iterable[LoadedTrigger]) -> None:
-        self.armed = {one.key: one for one in armed}
-        self.kinds = sorted({kind for one in self.armed.values() for kind in one.trigger.events})
-        self._filed: dict[Feature, list[LoadedTrigger]] = defaultdict(list)
+    def __init__(self, triggers: Iterable[LoadedTrigger]) -> None:
+        self.triggers = {one.key: one for one in triggers}
+        self.kinds = sorted({kind for one in self.triggers.values() for kind in one.trigger.events})
+        self._index: dict[Feature, list[LoadedTrigger]] = defaultdict(list)
         self._paths: dict[str, set[str]] = defaultdict(set)
-        demands = {one: list(_demands(one.trigger)) for one in self.armed.values()}
-        crowd = Counter(feature for choices in demands.values() for demand in choices for feature in demand)
-        for one, choices in demands.items():
-            for feature in min(choices, key=lambda demand: max(map(crowd.__getitem__, demand), default=0)):
-                self._filed[feature].append(one)
+        requirements = {one: list(_requirements(one.trigger)) for one in self.triggers.values()}
+        frequency = Counter(
+            feature for choices in requirements.values() for required in choices for feature in required
+        )
+        for one, choices in requirements.items():
+            for feature in min(choices, key=lambda required: max(map(frequency.__getitem__, required), default=0)):
+                self._index[feature].append(one)
                 if feature[:1] == ("metadata",):
                     for first_key in (feature[1], feature[1].partition(".")[0]):
                         self._paths[first_key].add(feature[1])
 
     def matching(self, event: AssetEvent) -> list[LoadedTrigger]:
-        candidates = {one: None for feature in self._features(event.asset) for one in self._filed.get(feature, ())}
+        candidates = {one: None for feature in self._features(event.asset) for one in self._index.get(feature, ())}
         return [one for one in candidates if one.trigger.matches(event)]
 
     def _features(self, asset: Asset) -> Iterator[Feature]:
@@ -61,8 +63,8 @@ class Matcher:
                 yield "metadata", field, as_text(look_up(asset["metadata"], field))
 
 
-def _demands(trigger: EventTrigger) -> Iterator[set[Feature]]:
-    """A matching asset has one feature from each of these sets."""
+def _requirements(trigger: EventTrigger) -> Iterator[set[Feature]]:
+    """What a trigger requires: an asset that matches has one feature from each of these sets."""
     if trigger.asset_id or trigger.all_of:
         yield {("id", asset_id) for asset_id in trigger.all_of or [str(trigger.asset_id)]}
     for condition in trigger.metadata_query:

@@ -8,14 +8,13 @@ from aiohttp import web
 
 from assetd.catalog import graph, reading
 from assetd.catalog.ledger import Ledger
-from assetd.catalog.writer import LARGE_REPORT
 from assetd.model.actors import Actor
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import Duration, Model
 from assetd.model.filters import AssetFilter
 from assetd.model.problems import validate
-from assetd.model.reports import check_size
+from assetd.model.reports import LARGE_REPORT, check_size
 from assetd.model.times import iso
 from assetd.model.values import loads
 from assetd.web.reports import one_document

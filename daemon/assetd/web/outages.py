@@ -15,7 +15,6 @@ import anyio
 from aiohttp import web
 
 from assetd.model.errors import Unavailable
-from assetd.storage import daemons
 from assetd.storage.database import Database
 
 T = TypeVar("T")
@@ -30,14 +29,6 @@ def end_of_hold(request: web.Request) -> float:
     asked = re.search(r"\bwait=([0-9]{1,9})\b", request.headers.get("Prefer", ""))
     seconds = min(int(asked[1]), _LONGEST_HOLD) if asked else _HOLD
     return float(request.setdefault(_END_OF_HOLD, anyio.current_time() + seconds))
-
-
-async def ping(db: Database) -> None:
-    """Raises Unavailable unless the database answers in 2 s."""
-    with anyio.move_on_after(2):
-        await db.value(daemons.NOW)
-        return
-    raise Unavailable("the database did not answer in time")
 
 
 async def held(db: Database, request: web.Request, work: Callable[[], Awaitable[T]]) -> T:
@@ -59,7 +50,7 @@ async def _watched(db: Database, work: Awaitable[T]) -> T:
     working = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([working], timeout=2))[0]:
-            await ping(db)
+            await db.ping()
         return working.result()
     finally:
         working.cancel()
@@ -72,7 +63,7 @@ async def _pings_until_back(db: Database, request: web.Request, deadline: float)
         while request.transport:
             pings += 1
             with suppress(Unavailable):
-                await ping(db)
+                await db.ping()
                 return pings
             await anyio.sleep(0.5)
     return None

@@ -19,7 +19,9 @@ from assetd.model.filters import AssetFilter
 from assetd.model.states import State
 from assetd.model.values import Json, as_text, printable
 from assetd.runner import history
-from assetd.storage import flows, triggers
+from assetd.storage import firings, flows
+from assetd.storage.events import latest_briefly
+from assetd.storage.executions import newest
 from assetd.web import drawing
 from assetd.web.routes import Call, Route
 from assetd.web.search import mentions
@@ -64,8 +66,8 @@ async def asset(call: Call) -> web.Response:
     near = await graph.walk(db, call.id, 1, 500, actor)
     asked = call.number("depth", 1, _DEEPEST) if call.text("depth") else None
     shown, drawn, depth = await _legible_graph(call, asked)
-    events = [event for event in await reading.latest_events(db, call.id, 30) if actor.sees(event.asset["namespace"])]
-    started = await db.fetch(triggers.STARTED_BY, [event.position for event in events])
+    events = [event for event in await latest_briefly(db, call.id, 30) if actor.sees(event.asset["namespace"])]
+    started = await firings.started_by(db, [event.position for event in events])
     usages, _ = await _page(reading.usages(db, call.id, actor), 20)
     return render(
         "asset",
@@ -78,7 +80,7 @@ async def asset(call: Call) -> web.Response:
         has_more=shown.truncated or len(shown.edges()) > drawing.MOST_EDGES,
         deepest=_DEEPEST,
         events=[event.to_json() for event in events],
-        started=[row for row in started if actor.sees(row["namespace"])],
+        started=[row for row in started if actor.sees(row.namespace)],
         usages=usages,
     )
 
@@ -103,8 +105,8 @@ async def executions(call: Call) -> web.Response:
     flow, state = call.text("flow").strip(), call.text("state").upper()
     if state and state not in list(State):
         raise BadInput(f"state must be one of {', '.join(State)}")
-    known = [row for row in await call.runtime.db.fetch(flows.NAMES) if call.actor.sees(row["namespace"])]
-    by_id = [row["key"] for row in known if row["id"] == flow]
+    known = [row for row in await flows.every(call.runtime.db) if call.actor.sees(row.namespace)]
+    by_id = [row.key for row in known if row.id == flow]
     key = by_id[0] if len(by_id) == 1 else flow
     found, last = await _executions(
         call, key, State(state) if state else None, call.number("before", history.NEWEST), _PAGE
@@ -115,7 +117,7 @@ async def executions(call: Call) -> web.Response:
 
 async def execution(call: Call) -> web.Response:
     db = call.runtime.db
-    shown = await history.show_briefly(db, call.id, most_events=200, most_runs=501)
+    shown = await history.show(db, call.id, most_events=200, most_runs=501)
     if not call.actor.sees(shown["namespace"]):
         raise NotFound(f"there is no execution {call.id!r:.80}")
     task = call.text("task")
@@ -139,11 +141,11 @@ async def style(call: Call) -> web.Response:
 async def _executions(
     call: Call, flow: str | None, state: State | None, before: int, size: int
 ) -> tuple[list[Json], Json | None]:
-    rows = history.newest(call.runtime.db, flow, state, before)
+    rows = newest(call.runtime.db, flow=flow, state=state, before=before)
     listed = (
-        _with_cause(call, history.describe(row)) | {"seq": row["seq"], "trigger": None, "inputs": None}
+        _with_cause(call, history.describe(row)) | {"seq": row.seq, "trigger": None, "inputs": None}
         async for row in rows
-        if call.actor.sees(row["namespace"])
+        if call.actor.sees(row.namespace)
     )
     return await _page(listed, size)
 

@@ -4,7 +4,6 @@ from aiohttp import web
 
 from assetd.model.errors import Forbidden
 from assetd.web.metrics import CONTENT_TYPE, exposition
-from assetd.web.outages import ping
 from assetd.web.routes import Call, Route, answer
 
 
@@ -15,7 +14,7 @@ async def healthz(call: Call | None = None) -> web.Response:
 
 async def readyz(call: Call) -> web.Response:
     """The daemon is serving and the database answers. 503 if not."""
-    await ping(call.runtime.db)
+    await call.runtime.db.ping()
     return answer({"status": "ready"})
 
 

@@ -11,12 +11,11 @@ from typing import Any
 import orjson
 from aiohttp import web
 
-from assetd.catalog.writer import LARGE_REPORT
 from assetd.config import documents
-from assetd.model.errors import AssetdError, BadInput, TooLarge
+from assetd.model.errors import AssetdError, BadInput, TooLarge, past_errors
 from assetd.model.limits import MIB
 from assetd.model.problems import MISTAKES_TOLD
-from assetd.model.reports import Receipt, check_size
+from assetd.model.reports import LARGE_REPORT, Receipt, check_size, parse_reports
 from assetd.model.values import Json, storable
 from assetd.openlineage.datasets import dig
 from assetd.openlineage.events import FACETS, blank_surplus
@@ -75,10 +74,10 @@ async def post_reports(call: Call) -> web.Response:
 
     async def apply(items: Sized) -> Results:
         sized = ((item, min(size, len(call.body))) for item, size in items)  # As JSON, YAML may be longer.
-        parsed = await catalog.parse(sized, MISTAKES_TOLD if tally.wrong < _TOLD_IN_FULL else 1)
+        parsed = await parse_reports(sized, limits, MISTAKES_TOLD if tally.wrong < _TOLD_IN_FULL else 1)
         if items[0][1] > LARGE_REPORT:  # Of what was sent, only the job's name is still needed.
             items[0] = {key: dig(items[0][0], key) for key in ("namespace", "flowId")}, 0
-        return await _commit(call, items, lambda: catalog.report_valid(parsed, call.actor))
+        return await _commit(call, items, lambda: past_errors(parsed, lambda valid: catalog.report(valid, call.actor)))
 
     async def read_large(item: Span) -> tuple[Any, int]:
         if item.least_size() > 1.25 * limits.report_size:

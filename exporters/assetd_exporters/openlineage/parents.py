@@ -7,7 +7,8 @@ the note of each commit, and every later run of the exporter looks at them again
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from assetd.model.exporter import Execution, ExecutionKey, Shipment
+from assetd.model.executions import ExecutionKey, ExecutionStatus
+from assetd.model.exporter import Shipment
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd_exporters.openlineage.ids import parent_run_id
@@ -95,7 +96,7 @@ class Parents:
         return {"parents": [dict(vars(one)) for one in self._known.values()]} if self._known else None
 
 
-def _news(parent: Parent, execution: Execution | None) -> News:
+def _news(parent: Parent, execution: ExecutionStatus | None) -> News:
     """Nobody else will end a parent of which assetd knows nothing, so that one ends as its tasks have so far."""
     if execution:
         start, end = iso(execution.started), iso(execution.ended) if execution.ended else None

@@ -1,0 +1,35 @@
+"""The two ways to split work: by weight beforehand, and in halves when it has failed."""
+
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Error = TypeVar("Error", bound=Exception)
+
+
+def batches(items: Iterable[Item], full: float, weight: Callable[[Item], float] = lambda _: 1) -> Iterator[list[Item]]:
+    """The items in order, in batches. A batch ends with the item that brings its weight to `full`."""
+    batch: list[Item] = []
+    total = 0.0
+    for item in items:
+        batch.append(item)
+        total += weight(item)
+        if total >= full:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
+
+
+async def in_halves(
+    items: Sequence[Item], work: Callable[[Sequence[Item]], Awaitable[Sequence[Result]]], on: type[Error]
+) -> list[Result | Error]:
+    """A result for each item. If `work` raises `on`, each half is tried alone, and a single item gets that error."""
+    try:
+        return list(await work(items)) if items else []
+    except on as error:
+        if len(items) == 1:
+            return [error]
+    half = len(items) // 2
+    return await in_halves(items[:half], work, on) + await in_halves(items[half:], work, on)

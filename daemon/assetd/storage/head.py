@@ -1,0 +1,24 @@
+"""The head: the one row that holds the last position of each log. Its lock orders all changes to the catalog."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from assetd.storage.queries import Queries, Transaction
+
+
+class Head(NamedTuple):
+    event: int
+    lineage: int
+    now: datetime
+    """Never before the time of the last event."""
+
+
+_HEAD = "SELECT event, lineage, greatest(time, clock_timestamp()) AS now FROM assetd.head"
+
+
+async def read(db: Queries) -> Head:
+    return (await db.records(Head, _HEAD))[0]
+
+
+async def lock(tx: Transaction) -> Head:
+    return (await tx.records(Head, _HEAD + " FOR UPDATE"))[0]

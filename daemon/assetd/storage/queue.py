@@ -1,0 +1,182 @@
+"""The executions as a worker sees them: it claims them, renews their leases, and saves their progress."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import NamedTuple
+from uuid import UUID
+
+from assetd.model.executions import LogLine, NewExecution, TaskRun
+from assetd.model.states import State
+from assetd.model.values import Json
+from assetd.storage.queries import Queries, Transaction
+
+
+class ClaimedExecution(NamedTuple):
+    """An execution, as it stood when this worker got its lease."""
+
+    id: str
+    flow: str
+    revision: int
+    trigger_id: str | None
+    trigger: Json | None
+    tick: datetime | None
+    inputs: Json | None
+    depth: int
+    origin: datetime
+    chain: list[str]
+    started: datetime
+    lease: UUID
+    saves: int
+    resumptions: int
+    retries: int
+    kills: int
+
+
+class Ownership(NamedTuple):
+    """What a save must match. After another claim or save it differs, so a late or repeated save changes nothing."""
+
+    id: str
+    lease: UUID | None
+    saves: int
+
+
+@dataclass(slots=True)
+class Checkpoint:
+    """What a save changes in an execution. With a `state` it ends, and with a `wake` time it waits."""
+
+    id: str
+    lease: str
+    saves: int
+    kills: int
+    inputs: Json | None
+    state: State | None = None
+    error: str | None = None
+    wake: datetime | None = None
+
+
+class Progress(NamedTuple):
+    """What many executions have done since their last saves."""
+
+    checkpoints: Sequence[Checkpoint]
+    task_runs: Sequence[TaskRun]
+    lines: Sequence[LogLine]
+    subflows: Sequence[NewExecution]
+
+
+async def claim(
+    db: Queries,
+    *,
+    lease: UUID,
+    ttl: timedelta,
+    slots: int,
+    running: Sequence[str],
+    running_by_flow: Mapping[str, int],
+    most_per_flow: int,
+    only: Sequence[str] | None,
+) -> list[ClaimedExecution]:
+    """Leases up to `slots` executions that are ready, oldest first. With `only`, it takes none but those."""
+    sql = f"""
+        SELECT {", ".join(ClaimedExecution._fields)}
+        FROM assetd.claim($lease, $ttl, $slots, $running, $running_by_flow, $most_per_flow, $only) ORDER BY seq
+    """
+    return await db.records(
+        ClaimedExecution,
+        sql,
+        lease=lease,
+        ttl=ttl,
+        slots=slots,
+        running=running,
+        running_by_flow=running_by_flow,
+        most_per_flow=most_per_flow,
+        only=only,
+    )
+
+
+async def renew(db: Queries, leases: Mapping[str, UUID], ttl: timedelta) -> dict[str, int]:
+    """Renews the executions' leases. For each that is still the caller's, gives how often it was asked to end."""
+    # A row that is locked is being saved, which renews it too.
+    sql = """
+        WITH own AS (
+            SELECT id, kills FROM assetd.executions WHERE id = ANY ($ids::text[]) AND lease = ANY ($leases::uuid[])
+        ), renewed AS (
+            UPDATE assetd.executions SET due = now() + $ttl WHERE id = ANY (ARRAY(
+                SELECT id FROM assetd.executions WHERE id = ANY ($ids::text[]) AND lease = ANY ($leases::uuid[])
+                FOR UPDATE SKIP LOCKED
+            ))
+        )
+        TABLE own
+    """
+    rows = await db.fetch(sql, ids=list(leases), leases=set(leases.values()), ttl=ttl)
+    return {row["id"]: row["kills"] for row in rows}
+
+
+async def lock(tx: Transaction, ids: Sequence[str]) -> list[Ownership]:
+    sql = "SELECT id, lease, saves FROM assetd.executions WHERE id = ANY ($ids::text[]) ORDER BY id FOR UPDATE"
+    return await tx.records(Ownership, sql, ids=ids)
+
+
+async def save(db: Queries, progress: Progress, ttl: timedelta) -> set[str]:
+    """Stores the progress of each execution whose `Ownership` still matches, and gives their ids.
+
+    It is one statement, since a short execution spends most of its time waiting for its saves.
+    """
+    sql = """
+        WITH owned AS (
+            UPDATE assetd.executions e SET
+                saves = e.saves + 1, state = coalesce(s.state, e.state), error = s.error,
+                resumptions = CASE WHEN s.wake > now() THEN 0 ELSE e.resumptions END,
+                inputs = coalesce(s.inputs, e.inputs),
+                ended = CASE WHEN s.state IS NOT NULL THEN now() END,
+                lease = CASE WHEN s.state IS NULL AND s.wake IS NULL THEN e.lease END,
+                due = CASE WHEN s.state IS NOT NULL THEN NULL
+                    WHEN s.wake IS NULL THEN now() + $ttl WHEN e.kills > s.kills THEN now() ELSE s.wake END
+            FROM json_to_recordset($checkpoints) AS s (
+                id text, lease uuid, saves integer, kills integer, state text, error text, inputs json, wake timestamptz
+            )
+            WHERE e.id = ANY ($ids::text[]) AND e.id = s.id AND e.lease = s.lease AND e.saves = s.saves
+            RETURNING e.id
+        ), runs AS (
+            INSERT INTO assetd.task_runs
+            SELECT * FROM json_populate_recordset(NULL::assetd.task_runs, $task_runs)
+            WHERE execution_id = ANY (ARRAY(TABLE owned))
+            ON CONFLICT (execution_id, key) DO UPDATE SET
+                state = excluded.state, attempt = excluded.attempt, ended = excluded.ended, error = excluded.error,
+                attempt_started = excluded.attempt_started, outputs = excluded.outputs, memo = excluded.memo,
+                logged = excluded.logged
+        ), logs AS (
+            INSERT INTO assetd.logs (execution_id, time, task_id, level, message)
+            SELECT execution_id, time, task_id, level, message FROM json_populate_recordset(NULL::assetd.logs, $lines)
+            WHERE execution_id = ANY (ARRAY(TABLE owned))
+        )
+        SELECT ARRAY(TABLE owned), assetd.enqueue((
+            SELECT json_agg(child) FROM json_array_elements($subflows) child
+            WHERE child ->> 'parent' = ANY (ARRAY(TABLE owned))
+        ))
+    """
+    return set(await db.value(sql, ids=[one.id for one in progress.checkpoints], ttl=ttl, **progress._asdict()))
+
+
+async def needed_for(db: Queries, ids: Sequence[str]) -> list[str]:
+    """What must run for these executions to end: they, their subflows, and what is ahead under a concurrency limit."""
+    sql = """
+        WITH RECURSIVE needed (id, flow, seq) AS (
+            SELECT id, flow, seq FROM assetd.executions WHERE id = ANY ($ids::text[])
+            UNION
+            SELECT other.* FROM needed, LATERAL (
+                SELECT id, flow, seq FROM assetd.executions WHERE parent = needed.id
+                UNION ALL
+                SELECT id, flow, seq FROM assetd.executions
+                WHERE flow = needed.flow AND state = 'RUNNING'
+                  AND flow IN (SELECT key FROM assetd.flows WHERE concurrency_limit > 0)
+                UNION ALL (
+                    SELECT id, flow, seq FROM assetd.executions
+                    WHERE flow = needed.flow AND state = 'QUEUED' AND seq < needed.seq
+                      AND flow IN (SELECT key FROM assetd.flows WHERE concurrency_limit > 0)
+                    ORDER BY seq LIMIT 100
+                )
+            ) other
+        )
+        SELECT id FROM needed
+    """
+    return await db.values(sql, ids=ids)

@@ -1,0 +1,58 @@
+"""FreshnessTrigger: starts a flow for the assets that nobody has written for too long."""
+
+from datetime import datetime, timedelta
+
+from assetd.catalog.reading import scan
+from assetd.flows.triggers import DISABLED, Clock, Explanation, Fate, Question, Tick
+from assetd.model.fields import Duration
+from assetd.model.filters import Check
+from assetd.model.limits import MIB
+from assetd.model.times import iso
+from assetd.model.values import dumps
+from assetd.storage import assets
+from assetd.storage.database import Database
+from assetd.storage.triggers import StoredTrigger
+from assetd.triggers.filters import AssetTrigger, unmatched
+
+_MOST_LISTED_BYTES = 16 * MIB
+
+
+class FreshnessTrigger(AssetTrigger):
+    max_staleness: Duration
+    interval: Duration = timedelta(hours=1)
+
+    def first_due(self, now: datetime, before: StoredTrigger | None) -> datetime:
+        return now
+
+    async def tick(self, db: Database, clock: Clock) -> Tick:
+        now = clock.now
+        listed, count, room = [], 0, _MOST_LISTED_BYTES
+        async for asset in scan(db, self, updated_by=now - self.max_staleness):
+            count += 1
+            if room > 0:
+                age = int((now - datetime.fromisoformat(str(asset["updated"]))).total_seconds())
+                listed.append({**asset, "lastUpdated": asset["updated"], "staleDuration": age, "checkTime": iso(now)})
+                room -= len(dumps(listed[-1]))
+        return Tick(now + self.interval, {"assets": listed, "staleCount": count} if count else None, clock.due)
+
+    async def explain(self, db: Database, question: Question) -> list[Explanation]:
+        if not (stored := await assets.find(db, question.asset_id)):
+            return []
+        now, state = db.now(), question.state
+        updated = datetime.fromisoformat(str(stored.asset["updated"]))
+        checks = list(self.checks(stored.asset))
+        is_stale = now - updated >= self.max_staleness
+        if not state:
+            fate = DISABLED
+        elif mismatch := unmatched(checks):
+            fate = mismatch
+        elif is_stale and state.suspended_because:
+            fate = Fate("WAITING", f"is stale, but no check runs while {state.suspended_because}")
+        elif is_stale:
+            due = iso(state.due or now)
+            fate = Fate("WAITING", f"is stale, and will start the flow at the next check, due at {due}")
+        else:
+            fate = Fate("PASSED_OVER", f"passed over: it is fresh until {iso(updated + self.max_staleness)}")
+        wanted, actual = (f"{age.total_seconds():,.0f} s old" for age in (self.max_staleness, now - updated))
+        checks.append(Check("maxStaleness", f"at least {wanted}", actual, is_stale))
+        return [Explanation(fate, updated, checks, list(self.hints(stored.asset, checks)))]

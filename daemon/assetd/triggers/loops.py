@@ -1,0 +1,86 @@
+"""Finds the flows that would start themselves in a loop, from their files alone."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import Any
+
+from assetd.flows.flow import Flow
+from assetd.flows.steps import Step
+from assetd.model.assets import Declaration
+from assetd.model.errors import BadInput
+from assetd.model.problems import Problem, validate
+from assetd.model.values import as_text
+from assetd.triggers.event import EventTrigger
+
+
+class Loops:
+    """Which flow starts which, as far as the declarations show."""
+
+    def __init__(self, flows: dict[str, Flow]) -> None:
+        self._flows = flows
+        self._watchers: dict[str, list[tuple[str, EventTrigger]]] = defaultdict(list)
+        self._starts: dict[str, list[tuple[str, str | None, str]]] = {}
+        for flow in flows.values():
+            for trigger in flow.enabled_triggers:
+                if isinstance(trigger, EventTrigger):
+                    for asset_id in trigger.all_of or [trigger.asset_id or ""]:
+                        self._watchers[asset_id].append((flow.key, trigger))
+
+    def through(self, flow: Flow) -> Iterator[Problem]:
+        """A warning for each trigger of the flow that the flow itself would fire, however indirectly."""
+        indexes = {
+            one.id: n for n, one in enumerate(flow.triggers) if isinstance(one, EventTrigger) and not one.max_reentries
+        }
+        queue, seen = deque([(flow.key, flow.key)] if indexes else []), {flow.key}
+        while queue:
+            key, trail = queue.popleft()
+            for target, trigger_id, how in self._started_by(key):
+                if target == flow.key and trigger_id in indexes:
+                    message = (
+                        f"the flow would start itself in a loop: {trail} {how} {target}. "
+                        "Give that asset a type or metadata that this trigger's filters leave out"
+                    )
+                    yield Problem(("triggers", indexes.pop(trigger_id)), message)
+                elif target not in seen and target in self._flows:
+                    seen.add(target)
+                    queue.append((target, f"{trail} {how} {target}, which"))
+
+    def _started_by(self, key: str) -> list[tuple[str, str | None, str]]:
+        if key not in self._starts:
+            self._starts[key] = [start for _, step in self._flows[key].steps() for start in self._by_step(key, step)]
+        return self._starts[key]
+
+    def _by_step(self, key: str, step: Step) -> Iterator[tuple[str, str | None, str]]:
+        if step.common.disabled:
+            return
+        if target := step.subflow:
+            yield target, None, "calls"
+        sides = (
+            ((step.assets.inputs, "reads", {"USED"}), (step.assets.outputs, "writes", {"CREATED", "UPDATED", "USED"}))
+            if step.assets
+            else ()
+        )
+        for part, verb, kinds in sides:
+            for entry in next((entries for entries in part.source.values() if isinstance(entries, list)), []):
+                asset = _as_asset(entry, self._flows[key].namespace)
+                for watcher, trigger in (*self._watchers[""], *self._watchers.get(asset["id"], ())):
+                    its_own = watcher == key and "trigger.asset.id" in asset["id"]
+                    if kinds & set(trigger.events) and (its_own or trigger.accepts(asset)):
+                        yield watcher, trigger.id, f"{verb} {asset['id']}, which starts"
+
+
+def _as_asset(entry: Any, namespace: str) -> Any:
+    """The declaration as it would be stored, with its expressions left as text."""
+    entry = entry if isinstance(entry, dict) else {}
+    try:
+        metadata = validate(Declaration, entry | {"id": "any", "namespace": None}).metadata
+    except BadInput:
+        metadata = {}
+    declared = entry.get("namespace") and as_text(entry["namespace"])
+    own = declared and declared.replace(" ", "") == "{{flow.namespace}}"
+    return {
+        "id": str(entry.get("id")),
+        "type": entry.get("type"),
+        "namespace": namespace if own else declared,
+        "metadata": metadata,
+    }

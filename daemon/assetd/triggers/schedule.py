@@ -1,0 +1,92 @@
+"""Schedule: starts a flow at the ticks of a cron expression."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import model_validator
+
+from assetd.expressions import Scope
+from assetd.expressions.templated import Templated
+from assetd.flows.flow import Flow
+from assetd.flows.triggers import Clock, Tick, Trigger
+from assetd.model.fields import ANY_CASE, Model
+from assetd.model.problems import Invalid, Problem
+from assetd.model.values import Json
+from assetd.storage.database import Database
+from assetd.storage.triggers import StoredTrigger
+from assetd.triggers.cron import Cron
+
+_INSTANT = timedelta(microseconds=1)
+_TICK_IN_UTC = re.compile(r"trigger\.(?:date|previous|next)\b[^{}|]*(?:\|\s*date(?:Add)?\b[^{}|]*)+")
+
+
+class _Inputs(Model):
+    inputs: Json = {}
+
+
+class Schedule(Trigger, _Inputs):
+    cron: str
+    timezone: str = "UTC"
+    with_seconds: bool = False
+    recover_missed_schedules: Annotated[Literal["ALL", "LAST", "NONE"], ANY_CASE] = "ALL"
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        field = "timezone"
+        try:
+            Cron("@daily", self.timezone)
+            field = "cron"
+            _ = self.ticks
+        except ValueError as error:
+            raise Invalid([Problem((field,), str(error))]) from None
+        _ = self.templated_inputs
+        return self
+
+    @cached_property
+    def ticks(self) -> Cron:
+        return Cron(self.cron, self.timezone, self.with_seconds)
+
+    @cached_property
+    def templated_inputs(self) -> Templated[_Inputs]:
+        return Templated(_Inputs, {"inputs": self.inputs})
+
+    def notes(self, flow: Flow) -> Iterator[Problem]:
+        if self.timezone in ("UTC", "Etc/UTC"):
+            return
+        message = f"`date` and `dateAdd` print in UTC. For the schedule's day, add timeZone='{self.timezone}'"
+        own_path = ("triggers", flow.triggers.index(self))
+        templates = [((*own_path, *path), one) for path, one in self.templated_inputs.templates.items()]
+        templates += [((*path, *inner), one) for path, step in flow.steps() for inner, one in step.templates()]
+        for path, template in templates:
+            calls = _TICK_IN_UTC.findall(template.source)
+            if any("timeZone" not in call and self.timezone not in call for call in calls):
+                yield Problem(path, message)
+
+    def first_due(self, now: datetime, before: StoredTrigger | None) -> datetime:
+        """The next tick. An edit skips none that was due, but NONE skips those of the time when it was suspended."""
+        if before and before.due and not (before.suspended and self.recover_missed_schedules == "NONE"):
+            now = min(now, before.due - _INSTANT)
+        return self.ticks.after(now)
+
+    async def tick(self, db: Database, clock: Clock) -> Tick:
+        tick = self._tick_to_run(clock)
+        next_due = self.ticks.after(tick or clock.until)
+        if not tick:
+            return Tick(next_due)
+        times = {"date": tick, "previous": self.ticks.before(tick), "next": next_due}
+        variables = {name: self.ticks.local(time) for name, time in times.items()}
+        return Tick(next_due, variables, tick, waits_for_execution=True)
+
+    def _tick_to_run(self, clock: Clock) -> datetime | None:
+        """Which of the ticks that are due runs next. For NONE, a tick is missed if no daemon was up at its time."""
+        if self.recover_missed_schedules == "ALL":
+            return clock.due
+        latest = self.ticks.before(clock.until + _INSTANT)
+        was_up = clock.daemons_up_since and clock.daemons_up_since <= latest
+        return latest if self.recover_missed_schedules == "LAST" or was_up else None
+
+    async def flow_inputs(self, scope: Scope) -> Json:
+        return (await self.templated_inputs.resolve(scope)).inputs
