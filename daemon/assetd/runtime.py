@@ -12,14 +12,19 @@ from assetd.storage.database import Database
 if TYPE_CHECKING:
     import aiohttp
 
+    from assetd.openlineage.receiver import Receiver
+
 
 class Runtime:
+    """The HTTP client and the OpenLineage receiver are made when first used, since most commands need neither."""
+
     def __init__(self, config: Config, db: Database) -> None:
         self.config = config
         self.db = db
         self.catalog = Catalog(db, config.allowed_namespaces(), config.limits)
         self.flows = FlowStore(db)
         self._http: aiohttp.ClientSession | None = None
+        self._receiver: Receiver | None = None
 
     @property
     def http(self) -> "aiohttp.ClientSession":
@@ -34,7 +39,17 @@ class Runtime:
             )
         return self._http
 
+    @property
+    def receiver(self) -> "Receiver":
+        """Takes OpenLineage events. There is one, so that events from different requests can share a commit."""
+        if self._receiver is None:
+            from assetd.openlineage.receiver import Receiver
+
+            self._receiver = Receiver(self.catalog, self.config)
+        return self._receiver
+
     def reconfigure(self, config: Config) -> None:
+        self._receiver = None
         self.config = config
         self.catalog.allowed_namespaces = config.allowed_namespaces()
         self.catalog.limits = config.limits

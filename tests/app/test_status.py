@@ -2,8 +2,7 @@
 
 import re
 
-from assetd.app.status import problems, read_status
-from support.postgres import run
+from assetd.app.status import problems, show
 from support.shipping import shipper, to_files
 from support.site import FAR_CRON, on_events, report, task
 from support.storage import age_history
@@ -33,7 +32,7 @@ def test_the_check_fails_on_lag_late_ticks_and_parked_items(site):
         "the exporter json of acme.ship is 1 event behind, for N s",
         "1 item parked: see `assetd parked list`",
     ]
-    with_daemon = run(read_status(site.db, site.config)) | {"daemons": ["one"]}
+    with_daemon = site.call(show) | {"daemons": ["one"]}
     with_daemon["inbox"]["lagSeconds"] = 59
     assert [problem.split()[1] for problem in problems(with_daemon)] == ["events", "exporter", "item"]
 

@@ -10,9 +10,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
+from assetd.app import executions
 from assetd.config.settings import Config
 from assetd.flows.loading import load_flows
-from assetd.runner import history
+from assetd.model.actors import Actor
 from assetd.runtime import Runtime
 from assetd.storage.database import Database
 from support.postgres import Sql, run
@@ -25,6 +26,7 @@ TABLE = "io.kestra.plugin.ee.assets.Table"
 LEASE, SHORT_LEASE = "PT30S", "PT4S"
 FAR_MONTH = (datetime.now(UTC).month + 5) % 12 + 1
 FAR_CRON = f"0 0 1 {FAR_MONTH} *"  # Half a year away, so that no tick comes during a test.
+OPERATOR = Actor("user:tester", access="operate")
 LOG = {"id": "log", "type": "io.kestra.plugin.core.log.Log", "message": "ran"}
 
 
@@ -178,17 +180,26 @@ class Site:
         run(db.open())
         return db
 
+    def call(self, action, /, *arguments, actor=OPERATOR, **options):
+        """The result of an action of `assetd.app`. What it streams becomes a list."""
+        called = action(self.runtime, actor, *arguments, **options)
+
+        async def result():
+            return [item async for item in called] if hasattr(called, "__aiter__") else await called
+
+        return run(result())
+
     def start(self, flow, **inputs):
         """Queues an execution, and returns its id."""
-        return run(history.start(self.runtime, flow, inputs))
+        return self.call(executions.start, flow, inputs=inputs)["id"]
 
     def kill(self, execution_id):
-        run(history.kill(self.db, [execution_id]))
+        self.call(executions.kill, execution_id)
 
     def end(self, execution_id):
         """Waits for an execution to end."""
         wait_for(lambda: self.sql.value("SELECT ended FROM assetd.executions WHERE id = $1", execution_id))
-        return Ended(run(history.show(self.db, execution_id)), self.messages(execution_id))
+        return Ended(self.call(executions.show, execution_id), self.messages(execution_id))
 
     def play(self, *tasks, given=None, **properties):
         """Has the running daemon load a flow of these tasks and run it to its end. `given` holds the inputs."""

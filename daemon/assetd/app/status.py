@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 from typing_extensions import TypedDict
 
-from assetd.config.settings import Config
+from assetd.app.actions import action
+from assetd.model.actors import Actor
 from assetd.model.errors import BadInput
 from assetd.model.times import iso
+from assetd.runtime import Runtime
 from assetd.shipper.offsets import ExporterPosition, exporter_positions
 from assetd.storage import daemons, flows, status
 from assetd.storage.database import Database
@@ -122,9 +124,18 @@ class StatusJson(TypedDict):
     problems: list[str]
 
 
-async def read_status(
-    db: Database, config: Config, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG
+@action("read")
+async def has_daemon(runtime: Runtime, actor: Actor) -> bool:
+    """Say whether a daemon is alive."""
+    return await daemons.any_alive(runtime.db)
+
+
+@action("read", all_namespaces=True)
+async def show(
+    runtime: Runtime, actor: Actor, *, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG
 ) -> StatusJson:
+    """Show daemons, lag, the queue, next ticks and parked items, and what among these is a problem."""
+    db, config = runtime.db, runtime.config
     backlog = await status.backlog(db)
     ages = _Ages(backlog.now, config.retention.events)
     exporters = [await _exporter(db, one, backlog.lineage, ages) for one in await exporter_positions(db)]
@@ -225,6 +236,7 @@ def _waiting(triggers: list[status.WaitingTrigger], ages: _Ages) -> Iterator[Wai
 
 
 def problems(status: Any, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG) -> list[str]:
+    """A sentence for each thing in a status that needs a person."""
     found = []
     unpaused = status["queue"]["queued"] - sum(flow["queued"] for flow in status["queue"]["paused"])
     for stage, count, what in (

@@ -1,9 +1,10 @@
 """Walks the links around an asset."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from assetd.catalog.reading import ANYONE, show
+from typing_extensions import TypedDict
+
 from assetd.model.actors import Actor
 from assetd.model.times import iso
 from assetd.model.values import Json
@@ -27,6 +28,25 @@ class Hop(NamedTuple):
         return f"{self.namespace}/{self.flow_id}"
 
 
+class NodeJson(TypedDict):
+    uid: str
+    namespace: str | None
+    id: str
+    type: Literal["ASSET", "FLOW"]
+
+
+class EdgeJson(TypedDict):
+    source: str
+    target: str
+    relation: Literal["UPSERT", "USED_BY"]
+
+
+class GraphJson(TypedDict):
+    nodes: list[NodeJson]
+    edges: list[EdgeJson]
+    truncated: bool
+
+
 @dataclass
 class Graph:
     root: str
@@ -43,16 +63,17 @@ class Graph:
         pairs = (pair for hop in self.hops for pair in ((hop.source, hop.flow), (hop.flow, hop.target)))
         return list(dict.fromkeys((source, target) for source, target in pairs if source and target))
 
-    def to_json(self) -> Json:
-        assets = [{"uid": id, "namespace": a["namespace"], "id": id, "type": "ASSET"} for id, a in self.assets.items()]
-        flows = [
-            {"uid": uid, "namespace": h.namespace, "id": h.flow_id, "type": "FLOW"} for uid, h in self.flows().items()
-        ]
+    def to_json(self) -> GraphJson:
+        """The graph as Kestra's API gives it."""
+        nodes = [NodeJson(uid=id, namespace=one["namespace"], id=id, type="ASSET") for id, one in self.assets.items()]
+        nodes += (
+            NodeJson(uid=uid, namespace=h.namespace, id=h.flow_id, type="FLOW") for uid, h in self.flows().items()
+        )
         edges = [
-            {"source": source, "target": target, "relation": "USED_BY" if source in self.assets else "UPSERT"}
+            EdgeJson(source=source, target=target, relation="USED_BY" if source in self.assets else "UPSERT")
             for source, target in self.edges()
         ]
-        return {"nodes": assets + flows, "edges": edges, "truncated": self.truncated}
+        return GraphJson(nodes=nodes, edges=edges, truncated=self.truncated)
 
 
 def _node(asset: assets.Summary) -> Json:
@@ -60,11 +81,10 @@ def _node(asset: assets.Summary) -> Json:
     return {"id": asset.id, "namespace": asset.namespace, "type": asset.type, **times}
 
 
-async def walk(
-    db: Database, root: str, depth: int, most_nodes: int, actor: Actor = ANYONE, *, upstream: bool = True
-) -> Graph:
+async def walk(db: Database, asset: Json, actor: Actor, *, depth: int, most_nodes: int, upstream: bool) -> Graph:
     """All that feeds the asset and all that it feeds, nearest first. What the actor cannot see ends a path."""
-    graph = Graph(root, {root: await show(db, root, actor)})
+    root = asset["id"]
+    graph = Graph(root, {root: asset})
     flows: set[str] = set()
     frontiers = {up: {root} for up in ((True, False) if upstream else (False,))}
     visited = {up: {root} for up in frontiers}

@@ -1,21 +1,21 @@
 """The asset commands."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
-from assetd.catalog import graph, reading
+from assetd.app import assets
 from assetd.cli import graphs
-from assetd.cli.flows import pairs
+from assetd.cli.arguments import json_or_text, pairs
+from assetd.cli.commands import command
 from assetd.cli.output import DEFAULT, Output, note, print_json, say, seconds_of
 from assetd.cli.session import session, user
 from assetd.model.actors import Actor
 from assetd.model.assets import Declaration
-from assetd.model.errors import BadInput
 from assetd.model.filters import AssetFilter
 from assetd.model.problems import validate
-from assetd.model.times import iso, parse_duration
-from assetd.model.values import loads, storable
+from assetd.model.times import parse_duration
+from assetd.model.values import storable
 
 app = App(name="asset")
 
@@ -43,9 +43,9 @@ async def list_assets(
     wanted = validate(
         AssetFilter, {"namespace": namespace, "includeChildNamespaces": True, "assetType": type, "metadataQuery": query}
     )
-    async with session() as runtime:
+    async with session() as call:
         await output.many(
-            (dict(asset) async for asset in reading.scan(runtime.db, wanted)),
+            call(assets.search, wanted),
             {
                 "ID": "id",
                 "TYPE": "type",
@@ -55,11 +55,7 @@ async def list_assets(
         )
 
 
-@app.command
-async def show(id: AssetId, /, *, output: Output = DEFAULT) -> None:
-    """Show an asset."""
-    async with session() as runtime:
-        output.one(await reading.show(runtime.db, id))
+command(app, "show", assets.show)
 
 
 @app.command(name="set")
@@ -86,24 +82,16 @@ async def set_asset(
     """
     entry = {"id": id, "type": type, "namespace": namespace, "displayName": display_name, "description": description}
     entry_metadata = {key: json_or_text(value) for key, value in pairs(metadata, "--metadata").items()}
-    async with session() as runtime:
-        declared = validate(Declaration, {**entry, "metadata": entry_metadata}, runtime.config.limits)
-        asset = await runtime.catalog.change([id], lambda ledger: ledger.put(declared, Actor(user(owner))))
+    async with session(Actor(user(owner))) as call:
+        asset = await call(assets.put, validate(Declaration, {**entry, "metadata": entry_metadata}, call.limits))
     print_json(asset) if json else say(f"{id} is {'created' if asset['created'] == asset['updated'] else 'updated'}.")
-
-
-def json_or_text(text: str) -> Any:
-    try:
-        return loads(storable(text).encode())
-    except BadInput:
-        return text
 
 
 @app.command
 async def delete(id: AssetId, /, *, owner: Owner = None) -> None:
     """Delete an asset. Its events stay."""
-    async with session() as runtime:
-        await runtime.catalog.change([id], lambda ledger: ledger.delete(id, Actor(user(owner))))
+    async with session(Actor(user(owner))) as call:
+        await call(assets.delete, id)
     say(f"{id} is deleted.")
 
 
@@ -117,34 +105,32 @@ async def lock(id: AssetId, /, *, ttl: str = "PT5M", owner: Owner = None) -> Non
         For how long, such as PT30M or 2h. Each of your own writes starts that time again.
     """
     duration = parse_duration(ttl)
-    async with session() as runtime:
-        held = await runtime.catalog.change([id], lambda ledger: ledger.lock(id, duration, Actor(user(owner))))
-    say(f"{id} is locked by {held.owner} until {iso(held.until)}.")
+    async with session(Actor(user(owner))) as call:
+        held = await call(assets.lock, id, ttl=duration)
+    say(f"{id} is locked by {held['owner']} until {held['lockedUntil']}.")
 
 
 @app.command
 async def unlock(id: AssetId, /) -> None:
     """Release the lock on an asset, whoever holds it."""
-    async with session() as runtime:
-        released = await runtime.catalog.change([id], lambda ledger: ledger.unlock(id, Actor(user()), anyones=True))
+    async with session() as call:
+        released = await call(assets.unlock, id)
     say(f"{id} is unlocked." if released else f"{id} was not locked.")
 
 
-@app.command
-async def usages(id: AssetId, /, *, output: Output = DEFAULT) -> None:
-    """List the task runs that read or wrote an asset, newest first."""
-    async with session() as runtime:
-        await output.many(
-            reading.usages(runtime.db, id),
-            {
-                "TIME": lambda usage: seconds_of(usage["created"]),
-                "AS": "direction",
-                "FLOW": lambda usage: f"{usage['namespace']}.{usage['flowId']}",
-                "TASK": "taskId",
-                "STATE": "state",
-                "EXECUTION": "executionId",
-            },
-        )
+command(
+    app,
+    "usages",
+    assets.usages,
+    {
+        "TIME": lambda usage: seconds_of(usage["created"]),
+        "AS": "direction",
+        "FLOW": lambda usage: f"{usage['namespace']}.{usage['flowId']}",
+        "TASK": "taskId",
+        "STATE": "state",
+        "EXECUTION": "executionId",
+    },
+)
 
 
 @app.command(name="graph")
@@ -165,8 +151,8 @@ async def show_graph(
     depth
         How many flows away to go.
     """
-    async with session() as runtime:
-        found = await graph.walk(runtime.db, id, depth, output.limit or 2**31)
+    async with session() as call:
+        found = await call(assets.graph, id, depth=depth, most_nodes=output.limit or 2**31)
     if output.json:
         print_json(found.to_json())
     else:

@@ -6,7 +6,7 @@ from typing import Any
 import structlog
 import uvloop
 
-from assetd.app.status import MAX_EXPORT_LAG, MAX_LAG, read_status
+from assetd.app.status import MAX_EXPORT_LAG, MAX_LAG, show
 from assetd.cli.main import config_file
 from assetd.cli.output import (
     DEFAULT,
@@ -60,8 +60,8 @@ def _listener(settings: Http) -> Listener:
 
 async def migrate() -> None:
     """Bring the database's schema up to date. An older daemon that is still running then stops."""
-    async with session(quiet=False, beside_daemons=True) as runtime:
-        say(f"The schema is up to date, at version {await runtime.db.check_schema()}.")
+    async with session(quiet=False, beside_daemons=True) as call:
+        say(f"The schema is up to date, at version {await call.schema_version()}.")
 
 
 async def status(
@@ -78,9 +78,9 @@ async def status(
     max_export_lag
         How long a lineage event may wait for an exporter. By default 26h.
     """
-    limits = parse_duration(max_lag or MAX_LAG), parse_duration(max_export_lag or MAX_EXPORT_LAG)
-    async with session() as runtime:
-        found = await read_status(runtime.db, runtime.config, *limits)
+    lag, export_lag = parse_duration(max_lag or MAX_LAG), parse_duration(max_export_lag or MAX_EXPORT_LAG)
+    async with session() as call:
+        found = await call(show, max_lag=lag, max_export_lag=export_lag)
     if output.json:
         print_json(found)
     else:

@@ -6,12 +6,10 @@ from typing import Annotated
 import anyio
 from cyclopts import App, Parameter
 
+from assetd.app import events
 from assetd.cli.output import DEFAULT, Output, note, print_json, say
 from assetd.cli.session import session
-from assetd.model.events import AssetEvent
-from assetd.model.times import iso
 from assetd.model.values import storable
-from assetd.storage.events import after, position_before_last
 
 app = App(name="event")
 
@@ -32,24 +30,19 @@ async def list_events(
 
     asset, position = asset and storable(asset), 0
 
-    def show(events: list[AssetEvent]) -> None:
+    async def show_new(most: int = 0) -> None:
         nonlocal position
-        for event in events:
-            line = f"{event.position:>8}  {iso(event.time)}  {event.kind:7}  {event.asset['id']}"
-            print_json(event.to_json()) if output.json else say(line)
-            position = event.position
+        shown = 0
+        async for event in call(events.after, position, asset=asset):
+            line = f"{event['position']:>8}  {event['eventTime']}  {event['event']:7}  {event['asset']['id']}"
+            print_json(event) if output.json else say(line)
+            position, shown = event["position"], shown + 1
+            if shown == most:
+                break
         sys.stdout.flush()
 
-    async def show_new(most: int = 0) -> None:
-        shown = 0
-        while events := await after(db, position, asset):
-            show(events[: most - shown] if most else events)
-            if 0 < most <= (shown := shown + len(events)):
-                return
-
-    async with session() as runtime:
-        db = runtime.db
-        position = skipped = await position_before_last(db, output.limit, asset) if output.limit else 0
+    async with session() as call:
+        position = skipped = await call(events.position_before_last, output.limit, asset=asset) if output.limit else 0
         await show_new(output.limit)
         if skipped:
             note(f"Only the last {output.limit} are shown. --limit 0 shows all.")
@@ -57,4 +50,4 @@ async def list_events(
             note(f"There are no events of {asset}." if asset else "There are no events.")
         while follow:
             await anyio.sleep(0.25)
-            await db.with_retries(show_new)
+            await call.with_retries(show_new)

@@ -6,14 +6,10 @@ from typing import Annotated
 import anyio
 from cyclopts import App, Parameter
 
-from assetd.cli.output import DEFAULT, Limit, Output, note, print_json, print_table, say, seconds_of
+from assetd.app import executions
+from assetd.cli.output import DEFAULT, Limit, Output, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
-from assetd.model.errors import Refused
 from assetd.model.states import UNFINISHED, State
-from assetd.model.values import Json, storable
-from assetd.runner import history
-from assetd.storage import daemons, executions, flows
-from assetd.storage.database import Database
 
 app = App(name="execution")
 
@@ -29,22 +25,16 @@ async def list_executions(*, flow: str | None = None, state: State | None = None
     state
         Only those in this state.
     """
-    async with session() as runtime:
-        if flow and (known := [one.key for one in await flows.every(runtime.db)]) and storable(flow) not in known:
-            await runtime.flows.find(storable(flow))
+    async with session() as call:
+        listed = call(executions.newest, flow=flow, state=state)
         await output.many(
-            (
-                history.describe(row)
-                async for row in executions.newest(
-                    runtime.db, flow=flow and storable(flow), state=state, before=history.NEWEST
-                )
-            ),
+            ({name: value for name, value in one.items() if name != "seq"} async for one in listed),
             {
                 "ID": "id",
                 "FLOW": lambda one: f"{one['namespace']}.{one['flowId']}",
                 "STATE": "state",
                 "CREATED": lambda one: seconds_of(one["created"]),
-                "STARTED BY": history.started_by,
+                "STARTED BY": executions.started_by,
             },
         )
 
@@ -60,12 +50,13 @@ async def show(id: str, /, *, json: bool = False, limit: Limit = 0) -> None:
     limit
         The most events to print. 0 prints all.
     """
-    async with session() as runtime:
-        execution = await history.show(runtime.db, id, limit or None)
+    async with session() as call:
+        execution = await call(executions.show, id, most_events=limit or None)
     if json:
         return print_json(execution)
-    events, runs = execution.pop("events"), execution.pop("taskRuns")
-    DEFAULT.one(execution | {"trigger": history.started_by(execution)})
+    events, runs = execution["events"], execution["taskRuns"]
+    fields = {name: value for name, value in execution.items() if name not in ("events", "taskRuns")}
+    DEFAULT.one(fields | {"trigger": executions.started_by(execution)})
     if events:
         say("\nCaused by")
         print_table([(one["position"], one["eventTime"], one["event"], one["asset"]["id"]) for one in events], "  ")
@@ -96,11 +87,11 @@ async def logs(
     limit
         The most lines to print. 0 prints all.
     """
-    async with session() as runtime:
+    async with session() as call:
         after, printed = 0, 0
         while True:
-            state = (await history.find(runtime.db, id)).state
-            async for line in history.logs(runtime.db, id, after):
+            state = (await call(executions.get, id))["state"]
+            async for line in call(executions.logs, id, after=after):
                 print_json(line) if json else print_log_line(line)
                 after, printed = line["seq"], printed + 1
                 if printed == limit:
@@ -111,30 +102,22 @@ async def logs(
             await anyio.sleep(0.25)
 
 
-def print_log_line(line: Json) -> None:
+def print_log_line(line: executions.LogLineJson) -> None:
     say(f"{line['timestamp'][:23]}Z {line['level']:5} {line['taskId']}  " + line["message"].replace("\n", "\n    "))
 
 
 @app.command
 async def retry(id: str, /) -> None:
     """Queue a failed, killed or cancelled execution again. The tasks that succeeded do not run again."""
-    async with session() as runtime:
-        await history.retry(runtime.db, id)
+    async with session() as call:
+        await call(executions.retry, id)
         say(f"{id} is queued again.")
-        await mention_no_daemon(runtime.db)
+        await call.mention_no_daemon()
 
 
 @app.command
 async def kill(id: str, /) -> None:
     """End an execution and its subflows. Its `finally` tasks still run, unless you kill it a second time."""
-    async with session() as runtime:
-        state = (await history.find(runtime.db, id)).state
-        killed = await history.kill(runtime.db, [id])
-        if id not in killed:
-            raise Refused(f"the execution has ended already: it is {state}")
-        say(f"{id} is {'killed' if killed[id] == State.KILLED else 'being killed'}.")
-
-
-async def mention_no_daemon(db: Database) -> None:
-    if not await daemons.any_alive(db):
-        note("No daemon is alive. It starts with the next `assetd run` or `assetd catch-up`.")
+    async with session() as call:
+        state = await call(executions.kill, id)
+    say(f"{id} is {'killed' if state is State.KILLED else 'being killed'}.")

@@ -2,18 +2,16 @@
 
 from typing import Annotated
 
-import orjson
 from cyclopts import App, Parameter
 
-from assetd.cli.executions import mention_no_daemon, print_log_line
+from assetd.app import executions, flows
+from assetd.cli.arguments import pairs
+from assetd.cli.executions import print_log_line
 from assetd.cli.output import DEFAULT, Output, note, print_json, say
-from assetd.cli.session import preview_flows, session, store_flows
+from assetd.cli.session import session
 from assetd.model.errors import BadInput
 from assetd.model.states import SUCCEEDED, UNFINISHED
-from assetd.model.values import Json, storable
-from assetd.runner import history
-from assetd.service.local import local_runner
-from assetd.storage import flows as sql
+from assetd.model.values import storable
 
 app = App(name="flow")
 
@@ -21,22 +19,10 @@ app = App(name="flow")
 @app.command(name="list")
 async def list_flows(*, output: Output = DEFAULT) -> None:
     """List the flows: those of the files, or the daemon's while one is alive."""
-    async with session() as runtime:
-        stored = await sql.with_sources(runtime.db)
-        flows = [_describe(one, orjson.loads(source)) for one, source in stored if not one.removed]
-        if preview := await preview_flows(runtime):
-            (loaded, changes), paused = preview, {one.key for one, _ in stored if one.paused}
-            flows = [
-                _describe(
-                    sql.StoredFlow(
-                        f.key, f.namespace, f.id, changes.revisions[f.key], f.disabled, f.key in paused, False
-                    ),
-                    source,
-                )
-                for f, source, _ in sorted(loaded, key=lambda one: one.flow.key)
-            ]
+    async with session() as call:
+        await call.preview_flows()
         await output.many(
-            flows,
+            await call(flows.current),
             {
                 "FLOW": lambda flow: f"{flow['namespace']}.{flow['id']}",
                 "REVISION": "revision",
@@ -44,12 +30,6 @@ async def list_flows(*, output: Output = DEFAULT) -> None:
                 "TRIGGERS": lambda flow: ", ".join(str(trigger["id"]) for trigger in flow["triggers"]),
             },
         )
-
-
-def _describe(flow: sql.StoredFlow, source: Json) -> Json:
-    triggers = [{"id": trigger["id"], "type": trigger["type"]} for trigger in source.get("triggers") or []]
-    stored = {name: getattr(flow, name) for name in ("namespace", "id", "revision", "disabled", "paused")}
-    return stored | {"description": source.get("description"), "triggers": triggers}
 
 
 @app.command
@@ -75,30 +55,31 @@ async def run(
         Print the execution as JSON instead of its logs.
     """
     flow, given = storable(flow), pairs(inputs, "--input")
-    async with session() as runtime:
-        db = runtime.db
-        await store_flows(runtime)
+    async with session() as call:
+        await call.store_flows()
         if no_wait:
-            execution_id = await history.start(runtime, flow, given)
-            print_json(history.describe(await history.find(db, execution_id))) if json else say(execution_id)
-            await mention_no_daemon(db)
+            execution_id = (await call(executions.start, flow, inputs=given))["id"]
+            print_json(await call(executions.get, execution_id)) if json else say(execution_id)
+            await call.mention_no_daemon()
             return 0
-        async with local_runner(runtime) as runner:
-            execution_id, shown = await runner.start(flow, given), 0
-            if (await runtime.flows.find(flow)).paused:
+        async with call.local_runner() as runner:
+            queued = await call(executions.start, flow, inputs=given)
+            execution_id, shown = queued["id"], 0
+            runner.add(execution_id)
+            if queued["paused"]:
                 note(f"{flow} is paused, so {execution_id} waits for `assetd flow resume {flow}`.")
 
             async def done() -> bool:
                 nonlocal shown
-                state = (await history.find(db, execution_id)).state
+                state = (await call(executions.get, execution_id))["state"]
                 if not json:
-                    async for line in history.logs(db, execution_id, shown):
+                    async for line in call(executions.logs, execution_id, after=shown):
                         print_log_line(line)
                         shown = line["seq"]
                 return state not in UNFINISHED
 
             await runner.until(done)
-        execution = await history.show(db, execution_id)
+        execution = await call(executions.show, execution_id)
     reason = f": {execution['error']}" if execution["error"] else ""
     print_json(execution) if json else say(f"{execution['state']} {flow} {execution_id}{reason}")
     return 0 if execution["state"] in SUCCEEDED else 1
@@ -118,18 +99,10 @@ async def resume(flow: str, /) -> None:
 
 async def _set_paused(flow: str, paused: bool) -> None:
     flow = storable(flow)
-    async with session() as runtime:
-        if not await sql.find(runtime.db, flow):
-            await store_flows(runtime)
-            await runtime.flows.find(flow)
-        await sql.set_paused(runtime.db, flow, paused)
-        await runtime.db.wakeups.notify("queue")
+    async with session() as call:
+        try:
+            await call(flows.set_paused, flow, paused=paused)
+        except BadInput:  # It may be only in a file so far.
+            await call.store_flows()
+            await call(flows.set_paused, flow, paused=paused)
     say(f"{flow} is {'paused' if paused else 'resumed'}.")
-
-
-def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
-    if wrong := [pair for pair in given or [] if "=" not in pair]:
-        raise BadInput(f"{flag} takes KEY=VALUE, not {wrong[0]!r:.80}")
-    if wrong := [pair for pair in given or [] if pair != storable(pair)]:
-        raise BadInput(f"{flag} {wrong[0]!r:.80} is not UTF-8")
-    return dict(pair.split("=", 1) for pair in given or [])

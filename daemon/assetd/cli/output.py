@@ -1,14 +1,15 @@
 """Prints for people and for programs. Users' text never reaches a terminal raw."""
 
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
-from assetd.model.values import CONTROL, Json, as_text, dumps, printable
+from assetd.model.values import CONTROL, as_text, dumps, printable
 
+Item = Mapping[str, Any]
 Columns = dict[str, str | Callable[[Any], Any]]
 """Headings, each with a key of the items or a function of one."""
 
@@ -83,18 +84,19 @@ class Output:
 
     @property
     def rows(self) -> int | None:
-        """For SQL's LIMIT: one more, to see whether there are more."""
+        """How many items to ask for: one past the limit, to see whether there are more."""
         return self.limit + 1 if self.limit else None
 
-    def one(self, item: Json) -> None:
+    def one(self, item: Item) -> None:
         if self.json:
             print_json(item)
         else:
             print_table(list(item.items()))
 
-    async def many(self, items: AsyncIterable[Json] | Iterable[Json], columns: Columns) -> None:
-        printed, table = 0, [list(columns)]
-        more = False
+    async def many(self, items: AsyncIterable[Item] | Iterable[Item], columns: Columns | None) -> None:
+        """Prints items up to the limit. With no columns, the table has one for each field."""
+        table: list[list[Any]] = []
+        printed, more = 0, False
         async for item in items if isinstance(items, AsyncIterable) else _each(items):
             if more := bool(self.limit) and printed == self.limit:
                 break
@@ -102,6 +104,9 @@ class Output:
             if self.json:
                 print_json(item)
                 continue
+            columns = columns or {key.upper(): key for key in item}
+            if printed == 1:
+                table.append(list(columns))
             table.append([item[key] if isinstance(key, str) else key(item) for key in columns.values()])
             if len(table) > _ROWS_PER_TABLE:
                 print_table(table)
@@ -115,6 +120,6 @@ class Output:
 DEFAULT = Output()
 
 
-async def _each(items: Iterable[Json]) -> AsyncIterator[Json]:
+async def _each(items: Iterable[Item]) -> AsyncIterator[Item]:
     for item in items:
         yield item

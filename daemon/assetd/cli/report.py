@@ -3,25 +3,24 @@
 import select
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
 import anyio
 from cyclopts import Parameter
 
+from assetd.app import reports
 from assetd.cli.output import count, note, print_json, say
 from assetd.cli.records import Record, read_records
-from assetd.cli.session import session, user
+from assetd.cli.session import Session, session, user
 from assetd.model.actors import Actor
+from assetd.model.batches import batches
 from assetd.model.errors import AssetdError, BadInput, Unavailable, past_errors
 from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt, parse_reports
-from assetd.openlineage.receiver import Receiver
-from assetd.runtime import Runtime
 
 _BATCH = 500
-_BATCH_BYTES = 2**20
 
 
 async def report(
@@ -49,14 +48,15 @@ async def report(
     actor = Actor(owner=owner and user(owner), quiet=no_trigger)
     tally: Counter[str] = Counter()
     with _open(file) as stream:
-        async with session() as runtime:
-            limits = runtime.config.limits
+        async with session(actor) as call:
+            limits = call.limits
             source = "stdin" if stream is sys.stdin.buffer else str(file)
             longest = limits.http_body_size if openlineage else limits.report_size
-            batches = _batches(read_records(stream, source, longest, limits.http_body_size), stream)
-            while batch := await anyio.to_thread.run_sync(lambda: next(batches, None), abandon_on_cancel=True):
+            records = read_records(stream, source, longest, limits.http_body_size)
+            pending = batches(records, _BATCH, partial(_weight, stream))
+            while batch := await anyio.to_thread.run_sync(lambda: next(pending, None), abandon_on_cancel=True):
                 try:
-                    results = await _apply(runtime, batch, actor, openlineage)
+                    results = await _apply(call, batch, openlineage)
                 except Unavailable:
                     note(f"{source}:{batch[0].line}: stopped here. The lines before this one are done")
                     raise
@@ -77,30 +77,22 @@ def _open(file: Path | None) -> BinaryIO:
         raise BadInput(f"{file}: cannot be read: {error.strerror}") from None
 
 
-def _batches(records: Iterator[Record], stream: BinaryIO) -> Iterator[list[Record]]:
-    """A batch also ends when the pipe runs dry, so that a slow writer's reports are applied as they come."""
-    batch, size = [], 0
-    for record in records:
-        batch.append(record)
-        size += record.size
-        if len(batch) == _BATCH or size > _BATCH_BYTES or not select.select([stream], [], [], 0)[0]:
-            yield batch
-            batch, size = [], 0
-    yield batch
+def _weight(stream: BinaryIO, record: Record) -> float:
+    """A batch has 500 records or 1 MiB. It ends when the pipe runs dry too, so a slow writer's reports do not wait."""
+    return max(1, record.size / 2048) if select.select([stream], [], [], 0)[0] else _BATCH
 
 
-async def _apply(runtime: Runtime, batch: list[Record], actor: Actor, openlineage: bool) -> list[Receipt | AssetdError]:
-    readable = [record for record in batch if not isinstance(record.value, BadInput)]
-    if openlineage:
-        results = await Receiver(runtime.catalog, runtime.config).receive([one.value for one in readable], actor)
-    else:
-        parsed = await parse_reports([(one.value, one.size) for one in readable], runtime.config.limits)
-        results = await past_errors(parsed, lambda valid: runtime.catalog.report(valid, actor))
-        for index, record in enumerate(readable):
-            if isinstance(results[index], Invalid) and isinstance(record.value, dict) and "eventType" in record.value:
-                results[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")
-    in_order = iter(results)
-    return [record.value if isinstance(record.value, BadInput) else next(in_order) for record in batch]
+async def _apply(call: Session, batch: list[Record], openlineage: bool) -> list[Receipt | AssetdError]:
+    async def apply(records: list[Record]) -> list[Receipt | AssetdError]:
+        if openlineage:
+            return await call(reports.apply_openlineage, [record.value for record in records])
+        parsed = await parse_reports([(record.value, record.size) for record in records], call.limits)
+        for index, record in enumerate(records):
+            if isinstance(parsed[index], Invalid) and isinstance(record.value, dict) and "eventType" in record.value:
+                parsed[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")
+        return await past_errors(parsed, lambda valid: call(reports.apply, valid))
+
+    return await past_errors([one.value if isinstance(one.value, BadInput) else one for one in batch], apply)
 
 
 def _tell(record: Record, result: Receipt | AssetdError, tally: Counter[str], json: bool) -> None:
@@ -116,6 +108,5 @@ def _tell(record: Record, result: Receipt | AssetdError, tally: Counter[str], js
     for error in errors:
         note(f"error: {error}")
     if json:
-        print_json(
-            {"line": record.line} | ({"error": str(result)} if isinstance(result, AssetdError) else result.to_json())
-        )
+        outcome = {"error": str(result)} if isinstance(result, AssetdError) else reports.describe(result)
+        print_json({"line": record.line, **outcome})

@@ -1,17 +1,13 @@
 """The commands explain and replay."""
 
-from assetd.cli.executions import mention_no_daemon
+from typing import Any
+
+from assetd.app import triggers
+from assetd.cli.arguments import window
 from assetd.cli.output import count, note, print_json, print_table, say, seconds_of
-from assetd.cli.session import preview_flows, session, store_flows
-from assetd.flows.flow import Flow
-from assetd.flows.store import unknown_flow
+from assetd.cli.session import session
 from assetd.model.errors import BadInput
-from assetd.model.times import iso, parse_past
 from assetd.model.values import dumps, storable
-from assetd.runtime import Runtime
-from assetd.storage import flows as sql
-from assetd.triggers import explain as explaining
-from assetd.triggers.replay import Replay
 
 
 async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 6) -> None:
@@ -30,13 +26,10 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
     """
     if not 0 <= limit < 2**31:
         raise BadInput("--limit takes a count of events, or 0 for all")
-    async with session() as runtime:
-        stored = await sql.find(runtime.db, storable(flow))
-        loaded = unstored = await _from_its_file(runtime, flow, is_stored=bool(stored))
-        if not loaded:
-            stored = stored or await runtime.flows.find(storable(flow))
-            loaded = await runtime.flows.revision(flow, stored.revision)
-        entries = await explaining.explain(runtime.db, loaded, storable(asset), limit, in_files=bool(unstored))
+    async with session() as call:
+        await call.preview_flows()
+        explained = await call(triggers.explain, flow, asset, limit=limit)
+    entries = explained["explanations"]
     for entry in entries:
         if json:
             print_json(entry)
@@ -58,16 +51,8 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
         for loss in losses:
             events = f"{count(loss['waiting'], 'waiting event')} and {count(loss['unread'], 'unread event')}"
             say(f"{trigger_id} gave up {events} at {seconds_of(loss['time'])}, as {loss['reason']}.")
-    if stored and stored.paused:
+    if explained["paused"]:
         note(f"{flow} is paused, so its executions wait for `assetd flow resume {flow}`.")
-
-
-async def _from_its_file(runtime: Runtime, key: str, *, is_stored: bool) -> Flow | None:
-    """The flow as its file has it, or None if the command is to go by the stored flow."""
-    flows = {one.flow.key: one.flow for one in preview[0]} if (preview := await preview_flows(runtime)) else {}
-    if flows and key not in flows and not is_stored:
-        raise unknown_flow(key, list(flows))
-    return flows.get(key)
 
 
 async def replay(
@@ -97,41 +82,34 @@ async def replay(
     json
         Print one JSON object for each execution.
     """
-    async with session() as runtime:
-        now = runtime.db.now()
-        start_time, end_time = parse_past(since, now), parse_past(until, now) if until else None
-        if end_time and start_time >= end_time:
-            raise BadInput(f"--since ({iso(start_time)}) is not before --until ({iso(end_time)})")
-        flow, unstored = storable(flow), None
-        if dry_run:
-            stored = await sql.find(runtime.db, flow)
-            unstored = await _from_its_file(runtime, flow, is_stored=bool(stored and not stored.removed))
-        else:
-            await store_flows(runtime)
-        if not unstored:
-            await runtime.flows.find(flow)
-        run = Replay(runtime.db, flow, force=force, dry_run=dry_run)
-        total = 0
-        async for start in run.run(start_time, end_time, unstored):
-            execution = start.execution
-            total, positions = total + 1, start.group.positions
-            last = max(start.group.latest.values(), key=lambda event: event.position)
-            if json:
-                described = {"id": None if dry_run else execution.id, "state": execution.state, "positions": positions}
-                print_json(described | {"triggerId": execution.trigger_id, "trigger": execution.trigger})
-            else:
-                more = f" and {count(len(positions) - 1, 'earlier event')}" if positions[1:] else ""
-                what = f"{last.kind} {last.asset['id']} at {iso(last.time)}{more}"
-                name = "would start" if dry_run else execution.id
-                say(f"{name}  {execution.trigger_id}: {what}  {execution.error or ''}".rstrip())
+    async with session() as call:
+        start, end = window(since, until, call.now())
+        assert start
+        flow, total = storable(flow), 0
+        await (call.preview_flows() if dry_run else call.store_flows())
+        one: Any
+        async for one in call(triggers.replay, flow, since=start, until=end, force=force, dry_run=dry_run):
+            if "skipped" not in one:
+                total += 1
+                _print_replayed(one, json)
         tell = note if json else say
         tell(f"{count(total, 'execution')} {'would be' if dry_run else 'now'} queued.")
-        if run.skipped:
-            skipped = count(run.skipped, "matching event")
+        if one["skipped"]:
+            skipped = count(one["skipped"], "matching event")
             tell(f"Skipped {skipped} that the flow has run for, or is waiting to. --force includes those.")
-        elif not total and not run.incomplete():
+        elif not total and not one["incomplete"]:
             tell(f"No event of that time matches. `assetd explain {flow} ASSET` says why.")
-        for trigger_id, missing in run.incomplete().items():
+        for trigger_id, missing in one["incomplete"].items():
             tell(f"{trigger_id}: the last events start nothing, as allOf still lacks {', '.join(missing)}.")
         if total and not dry_run:
-            await mention_no_daemon(runtime.db)
+            await call.mention_no_daemon()
+
+
+def _print_replayed(execution: triggers.ReplayedJson, json: bool) -> None:
+    if json:
+        print_json({name: value for name, value in execution.items() if name != "error"})
+        return
+    last, earlier = execution["trigger"]["asset"], len(execution["positions"]) - 1
+    more = f" and {count(earlier, 'earlier event')}" if earlier else ""
+    what = f"{last['event']} {last['id']} at {last['eventTime']}{more}"
+    say(f"{execution['id'] or 'would start'}  {execution['triggerId']}: {what}  {execution['error'] or ''}".rstrip())

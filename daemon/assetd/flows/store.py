@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
+from assetd.model.actors import Actor
 from assetd.model.errors import BadInput
 from assetd.model.problems import remedy, validate
 from assetd.model.values import dumps
@@ -11,6 +12,8 @@ from assetd.storage import flows
 from assetd.storage.database import Database
 from assetd.storage.flows import StoredFlow
 from assetd.storage.queries import Queries
+
+_ANYONE = Actor()
 
 
 def unknown_flow(key: str, known: list[str]) -> BadInput:
@@ -53,18 +56,29 @@ async def compare(db: Queries, loaded: list[Loaded]) -> Differences:
     return Differences(added, updated, absent, revisions)
 
 
+class Preview(NamedTuple):
+    """Flow files that are loaded and not stored."""
+
+    loaded: list[Loaded]
+    differences: Differences
+
+
 class FlowStore:
     """Finds stored flows, and caches their parsed revisions."""
 
     def __init__(self, db: Database) -> None:
+        self.preview: Preview | None = None
+        """While no daemon is alive, a command that only reads answers from these in place of the stored flows."""
         self._db = db
         self._parsed: dict[str, dict[int, Flow]] = {}
 
-    async def find(self, key: str) -> StoredFlow:
-        """The flow, unless it is removed. The error for an unknown one suggests another."""
-        if (flow := await flows.find(self._db, key)) and not flow.removed:
+    async def find(self, key: str, actor: Actor = _ANYONE, *, even_removed: bool = False) -> StoredFlow:
+        """A flow that the actor sees. The error for an unknown one suggests another."""
+        flow = await flows.find(self._db, key)
+        if flow and actor.sees(flow.namespace) and (even_removed or not flow.removed):
             return flow
-        raise unknown_flow(key, [flow.key for flow in await flows.every(self._db) if not flow.removed])
+        known = [one.key for one in await flows.every(self._db) if not one.removed and actor.sees(one.namespace)]
+        raise unknown_flow(key, known)
 
     async def revision(self, key: str, revision: int) -> Flow:
         if flow := self._parsed.get(key, {}).get(revision):

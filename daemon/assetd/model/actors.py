@@ -1,9 +1,14 @@
 """Who asks for something, and what they may do."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
+from assetd.model.errors import Forbidden
 from assetd.model.events import Cause
 from assetd.model.values import within
+
+Access = Literal["read", "write", "operate"]
+"""Each level includes those before it: reading, changing the catalog, and running or mending flows."""
+_LEVELS = get_args(Access)
 
 
 class Actor(NamedTuple):
@@ -18,6 +23,13 @@ class Actor(NamedTuple):
     cause: Cause | None = None
     quiet: bool = False
     """Its writes start no flow."""
+    access: Access = "read"
+
+    def require(self, access: Access) -> None:
+        """Raises Forbidden unless it has that level."""
+        if _LEVELS.index(self.access) < _LEVELS.index(access):
+            who = f"the {self.owner.replace(':', ' ', 1)}" if self.owner else "a request with no token"
+            raise Forbidden(f"{who} may only {'read' if self.access == 'read' else 'read and write assets'}")
 
     def sees(self, namespace: str | None) -> bool:
         return namespace is None or self.scope is None or any(within(namespace, allowed) for allowed in self.scope)

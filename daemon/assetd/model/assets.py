@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, Any, NamedTuple
 from uuid import UUID
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
+from typing_extensions import TypedDict
 
 from assetd.model import values
 from assetd.model.fields import FROM_JSON_TEXT, AssetId, Model, Name, Namespace, Prose, from_json_text

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 import orjson
+from typing_extensions import TypedDict
 
 from assetd.model.assets import Asset
 from assetd.model.times import iso
@@ -25,6 +26,13 @@ class Cause(NamedTuple):
     """The triggers on the way here, for the loop guard."""
 
 
+class EventJson(TypedDict):
+    position: int
+    event: Kind
+    eventTime: str
+    asset: Asset
+
+
 @dataclass(slots=True)
 class AssetEvent:
     position: int
@@ -40,7 +48,7 @@ class AssetEvent:
     output: bool | None = None
     """For a USED event: the position of its lineage event, and on which side of it the asset stands."""
 
-    def to_json(self) -> Json:
+    def to_json(self) -> EventJson:
         return {"position": self.position, "event": self.kind, "eventTime": iso(self.time), "asset": self.asset}
 
     def variable(self) -> Json:

@@ -12,12 +12,10 @@ from anyio.abc import TaskGroup
 from assetd.flows.loading import Loaded, load_flows
 from assetd.flows.store import compare
 from assetd.model.errors import BadInput, Interrupted, Unavailable
-from assetd.model.values import Json
-from assetd.runner import history
 from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.service.loops import feed_queue
-from assetd.storage import daemons, queue
+from assetd.storage import daemons, executions, queue
 from assetd.storage.wakeups import POLL
 
 log = structlog.get_logger()
@@ -26,9 +24,9 @@ _RESTART_SECONDS = 5
 
 
 async def own_flows(runtime: Runtime) -> list[Loaded] | None:
-    """The flow files that a command goes by, or None if it goes by the stored flows.
+    """The flow files that a command uses, or None if it uses the stored flows.
 
-    It does that while a daemon is alive, and with a config that only names the database.
+    It uses the stored ones while a daemon is alive, and with a config that only names the database.
     """
     if not runtime.config.flows:
         return None
@@ -48,6 +46,8 @@ async def own_flows(runtime: Runtime) -> list[Loaded] | None:
 
 
 class LocalRunner:
+    """Waits for a command's executions, and runs them in this process if no daemon does."""
+
     def __init__(self, runtime: Runtime, tasks: TaskGroup, everything: bool, began: datetime) -> None:
         self.runtime = runtime
         self.began = began
@@ -56,15 +56,13 @@ class LocalRunner:
         self._tasks = tasks
         self._everything = everything
 
-    async def start(self, flow: str, inputs: Json, trigger: Json | None = None) -> str:
-        self.started.append(await history.start(self.runtime, flow, inputs, trigger))
-        self.runtime.db.wakeups.notify_here(
-            "queue"
-        )  # The worker may have looked before the execution was among those wanted.
-        return self.started[-1]
+    def add(self, execution_id: str) -> None:
+        """Makes an execution that the command has queued one of those that it sees to."""
+        self.started.append(execution_id)
+        self.runtime.db.wakeups.notify_here("queue")  # The worker may have looked before it was among those wanted.
 
     async def until(self, done: Callable[[], Awaitable[bool]]) -> None:
-        """Takes the work over, with the flows as they are stored, if the daemons die meanwhile."""
+        """Waits until `done` says so. If the daemons die meanwhile, it takes the work over, with the stored flows."""
         db, pause, first_missed = self.runtime.db, 0.02, None
         while not await db.with_retries(done):
             alive = not self.worker and await db.with_retries(lambda: daemons.any_alive(db))
@@ -74,11 +72,11 @@ class LocalRunner:
             elif first_missed is None:
                 first_missed = anyio.current_time()
             elif anyio.current_time() - first_missed > _RESTART_SECONDS:
-                self.work()
+                self.start_worker()
             await anyio.sleep(pause)
             pause = min(pause * 1.3, 0.25)
 
-    def work(self) -> None:
+    def start_worker(self) -> None:
         db = self.runtime.db
         self.worker = Worker(self.runtime, None if self._everything else lambda: queue.needed_for(db, self.started))
         self._tasks.start_soon(self.worker.run)
@@ -87,6 +85,7 @@ class LocalRunner:
             self._tasks.start_soon(feed_queue, self.runtime, self.began)
 
     async def abandon(self, number: int) -> str:
+        """Ends the work after a signal, and says what became of it."""
         if not self.worker:
             return "interrupted. The daemon goes on with the work; `assetd execution kill` ends it"
         self.worker.stop_claiming()
@@ -94,14 +93,14 @@ class LocalRunner:
             await self.worker.drain(0)
             return "stopped. The next `assetd run` or `assetd catch-up` resumes the work"
         with suppress(Unavailable):
-            await history.kill(self.runtime.db, [*self.started, *self.worker.running], skip_finally=True)
+            await executions.kill(self.runtime.db, [*self.started, *self.worker.running], skip_finally=True)
         await self.worker.drain(8)
         return "interrupted. The executions that were running here are killed"
 
 
 @asynccontextmanager
 async def local_runner(runtime: Runtime, *, everything: bool = False) -> AsyncIterator[LocalRunner]:
-    """Without `everything`, it runs only what `start` queues."""
+    """Opens a LocalRunner that answers Ctrl-C. With `everything` it runs all that is due, and else what `add` names."""
     has_daemon = await daemons.any_alive(runtime.db)
     received = None
 
@@ -121,7 +120,7 @@ async def local_runner(runtime: Runtime, *, everything: bool = False) -> AsyncIt
                 tasks.start_soon(watch, signals)
                 tasks.start_soon(runtime.db.wakeups.repeat, "heartbeat", check_schema)
                 if not has_daemon:
-                    runner.work()
+                    runner.start_worker()
                 yield runner
             if received:
                 raise Interrupted(await runner.abandon(received))

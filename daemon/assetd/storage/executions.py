@@ -10,6 +10,7 @@ from assetd.model.limits import MIB
 from assetd.model.states import UNFINISHED, State
 from assetd.model.values import Json
 from assetd.storage.connection import Row
+from assetd.storage.database import Database
 from assetd.storage.queries import Queries
 
 _SELECT = """
@@ -140,7 +141,7 @@ async def log_lines(db: Queries, execution_id: str, after: int) -> list[StoredLo
     return await db.records(StoredLogLine, sql, id=execution_id, after=after)
 
 
-async def kill(db: Queries, ids: Sequence[str], *, skip_finally: bool) -> dict[str, State]:
+async def kill(db: Database, ids: Sequence[str], *, skip_finally: bool) -> dict[str, State]:
     """Asks these executions and their subflows to end, and gives the state of each that had not ended.
 
     One that is queued ends here. Any other is ended by the worker that has it, or that claims it next.
@@ -158,7 +159,10 @@ async def kill(db: Queries, ids: Sequence[str], *, skip_finally: bool) -> dict[s
         WHERE id = ANY (ARRAY(TABLE family)) AND ended IS NULL
         RETURNING id, state
     """
-    return {row["id"]: State(row["state"]) for row in await db.fetch(sql, ids=ids, kills=2 if skip_finally else 1)}
+    rows = await db.fetch(sql, ids=ids, kills=2 if skip_finally else 1)
+    await db.wakeups.notify("leases")
+    await db.wakeups.notify("queue")
+    return {row["id"]: State(row["state"]) for row in rows}
 
 
 async def retry(db: Queries, execution_id: str) -> bool:

@@ -16,10 +16,11 @@ _SENT_BY_FORMS = ("text/plain", "application/x-www-form-urlencoded", "multipart/
 
 
 def authenticate(request: web.Request, tokens: list[Token]) -> Actor:
+    """The actor who sent the request."""
     reads = request.method in ("GET", "HEAD")
     if not tokens:
         _refuse_foreign_pages(request, reads)
-        return Actor()
+        return Actor(access="write")
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     secret = given.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
     # A browser can only offer a token as a password, and then sends it whoever asks. So that may only read.
@@ -32,9 +33,12 @@ def authenticate(request: web.Request, tokens: list[Token]) -> Actor:
         message = "Send a token from `http.tokens` as `Authorization: Bearer TOKEN`, or in a browser as the password"
         raise web.HTTPUnauthorized(text=message, headers={"WWW-Authenticate": challenge})
     request[TOKEN_NAME] = token.name
-    if not reads and token.access != "write":
-        raise Forbidden(f"the token {token.name} may only read")
-    return Actor(owner=f"token:{token.name}", scope=None if token.namespaces is None else tuple(token.namespaces))
+    scope = None if token.namespaces is None else tuple(token.namespaces)
+    actor = Actor(
+        owner=f"token:{token.name}", scope=scope, access=token.access if scheme.lower() == "bearer" else "read"
+    )
+    actor.require("read" if reads else "write")  # The action checks this too, but only after the body has been read.
+    return actor
 
 
 def _refuse_foreign_pages(request: web.Request, reads: bool) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import anyio
@@ -15,7 +15,7 @@ from aiohttp.http import HttpProcessingError
 from assetd.config.settings import Http, Tls
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, Exists, Locked, NotFound, Unavailable
-from assetd.openlineage.receiver import Receiver
+from assetd.model.values import Json
 from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.web import assets, openapi, outages, pages, probes, reports
@@ -33,34 +33,39 @@ _MALFORMED = "The body is cut off or malformed"
 _API = [*reports.ROUTES, *assets.ROUTES, *probes.ROUTES]
 
 
-async def _describe(call: Call) -> web.Response:
-    return answer(openapi.document(_API))
+@cache
+def _document() -> Json:
+    return openapi.document(_API)
+
+
+async def _describe(call: Call) -> Json:
+    return _document()
 
 
 class Listener:
-    """It binds before the database is there, so that the probes answer. `serve` opens the other routes."""
+    """The HTTP server. It binds before the database is up, so that the probes answer; `serve` opens the rest."""
 
     def __init__(self, settings: Http) -> None:
         self.settings = settings
-        self._parts: tuple[Runtime, Receiver, Worker] | None = None
+        self._serving: tuple[Runtime, Worker] | None = None
         self._started = asyncio.Event()
         self._bodies = Bodies()
         self._refusals = Refusals()
         self._silent: set[web.RequestHandler] = set()
 
     def serve(self, runtime: Runtime, worker: Worker) -> None:
-        """Called again after a reload."""
+        """Opens the routes. It is called again after a reload."""
         assert runtime.config.http
         self.settings = runtime.config.http
-        self._parts = runtime, Receiver(runtime.catalog, runtime.config), worker
+        self._serving = runtime, worker
         self._started.set()
 
     def refuse(self) -> None:
-        self._parts = None
+        self._serving = None
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator[str]:
-        """Gives the address."""
+        """Binds the socket, and gives its URL."""
         app = web.Application(middlewares=[self._explain_errors])
         for route in (*_API, *pages.ROUTES, Route("GET", "/openapi.json", _describe, public=True)):
             app.router.add_route(route.method, route.path, partial(self._call, route))
@@ -104,8 +109,8 @@ class Listener:
         return connection
 
     def _pause_in_overload(self) -> int:
-        """Overload passes at once, unless it comes of an outage, in which requests are held."""
-        return 1 if self._parts and not self._parts[0].db.outage.since else outages.RETRY_AFTER
+        """The Retry-After for an overload. It is short, unless an outage is what makes the requests pile up."""
+        return 1 if self._serving and not self._serving[0].db.outage.since else outages.RETRY_AFTER
 
     def _hang_up_if_silent(self, connection: web.RequestHandler) -> None:
         if connection in self._silent:
@@ -114,18 +119,18 @@ class Listener:
 
     async def _call(self, route: Route, request: web.Request) -> web.StreamResponse:
         actor = Actor() if route.public else authenticate(request, self.settings.tokens)
-        if route.handler is probes.healthz:
-            return await probes.healthz()
-        if not self._started.is_set() and route.handler is reports.post_event:
+        if route.target is probes.healthz:
+            return answer(await probes.healthz())
+        if not self._started.is_set() and route.target is reports.post_event:
             with anyio.CancelScope(deadline=outages.end_of_hold(request)):
                 await self._started.wait()
-        if not self._parts:
+        if not self._serving:
             raise Unavailable("the daemon is starting or stopping")
-        runtime, receiver, worker = self._parts
-        if request.match_info.get("tenant", runtime.db.tenant) != runtime.db.tenant:
-            raise NotFound(f"this assetd holds the tenant {runtime.db.tenant}")
+        runtime, worker = self._serving
+        if request.match_info.get("tenant", runtime.config.tenant) != runtime.config.tenant:
+            raise NotFound(f"this assetd holds the tenant {runtime.config.tenant}")
         async with self._bodies.read(request, runtime.config.limits.http_body_size) as body:
-            return await route.handler(Call(request, actor, body, runtime, receiver, worker, self._refusals))
+            return await route.answer(Call(request, actor, body, runtime, worker, self._refusals))
 
     @web.middleware
     async def _explain_errors(
@@ -159,7 +164,7 @@ class Listener:
             is_page = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
             status = status_of(error)
             response = pages.render("error", status, message=str(error)) if is_page else problem(status, str(error))
-            is_of_assets = self._parts and request.path.startswith(f"/api/v1/{self._parts[0].db.tenant}/assets")
+            is_of_assets = self._serving and request.path.startswith(f"/api/v1/{self._serving[0].config.tenant}/assets")
             if isinstance(error, NotFound | Exists | Locked) and is_of_assets:
                 return response  # These answer a question about an asset, which is how a client takes a lock.
         elif isinstance(error, ConnectionError | HttpProcessingError | web.RequestPayloadError):

@@ -1,6 +1,6 @@
 """The status, for Prometheus."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,31 +15,30 @@ from prometheus_client import (
     generate_latest,
 )
 
-from assetd.app.status import read_status
+from assetd.app.status import show as show_status
 from assetd.model.errors import Unavailable
 from assetd.model.states import UNFINISHED, State
-from assetd.runner.worker import Worker
-from assetd.runtime import Runtime
+from assetd.web.routes import Call
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
 
 Samples = Iterable[tuple[tuple[str, ...], float]]
 
 
-async def exposition(runtime: Runtime, worker: Worker, refusals: Mapping[str, int]) -> bytes:
+async def exposition(call: Call) -> bytes:
     disable_created_metrics()  # type: ignore[no-untyped-call]  # They would give the time of the scrape.
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
     finished = Counter("assetd_executions_finished", "Executions that this daemon ended", ["state"], registry=registry)
     for state in State:
         if state not in UNFINISHED:
-            finished.labels(state).inc(worker.finished[state])
+            finished.labels(state).inc(call.worker.finished[state])
     refused = Counter("assetd_refusals", "What this daemon's listener refused to write", ["reason"], registry=registry)
-    for reason, count in refusals.items():
+    for reason, count in call.refusals.counts.items():
         refused.labels(reason).inc(count)
     status = None
     with anyio.move_on_after(5), suppress(Unavailable):
-        status = await read_status(runtime.db, runtime.config)
+        status = await call(show_status)
     Gauge("assetd_database_up", "Whether the database answered", registry=registry).set(status is not None)
     for name, meaning, labels, samples in _gauges(status) if status else ():
         gauge = Gauge(f"assetd_{name}", meaning, labels, registry=registry)

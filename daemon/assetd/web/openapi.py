@@ -1,104 +1,83 @@
-"""The OpenAPI document."""
+"""The OpenAPI document, made from the types of the routes' actions and handlers."""
 
-import re
 from collections.abc import Sequence
 from importlib.metadata import version
+from typing import Any
 
-from pydantic.json_schema import models_json_schema
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
 
-from assetd.model.assets import Declaration
-from assetd.model.reports import Report
 from assetd.model.values import Json
-from assetd.web.assets import LockRequest
+from assetd.web.problems import ProblemJson
 from assetd.web.routes import Route
 
-_TEXT, _NUMBER, _MAP, _FLAG = ({"type": name} for name in ("string", "integer", "object", "boolean"))
-_TEXT_OR_NULL = {"type": ["string", "null"]}
+_REFERENCE = "#/components/schemas/{model}"
+_TEXT = {"type": "string"}
 
 
-def _ref(name: str) -> Json:
-    return {"$ref": f"#/components/schemas/{name}"}
+class _Generator(GenerateJsonSchema):
+    def normalize_name(self, name: str) -> str:
+        return super().normalize_name(name).removesuffix("Json")
 
 
-def _object(**properties: object) -> Json:
-    return {"type": "object", "properties": properties, "required": list(properties)}
+class _Schemas:
+    """Makes JSON Schemas, and gathers the named ones that they refer to."""
+
+    def __init__(self) -> None:
+        self.named: Json = {}
+
+    def inline(self, kind: Any) -> Json:
+        schema = TypeAdapter(kind).json_schema(ref_template=_REFERENCE, schema_generator=_Generator)
+        for name, definition in schema.pop("$defs", {}).items():
+            self.add(name, definition)
+        return schema
+
+    def of(self, kind: Any) -> Json:
+        """The schema of a type, as a reference if the type has a name."""
+        items: Json = self.inline(list[kind])["items"]
+        return items
+
+    def add(self, name: str, schema: Json) -> Json:
+        assert self.named.setdefault(name, schema) == schema, f"two types are called {name}"
+        return {"$ref": _REFERENCE.format(model=name)}
 
 
-def _with(schema: Json, **optional: object) -> Json:
-    return schema | {"properties": schema["properties"] | optional}
+def _operation(route: Route, schemas: _Schemas) -> Json:
+    request = schemas.inline(route.signature.model)
+    fields, required = request["properties"], request.get("required", [])
+    parameters = [_parameter(name, "path", fields.pop(name, _TEXT), required=True) for name in route.in_path]
+    parameters += (_parameter(name, "query", _TEXT | {"description": text}) for name, text in route.query.items())
+    body = schemas.of(route.takes) if route.takes else None
+    if route.has_json_body:
+        body = schemas.add(request["title"], request | {"required": [name for name in required if name in fields]})
+    else:
+        parameters += (_parameter(name, "query", field, required=name in required) for name, field in fields.items())
 
-
-def _array(items: Json) -> Json:
-    return {"type": "array", "items": items}
-
-
-def _schemas() -> Json:
-    inputs = [(model, "validation") for model in (Report, Declaration, LockRequest)]
-    schemas: Json = models_json_schema(inputs, ref_template="#/components/schemas/{model}")[1]["$defs"]  # type: ignore[arg-type]
-    refused = _array(_object(id=_TEXT, reason=_TEXT))
-    position = {"type": ["integer", "null"], "description": "Of the lineage event, or null if there is none."}
-    left_out = {"description": "What was left out of an event that was taken all the same."}
-    optional = dict.fromkeys(("namespace", "displayName", "description"), _TEXT_OR_NULL)
-    return schemas | {
-        "Changes": schemas["Declaration"] | {"title": "Changes", "required": []},
-        "Reports": {"oneOf": [_ref("Report"), _array(_ref("Report"))]},
-        "Receipt": _with(
-            _object(position=position, duplicate=_FLAG, refused=refused), warnings=_array(_TEXT) | left_out
-        ),
-        "Receipts": {"oneOf": [_ref("Receipt"), _array(_ref("Receipt"))]},
-        "OpenLineageEvent": _MAP | {"description": "A RunEvent, a JobEvent or a DatasetEvent of OpenLineage."},
-        "OpenLineageEvents": _array(_ref("OpenLineageEvent")),
-        "BatchResult": _with(
-            _object(
-                status={"enum": ["success", "partial_success"]},
-                summary=_object(received=_NUMBER, successful=_NUMBER, failed=_NUMBER),
-                failed_events=_array(_object(index=_NUMBER, reason=_TEXT, retriable=_FLAG)),
-                refused=refused,
-            ),
-            warnings=_array(_object(index=_NUMBER, warning=_TEXT)) | left_out,
-        ),
-        "Asset": _object(id=_TEXT, type=_TEXT, metadata=_MAP, created=_TEXT, updated=_TEXT, tenantId=_TEXT, **optional),
-        "Lock": _object(owner=_TEXT, lockedUntil=_TEXT),
-        "Page": _object(results=_array(_MAP), total=_NUMBER),
-        "Graph": _object(
-            nodes=_array(_object(uid=_TEXT, namespace=_TEXT_OR_NULL, id=_TEXT, type={"enum": ["ASSET", "FLOW"]})),
-            edges=_array(_object(source=_TEXT, target=_TEXT, relation={"enum": ["UPSERT", "USED_BY"]})),
-            truncated=_FLAG,
-        ),
-        "Probe": _object(status=_TEXT),
-        "Metrics": _TEXT,
-        "Problem": _object(title=_TEXT, status=_NUMBER, detail=_TEXT),
-    }
-
-
-def _operation(route: Route) -> Json:
-    in_path = [
-        {"name": name, "in": "path", "required": True, "schema": _TEXT} for name in re.findall(r"{(\w+)}", route.path)
-    ]
-    in_query = [
-        {"name": name, "in": "query", "description": text, "schema": _TEXT} for name, text in route.query.items()
-    ]
-    media_type = "text/plain" if route.gives == "Metrics" else "application/json"
-    done = {"description": "Done"} | ({"content": {media_type: {"schema": _ref(route.gives)}}} if route.gives else {})
-    failed = {"description": "An error", "content": {"application/problem+json": {"schema": _ref("Problem")}}}
-    operation: Json = {
-        "summary": route.handler.__doc__,
-        "parameters": in_path + in_query,
-        "responses": {"204" if route.method == "DELETE" else "200": done, "default": failed},
-    }
-    if route.takes:
-        operation["requestBody"] = {"content": {"application/json": {"schema": _ref(route.takes)}}}
+    failed = {"description": "An error", "content": {"application/problem+json": {"schema": schemas.of(ProblemJson)}}}
+    done: Json = {"204": {"description": "Done"}}
+    if gives := route.gives or route.signature.result:
+        media_type = "text/plain" if route.gives is str else "application/json"
+        done = {"200": {"description": "Done", "content": {media_type: {"schema": schemas.of(gives)}}}}
+    operation = {"summary": route.signature.summary, "parameters": parameters, "responses": done | {"default": failed}}
+    if body:
+        operation["requestBody"] = {"content": {"application/json": {"schema": body}}}
     return operation | ({"security": []} if route.public else {})
+
+
+def _parameter(name: str, place: str, schema: Json, *, required: bool = False) -> Json:
+    described = {"description": schema["description"]} if "description" in schema else {}
+    return {"name": name, "in": place, "required": required, **described, "schema": schema}
 
 
 def document(routes: Sequence[Route]) -> Json:
     paths: Json = {}
+    schemas = _Schemas()
     for route in routes:
-        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route)
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
     return {
         "openapi": "3.1.0",
         "info": {"title": "assetd", "version": version("assetd"), "description": "An answer of 2xx means committed."},
         "paths": paths,
         "security": [{"token": []}, {}],
-        "components": {"schemas": _schemas(), "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "components": {"schemas": schemas.named, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
     }

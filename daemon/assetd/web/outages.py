@@ -15,7 +15,7 @@ import anyio
 from aiohttp import web
 
 from assetd.model.errors import Unavailable
-from assetd.storage.database import Database
+from assetd.runtime import Runtime
 
 T = TypeVar("T")
 
@@ -31,39 +31,39 @@ def end_of_hold(request: web.Request) -> float:
     return float(request.setdefault(_END_OF_HOLD, anyio.current_time() + seconds))
 
 
-async def held(db: Database, request: web.Request, work: Callable[[], Awaitable[T]]) -> T:
+async def held(runtime: Runtime, request: web.Request, work: Callable[[], Awaitable[T]]) -> T:
     """Does work that is safe to repeat, and again if the database comes back while the sender waits."""
     deadline, is_first = end_of_hold(request), True
     while True:
         try:
-            return await _watched(db, work())
+            return await _watched(runtime, work())
         except Unavailable:
-            pings = await _pings_until_back(db, request, deadline)
+            pings = await _pings_until_back(runtime, request, deadline)
             # One that answers at once may have cut one connection. If it is read-only or full, it fails every try.
             if pings is None or (pings == 1 and not is_first):
                 raise
             is_first = False
 
 
-async def _watched(db: Database, work: Awaitable[T]) -> T:
-    """A database that falls silent would keep the sender waiting until it has used up its tries."""
+async def _watched(runtime: Runtime, work: Awaitable[T]) -> T:
+    """Does the work, and pings meanwhile. A silent database would keep the sender waiting until it gave up."""
     working = asyncio.ensure_future(work)
     try:
         while not (await asyncio.wait([working], timeout=2))[0]:
-            await db.ping()
+            await runtime.db.ping()
         return working.result()
     finally:
         working.cancel()
 
 
-async def _pings_until_back(db: Database, request: web.Request, deadline: float) -> int | None:
-    """None if the deadline passes first, or the sender hangs up."""
+async def _pings_until_back(runtime: Runtime, request: web.Request, deadline: float) -> int | None:
+    """Counts the pings until the database answers. None if the deadline passes first, or the sender hangs up."""
     pings = 0
     with anyio.CancelScope(deadline=deadline):
         while request.transport:
             pings += 1
             with suppress(Unavailable):
-                await db.ping()
+                await runtime.db.ping()
                 return pings
             await anyio.sleep(0.5)
     return None

@@ -4,24 +4,21 @@ from collections.abc import AsyncIterator, Callable
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
 import anyio
 import jinja2
 from aiohttp import web
 
-from assetd.app.status import problems, read_status
-from assetd.catalog import graph, reading
+from assetd.app import assets, events, executions, flows, status
+from assetd.app.executions import NEWEST, started_by
+from assetd.catalog.graph import Graph
 from assetd.model.assets import Asset
-from assetd.model.errors import BadInput, NotFound
+from assetd.model.errors import BadInput
 from assetd.model.filters import AssetFilter
 from assetd.model.states import State
 from assetd.model.values import Json, as_text, printable
-from assetd.runner import history
-from assetd.storage import firings, flows
-from assetd.storage.events import latest_briefly
-from assetd.storage.executions import newest
 from assetd.web import drawing
 from assetd.web.routes import Call, Route
 from assetd.web.search import mentions
@@ -42,92 +39,91 @@ _HEADERS = {
 
 
 async def overview(call: Call) -> web.Response:
-    db = call.runtime.db
-    status = await read_status(db, call.runtime.config) if call.actor.scope is None else None
-    failures, _ = await _executions(call, None, State.FAILED, history.NEWEST, 10)
-    return render("overview", status=status, problems=problems(status) if status else [], failures=failures)
+    found = await call(status.show) if call.actor.scope is None else None
+    failures, _ = await _executions(call, None, State.FAILED, NEWEST, 10)
+    return render("overview", status=found, problems=found["problems"] if found else [], failures=failures)
 
 
-async def assets(call: Call) -> web.Response:
+async def asset_list(call: Call) -> web.Response:
     words = call.text("q").strip()
-    scanned = reading.scan(call.runtime.db, AssetFilter(), after=call.text("after"))
-    matching = (one async for one in scanned if call.actor.sees(one["namespace"]) and mentions(one, words))
-    found, last = await _page((_listed(one) async for one in matching), _PAGE)
+    every = call(assets.search, AssetFilter(), after=call.text("after"))
+    found, last = await _page((_listed(one) async for one in every if mentions(one, words)), _PAGE)
     return render("assets", assets=found, words=words, more=last and _link(q=words, after=last["id"]))
 
 
 def _listed(asset: Asset) -> Json:
-    """Without what is large, and not shown in a list."""
+    """An asset without the large fields, which a list does not show."""
     return {**asset, "displayName": (asset["displayName"] or "")[:200], "description": None, "metadata": None}
 
 
-async def asset(call: Call) -> web.Response:
-    db, actor = call.runtime.db, call.actor
-    near = await graph.walk(db, call.id, 1, 500, actor)
+async def asset(call: Call, id: str) -> web.Response:
+    near = await call(assets.graph, id, depth=1, most_nodes=500)
     asked = call.number("depth", 1, _DEEPEST) if call.text("depth") else None
-    shown, drawn, depth = await _legible_graph(call, asked)
-    events = [event for event in await latest_briefly(db, call.id, 30) if actor.sees(event.asset["namespace"])]
-    started = await firings.started_by(db, [event.position for event in events])
-    usages, _ = await _page(reading.usages(db, call.id, actor), 20)
+    shown, drawn, depth = await _legible_graph(call, id, asked)
+    usages, _ = await _page(call(assets.usages, id), 20)
     return render(
         "asset",
-        asset=near.assets[call.id],
-        upstream=[(near.assets[hop.source], hop) for hop in near.hops if hop.source and hop.target == call.id],
-        downstream=[(near.assets[hop.target], hop) for hop in near.hops if hop.target and hop.source == call.id],
+        asset=near.assets[id],
+        upstream=[(near.assets[hop.source], hop) for hop in near.hops if hop.source and hop.target == id],
+        downstream=[(near.assets[hop.target], hop) for hop in near.hops if hop.target and hop.source == id],
         graph=shown,
         drawing=drawn,
         depth=depth,
         has_more=shown.truncated or len(shown.edges()) > drawing.MOST_EDGES,
         deepest=_DEEPEST,
-        events=[event.to_json() for event in events],
-        started=[row for row in started if actor.sees(row.namespace)],
+        events=await call(events.latest, id, limit=30),
         usages=usages,
     )
 
 
-async def _legible_graph(call: Call, depth: int | None) -> tuple[graph.Graph, drawing.Drawing, int]:
-    """As deep as was asked for, or else as deep as fits the page."""
+class _DrawnGraph(NamedTuple):
+    graph: Graph
+    drawing: drawing.Drawing
+    depth: int
 
-    async def walk(level: int, most_nodes: int) -> tuple[graph.Graph, drawing.Drawing, int]:
-        found = await graph.walk(call.runtime.db, call.id, level, most_nodes, call.actor)
-        return found, await anyio.to_thread.run_sync(drawing.draw, found), level
+
+async def _legible_graph(call: Call, id: str, depth: int | None) -> _DrawnGraph:
+    """The graph as deep as was asked for, or else as deep as fits the page."""
+
+    async def walk(level: int, most_nodes: int) -> _DrawnGraph:
+        found = await call(assets.graph, id, depth=level, most_nodes=most_nodes)
+        return _DrawnGraph(found, await anyio.to_thread.run_sync(drawing.draw, found), level)
 
     best = await (walk(depth, _MOST_NODES) if depth else walk(1, _LEGIBLE_NODES))
-    while not depth and best[0].truncated and best[2] < _DEEPEST:
-        _, drawn, _ = deeper = await walk(best[2] + 1, _LEGIBLE_NODES + 2)
-        if len(drawn.boxes) > _LEGIBLE_NODES or (drawn.width > _LEGIBLE_WIDTH and deeper[0].truncated):
+    while not depth and best.graph.truncated and best.depth < _DEEPEST:
+        deeper = await walk(best.depth + 1, _LEGIBLE_NODES + 2)
+        is_too_wide = deeper.drawing.width > _LEGIBLE_WIDTH and deeper.graph.truncated
+        if len(deeper.drawing.boxes) > _LEGIBLE_NODES or is_too_wide:
             break
         best = deeper
     return best
 
 
-async def executions(call: Call) -> web.Response:
-    flow, state = call.text("flow").strip(), call.text("state").upper()
+async def execution_list(call: Call) -> web.Response:
+    flow, state, before = call.text("flow").strip(), call.text("state").upper(), call.number("before", NEWEST)
     if state and state not in list(State):
         raise BadInput(f"state must be one of {', '.join(State)}")
-    known = [row for row in await flows.every(call.runtime.db) if call.actor.sees(row.namespace)]
-    by_id = [row.key for row in known if row.id == flow]
+    known = await call(flows.names)
+    by_id = [one["key"] for one in known if one["id"] == flow]
     key = by_id[0] if len(by_id) == 1 else flow
-    found, last = await _executions(
-        call, key, State(state) if state else None, call.number("before", history.NEWEST), _PAGE
-    )
+    found: list[Json] = []
+    last = None
+    if not key or any(one["key"] == key for one in known):
+        found, last = await _executions(call, key, State(state) if state else None, before, _PAGE)
     more = last and _link(flow=flow, state=state, before=last["seq"])
     return render("executions", executions=found, flow=flow, state=state, states=State, flows=known, more=more)
 
 
-async def execution(call: Call) -> web.Response:
-    db = call.runtime.db
-    shown = await history.show(db, call.id, most_events=200, most_runs=501)
-    if not call.actor.sees(shown["namespace"]):
-        raise NotFound(f"there is no execution {call.id!r:.80}")
+async def execution(call: Call, id: str) -> web.Response:
+    shown = await call(executions.show, id, most_events=200, briefly=True)
     task = call.text("task")
-    lines = history.logs(db, call.id, call.number("from", 1) - 1)
+    lines = call(executions.logs, id, after=call.number("from", 1) - 1)
     wanted = (line async for line in lines if task in ("", line["taskId"]))
     logs, last = await _page(wanted, _LOG_LINES, lambda line: len(line["message"]))
     return render(
         "execution",
-        execution=_with_cause(call, shown),
-        events=[event for event in shown["events"] if call.actor.sees(event["asset"]["namespace"])],
+        execution={**shown, "startedBy": started_by(shown)},
+        events=shown["events"],
         logs=logs,
         task=task,
         more=last and _link(**{"task": task, "from": last["seq"] + 1}),
@@ -141,21 +137,10 @@ async def style(call: Call) -> web.Response:
 async def _executions(
     call: Call, flow: str | None, state: State | None, before: int, size: int
 ) -> tuple[list[Json], Json | None]:
-    rows = newest(call.runtime.db, flow=flow, state=state, before=before)
-    listed = (
-        _with_cause(call, history.describe(row)) | {"seq": row.seq, "trigger": None, "inputs": None}
-        async for row in rows
-        if call.actor.sees(row.namespace)
-    )
+    """A page of executions, without their triggers and inputs, which may be large."""
+    every = call(executions.newest, flow=flow, state=state, before=before)
+    listed = ({**one, "startedBy": started_by(one), "trigger": None, "inputs": None} async for one in every)
     return await _page(listed, size)
-
-
-def _with_cause(call: Call, execution: Json) -> Json:
-    asset = (execution["trigger"] or {}).get("asset")
-    hidden = asset and not call.actor.sees(asset["namespace"])
-    if call.actor.scope is not None and (execution["error"] or "").startswith("stopped a loop"):
-        execution["error"] = "stopped a loop"  # The message names the flows and assets of any namespace.
-    return execution | {"startedBy": execution["triggerId"] if hidden else history.started_by(execution)}
 
 
 async def _page(
@@ -216,9 +201,9 @@ def _span(seconds: float) -> str:
 
 ROUTES = [
     Route("GET", "/", overview),
-    Route("GET", "/assets", assets),
+    Route("GET", "/assets", asset_list),
     Route("GET", "/assets/{id}", asset),
-    Route("GET", "/executions", executions),
+    Route("GET", "/executions", execution_list),
     Route("GET", "/executions/{id}", execution),
     Route("GET", "/style.css", style, public=True),
 ]

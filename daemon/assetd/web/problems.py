@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 from aiohttp import web
+from typing_extensions import TypedDict
 
 from assetd.model import errors
 from assetd.model.values import storable
@@ -20,10 +21,17 @@ _STATUSES = {
 }
 
 
+class ProblemJson(TypedDict):
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
 def status_of(error: errors.AssetdError) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
 def problem(status: int, detail: str, **more: Any) -> web.Response:
-    body = {"type": "about:blank", "title": HTTPStatus(status).phrase, "status": status, "detail": storable(detail)}
-    return web.Response(body=orjson.dumps(body | more), status=status, content_type="application/problem+json")
+    body = ProblemJson(type="about:blank", title=HTTPStatus(status).phrase, status=status, detail=storable(detail))
+    return web.Response(body=orjson.dumps({**body, **more}), status=status, content_type="application/problem+json")

@@ -6,23 +6,28 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Annotated, Any, Literal, NotRequired
 
 import orjson
 from aiohttp import web
+from pydantic import Field
+from typing_extensions import TypeAliasType, TypedDict
 
+from assetd.app import reports
+from assetd.app.reports import ReceiptJson, RefusalJson
 from assetd.config import documents
+from assetd.model.batches import batches
 from assetd.model.errors import AssetdError, BadInput, TooLarge, past_errors
 from assetd.model.limits import MIB
 from assetd.model.problems import MISTAKES_TOLD
-from assetd.model.reports import LARGE_REPORT, Receipt, check_size, parse_reports
+from assetd.model.reports import LARGE_REPORT, Receipt, Report, check_size, parse_reports
 from assetd.model.values import Json, storable
 from assetd.openlineage.datasets import dig
 from assetd.openlineage.events import FACETS, blank_surplus
 from assetd.web import outages
 from assetd.web.pieces import PIECE, Keys, Span
 from assetd.web.problems import problem, status_of
-from assetd.web.routes import Call, Route, answer, committing
+from assetd.web.routes import Call, Route, answer
 
 _CHUNK = 500
 _MOST_ITEMS = 100_000
@@ -35,6 +40,40 @@ _HOLDERS_OF_FACETS = ("run", "job", "dataset", "inputs", "outputs")
 
 Results = list[Receipt | AssetdError]
 Sized = list[tuple[Any, int]]
+
+
+Reports = TypeAliasType("Reports", Report | list[Report])
+Receipts = TypeAliasType("Receipts", ReceiptJson | list[ReceiptJson])
+OpenLineageEvent = TypeAliasType(
+    "OpenLineageEvent", Annotated[Json, Field(description="A RunEvent, a JobEvent or a DatasetEvent of OpenLineage.")]
+)
+
+
+class SummaryJson(TypedDict):
+    received: int
+    successful: int
+    failed: int
+    retriable: int
+    non_retriable: int
+
+
+class FailedEventJson(TypedDict):
+    index: int
+    reason: str
+    retriable: bool
+
+
+class WarningJson(TypedDict):
+    index: int
+    warning: str
+
+
+class BatchResultJson(TypedDict):
+    status: Literal["success", "partial_success"]
+    summary: SummaryJson
+    failed_events: list[FailedEventJson]
+    refused: list[RefusalJson]
+    warnings: NotRequired[list[WarningJson]]
 
 
 @dataclass
@@ -69,7 +108,7 @@ class _Listed:
 
 async def post_reports(call: Call) -> web.Response:
     """Apply one report, or an array of them. If some are wrong, the others are still applied."""
-    catalog, limits = call.runtime.catalog, call.runtime.config.limits
+    limits = call.runtime.config.limits
     tally, results, count = _Tally(), _Listed(), 0
 
     async def apply(items: Sized) -> Results:
@@ -77,7 +116,7 @@ async def post_reports(call: Call) -> web.Response:
         parsed = await parse_reports(sized, limits, MISTAKES_TOLD if tally.wrong < _TOLD_IN_FULL else 1)
         if items[0][1] > LARGE_REPORT:  # Of what was sent, only the job's name is still needed.
             items[0] = {key: dig(items[0][0], key) for key in ("namespace", "flowId")}, 0
-        return await _commit(call, items, lambda: past_errors(parsed, lambda valid: catalog.report(valid, call.actor)))
+        return await _commit(call, items, lambda: past_errors(parsed, lambda valid: call(reports.apply, valid)))
 
     async def read_large(item: Span) -> tuple[Any, int]:
         if item.least_size() > 1.25 * limits.report_size:
@@ -99,7 +138,9 @@ async def post_reports(call: Call) -> web.Response:
         chunks = _array(body, read_large)
     async for chunk in chunks:
         for result in await apply(chunk):
-            results.add({"error": tally.add(count, result)} if isinstance(result, AssetdError) else result.to_json())
+            results.add(
+                {"error": tally.add(count, result)} if isinstance(result, AssetdError) else reports.describe(result)
+            )
             count += 1
     if tally.wrong:
         detail = f"{tally.wrong} of {count} reports are wrong, and the others were applied. {tally.first}"
@@ -110,8 +151,8 @@ async def post_reports(call: Call) -> web.Response:
 async def post_event(call: Call) -> web.Response:
     """Take one OpenLineage event."""
     item = await _read_event(_json(call))
-    receive = partial(call.receiver.receive, [item[0]], call.actor)
-    held = partial(outages.held, call.runtime.db, call.request, receive)
+    receive = partial(call, reports.apply_openlineage, [item[0]])
+    held = partial(outages.held, call.runtime, call.request, receive)
     return _single(await _commit(call, [item], held))
 
 
@@ -122,19 +163,21 @@ async def post_events(call: Call) -> web.Response:
         raise BadInput("the body must be an array of events")
     tally, failed, refused, warnings, count = _Tally(), _Listed(), _Listed(), _Listed(), 0
     async for chunk in _array(body, _read_event):
-        receive = partial(call.receiver.receive, [event for event, _ in chunk], call.actor)
+        receive = partial(call, reports.apply_openlineage, [event for event, _ in chunk])
         for result in await _commit(call, chunk, receive):
             if isinstance(result, AssetdError):
-                failed.add({"index": count, "reason": tally.add(count, result), "retriable": False})
+                failed.add(FailedEventJson(index=count, reason=tally.add(count, result), retriable=False))
             else:
-                for entry in result.to_json()["refused"]:
+                for entry in reports.describe(result)["refused"]:
                     refused.add(entry)
                 for warning in result.warnings:
-                    warnings.add({"index": count, "warning": warning})
+                    warnings.add(WarningJson(index=count, warning=warning))
             count += 1
-    counts = {"received": count, "successful": count - tally.wrong, "failed": tally.wrong}
+    summary = SummaryJson(
+        received=count, successful=count - tally.wrong, failed=tally.wrong, retriable=0, non_retriable=tally.wrong
+    )
     outcome: Json = {
-        "summary": counts | {"retriable": 0, "non_retriable": tally.wrong},
+        "summary": summary,
         "failed_events": failed.json(),
         "refused": refused.json(),
     }
@@ -145,7 +188,7 @@ async def post_events(call: Call) -> web.Response:
 
 
 async def one_document(call: Call) -> Any:
-    """A YAML body. Reading YAML is slow, so it happens aside, and only up to the size of one report."""
+    """Reads a YAML body. That is slow, so it happens in a thread, and only up to the size of one report."""
     limit, stop = call.runtime.config.limits.report_size, threading.Event()
     parse = partial(documents.parse, call.body, "body", limit, "limits.reportSize", lines=False, stop=stop)
     try:
@@ -166,12 +209,14 @@ async def _commit(call: Call, items: Sized, apply: Callable[[], Awaitable[Result
             call.refusals.note_result(result, item, call.request)
         return results
 
-    return await committing(call, noted)
+    return await call.uninterrupted(noted)
 
 
 def _single(results: Results) -> web.Response:
     [result] = results
-    return problem(status_of(result), str(result)) if isinstance(result, AssetdError) else answer(result.to_json())
+    return (
+        problem(status_of(result), str(result)) if isinstance(result, AssetdError) else answer(reports.describe(result))
+    )
 
 
 def _json(call: Call) -> Span:
@@ -201,8 +246,8 @@ async def _array(body: Span, read_large: Callable[[Span], Awaitable[tuple[Any, i
 
 
 async def _chunks(items: list[Any]) -> AsyncIterator[Sized]:
-    for start in range(0, len(items), _CHUNK):
-        yield [_sized(item) for item in items[start : start + _CHUNK]]
+    for chunk in batches(map(_sized, items), _CHUNK):
+        yield chunk
 
 
 def _sized(item: Any) -> tuple[Any, int]:
@@ -229,7 +274,7 @@ async def _read_event(event: Span) -> tuple[Any, int]:
 
 
 def _drop_unread_facets(keys: Keys, part: Any) -> None:
-    """Schemas, plans and column lineage are nearly all of a large event."""
+    """Removes the facets that assetd does not use. Schemas, plans and the like are nearly all of a large event."""
     if isinstance(part, list) and len(keys) == 1:
         for dataset in filter(None, part):
             if isinstance(dataset, dict):
@@ -245,7 +290,7 @@ def _drop_unread_facets(keys: Keys, part: Any) -> None:
 
 
 ROUTES = [
-    Route("POST", "/api/v1/{tenant}/reports", post_reports, "Reports", "Receipts"),
-    Route("POST", "/api/v1/lineage", post_event, "OpenLineageEvent", "Receipt"),
-    Route("POST", "/api/v1/lineage/batch", post_events, "OpenLineageEvents", "BatchResult"),
+    Route("POST", "/api/v1/{tenant}/reports", post_reports, takes=Reports, gives=Receipts),
+    Route("POST", "/api/v1/lineage", post_event, takes=OpenLineageEvent, gives=ReceiptJson),
+    Route("POST", "/api/v1/lineage/batch", post_events, takes=list[OpenLineageEvent], gives=BatchResultJson),
 ]

@@ -1,0 +1,48 @@
+"""Following a catch-up: all the work that was due when it began, and all that this causes."""
+
+from datetime import datetime
+
+from typing_extensions import TypedDict
+
+from assetd.app.actions import action
+from assetd.model.actors import Actor
+from assetd.runtime import Runtime
+from assetd.storage import status
+
+
+class FailureJson(TypedDict):
+    id: str
+    flow: str
+    state: str
+    error: str | None
+
+
+class OutcomeJson(TypedDict):
+    ended: dict[str, int]
+    """How many executions ended in each state."""
+    failed: list[FailureJson]
+
+
+@action("read", all_namespaces=True)
+async def is_done(runtime: Runtime, actor: Actor, began: datetime) -> bool:
+    """Say whether all of that work has ended."""
+    return not await status.has_work_left(runtime.db, began)
+
+
+@action("read", all_namespaces=True)
+async def events_read(runtime: Runtime, actor: Actor) -> tuple[int, int]:
+    """Give how many events the triggers have read, and how many there are."""
+    backlog = await status.backlog(runtime.db)
+    return backlog.cursor, backlog.event
+
+
+@action("read", all_namespaces=True)
+async def outcome(runtime: Runtime, actor: Actor, began: datetime) -> OutcomeJson:
+    """Say how its executions have ended."""
+    return OutcomeJson(
+        ended=await status.ended_since(runtime.db, began),
+        failed=[
+            FailureJson(id=one.id, flow=one.flow, state=one.state, error=one.error)
+            for one in await status.failed_since(runtime.db, began)
+        ],
+    )

@@ -1,0 +1,220 @@
+"""Reading executions, and starting, killing and retrying them by hand."""
+
+from collections.abc import AsyncIterator
+
+from typing_extensions import TypedDict
+
+from assetd.app.actions import Key, action
+from assetd.app.flows import FlowKey
+from assetd.expressions import Scope
+from assetd.flows.inputs import resolve_inputs
+from assetd.model.actors import Actor
+from assetd.model.errors import BadInput, NotFound, Refused
+from assetd.model.events import EventJson
+from assetd.model.executions import NewExecution, TaskRun
+from assetd.model.states import State
+from assetd.model.times import iso
+from assetd.model.values import Json
+from assetd.runtime import Runtime
+from assetd.storage import events, executions, flows
+from assetd.storage.executions import BriefTaskRun, StoredExecution
+
+NEWEST = 2**63 - 1
+
+
+class ExecutionJson(TypedDict):
+    id: str
+    namespace: str
+    flowId: str
+    flowRevision: int
+    state: State
+    error: str | None
+    triggerId: str | None
+    trigger: Json | None
+    inputs: Json
+    parentId: str | None
+    created: str
+    startDate: str | None
+    endDate: str | None
+
+
+class ListedExecutionJson(ExecutionJson):
+    seq: int
+    """Give it as `before` for the executions that follow."""
+
+
+class TaskRunJson(TypedDict):
+    id: str
+    taskId: str
+    state: str
+    attempts: int
+    startDate: str
+    endDate: str | None
+    outputs: Json | str
+    error: str | None
+
+
+class ExecutionDetailsJson(ExecutionJson):
+    events: list[EventJson]
+    taskRuns: list[TaskRunJson]
+
+
+class LogLineJson(TypedDict):
+    seq: int
+    executionId: str
+    taskId: str | None
+    timestamp: str
+    level: str
+    message: str
+
+
+class QueuedJson(TypedDict):
+    id: str
+    paused: bool
+    """Its flow is paused, so it waits."""
+
+
+@action("read")
+async def newest(
+    runtime: Runtime, actor: Actor, *, flow: FlowKey | None = None, state: State | None = None, before: int = NEWEST
+) -> AsyncIterator[ListedExecutionJson]:
+    """List executions, newest first."""
+    if flow and await flows.every(runtime.db):  # Before the first load, any name may yet be that of a flow.
+        await runtime.flows.find(flow, actor, even_removed=True)
+    async for execution in executions.newest(runtime.db, flow=flow, state=state, before=before):
+        if actor.sees(execution.namespace):
+            yield {**_describe(execution, actor), "seq": execution.seq}
+
+
+@action("read")
+async def get(runtime: Runtime, actor: Actor, id: Key) -> ExecutionJson:
+    """Show an execution, without its events and tasks."""
+    return _describe(await find(runtime, actor, id), actor)
+
+
+@action("read")
+async def show(
+    runtime: Runtime, actor: Actor, id: Key, *, most_events: int | None = None, briefly: bool = False
+) -> ExecutionDetailsJson:
+    """Show an execution, the events that caused it, and its tasks.
+
+    `briefly` gives only the last 501 tasks, the start of their outputs as text, and the ids of the events' assets.
+    """
+    db, execution = runtime.db, await get(runtime, actor, id)
+    causes = await events.causes(db, id, most_events, briefly=briefly)
+    runs = await (executions.last_task_runs(db, id, 501) if briefly else executions.task_runs(db, id))
+    return {
+        **execution,
+        "events": [event.to_json() for event in causes if actor.sees(event.asset["namespace"])],
+        "taskRuns": [_describe_run(run) for run in runs],
+    }
+
+
+@action("read")
+async def logs(runtime: Runtime, actor: Actor, id: Key, *, after: int = 0) -> AsyncIterator[LogLineJson]:
+    """List the lines that an execution's tasks have logged, past the line whose `seq` is `after`."""
+    if actor.scope is not None:
+        await find(runtime, actor, id)
+    while page := await executions.log_lines(runtime.db, id, after):
+        for seq, time, task_id, level, message in page:
+            yield LogLineJson(
+                seq=seq, executionId=id, taskId=task_id, timestamp=iso(time), level=level, message=message
+            )
+        after = page[-1].seq
+
+
+@action("operate")
+async def start(runtime: Runtime, actor: Actor, flow: FlowKey, *, inputs: Json | None = None) -> QueuedJson:
+    """Queue an execution of a flow."""
+    return await enqueue(runtime, actor, flow, inputs or {}, trigger=None)
+
+
+@action("operate")
+async def retry(runtime: Runtime, actor: Actor, id: Key) -> None:
+    """Queue a failed, killed or cancelled execution again. The tasks that succeeded do not run again."""
+    state = (await find(runtime, actor, id)).state
+    if not await executions.retry(runtime.db, id):
+        raise Refused(f"the execution is {state}. Only one that is FAILED, KILLED or CANCELLED can be retried")
+    await runtime.db.wakeups.notify("queue")
+
+
+@action("operate")
+async def kill(runtime: Runtime, actor: Actor, id: Key) -> State:
+    """End an execution and its subflows, and give its state. One that is running takes a moment to end."""
+    state = (await find(runtime, actor, id)).state
+    if not (now := (await executions.kill(runtime.db, [id], skip_finally=False)).get(id)):
+        raise Refused(f"the execution has ended already: it is {state}")
+    return now
+
+
+async def find(runtime: Runtime, actor: Actor, execution_id: str) -> StoredExecution:
+    execution = await executions.find(runtime.db, execution_id)
+    if not execution or not actor.sees(execution.namespace):
+        raise NotFound(f"there is no execution {execution_id!r:.80}")
+    return execution
+
+
+async def enqueue(runtime: Runtime, actor: Actor, key: str, inputs: Json, trigger: Json | None) -> QueuedJson:
+    """Queues an execution. Its inputs are checked here, as far as that needs no expression."""
+    db, stored = runtime.db, await runtime.flows.find(key, actor)
+    if stored.disabled:
+        raise BadInput(f"the flow {key} is disabled. Remove `disabled: true` to run it")
+    flow = await runtime.flows.revision(key, stored.revision)
+    later = {one.id for one in flow.inputs if one.rendered.templates or one.condition.templates}
+    plain = [one for one in flow.inputs if one.id not in later]
+    await resolve_inputs(plain, {name: value for name, value in inputs.items() if name not in later}, Scope())
+    execution = NewExecution(key, stored.revision, db.now(), trigger=trigger, inputs=inputs or None)
+    await executions.enqueue(db, [execution])
+    await db.wakeups.notify("queue")
+    return QueuedJson(id=execution.id, paused=stored.paused)
+
+
+def started_by(execution: ExecutionJson) -> str:
+    """What started an execution, in a few words."""
+    if not execution["triggerId"]:
+        return f"subflow of {execution['parentId']}" if execution["parentId"] else "hand"
+    asset = (execution["trigger"] or {}).get("asset")
+    return f"{execution['triggerId']}: {asset['event']} {asset['id']}" if asset else execution["triggerId"]
+
+
+def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
+    trigger, error = execution.trigger, execution.error
+    if actor.scope is not None:
+        trigger = trigger and _without_hidden_assets(trigger, actor)
+        if error and error.startswith("stopped a loop"):
+            error = "stopped a loop"  # The message names the flows and assets of any namespace.
+    return ExecutionJson(
+        id=execution.id,
+        namespace=execution.namespace,
+        flowId=execution.flow_id,
+        flowRevision=execution.revision,
+        state=execution.state,
+        error=error,
+        triggerId=execution.trigger_id,
+        trigger=trigger,
+        inputs=execution.inputs or {},
+        parentId=execution.parent,
+        created=iso(execution.created),
+        startDate=iso(execution.started) if execution.started else None,
+        endDate=iso(execution.ended) if execution.ended else None,
+    )
+
+
+def _without_hidden_assets(trigger: Json, actor: Actor) -> Json:
+    shown = {name: value for name, value in trigger.items() if name != "asset" or actor.sees(value["namespace"])}
+    if "assets" in shown:
+        shown["assets"] = [asset for asset in shown["assets"] if actor.sees(asset["namespace"])]
+    return shown
+
+
+def _describe_run(run: TaskRun | BriefTaskRun) -> TaskRunJson:
+    return TaskRunJson(
+        id=run.id,
+        taskId=run.task_id,
+        state=run.state,
+        attempts=run.attempt,
+        startDate=iso(run.started),
+        endDate=iso(run.ended) if run.ended else None,
+        outputs=run.outputs or {},
+        error=run.error,
+    )

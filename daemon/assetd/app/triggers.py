@@ -1,0 +1,90 @@
+"""Explaining what a flow's triggers did with an asset, and giving them past events again."""
+
+from collections.abc import AsyncIterator
+from datetime import datetime
+
+from typing_extensions import TypedDict
+
+from assetd.app.actions import Key, action
+from assetd.app.flows import FlowKey
+from assetd.flows.flow import Flow
+from assetd.flows.store import unknown_flow
+from assetd.model.actors import Actor
+from assetd.model.states import State
+from assetd.model.values import Json
+from assetd.runtime import Runtime
+from assetd.storage import flows
+from assetd.triggers import explain as explaining
+from assetd.triggers.explain import ExplanationJson
+from assetd.triggers.replay import Replay
+
+
+class ExplainedJson(TypedDict):
+    explanations: list[ExplanationJson]
+    paused: bool
+
+
+class ReplayedJson(TypedDict):
+    id: str | None
+    state: State
+    positions: list[int]
+    triggerId: str
+    trigger: Json
+    error: str | None
+
+
+class ReplayEndJson(TypedDict):
+    skipped: int
+    """The matching events that have an execution already, or wait for one."""
+    incomplete: dict[str, list[str]]
+    """The triggers whose last allOf stayed open, with the assets that it lacks."""
+
+
+@action("read", all_namespaces=True)
+async def explain(runtime: Runtime, actor: Actor, flow: FlowKey, asset: Key, *, limit: int = 6) -> ExplainedJson:
+    """Say, filter by filter, why an asset's latest events did or did not start a flow."""
+    stored = await flows.find(runtime.db, flow)
+    loaded = unstored = _from_its_file(runtime, flow, is_stored=bool(stored))
+    if not loaded:
+        loaded = await runtime.flows.revision(flow, (stored or await runtime.flows.find(flow)).revision)
+    explanations = await explaining.explain(runtime.db, loaded, asset, limit, in_files=bool(unstored))
+    return ExplainedJson(explanations=explanations, paused=bool(stored and stored.paused))
+
+
+@action("operate", all_namespaces=True)
+async def replay(
+    runtime: Runtime,
+    actor: Actor,
+    flow: FlowKey,
+    *,
+    since: datetime,
+    until: datetime | None = None,
+    force: bool = False,
+    dry_run: bool = False,
+) -> AsyncIterator[ReplayedJson | ReplayEndJson]:
+    """Queue executions for past events that have none. It lists them, and last what it left out."""
+    stored, unstored = await flows.find(runtime.db, flow), None
+    if dry_run:
+        unstored = _from_its_file(runtime, flow, is_stored=bool(stored and not stored.removed))
+    if not unstored:
+        await runtime.flows.find(flow)
+    run = Replay(runtime.db, flow, force=force, dry_run=dry_run)
+    async for start in run.run(since, until, unstored):
+        yield ReplayedJson(
+            id=None if dry_run else start.execution.id,
+            state=start.execution.state,
+            positions=start.group.positions,
+            triggerId=start.loaded.trigger.id,
+            trigger=start.execution.trigger or {},
+            error=start.execution.error,
+        )
+    yield ReplayEndJson(skipped=run.skipped, incomplete=run.incomplete())
+
+
+def _from_its_file(runtime: Runtime, key: str, *, is_stored: bool) -> Flow | None:
+    """The flow as its file has it, or None if the answer is to come from the stored flow."""
+    preview = runtime.flows.preview
+    in_files = {one.flow.key: one.flow for one in preview.loaded} if preview else {}
+    if in_files and key not in in_files and not is_stored:
+        raise unknown_flow(key, list(in_files))
+    return in_files.get(key)

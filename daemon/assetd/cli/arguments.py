@@ -1,0 +1,32 @@
+"""Reads the arguments that several commands take."""
+
+from datetime import datetime
+from typing import Any
+
+from assetd.model.errors import BadInput
+from assetd.model.times import iso, parse_past
+from assetd.model.values import loads, storable
+
+
+def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
+    """The values of a flag that takes KEY=VALUE."""
+    if wrong := [pair for pair in given or [] if "=" not in pair]:
+        raise BadInput(f"{flag} takes KEY=VALUE, not {wrong[0]!r:.80}")
+    if wrong := [pair for pair in given or [] if pair != storable(pair)]:
+        raise BadInput(f"{flag} {wrong[0]!r:.80} is not UTF-8")
+    return dict(pair.split("=", 1) for pair in given or [])
+
+
+def json_or_text(text: str) -> Any:
+    try:
+        return loads(storable(text).encode())
+    except BadInput:
+        return text
+
+
+def window(since: str | None, until: str | None, now: datetime) -> tuple[datetime | None, datetime | None]:
+    """The times that --since and --until mean."""
+    start, end = None if since is None else parse_past(since, now), parse_past(until, now) if until else None
+    if start and end and start >= end:
+        raise BadInput(f"--since ({iso(start)}) is not before --until ({iso(end)})")
+    return start, end
