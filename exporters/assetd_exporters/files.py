@@ -16,12 +16,9 @@ from uuid import uuid4
 
 import anyio
 from anyio.to_thread import run_sync
+from pydantic import Field
 
-from assetd.model.errors import AssetdError
-from assetd.model.events import LineageEvent
-from assetd.model.exporter import Exporter, Shipment
-from assetd.model.fields import ANY_CASE, Count, spelled
-from assetd.model.ion import ion_lines
+from assetd.plugin import ANY_CASE, AssetdError, Exporter, LineageEvent, Shipment, ion_lines, spelled
 
 MARKER = ".assetd-marker"
 
@@ -31,7 +28,7 @@ class FileExporter(Exporter):
     log_file_prefix: Annotated[str, spelled(r"(?a)\w[\w.=-]{0,99}", "up to 100 letters, digits and . _ = -")] = (
         "kestra-log-file"
     )
-    max_lines_per_file: Count = 100_000
+    max_lines_per_file: int = Field(100_000, ge=1, le=2**31 - 1)
     directory: Path = Path("exports")
 
     async def export(self, shipment: Shipment) -> None:

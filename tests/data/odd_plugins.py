@@ -6,9 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import anyio
 
-from assetd.model.exporter import Exporter
-from assetd.model.states import State
-from assetd.runner.context import Outcome, Task, Wait
+from assetd.plugin import Exporter, Outcome, State, Task, Wait
 
 
 class Moment(datetime):

@@ -16,9 +16,7 @@ from jsonschema import Draft202012Validator
 from referencing import Registry, Resource
 from ruamel.yaml import YAML
 
-from assetd.model.errors import AssetdError
-from assetd.model.events import LineageEvent
-from assetd.model.exporter import Execution
+from assetd.plugin import AssetdError, ExecutionStatus, LineageEvent
 from assetd_exporters.openlineage.exporter import OpenLineageExporter
 from support.postgres import run
 from support.receiver import Receiver
@@ -187,12 +185,12 @@ def test_the_parent_can_be_left_out(receiver):
 def test_a_parent_ends_when_and_as_its_execution_does_even_through_an_outage(receiver):
     started, ended = (datetime.fromisoformat(f"2026-03-01T{hour}:00:00Z") for hour in ("05", "07"))
     shipment = Shipment([event(n, f"job{n}", executionId="e") for n in (1, 2)])
-    shipment.known["e"] = Execution("RUNNING", started, None)
+    shipment.known["e"] = ExecutionStatus("RUNNING", started, None)
 
     shipment.send(receiver.url).send(receiver.url)
     assert of_parents(receiver) == ["START"]
 
-    shipment.known["e"], receiver.answer = Execution("FAILED", started, ended), lambda received: 500
+    shipment.known["e"], receiver.answer = ExecutionStatus("FAILED", started, ended), lambda received: 500
     shipment.send(receiver.url)
     receiver.answer = lambda received: 200
     shipment.send(receiver.url).send(receiver.url)

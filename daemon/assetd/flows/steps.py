@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
-from assetd.expressions import Place, Scope, Template, is_template
+from assetd.expressions import Template, is_template
 from assetd.expressions.templated import Templated
 from assetd.flows import plugins
 from assetd.model.assets import Declaration
@@ -14,44 +14,14 @@ from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, Count, Duration, Id, Many, Model, Text
 from assetd.model.problems import Invalid, Path, Problem, remedy, validate
 from assetd.model.values import Json
+from assetd.plugin import Task
 
 T = TypeVar("T")
 
 
-class TaskType(Model):
-    """What loading a flow needs of a task type. `assetd.runner.context.Task` adds how it runs."""
-
-    places: ClassVar[dict[str, Place]] = {}
-    """Where the text of a property ends up, so that printed data is escaped for it."""
-    has_tasks: ClassVar[bool] = False
-    """Whether it takes a list `tasks` of its own."""
-
-    @classmethod
-    def place(cls, path: Path, source: Json) -> Place:
-        """For the text at that path of the properties."""
-        place = cls.places.get(str(path[0]), Place.TEXT)
-        # JSON that is written as a YAML map or list is encoded as a whole, after rendering.
-        return Place.TEXT if place is Place.JSON and len(path) > 1 else place
-
-    @classmethod
-    def mistakes(cls, source: Json) -> Iterator[Problem]:
-        """Errors in the properties as they were written, before any is rendered."""
-        return iter(())
-
-    @classmethod
-    def advice(cls, source: Json) -> Iterator[Problem]:
-        """Warnings about the properties as they were written."""
-        return iter(())
-
-    @classmethod
-    async def scope_for(cls, properties: "Templated[Any]", scope: Scope) -> Scope:
-        """What the expressions in the properties can read."""
-        return scope
-
-
-def task_type(name: Any) -> type[TaskType]:
+def task_type(name: Any) -> type[Task]:
     kind = plugins.find("assetd.tasks", name)
-    if not (isinstance(kind, type) and issubclass(kind, TaskType)):
+    if not (isinstance(kind, type) and issubclass(kind, Task)):
         raise Invalid([Problem(("type",), f"the plug-in for {name} gives {kind!r}, which is no subclass of Task")])
     return kind
 
@@ -138,17 +108,17 @@ class Step:
         shared = {name: source[name] for name in names_of(kind) if name in parts.known and source.get(name) is not None}
         shared.pop("type", None)  # It names the plug-in, so it cannot be meant for a field of it.
         try:
-            self.task: Templated[TaskType] = parts.take(kind, lambda given: self._properties(kind, given, shared))
+            self.task: Templated[Task] = parts.take(kind, lambda given: self._properties(kind, given, shared))
             parts.problems += kind.mistakes(source)
         except (Exception, SystemExit) as error:
             parts.problems.append(Problem(("type",), f"the plug-in failed while it checked this task: {error!r:.200}"))
         parts.finish()
         self.id = self.common.id
 
-    def _properties(self, kind: type[TaskType], own: Json, shared: Json) -> Templated[TaskType]:
+    def _properties(self, kind: type[Task], own: Json, shared: Json) -> Templated[Task]:
         """The type's properties. A field named like a property of every task gets that value too, if it can take it."""
 
-        def compiled(given: Json) -> Templated[TaskType]:
+        def compiled(given: Json) -> Templated[Task]:
             return Templated(kind, given, lambda path: kind.place(path, given))
 
         unfit = {name: "it is rendered at another time" for name in shared if name in ("assets", "tasks")}

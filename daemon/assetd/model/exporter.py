@@ -1,55 +1,5 @@
-"""The interface between AssetShipper and a destination. docs/shipper.md shows how to implement it."""
+"""An import path of the first release, kept for its plug-ins. New code imports `assetd.plugin`."""
 
-from abc import abstractmethod
-from collections.abc import AsyncIterator, Collection
-from datetime import datetime
-from pathlib import Path
-from typing import Annotated, Protocol
+from assetd.plugin import ExecutionKey, Exporter, Shipment
 
-from assetd.model.events import LineageEvent
-from assetd.model.executions import ExecutionKey, ExecutionStatus
-from assetd.model.fields import Model, spelled
-from assetd.model.values import Json
-
-
-class Shipment(Protocol):
-    """One exporter's part in one run of a shipper. No other run has this exporter meanwhile."""
-
-    name: str
-    """Differs between any two exporters of the database, and stays the same from run to run."""
-    producer: str
-    """A URI for this database."""
-    state_dir: Path
-    started: datetime
-    position: int
-    """All up to here is delivered."""
-    note: Json | None
-    """What the last `commit` noted, possibly in a run that then died."""
-    outputs: Json
-    """Becomes `outputs.<exporter id>`. Each `commit` saves it for a later attempt of this task run."""
-
-    def batches(self) -> AsyncIterator[list[LineageEvent]]:
-        """The events past `position`, in order. No batch is empty. Each call reads them anew."""
-
-    async def commit(self, position: int, note: Json | None = None) -> None:
-        """Moves the offset and stores the note, in one transaction. Raises if another run has taken over."""
-
-    async def park(self, event: LineageEvent, reason: str) -> None:
-        """Sets aside an event that the destination will not take, for `assetd parked`."""
-
-    async def executions(self, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, ExecutionStatus]:
-        """How these stand now: assetd's own, and parent runs that came over OpenLineage. Others are left out."""
-
-    def warn(self, message: str) -> None:
-        """Writes to the task's log, once for each message."""
-
-
-class Exporter(Model):
-    """An entry of `assetExporters`. A subclass adds its properties as fields."""
-
-    id: Annotated[str, spelled(r"[a-zA-Z0-9][a-zA-Z0-9_-]{0,63}", "1 to 64 letters, digits, _ and -")]
-    type: str
-
-    @abstractmethod
-    async def export(self, shipment: Shipment) -> None:
-        """Delivers every batch. To stop and keep the offset at the last commit, raise AssetdError."""
+__all__ = ["ExecutionKey", "Exporter", "Shipment"]

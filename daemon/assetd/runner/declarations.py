@@ -17,7 +17,8 @@ from assetd.model.problems import Invalid, M
 from assetd.model.reports import Bundle, GuardedReport, Report, check_size
 from assetd.model.states import SUCCEEDED, State, worst
 from assetd.model.values import dumps
-from assetd.runner.context import Context, Outcome
+from assetd.plugin import Outcome
+from assetd.runner.attempt import RunnerContext
 from assetd.runner.emitted import Emitted, Remarks, overwrites
 from assetd.runner.journal import Journal
 
@@ -32,10 +33,10 @@ def softened(state: State, step: Step) -> State:
 
 
 class Declared:
-    def __init__(self, step: Step, context: Context) -> None:
+    def __init__(self, step: Step, context: RunnerContext) -> None:
         self._step = step
         self._context = context
-        self._limits = context.runtime.config.limits
+        self._limits = context.limits
         self._options = AssetOptions()
         self._declared = Bundle()
         self._emitted: list[Bundle] = []

@@ -26,7 +26,8 @@ from assetd.model.executions import TaskRun, derived_id
 from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps
-from assetd.runner.context import Context, Outcome, Setting, Task, Wait, checked, is_own_failure
+from assetd.plugin import Outcome, Wait
+from assetd.runner.attempt import RunnerContext, Setting, checked, is_own_failure
 from assetd.runner.declarations import Declared, softened
 from assetd.runner.journal import Journal, TaskRuns
 from assetd.runner.variables import flow_scope
@@ -224,7 +225,7 @@ class Execution:
         state = softened(outcome.state, step)
         return self.journal.put(context.progress(state=state, ended=now, outputs=outcome.outputs, error=outcome.error))
 
-    def _context(self, step: Step, frame: Frame, run: TaskRun) -> Context:
+    def _context(self, step: Step, frame: Frame, run: TaskRun) -> RunnerContext:
         own = {"id": run.id, "startDate": iso(run.started), "attemptsCount": run.attempt - 1}
         variables = frame.variables | {
             "task": {"id": step.id, "type": step.common.type},
@@ -232,7 +233,7 @@ class Execution:
             # The claim is in the name, so that a claimant that was only frozen shares no directory with the next.
             "workingDir": f"{self._work}/{run.execution_id}-{run.id}-{self.journal.lease.hex[:8]}",
         }
-        context = Context(self._setting, run, Scope(variables, self._functions), step.task.source)
+        context = RunnerContext(self._setting, run, Scope(variables, self._functions), step.task.source)
         context.run_tasks = partial(self._run_nested, step, frame, run)
         return context
 
@@ -244,7 +245,7 @@ class Execution:
             step.steps, Frame(f"{run.key}#{run.attempt}[{label}]/", frame.variables | more, path)
         )
 
-    async def _attempt(self, step: Step, context: Context, run: TaskRun) -> Outcome | None:
+    async def _attempt(self, step: Step, context: RunnerContext, run: TaskRun) -> Outcome | None:
         """None if the task is skipped. An outage of the database is not the task's failure: it starts over."""
         try:
             outcome = await self._db.with_retries(lambda: self._call(step, context, run))
@@ -266,7 +267,7 @@ class Execution:
                     await anyio.to_thread.run_sync(_remove, vars(context).pop("working_dir"))
         return self._storable(Outcome(State.FAILED, error=message))
 
-    async def _call(self, step: Step, context: Context, run: TaskRun) -> Outcome | None:
+    async def _call(self, step: Step, context: RunnerContext, run: TaskRun) -> Outcome | None:
         guards = await step.guards.resolve(context.scope)
         if guards.skips and run.memo is None:
             return None
@@ -278,7 +279,6 @@ class Execution:
                 try:
                     scope = await step.task.model.scope_for(step.task, context.scope)
                     task = await step.task.resolve(scope, self._runtime.config.limits)
-                    assert isinstance(task, Task)
                     return _outcome(await task.run(context))
                 except Wait as wait:
                     raise Wait(min(wait.until, deadline or wait.until)) from None

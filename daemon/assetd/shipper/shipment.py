@@ -9,7 +9,7 @@ from assetd.model.events import PRODUCER, LineageEvent
 from assetd.model.executions import ExecutionKey, ExecutionStatus
 from assetd.model.values import Json
 from assetd.openlineage.executions import find_executions
-from assetd.runner.context import Context
+from assetd.runner.attempt import RunnerContext
 from assetd.shipper.offsets import sent_after
 from assetd.shipper.selection import Selection
 from assetd.storage import exporters, parked
@@ -20,10 +20,10 @@ TAKEN_OVER = "another run has taken over this exporter"
 
 
 class Window:
-    """Hands out the events in (after, up_to], and moves no offset. Implements `assetd.model.exporter.Shipment`."""
+    """Hands out the events in (after, up_to], and moves no offset. Implements `assetd.plugin.Shipment`."""
 
     def __init__(
-        self, context: Context, offset: Offset, lease: Lease, selection: Selection, after: int, up_to: int
+        self, context: RunnerContext, offset: Offset, lease: Lease, selection: Selection, after: int, up_to: int
     ) -> None:
         self.name = offset.name
         self.producer = f"{PRODUCER}:{context.runtime.db.id}"
@@ -113,7 +113,7 @@ class Advance(Window):
     """The usual run: each commit moves the offset."""
 
     def __init__(
-        self, context: Context, offset: Offset, lease: Lease, selection: Selection, entry: Json, head: int
+        self, context: RunnerContext, offset: Offset, lease: Lease, selection: Selection, entry: Json, head: int
     ) -> None:
         super().__init__(context, offset, lease, selection, entry["position"], max(entry["position"], head))
         self._stretch = {"after": sent_after(entry, selection.filters()), "filters": selection.filters()}

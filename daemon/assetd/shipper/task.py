@@ -12,14 +12,13 @@ from assetd.expressions import is_template
 from assetd.flows import plugins
 from assetd.flows.flow import Flow
 from assetd.model.assets import full_type
-from assetd.model.errors import AssetdError, Unavailable
-from assetd.model.exporter import Exporter
-from assetd.model.fields import Duration, Id
-from assetd.model.problems import Invalid, Problem, validate
-from assetd.model.states import State
+from assetd.model.errors import Unavailable
+from assetd.model.fields import Id
+from assetd.model.problems import validate
 from assetd.model.times import parse_duration, parse_time
 from assetd.model.values import Json
-from assetd.runner.context import Context, Outcome, Task, is_own_failure
+from assetd.plugin import AssetdError, Context, Duration, Exporter, Invalid, Outcome, Problem, State, Task
+from assetd.runner.attempt import RunnerContext, is_own_failure
 from assetd.shipper import offsets
 from assetd.shipper.selection import Selection
 from assetd.shipper.shipment import TAKEN_OVER, Advance, Redelivery, Window
@@ -69,6 +68,7 @@ class AssetShipper(Task, Selection):
                 yield Problem(("assetTypes",), message)
 
     async def run(self, context: Context) -> Outcome:
+        assert isinstance(context, RunnerContext)
         db, key = context.runtime.db, _kv_key(self.offset_key, context.flow, context.task_id)
         ours = {exporter.id: Offset(context.flow.namespace, key, exporter.id) for exporter in self.asset_exporters}
         head = (await read_head(db)).lineage
@@ -104,7 +104,7 @@ class AssetShipper(Task, Selection):
         message = "; ".join(f"{name}: {_described(error)}" for name, error in failures.items())
         return Outcome(State.FAILED if failures else State.SUCCESS, outputs, message or None)
 
-    async def _window(self, context: Context, head: int) -> tuple[int, int] | None:
+    async def _window(self, context: RunnerContext, head: int) -> tuple[int, int] | None:
         """The positions that `ship --since --until` asked for."""
         asked, db = context.scope.variables["trigger"].get("resend"), context.runtime.db
         if not asked:
@@ -114,7 +114,7 @@ class AssetShipper(Task, Selection):
         return min(after, up_to), up_to
 
     async def _ship(
-        self, context: Context, exporter: Exporter, offset: Offset, head: int, window: tuple[int, int] | None
+        self, context: RunnerContext, exporter: Exporter, offset: Offset, head: int, window: tuple[int, int] | None
     ) -> None:
         db, ttl = context.runtime.db, context.runtime.config.lease
         async with offsets.leased(db, offset, ttl) as lease:
@@ -136,7 +136,7 @@ class AssetShipper(Task, Selection):
             "INFO", f"{exporter.id}: sent {shipment.sent - shipment.parked} events, up to position {shipment.position}"
         )
 
-    async def _delete(self, context: Context, ours: list[Offset]) -> None:
+    async def _delete(self, context: RunnerContext, ours: list[Offset]) -> None:
         """Deletes what every exporter of this task got whole, as far as every configured exporter has come."""
         db = context.runtime.db
         entries = [await offsets.read(db, offset) for offset in ours]
@@ -153,7 +153,7 @@ class AssetShipper(Task, Selection):
         context.log("INFO", f"Deleted {deleted} lineage events.")
 
 
-async def _warn_of_deleted(context: Context, offset: Offset, entry: Json, head: int) -> None:
+async def _warn_of_deleted(context: RunnerContext, offset: Offset, entry: Json, head: int) -> None:
     """Nothing keeps events for an exporter while it is in no flow."""
     position = entry["position"]
     if "sent" in entry and position < head:
@@ -163,7 +163,7 @@ async def _warn_of_deleted(context: Context, offset: Offset, entry: Json, head: 
             log.warning("shipper.events_given_up", flow=context.flow.key, exporter=offset.exporter, events=gone)
 
 
-async def _redeliver(context: Context, exporter: Exporter, offset: Offset, lease: Lease) -> tuple[Lease, Json]:
+async def _redeliver(context: RunnerContext, exporter: Exporter, offset: Offset, lease: Lease) -> tuple[Lease, Json]:
     """Parked events that still fail must not keep the new ones back. Also gives the counts for the summary."""
     db = context.runtime.db
     if not (marked := await parked.count_marked(db, offset.name)):
@@ -181,7 +181,7 @@ async def _redeliver(context: Context, exporter: Exporter, offset: Offset, lease
     return lease._replace(note=shipment.note), {"retried": marked, "recovered": recovered}
 
 
-async def _export(context: Context, exporter: Exporter, shipment: Window, offset: Offset, lease: Lease) -> None:
+async def _export(context: RunnerContext, exporter: Exporter, shipment: Window, offset: Offset, lease: Lease) -> None:
     async def watch(scope: anyio.CancelScope) -> None:
         await offsets.keep(context.runtime.db, offset, lease, context.runtime.config.lease)
         scope.cancel()

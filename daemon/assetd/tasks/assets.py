@@ -10,14 +10,13 @@ from assetd.catalog.ledger import Ledger
 from assetd.catalog.reading import scan
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.batches import in_halves
-from assetd.model.errors import AssetdError, TooLarge, result_or_error
-from assetd.model.fields import ANY_CASE, AssetId, Duration, Many, Map, Name, Namespace, Text, Time
+from assetd.model.errors import TooLarge, result_or_error
+from assetd.model.fields import AssetId, Many, Namespace, Time
 from assetd.model.filters import AssetFilter, Condition
-from assetd.model.ion import ion_lines
 from assetd.model.problems import validate
-from assetd.model.times import iso
 from assetd.model.values import Json, dumps
-from assetd.runner.context import Context, Task
+from assetd.plugin import ANY_CASE, AssetdError, Context, Duration, Map, Name, Task, Text, ion_lines, iso
+from assetd.runner.attempt import RunnerContext
 
 
 class Set(Task):
@@ -29,9 +28,10 @@ class Set(Task):
     metadata: Map[Any] = {}
 
     async def run(self, context: Context) -> None:
+        assert isinstance(context, RunnerContext)
         texts = {"displayName": self.display_name, "description": self.asset_description, "metadata": self.metadata}
         entry = {"id": self.asset_id, "type": self.asset_type, "namespace": self.namespace}
-        declared = validate(Declaration, entry | context.secrets.mask_data(texts), context.runtime.config.limits)
+        declared = validate(Declaration, entry | context.secrets.mask_data(texts), context.limits)
         if not context.memo:  # After an interruption, the asset exists because of this very task.
             await context.change([self.asset_id], lambda ledger: {"set": ledger.create(declared, context.actor)["id"]})
 
@@ -40,6 +40,7 @@ class Delete(Task):
     asset_id: AssetId
 
     async def run(self, context: Context) -> None:
+        assert isinstance(context, RunnerContext)
         if not context.memo:
             await context.change(
                 [self.asset_id], lambda ledger: {"gone": ledger.delete(self.asset_id, context.actor)["id"]}
@@ -53,6 +54,7 @@ class List(Task):
     fetch_type: Annotated[Literal["NONE", "FETCH", "FETCH_ONE", "STORE"], ANY_CASE] = "STORE"
 
     async def run(self, context: Context) -> Json:
+        assert isinstance(context, RunnerContext)
         wanted = AssetFilter.model_construct(namespace=self.namespace, metadata_query=self.metadata_query)
         pages = _pages(scan(context.runtime.db, wanted, self.types))
         if self.fetch_type == "STORE":
@@ -64,7 +66,7 @@ class List(Task):
             return {"uri": file.as_uri(), "size": size}
         if self.fetch_type == "NONE":
             return {"size": sum([len(page) async for page in pages])}
-        found, room = [], int(context.runtime.config.limits.task_output_size)
+        found, room = [], int(context.limits.task_output_size)
         async for page in pages:
             if self.fetch_type == "FETCH_ONE":
                 return {"asset": page[0], "size": 1}
@@ -82,6 +84,7 @@ class PurgeAssets(Task):
     metadata_query: Many[Condition] = []
 
     async def run(self, context: Context) -> Json:
+        assert isinstance(context, RunnerContext)
         wanted = AssetFilter.model_construct(
             asset_id=self.asset_id,
             namespace=self.namespace,
@@ -111,6 +114,7 @@ class Acquire(Task):
     ttl: Duration = LOCK_TTL
 
     async def run(self, context: Context) -> Json:
+        assert isinstance(context, RunnerContext)
         await context.change(
             [self.asset_id],
             lambda ledger: {"lockedUntil": iso(ledger.lock(self.asset_id, self.ttl, context.actor).until)},
@@ -122,6 +126,8 @@ class Release(Task):
     asset_id: AssetId
 
     async def run(self, context: Context) -> None:
+        assert isinstance(context, RunnerContext)
+
         def release(ledger: Ledger) -> Json:
             exists = self.asset_id in ledger.entries
             return {"released": exists and ledger.unlock(self.asset_id, context.actor, anyones=False)}

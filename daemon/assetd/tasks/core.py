@@ -1,11 +1,9 @@
 """Tasks that log, return values or fail."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from assetd.model.errors import AssetdError
-from assetd.model.fields import ANY_CASE, ONE_OR_MORE, Map, Text
-from assetd.model.values import Json
-from assetd.runner.context import Context, Task
+from assetd.model.fields import ONE_OR_MORE
+from assetd.plugin import ANY_CASE, AssetdError, Context, Map, Task, Text
 
 
 class Log(Task):
@@ -20,14 +18,14 @@ class Log(Task):
 class Return(Task):
     format: Text = ""
 
-    async def run(self, context: Context) -> Json:
+    async def run(self, context: Context) -> dict[str, Any]:
         return {"value": self.format}
 
 
 class OutputValues(Task):
     values: Map[object] = {}
 
-    async def run(self, context: Context) -> Json:
+    async def run(self, context: Context) -> dict[str, Any]:
         return {"values": self.values}
 
 

@@ -12,14 +12,15 @@ from urllib.parse import quote, unquote
 import anyio
 from pydantic import BeforeValidator
 
-from assetd.expressions import Place, Scope
+from assetd.expressions import Scope
 from assetd.expressions.templated import Templated
-from assetd.model.errors import AssetdError, BadInput
-from assetd.model.fields import Many, Map, Model, Text, spelled
+from assetd.model.errors import BadInput
+from assetd.model.fields import Many
 from assetd.model.problems import Path as Property
 from assetd.model.problems import validate
 from assetd.model.values import Json
-from assetd.runner.context import Context, Task
+from assetd.plugin import AssetdError, Context, Map, Model, Place, Task, Text, spelled
+from assetd.runner.attempt import RunnerContext
 
 OWN = ".assetd-"
 """Begins the names of the runner's files in a working directory. They may hold secrets."""
@@ -68,7 +69,7 @@ class WithFiles(Task):
         paths = {name: f"{scope.variables['workingDir']}/{name}" for name in names if not _is_glob(name)}
         return replace(scope, variables={**scope.variables, "outputFiles": paths})
 
-    async def stage_files(self, context: Context) -> None:
+    async def stage_files(self, context: RunnerContext) -> None:
         state_dir, directory = context.runtime.config.state_dir, context.working_dir
         for name, content in self.input_files.items():
             await anyio.to_thread.run_sync(_stage, directory, name, content, state_dir)
@@ -90,7 +91,7 @@ class WithFiles(Task):
 class LocalCopies:
     """Gives a script a copy of each file that it names by URI, so that it cannot change what another task stored."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: RunnerContext) -> None:
         self.paths: dict[str, str] = {}
         """For each URI, the path of its copy."""
         self._state_dir = context.runtime.config.state_dir

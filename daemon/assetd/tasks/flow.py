@@ -8,12 +8,13 @@ from typing import Annotated, Any, Literal
 from anyio.lowlevel import checkpoint
 from pydantic import WithJsonSchema
 
-from assetd.model.errors import AssetdError, NotFound
+from assetd.model.errors import NotFound
 from assetd.model.executions import NewExecution, derived_id
-from assetd.model.fields import FROM_JSON_TEXT, Id, Map, Namespace, Text
-from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
+from assetd.model.fields import FROM_JSON_TEXT, Id, Namespace
+from assetd.model.states import SUCCEEDED, UNFINISHED, worst
 from assetd.model.values import Json
-from assetd.runner.context import Context, Outcome, Task, Wait
+from assetd.plugin import AssetdError, Context, Map, Outcome, State, Task, Text, Wait
+from assetd.runner.attempt import RunnerContext
 from assetd.storage import executions
 
 _DEEPEST = 50
@@ -26,6 +27,7 @@ class _Repeat(Task):
     concurrency_limit: Literal[1] = 1
 
     async def run(self, context: Context) -> Outcome:
+        assert isinstance(context, RunnerContext)
         if "values" not in context.memo:  # A resumed execution must go over the same list, but no secret is stored.
             await context.remember(values=self.values if context.secrets.mask_data(self.values) == self.values else [])
         values = context.memo["values"] or self.values
@@ -42,17 +44,18 @@ class _Repeat(Task):
         return Outcome(state, {"iterationCount": len(values)})
 
     @abstractmethod
-    async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome: ...
+    async def run_item(self, context: RunnerContext, label: str, index: int, value: str) -> Outcome: ...
 
 
 class Loop(_Repeat):
-    async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome:
+    async def run_item(self, context: RunnerContext, label: str, index: int, value: str) -> Outcome:
         item = {"value": value, "index": index, "parent": context.scope.variables.get("item")}
         return await context.run_tasks(label, {"item": item}, None)
 
 
 class ForEach(_Repeat):
     async def run(self, context: Context) -> Outcome:
+        assert isinstance(context, RunnerContext)
         if not context.memo and (repeated := [value for value, count in Counter(self.values).items() if count > 1]):
             context.log(
                 "WARN",
@@ -61,7 +64,7 @@ class ForEach(_Repeat):
             )
         return await super().run(context)
 
-    async def run_item(self, context: Context, label: str, index: int, value: str) -> Outcome:
+    async def run_item(self, context: RunnerContext, label: str, index: int, value: str) -> Outcome:
         taskrun = {"value": value, "iteration": index}
         return await context.run_tasks(label, {"taskrun": taskrun}, context.secrets.mask_data(value))
 
@@ -74,6 +77,7 @@ class Subflow(Task):
     transmit_failed: bool = True
 
     async def run(self, context: Context) -> Json | Outcome:
+        assert isinstance(context, RunnerContext)
         db = context.runtime.db
         if context.memo.get("attempt") != context.attempt:
             child = await self._prepare(context)
@@ -92,7 +96,7 @@ class Subflow(Task):
         # The subflow's end wakes this execution. The time only covers an end that came while it was awake.
         raise Wait(db.now() + timedelta(seconds=30))
 
-    async def _prepare(self, context: Context) -> NewExecution:
+    async def _prepare(self, context: RunnerContext) -> NewExecution:
         key, parent, cause = f"{self.namespace}.{self.flow_id}", context.execution, context.actor.cause
         assert cause
         target = await context.runtime.flows.find(key)

@@ -13,14 +13,26 @@ from multidict import CIMultiDict
 from pydantic import Field, WithJsonSchema, model_validator
 
 from assetd.config.secrets import without_passwords
-from assetd.expressions import Place
-from assetd.model.errors import AssetdError, BadInput, TooLarge
-from assetd.model.fields import ANY_CASE, Map, Model, Text, Url, spelled
+from assetd.formats.urls import RedirectsAsWritten
+from assetd.model.errors import BadInput, TooLarge
 from assetd.model.problems import Path
-from assetd.model.states import State
-from assetd.model.urls import RedirectsAsWritten, as_written
 from assetd.model.values import Json, dumps
-from assetd.runner.context import Context, Outcome, Task
+from assetd.plugin import (
+    ANY_CASE,
+    AssetdError,
+    Context,
+    Map,
+    Model,
+    Outcome,
+    Place,
+    State,
+    Task,
+    Text,
+    Url,
+    as_written,
+    spelled,
+)
+from assetd.runner.attempt import RunnerContext
 
 Body = Annotated[Text, WithJsonSchema({"type": ["string", "object", "array"]})]
 Parameter = Annotated[list[Text] | Text, Field(union_mode="left_to_right")]
@@ -70,7 +82,7 @@ class Auth(Model):
     password: Text = ""
     token: Text = ""
 
-    def header(self, context: Context) -> str:
+    def header(self, context: RunnerContext) -> str:
         if self.type == "BEARER":
             return f"Bearer {self.token}"
         return "Basic " + context.secrets.remember(
@@ -111,7 +123,7 @@ class _Call(Task):
         return Place.XML if "xml" in content_type else Place.TEXT
 
     @asynccontextmanager
-    async def _response(self, context: Context) -> AsyncIterator[aiohttp.ClientResponse]:
+    async def _response(self, context: RunnerContext) -> AsyncIterator[aiohttp.ClientResponse]:
         headers = CIMultiDict(self.headers)
         headers.setdefault("Idempotency-Key", context.id)
         if self.body is not None or "content_type" in self.model_fields_set:
@@ -119,7 +131,7 @@ class _Call(Task):
         if self.options.auth:
             headers["Authorization"] = self.options.auth.header(context)
         with explained(self.uri):
-            async with context.runtime.http.request(
+            async with context.http.request(
                 self.method,
                 as_written(self.uri),
                 params=self.params,
@@ -142,11 +154,12 @@ class _Call(Task):
 
 class Request(_Call):
     async def run(self, context: Context) -> Outcome:
+        assert isinstance(context, RunnerContext)
         async with self._response(context) as response:
-            body = await read_text(response, context.runtime.config.limits.task_output_size)
+            body = await read_text(response, context.limits.task_output_size)
         return self._outcome(response, {"uri": self._shown_uri(context), "body": body})
 
-    def _shown_uri(self, context: Context) -> str:
+    def _shown_uri(self, context: RunnerContext) -> str:
         """The `uri` with the `params`. Secrets are masked first, while they are still spelled as they were given."""
         uri, params = context.secrets.mask_data([self.uri, self.params])
         uri = without_passwords(uri).partition("#")[0]
@@ -158,6 +171,7 @@ class Download(_Call):
     fail_on_empty_response: bool = True
 
     async def run(self, context: Context) -> Outcome:
+        assert isinstance(context, RunnerContext)
         suffix = PurePosixPath(urlsplit(self.uri).path).suffix
         file = context.files_dir / f"download{suffix if suffix[1:].isalnum() and len(suffix) < 16 else ''}"
         async with self._response(context) as response, await anyio.open_file(file, "wb") as stream:

@@ -2,13 +2,14 @@
 
 import json
 import re
+import signal
 from collections.abc import Mapping
 from typing import Any
 
 from assetd.model import values
 from assetd.model.errors import BadInput, TooLarge
 from assetd.model.values import Json
-from assetd.runner.context import Context
+from assetd.runner.attempt import RunnerContext
 from assetd.tasks import messages
 
 _LEVELS = ("TRACE", "DEBUG", "INFO", "WARN", "ERROR")
@@ -18,12 +19,12 @@ _SHELL_TRACE = re.compile(rb"\++ ")
 
 
 class Printed:
-    def __init__(self, context: Context, copies: Mapping[str, str] | None = None) -> None:
+    def __init__(self, context: RunnerContext, copies: Mapping[str, str] | None = None) -> None:
         """`copies` has the path of each URI's local copy. A message that names a copy gets the URI, which lasts."""
         self.vars: Json = {}
         self.last_error = ""
         self._context = context
-        self._limits = context.runtime.config.limits
+        self._limits = context.limits
         self._copies = copies or {}
         self._carried = 0
 
@@ -103,3 +104,10 @@ class Printed:
 def _as_text(value: Any) -> str:
     """Like `values.as_text`, also for a value that could not be stored."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def describe_exit(code: int) -> str:
+    if code >= 0:
+        return f"exited with status {code}"
+    hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else ""
+    return f"was killed by signal {-code}{hint}"

@@ -9,13 +9,26 @@ from urllib.parse import quote
 import aiohttp
 import orjson
 
-from assetd.expressions import Place
-from assetd.model.errors import AssetdError
-from assetd.model.fields import Duration, Id, Map, Text, Time, Url
-from assetd.model.states import SUCCEEDED, State
-from assetd.model.times import iso, parse_time
-from assetd.model.values import Json, as_text
-from assetd.runner.context import Context, Outcome, Task, Wait
+from assetd.model.fields import Id, Time
+from assetd.model.states import SUCCEEDED
+from assetd.model.times import parse_time
+from assetd.model.values import Json
+from assetd.plugin import (
+    AssetdError,
+    Context,
+    Duration,
+    Map,
+    Outcome,
+    Place,
+    State,
+    Task,
+    Text,
+    Url,
+    Wait,
+    as_text,
+    iso,
+)
+from assetd.runner.attempt import RunnerContext
 from assetd.tasks.http import Auth, NotTaken, TimedOut, Unanswered, explained, read_text
 
 _MOST_TRIES = 4
@@ -49,14 +62,15 @@ class _Remote(Task):
     request_timeout: Duration = timedelta(seconds=30)
 
     @abstractmethod
-    async def start(self, context: Context, name: str) -> str:
+    async def start(self, context: RunnerContext, name: str) -> str:
         """Starts the run of that name, or finds it, and gives its remote id."""
 
     @abstractmethod
-    async def state(self, context: Context, remote_id: str) -> str:
+    async def state(self, context: RunnerContext, remote_id: str) -> str:
         """The run's state, in the engine's words."""
 
     async def run(self, context: Context) -> Json | Outcome:
+        assert isinstance(context, RunnerContext)
         remote_id = context.memo.get("remote") or await self._start(context)
         outputs = {self.id_name: remote_id}
         if not self.wait:
@@ -74,7 +88,7 @@ class _Remote(Task):
         error_text = None if self.ends[state] is State.SUCCESS else f"the {self.engine} run {remote_id} ended {state}"
         return Outcome(self.ends[state], outputs | {"state": state}, error_text)
 
-    async def _start(self, context: Context) -> str:
+    async def _start(self, context: RunnerContext) -> str:
         try:
             remote_id = await self.start(context, _run_name(context))
         except Unanswered as error:
@@ -87,10 +101,12 @@ class _Remote(Task):
         context.log("INFO", f"Started the {self.engine} run {remote_id}")
         return remote_id
 
-    def next_look(self, context: Context) -> Wait:
+    def next_look(self, context: RunnerContext) -> Wait:
         return Wait(context.runtime.db.now() + self.poll_interval)
 
-    async def call(self, context: Context, method: str, path: str, authorization: str | None, **request: Any) -> Any:
+    async def call(
+        self, context: RunnerContext, method: str, path: str, authorization: str | None, **request: Any
+    ) -> Any:
         headers = {"Connection": "close", "Accept": "application/json"} | (
             {"Authorization": authorization} if authorization else {}
         )
@@ -98,10 +114,10 @@ class _Remote(Task):
         # Only a time-out while connecting says that nothing was sent.
         timeout = aiohttp.ClientTimeout(total=seconds, connect=seconds / 2)
         with explained(self.url):
-            async with context.runtime.http.request(
+            async with context.http.request(
                 method, self.url.rstrip("/") + path, headers=headers, timeout=timeout, allow_redirects=False, **request
             ) as response:
-                text = await read_text(response, context.runtime.config.limits.task_output_size)
+                text = await read_text(response, context.limits.task_output_size)
         message = f"{self.engine} answered {response.status} {' '.join(text.split()):.500}"
         if response.status in (408, 429):
             raise NotTaken(message)
@@ -132,7 +148,7 @@ class StartFlow(_Remote):
     labels: Map[Text] = {}
     start_timeout: Duration = timedelta(minutes=10)
 
-    async def start(self, context: Context, name: str) -> str:
+    async def start(self, context: RunnerContext, name: str) -> str:
         """Kestra has no idempotency key, so after a request whose fate is unknown the task looks for the run first.
 
         The memo's `request` is there while a request may have been taken. It is `queued` after a time-out, when Kestra
@@ -156,7 +172,7 @@ class StartFlow(_Remote):
             context.memo["request"] = "queued" if isinstance(error, TimedOut) else "sent"
             raise self.next_look(context) from None
 
-    async def state(self, context: Context, remote_id: str) -> str:
+    async def state(self, context: RunnerContext, remote_id: str) -> str:
         try:
             execution = await self._call(context, "GET", quote(remote_id, safe=""))
         except _Rejected as rejected:
@@ -171,7 +187,7 @@ class StartFlow(_Remote):
             await self._follow_retry(context, remote_id)
         return state
 
-    async def _follow_retry(self, context: Context, remote_id: str) -> None:
+    async def _follow_retry(self, context: RunnerContext, remote_id: str) -> None:
         """The next execution appears after the interval of Kestra's `retry`, which may be long."""
         if successor := await self._find(context, _run_name(context), parent=remote_id):
             context.log("INFO", f"Kestra retries the run {remote_id} as {successor}")
@@ -180,7 +196,7 @@ class StartFlow(_Remote):
             context.log("INFO", f"The run {remote_id} is RETRIED. Waiting for the execution that retries it")
             context.memo["retried"] = remote_id
 
-    async def _create(self, context: Context, name: str) -> str:
+    async def _create(self, context: RunnerContext, name: str) -> str:
         form = aiohttp.MultipartWriter("form-data")
         for key, value in self.inputs.items():
             if value is not None:
@@ -189,7 +205,7 @@ class StartFlow(_Remote):
         labels = [("labels", f"{key}:{value}") for key, value in (self.labels | {_CORRELATION: name}).items()]
         return str((await self._call(context, "POST", f"{self.namespace}/{self.flow_id}", params=labels, **body))["id"])
 
-    async def _await_creation(self, context: Context, name: str) -> str:
+    async def _await_creation(self, context: RunnerContext, name: str) -> str:
         """The id of the execution that an unanswered request made. Raises Wait while it may yet appear."""
         try:
             found, failure = await self._find(context, name), None
@@ -214,13 +230,13 @@ class StartFlow(_Remote):
             f"({self.start_timeout.total_seconds():g} s). Look there before you start it again"
         )
 
-    def _has_settled(self, context: Context) -> bool:
+    def _has_settled(self, context: RunnerContext) -> bool:
         """Whether Kestra has answered searches for long enough to have created an execution that it took in time."""
         now = context.runtime.db.now()
         since = parse_time(context.memo.setdefault("answeringSince", iso(now)))
         return now >= since + min(_SETTLE, self.start_timeout)
 
-    def _still_looking(self, context: Context) -> bool:
+    def _still_looking(self, context: RunnerContext) -> bool:
         """Whether `startTimeout` lasts, from the first look in vain. After a no, a retry gets that time anew."""
         now = context.runtime.db.now()
         if now < parse_time(context.memo.setdefault("lookingSince", iso(now))) + self.start_timeout:
@@ -228,7 +244,7 @@ class StartFlow(_Remote):
         del context.memo["lookingSince"]
         return False
 
-    async def _find(self, context: Context, name: str, parent: str | None = None) -> str | None:
+    async def _find(self, context: RunnerContext, name: str, parent: str | None = None) -> str | None:
         """The id of the execution that the task started, or of the one that retries `parent`."""
         ours = (self.namespace, self.flow_id)
         async for execution in self._search(context, name):
@@ -244,7 +260,7 @@ class StartFlow(_Remote):
                 return str(execution["id"])
         return None
 
-    async def _search(self, context: Context, name: str) -> AsyncIterator[Json]:
+    async def _search(self, context: RunnerContext, name: str) -> AsyncIterator[Json]:
         filters = {
             f"filters[labels][EQUALS][{_CORRELATION}]": name,
             "filters[namespace][EQUALS]": self.namespace,
@@ -263,7 +279,7 @@ class StartFlow(_Remote):
             f"cannot tell whether Kestra started the flow. Look there for the label {_CORRELATION}:{name}"
         )
 
-    async def _call(self, context: Context, method: str, path: str, **request: Any) -> Any:
+    async def _call(self, context: RunnerContext, method: str, path: str, **request: Any) -> Any:
         auth = Auth(
             type="BEARER" if self.token else "BASIC",
             username=self.username or "",
@@ -286,7 +302,7 @@ class StartDag(_Remote):
     conf: Map[Any] = {}
     logical_date: Time | None = None
 
-    async def start(self, context: Context, name: str) -> str:
+    async def start(self, context: RunnerContext, name: str) -> str:
         date = self.logical_date and iso(self.logical_date)
         try:
             await self._call(context, "POST", "", json={"dag_run_id": name, "logical_date": date, "conf": self.conf})
@@ -302,7 +318,7 @@ class StartDag(_Remote):
             raise
         return name
 
-    async def _exists(self, context: Context, name: str) -> bool:
+    async def _exists(self, context: RunnerContext, name: str) -> bool:
         try:
             await self.state(context, name)
         except _Rejected as rejected:
@@ -311,10 +327,10 @@ class StartDag(_Remote):
             return False
         return True
 
-    async def state(self, context: Context, remote_id: str) -> str:
+    async def state(self, context: RunnerContext, remote_id: str) -> str:
         return str((await self._call(context, "GET", f"/{remote_id}"))["state"])
 
-    async def _call(self, context: Context, method: str, path: str, **request: Any) -> Any:
+    async def _call(self, context: RunnerContext, method: str, path: str, **request: Any) -> Any:
         path = f"/api/v2/dags/{quote(self.dag_id, safe='')}/dagRuns{path}"
         if self.token or not self.username:
             return await self.call(context, method, path, self.token and f"Bearer {self.token}", **request)

@@ -16,17 +16,15 @@ import anyio
 from pydantic import BeforeValidator
 from pydantic.alias_generators import to_camel
 
-from assetd.expressions import ExpressionError, Place, is_template, leaves_open
-from assetd.model.errors import AssetdError, BadInput
-from assetd.model.fields import ONE_OR_MORE, Many, Map, Model, Text
-from assetd.model.problems import Invalid, Problem
+from assetd.expressions import ExpressionError, is_template, leaves_open
+from assetd.model.errors import BadInput
+from assetd.model.fields import ONE_OR_MORE, Many
 from assetd.model.reports import digest
-from assetd.model.states import State
 from assetd.model.values import Json
-from assetd.runner.context import Context, Outcome
-from assetd.runner.process import describe_exit, run_process
+from assetd.plugin import AssetdError, Context, Invalid, Map, Model, Outcome, Place, Problem, State, Text, run_process
+from assetd.runner.attempt import RunnerContext
 from assetd.tasks.files import OWN, Code, LocalCopies, WithFiles
-from assetd.tasks.printed import Printed
+from assetd.tasks.printed import Printed, describe_exit
 
 _PROCESS = "io.kestra.plugin.core.runner.Process"
 _WAY_OUT = (
@@ -99,17 +97,18 @@ class _Process(WithFiles):
                     return
 
     @abstractmethod
-    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+    async def prepare(self, context: RunnerContext) -> tuple[list[str], dict[str, str]]:
         """The shell commands to run, and what they need in their environment."""
 
     async def run(self, context: Context) -> Outcome:
+        assert isinstance(context, RunnerContext)
         await self.stage_files(context)
         copies = LocalCopies(context)
         task = await self._with_paths(copies, context)
         commands, env = await task.prepare(context)
         script = context.working_dir / f"{OWN}commands.sh"
         await anyio.Path(script).write_text("\n".join(["set -e", *map(_stopping, task.before_commands + commands), ""]))
-        printed, limits = Printed(context, copies.paths), context.runtime.config.limits
+        printed, limits = Printed(context, copies.paths), context.limits
         env = {"WORKING_DIR": str(context.working_dir)} | env | self.env
         code = await run_process(["/bin/sh", script.name], context.working_dir, env, limits, printed)
         printed.check()
@@ -121,7 +120,7 @@ class _Process(WithFiles):
             )
         return Outcome(State.SUCCESS, outputs)
 
-    async def _with_paths(self, copies: LocalCopies, context: Context) -> Self:
+    async def _with_paths(self, copies: LocalCopies, context: RunnerContext) -> Self:
         """The task with local paths for the files' URIs in its code, unless that code is written for URIs."""
         code = {name: value for name, value in self if name in ("before_commands", "commands", "script")}
         written = "\n".join(_texts(context.source.get(to_camel(name)) for name in (*code, "input_files")))
@@ -138,21 +137,21 @@ class _Process(WithFiles):
 class ShellCommands(_Process):
     commands: Commands
 
-    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+    async def prepare(self, context: RunnerContext) -> tuple[list[str], dict[str, str]]:
         return self.commands, {}
 
 
 class ShellScript(_Process):
     script: Code
 
-    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+    async def prepare(self, context: RunnerContext) -> tuple[list[str], dict[str, str]]:
         return [self.script], {}
 
 
 class _Python(_Process):
     dependencies: Many[Text] = []
 
-    async def environment(self, context: Context) -> dict[str, str]:
+    async def environment(self, context: RunnerContext) -> dict[str, str]:
         programs = (
             await _with_dependencies(self.dependencies, context) if self.dependencies else Path(sys.executable).parent
         )
@@ -166,7 +165,7 @@ class _Python(_Process):
 class PythonCommands(_Python):
     commands: Commands
 
-    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+    async def prepare(self, context: RunnerContext) -> tuple[list[str], dict[str, str]]:
         return self.commands, await self.environment(context)
 
 
@@ -175,15 +174,15 @@ class PythonScript(_Python):
 
     script: Code
 
-    async def prepare(self, context: Context) -> tuple[list[str], dict[str, str]]:
+    async def prepare(self, context: RunnerContext) -> tuple[list[str], dict[str, str]]:
         await anyio.Path(context.working_dir / f"{OWN}script.py").write_text(self.script)
         return [f"python3 {OWN}script.py"], await self.environment(context)
 
 
-async def _with_dependencies(dependencies: list[str], context: Context) -> Path:
+async def _with_dependencies(dependencies: list[str], context: RunnerContext) -> Path:
     """The programs of a cached virtual environment. Its link appears only once it is complete."""
-    config = context.runtime.config
-    link = config.state_dir / "environments" / digest(sys.version, sys.base_prefix, sorted(dependencies)).hex
+    state_dir = context.runtime.config.state_dir
+    link = state_dir / "environments" / digest(sys.version, sys.base_prefix, sorted(dependencies)).hex
     async with _building[link]:
         if not link.exists():
             link.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -194,7 +193,7 @@ async def _with_dependencies(dependencies: list[str], context: Context) -> Path:
             try:
                 for command in ([sys.executable, "-m", "venv", str(built)], [*install, *dependencies]):
                     printed = Printed(context)
-                    if await run_process(command, built, pip, config.limits, printed):
+                    if await run_process(command, built, pip, context.limits, printed):
                         raise AssetdError(f"the dependencies could not be installed: {printed.last_error}")
                 (built / "link").symlink_to(built.name)
                 (built / "link").replace(link)

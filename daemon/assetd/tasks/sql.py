@@ -10,18 +10,16 @@ from weakref import WeakValueDictionary
 import anyio
 import orjson
 
-from assetd.expressions import Place
 from assetd.model.assets import BUILT_IN_TYPES
-from assetd.model.errors import AssetdError, BadInput
-from assetd.model.fields import ANY_CASE, ASSET_ID, Map, Text
-from assetd.model.problems import Problem
+from assetd.model.errors import BadInput
+from assetd.model.fields import ASSET_ID
 from assetd.model.values import Json, dumps
-from assetd.runner.context import Context
-from assetd.runner.process import describe_exit, run_process
+from assetd.plugin import ANY_CASE, AssetdError, Context, Map, Place, Problem, Text, run_process
+from assetd.runner.attempt import RunnerContext
 from assetd.storage.url import read_url
 from assetd.tasks import sql_text
 from assetd.tasks.files import OWN, Code, WithFiles
-from assetd.tasks.printed import Printed
+from assetd.tasks.printed import Printed, describe_exit
 from assetd.tasks.sql_jdbc import read_jdbc_url
 
 _CONTROLS_TRANSACTIONS = re.compile(r"(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK)\b", re.I)
@@ -41,6 +39,7 @@ class _Query(WithFiles):
     fetch_type: Annotated[Literal["NONE", "FETCH", "FETCH_ONE", "STORE"], ANY_CASE] = "NONE"
 
     async def run(self, context: Context) -> Json:
+        assert isinstance(context, RunnerContext)
         statements = await self._statements()
         if len(statements) > 1:
             raise BadInput(f"Query runs one statement, and this has {len(statements)}. Use Queries")
@@ -53,11 +52,11 @@ class _Query(WithFiles):
             raise BadInput(f"url: must begin with {prefix}. Set it on the task or in pluginDefaults")
         return str(self.url).removeprefix(prefix)
 
-    async def call(self, context: Context, job: Json) -> Json:
+    async def call(self, context: RunnerContext, job: Json) -> Json:
         file = anyio.Path(context.working_dir / f"{OWN}job.json")
         await file.write_text(dumps(job))
         command, printed = [sys.executable, "-P", "-m", "assetd.tasks.sql_process", file.name], Printed(context)
-        if code := await run_process(command, context.working_dir, {}, context.runtime.config.limits, printed):
+        if code := await run_process(command, context.working_dir, {}, context.limits, printed):
             raise AssetdError(f"the query's process {describe_exit(code)}: {printed.last_error}".rstrip(": "))
         answer: Json = orjson.loads(await file.read_bytes())
         return answer
@@ -65,7 +64,9 @@ class _Query(WithFiles):
     async def _statements(self) -> list[str]:
         return await anyio.to_thread.run_sync(sql_text.statements, self.sql, self.parameters)
 
-    async def _execute(self, context: Context, statements: list[str], transaction: bool) -> tuple[list[Json], Json]:
+    async def _execute(
+        self, context: RunnerContext, statements: list[str], transaction: bool
+    ) -> tuple[list[Json], Json]:
         job = {
             "engine": self.engine,
             "url": self.address(),
@@ -75,7 +76,7 @@ class _Query(WithFiles):
             "transaction": transaction and not any(map(_CONTROLS_TRANSACTIONS.match, statements)),
             "fetchType": self.fetch_type,
             "store": str(context.files_dir) if self.fetch_type == "STORE" else None,
-            "limit": context.runtime.config.limits.task_output_size,
+            "limit": context.limits.task_output_size,
         }
         await self.stage_files(context)
         answer = await self.call(context, job)
@@ -97,6 +98,7 @@ class _Queries(_Query):
     transaction: bool = True
 
     async def run(self, context: Context) -> Json:
+        assert isinstance(context, RunnerContext)
         results, files = await self._execute(context, await self._statements(), self.transaction)
         return {"outputs": results} | files
 
@@ -109,7 +111,7 @@ class PostgresqlQuery(_Query):
         if "url" not in source:
             yield Problem((), "has no `url`, and will fail until the task or pluginDefaults gives one")
 
-    async def call(self, context: Context, job: Json) -> Json:
+    async def call(self, context: RunnerContext, job: Json) -> Json:
         try:
             jdbc = read_jdbc_url(job["url"])
             warning = read_url(jdbc.url).warning
@@ -131,7 +133,7 @@ class DuckDbQuery(_Query):
 
     url: Text | None = "jdbc:duckdb:"
 
-    async def call(self, context: Context, job: Json) -> Json:
+    async def call(self, context: RunnerContext, job: Json) -> Json:
         """Tasks on one file take turns here. The process itself waits for any other holder of the file."""
         name = job["url"]
         if not name or ":" in name.partition("/")[0] or name in (*self.input_files, *self.output_files):

@@ -19,7 +19,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from assetd.model.ion import ion_lines
+from assetd.formats.ion import ion_lines
 
 Rows = AsyncIterator[list[dict[str, Any]]]
 

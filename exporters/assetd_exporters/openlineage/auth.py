@@ -6,9 +6,7 @@ from typing import Self
 
 from pydantic import field_validator, model_validator
 
-from assetd.model.errors import AssetdError, BadInput
-from assetd.model.fields import Model, Text
-from assetd.model.problems import Invalid, Problem, remedy
+from assetd.plugin import AssetdError, Invalid, Model, Problem, Text, remedy
 
 _OWN = {"bearer": ["token"], "basic": ["username", "password"]}
 _API_KEY = ("apiKey", "apikey", "api_key")
@@ -37,7 +35,7 @@ class Auth(Model):
         """A provider's class is imported only to ship, since it may be installed only beside the daemon."""
         if given.lower() in _OWN or given in _PROVIDERS or "." in given.strip("."):
             return given
-        raise BadInput(
+        raise ValueError(
             f"{given!r:.80} is unknown, and no dotted name of a TokenProvider. {remedy(given, [*_OWN, *_PROVIDERS])}"
         )
 
@@ -45,7 +43,7 @@ class Auth(Model):
     def _is_complete(self) -> Self:
         needed = _OWN.get(self.type.lower())
         if needed and (self.model_extra or not all(getattr(self, name) for name in needed)):
-            raise BadInput(f"{self.type} takes {' and '.join(needed)}, and nothing else")
+            raise ValueError(f"{self.type} takes {' and '.join(needed)}, and nothing else")
         if missing := list(self._missing()):
             raise Invalid(Problem((key,), f"is required for the type {self.type}. Add it") for key in missing)
         return self

@@ -11,9 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import anyio
 
-from assetd.model.errors import AssetdError, first_cause
-from assetd.model.events import LineageEvent
-from assetd.model.exporter import Shipment
+from assetd.plugin import AssetdError, LineageEvent, Shipment
 from assetd_exporters.openlineage.endpoint import Endpoint, Failure
 from assetd_exporters.openlineage.parents import News, Parents
 
@@ -140,7 +138,7 @@ class Delivery:
                 for _ in range(min(self._lanes, len(queue))):
                     lanes.start_soon(lane)
         except ExceptionGroup as errors:  # Debian 12's Python would wrap what an `except*` raises in another group.
-            raise first_cause(errors) from None
+            raise errors.exceptions[0] from None
 
     async def _send(self, body: Any, *, retry: bool = True) -> Failure | None:
         requests = self._translator.translate(body)

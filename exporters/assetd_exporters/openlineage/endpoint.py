@@ -13,9 +13,7 @@ import aiohttp
 import anyio
 import orjson
 
-from assetd.model.errors import AssetdError
-from assetd.model.urls import as_written
-from assetd.model.values import storable
+from assetd.plugin import AssetdError, as_written
 
 _ADVICE = {401: "Check `auth`", 403: "Check `auth`", 404: "Check `uri` and `endpoint`"}
 _TOKEN_SECONDS = 5
@@ -84,7 +82,7 @@ class Endpoint:
             raise AssetdError(f"the request cannot be made: {error}. Check `uri`, `auth` and `headers`") from None
         if 200 <= status < 300:
             for remark in _remarks(text):
-                self._warn(storable(f"{self._name} {remark:.500}"))
+                self._warn(f"{self._name} {remark:.500}")
             return None
         reason = f"{self._name} answered {status} {' '.join(text[:2000].decode(errors='replace').split()):.300}".strip()
         if status in (400, 413, 422):

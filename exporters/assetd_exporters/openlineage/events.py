@@ -18,7 +18,7 @@ from openlineage.client.facet_v2 import (
     processing_engine_run,
 )
 
-from assetd.model.values import Json, as_text
+from assetd.plugin import as_text
 from assetd_exporters.openlineage.ids import parent_run_id, run_id
 from assetd_exporters.openlineage.names import Mapping, dataset_name
 from assetd_exporters.openlineage.parents import News
@@ -39,7 +39,7 @@ class AssetFacet(DatasetFacet):
     id: str
     type: str
     namespace: str | None
-    metadata: Json
+    metadata: dict[str, Any]
 
 
 @attrs.define
@@ -114,7 +114,7 @@ class Translator:
     def _namespace(self, tenant: str, namespace: str) -> str:
         return self._job_namespace or f"{tenant}.{namespace}"
 
-    def _dataset(self, asset: Any) -> Json:
+    def _dataset(self, asset: Any) -> dict[str, Any]:
         metadata = asset["metadata"]
         facets: dict[str, DatasetFacet] = {
             "assetd_asset": AssetFacet(asset["id"], asset["type"], asset["namespace"], metadata, **self._by)
@@ -130,7 +130,7 @@ class Translator:
         return {"namespace": namespace, "name": name, "facets": facets}
 
 
-def _fields(value: Any) -> Json:
+def _fields(value: Any) -> dict[str, Any]:
     return {field.name: item for field in value.__attrs_attrs__ if (item := getattr(value, field.name)) is not None}
 
 

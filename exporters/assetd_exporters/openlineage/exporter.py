@@ -8,9 +8,7 @@ from urllib.parse import urlsplit
 import aiohttp
 from pydantic import BeforeValidator, Field
 
-from assetd.model.errors import AssetdError
-from assetd.model.exporter import Exporter, Shipment
-from assetd.model.fields import Duration, Map, Model, Name, Text, Url
+from assetd.plugin import AssetdError, Duration, Exporter, Map, Model, Name, Shipment, Text, Url
 from assetd_exporters.openlineage.auth import Auth
 from assetd_exporters.openlineage.delivery import Delivery
 from assetd_exporters.openlineage.endpoint import Endpoint

@@ -6,9 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from assetd.model.errors import BadInput
-from assetd.model.fields import Model, Name, spelled
-from assetd.model.values import as_text
+from assetd.plugin import Model, Name, as_text, spelled
 
 _KEY = re.compile(r"\{([^{}]+)\}")
 Format = Annotated[
@@ -31,7 +29,7 @@ class Mapping(Model):
             ("name", self.name, self.name_format),
         ):
             if key and text:
-                raise BadInput(f"has both {part} and {part}Format. Keep one")
+                raise ValueError(f"has both {part} and {part}Format. Keep one")
         return self
 
 

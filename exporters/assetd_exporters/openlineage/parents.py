@@ -7,10 +7,7 @@ the note of each commit, and every later run of the exporter looks at them again
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from assetd.model.executions import ExecutionKey, ExecutionStatus
-from assetd.model.exporter import Shipment
-from assetd.model.times import iso
-from assetd.model.values import Json
+from assetd.plugin import ExecutionKey, ExecutionStatus, Shipment, iso
 from assetd_exporters.openlineage.ids import parent_run_id
 
 _MOST_OPEN = 5000
@@ -85,7 +82,7 @@ class Parents:
         if for_good or news.parent.failures >= _MOST_TRIES:
             self.sent(news)
 
-    def note(self) -> Json | None:
+    def note(self) -> dict[str, Any] | None:
         """The open parents, and the latest that ended with a failed task: another task's success must not mend that."""
         known = self._known.values()
         failed = [one for one in known if one.is_ended and one.failed and one.execution_id][-_MOST_FAILED:]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kestra import Kestra
 
-from assetd.model.ion import ion_lines
+from assetd.formats.ion import ion_lines
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"))
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | TEXT

@@ -1,16 +1,25 @@
-"""URLs that reach the server as they were written. A signature covers their bytes, and to it %2F is not /."""
+"""URLs that reach the server as they were written. A signature covers their bytes, and to it %2F is not /.
+
+Every command imports this module, so it loads yarl only when a request is made.
+"""
+
+from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-import aiohttp
-from yarl import URL
+if TYPE_CHECKING:
+    import aiohttp
+    from yarl import URL
 
 _NOT_ALLOWED = re.compile(r"[^A-Za-z0-9._~!$&'()*+,;=:@/?%-]+|%(?![0-9A-Fa-f]{2})")
 
 
 def as_written(text: str) -> URL:
     """The URL to request. Only what no URL may hold, such as a space or an é, is percent-encoded."""
+    from yarl import URL
+
     written = URL(text, encoded=True)
     return _on_server(URL(text), written.raw_path, written.raw_query_string)
 
@@ -31,6 +40,8 @@ class RedirectsAsWritten:
 
 def _resolved(source: URL, location: str) -> tuple[str, str]:
     """The path and the query that a Location means. `URL.join` would decode the source's path."""
+    from yarl import URL
+
     target = URL(location, encoded=True)
     path, query = target.raw_path, target.raw_query_string
     if not path:
@@ -40,6 +51,8 @@ def _resolved(source: URL, location: str) -> tuple[str, str]:
 
 def _on_server(server: URL, path: str, query: str) -> URL:
     """That path, with its . and .. resolved, and that query, behind the scheme and the host of `server`."""
+    from yarl import URL
+
     return server.join(URL.build(path=_encoded(path), query_string=_encoded(query), encoded=True))
 
 

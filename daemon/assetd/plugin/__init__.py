@@ -1,0 +1,50 @@
+"""All that a task type or an exporter imports from assetd. docs/plugins.md describes each name.
+
+A name that has been released stays for ever, so add one only when a plug-in cannot do without it.
+"""
+
+from assetd.expressions import Place
+from assetd.formats.ion import ion_lines
+from assetd.formats.urls import as_written
+from assetd.model.errors import AssetdError
+from assetd.model.events import LineageEvent
+from assetd.model.executions import ExecutionKey, ExecutionStatus
+from assetd.model.fields import ANY_CASE, Duration, Map, Model, Name, Text, Url, spelled
+from assetd.model.problems import Invalid, Problem, remedy
+from assetd.model.states import State
+from assetd.model.times import iso
+from assetd.model.values import as_text
+from assetd.plugin.exporter import Exporter, Shipment
+from assetd.plugin.process import run_process
+from assetd.plugin.task import Context, Outcome, Task, Wait
+
+__all__ = [
+    "ANY_CASE",
+    "AssetdError",
+    "Context",
+    "Duration",
+    "ExecutionKey",
+    "ExecutionStatus",
+    "Exporter",
+    "Invalid",
+    "LineageEvent",
+    "Map",
+    "Model",
+    "Name",
+    "Outcome",
+    "Place",
+    "Problem",
+    "Shipment",
+    "State",
+    "Task",
+    "Text",
+    "Url",
+    "Wait",
+    "as_text",
+    "as_written",
+    "ion_lines",
+    "iso",
+    "remedy",
+    "run_process",
+    "spelled",
+]
