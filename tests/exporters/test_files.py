@@ -15,17 +15,17 @@ from support.site import report, table
 DYING = """
 import os, sys
 from assetd.cli.main import main
-from assetd.shipper.shipment import Window
+from assetd.shipper.shipment import RangeShipment
 left = int(sys.argv.pop(1))
 def step():
     global left
     left -= 1
     if not left:
         os.kill(os.getpid(), 9)
-fsync, rename, commit = os.fsync, os.rename, Window.commit
+fsync, rename, commit = os.fsync, os.rename, RangeShipment.commit
 os.fsync = lambda *arguments: (step(), fsync(*arguments))
 os.rename = lambda *arguments: (step(), rename(*arguments))
-Window.commit = lambda *arguments: (step(), commit(*arguments))[1]
+RangeShipment.commit = lambda *arguments: (step(), commit(*arguments))[1]
 main()
 """
 

@@ -9,7 +9,7 @@ from assetd.model.problems import Invalid, Problem
 
 Group = Literal["assetd.tasks", "assetd.exporters"]
 
-_WAY_OUT = {
+_ALTERNATIVE = {
     "assetd.tasks": "To use a Kestra plugin that assetd lacks, run that flow on Kestra with assetd.kestra.StartFlow",
     "assetd.exporters": "To add a destination, install a package that provides its exporter",
 }
@@ -21,14 +21,14 @@ def installed(group: Group) -> dict[str, EntryPoint]:
 
 
 def find(group: Group, type_name: Any) -> Any:
-    """Raises Invalid, for the field `type`."""
+    """Loads the class of that type. Raises Invalid, for the field `type`."""
     known = installed(group)
     if not isinstance(type_name, str):
         raise Invalid([Problem(("type",), "is required. Add it")])
     if type_name not in known:
         close = [name for name in known if name.lower().endswith("." + type_name.lower())]
         close = close or difflib.get_close_matches(type_name[:200], known, n=1, cutoff=0.93)
-        advice = f"Did you mean {close[0]}?" if close else _WAY_OUT[group]
+        advice = f"Did you mean {close[0]}?" if close else _ALTERNATIVE[group]
         raise Invalid([Problem(("type",), f"unknown type {type_name!r:.160}. {advice}")])
     try:
         return known[type_name].load()

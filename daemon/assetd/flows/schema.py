@@ -17,7 +17,7 @@ _EXPRESSION = {"type": "string", "pattern": r"\{[{%]"}
 
 
 def config_schema() -> Json:
-    schema: Json = _loosened(Config.model_json_schema())
+    schema: Json = _for_editors(Config.model_json_schema())
     return {"$schema": _DIALECT, **schema}
 
 
@@ -51,23 +51,23 @@ def flow_schema() -> Json:
                 for name, model in by_type.items()
             ],
         }
-    loosened = {
-        name: definition if name in kinds else _loosened(definition) for name, definition in definitions.items()
+    adapted = {
+        name: definition if name in kinds else _for_editors(definition) for name, definition in definitions.items()
     }
-    return {"$schema": _DIALECT, **refs[Flow, "validation"], "$defs": loosened}
+    return {"$schema": _DIALECT, **refs[Flow, "validation"], "$defs": adapted}
 
 
-def _loosened(schema: Any) -> Any:
+def _for_editors(schema: Any) -> Any:
     """Links the plug-ins in, and allows an expression for any value and a single item for a list."""
     if isinstance(schema, list):
-        return [_loosened(item) for item in schema]
+        return [_for_editors(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     if schema.keys() == {"$comment"}:
         return {"$ref": f"#/$defs/{schema['$comment']}"}
     if "$comment" in schema.get("items", {}):  # A choice here would blur every error inside the list.
-        return schema | {"items": _loosened(schema["items"])}
-    schema = {key: value if key == "default" else _loosened(value) for key, value in schema.items()}
+        return schema | {"items": _for_editors(schema["items"])}
+    schema = {key: value if key == "default" else _for_editors(value) for key, value in schema.items()}
     if schema.get("type") == "array":
         return {"anyOf": [schema, schema.get("items", {}), _EXPRESSION]}
     if schema.get("type") == "string" and "enum" not in schema:

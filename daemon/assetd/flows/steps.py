@@ -14,7 +14,7 @@ from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, Count, Duration, Id, Many, Model, Text
 from assetd.model.problems import Invalid, Path, Problem, remedy, validate
 from assetd.model.values import Json
-from assetd.plugin import Task
+from assetd.plugin import State, Task
 
 T = TypeVar("T")
 
@@ -53,6 +53,12 @@ class Common(Model):
     allow_warning: bool = False
     disabled: bool = False
 
+    def end_state(self, state: State) -> State:
+        """The state in which the task ends, once `allowFailure` and `allowWarning` are applied."""
+        if state is State.FAILED and self.allow_failure:
+            state = State.WARNING
+        return State.SUCCESS if state is State.WARNING and self.allow_warning else state
+
 
 class Guards(Model):
     run_if: Text = "true"
@@ -77,12 +83,12 @@ class Outputs(Model):
 
 
 class AssetsBlock:
-    """Its three parts are rendered apart, so that one can fail without the others."""
+    """A task's `assets`. Its three parts are rendered apart, so that one can fail without the others."""
 
     def __init__(self, source: Any) -> None:
         if not isinstance(source, dict):
             raise Invalid([Problem((), "must be a map, with inputs, outputs or enableAuto")])
-        parts = _Parts(source)
+        parts = _Splitter(source)
         self.inputs = parts.take(Inputs, lambda given: Templated(Inputs, given))
         self.outputs = parts.take(Outputs, lambda given: Templated(Outputs, given))
         self.options = parts.take(AssetOptions, lambda given: Templated(AssetOptions, given))
@@ -93,7 +99,7 @@ class Step:
     def __init__(self, source: Any) -> None:
         if not isinstance(source, dict):
             raise Invalid([Problem((), "must be a task: a map with an id and a type")])
-        parts = _Parts(source)
+        parts = _Splitter(source)
         self.common = parts.take(Common, lambda given: validate(Common, given))
         self.guards = parts.take(Guards, lambda given: Templated(Guards, given))
         self.assets = parts.take_one("assets", AssetsBlock)
@@ -104,7 +110,7 @@ class Step:
         if kind.has_tasks:
             self.steps = parts.take(_Nested, lambda given: validate(_Nested, given).tasks)
         self.warnings: list[str] = []
-        """For the log of each run."""
+        """The warnings that each run writes to its log."""
         shared = {name: source[name] for name in names_of(kind) if name in parts.known and source.get(name) is not None}
         shared.pop("type", None)  # It names the plug-in, so it cannot be meant for a field of it.
         try:
@@ -161,11 +167,12 @@ class _Nested(Model):
 
 
 def names_of(model: type[Model]) -> list[str]:
+    """The names of the model's fields, as users write them."""
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-class _Parts:
-    """Deals the keys of one map out to several models, and gathers the problems of them all."""
+class _Splitter:
+    """Splits the keys of one map among several models, and gathers the problems of them all."""
 
     def __init__(self, source: Json) -> None:
         self.problems: list[Problem] = []

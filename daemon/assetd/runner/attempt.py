@@ -18,6 +18,7 @@ from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput
 from assetd.model.executions import LogLine, NewExecution, TaskRun
 from assetd.model.limits import Limits
+from assetd.model.states import State
 from assetd.model.values import Json, check, dumps
 from assetd.plugin import Context, Outcome
 from assetd.runner.journal import Journal, LeaseLost
@@ -31,8 +32,8 @@ _LINE_OVERHEAD = 32
 _LOG_METHODS = {"TRACE": "debug", "DEBUG": "debug", "WARN": "warning", "ERROR": "error"}
 
 
-def checked(what: str, value: Json) -> Json:
-    """The outputs or the memo of a task, unless they cannot be stored."""
+def require_storable(what: str, value: Json) -> Json:
+    """Returns the outputs or the memo of a task, and raises AssetdError if they cannot be stored."""
     try:
         dumps(check(value, 200))
     except (BadInput, TypeError) as error:
@@ -40,18 +41,30 @@ def checked(what: str, value: Json) -> Json:
     return value
 
 
-def is_own_failure(error: BaseException) -> bool:
-    """Whether this fails the task, as sys.exit() does, or else is how the runner ends it from outside."""
+def is_task_failure(error: BaseException) -> bool:
+    """Whether the error is the task's own, as from sys.exit(), and not the runner ending the task from outside."""
     if isinstance(error, BaseExceptionGroup):
-        return all(map(is_own_failure, error.exceptions))
+        return all(map(is_task_failure, error.exceptions))
     if isinstance(error, asyncio.CancelledError):  # Awaiting something that was cancelled raises it too.
         task = asyncio.current_task()
         return bool(task and not task.cancelling()) and anyio.current_effective_deadline() > -math.inf
     return not isinstance(error, LeaseLost | GeneratorExit)
 
 
+@dataclass(slots=True)
+class LoopPosition:
+    """The next item of a loop, and the worst state of the items before it."""
+
+    index: int = 0
+    state: State = State.SUCCESS
+
+
+LoopPositions = dict[tuple[str, int], LoopPosition]
+"""The position of each loop, by its task run's id and attempt."""
+
+
 @dataclass
-class Setting:
+class ExecutionContext:
     """What the tasks of one execution share."""
 
     runtime: Runtime
@@ -61,7 +74,7 @@ class Setting:
     secrets: Secrets
     actor: Actor
     logger: Any
-    scratch: dict[tuple[str, int], Json]
+    loops: LoopPositions
 
 
 class RunnerContext(Context):
@@ -73,15 +86,15 @@ class RunnerContext(Context):
     run_tasks: Callable[[str, Json, str | None], Awaitable[Outcome]]
     """For a type with `tasks`: runs them for one item, given a label, more variables, and a key for their outputs."""
 
-    def __init__(self, setting: Setting, run: TaskRun, scope: Scope, source: Json) -> None:
-        self.runtime = setting.runtime
-        self.services = setting.runtime  # Plug-ins of the first release read `services.http`.
-        self.flow = setting.flow
+    def __init__(self, shared: ExecutionContext, run: TaskRun, scope: Scope, source: Json) -> None:
+        self.runtime = shared.runtime
+        self.services = shared.runtime  # Plug-ins of the first release read `services.http`.
+        self.flow = shared.flow
         self.source = source
         """The task's properties as they were written."""
-        self.execution = setting.claimed
-        self.actor = setting.actor
-        self.secrets = setting.secrets
+        self.execution = shared.claimed
+        self.actor = shared.actor
+        self.secrets = shared.secrets
         self.scope = scope
         self.id = run.id
         self.task_id = run.task_id
@@ -91,25 +104,25 @@ class RunnerContext(Context):
         self.unreadable_emissions = 0
         """How many messages that the task printed were about assets, and could not be read."""
         self.subflows: list[NewExecution] = []
-        """Queued in the transaction that ends this attempt or makes it wait."""
+        """The subflows to queue, in the transaction that ends this attempt or makes it wait."""
         self._run = run
-        self._journal = setting.journal
-        self.logger = setting.logger
+        self._journal = shared.journal
+        self.logger = shared.logger
         self._logged = run.logged
-        self._scratch = setting.scratch
+        self._loops = shared.loops
 
     @property
-    def scratch(self) -> Json:
-        """This attempt's, and never stored. It may outlast a wait, and then so do the outputs as they stood."""
-        return self._scratch.setdefault((self.id, self.attempt), {})
+    def loop_position(self) -> LoopPosition:
+        """Where this attempt's loop stands. It is never stored, and outlasts a wait only if the outputs do."""
+        return self._loops.setdefault((self.id, self.attempt), LoopPosition())
 
     @cached_property
     def working_dir(self) -> Path:
-        return self._private("work", Path(self.scope.variables["workingDir"]).name)
+        return self._make_directory("work", Path(self.scope.variables["workingDir"]).name)
 
     @cached_property
     def files_dir(self) -> Path:
-        return self._private("files", self._run.execution_id, self.id)
+        return self._make_directory("files", self._run.execution_id, self.id)
 
     @property
     def http(self) -> "aiohttp.ClientSession":
@@ -128,7 +141,7 @@ class RunnerContext(Context):
             getattr(self.logger, _LOG_METHODS.get(level, "info"))("task.log", task=self.task_id, message=stored[:4096])
 
     def store_line(self, level: str, message: str) -> str | None:
-        """Writes to the task's log alone."""
+        """Writes to the task's log alone. Returns the message as it was stored, or None if the log is full."""
         if self.log_is_full:
             return None
         message = str(self.secrets.mask(message))
@@ -139,21 +152,22 @@ class RunnerContext(Context):
         self._journal.lines.append(LogLine(self._run.execution_id, self.runtime.db.now(), self.task_id, level, message))
         return message
 
-    def progress(self, **changes: Any) -> TaskRun:
+    def task_run(self, **changes: Any) -> TaskRun:
+        """The task run as it stands now, with these changes."""
         changes.setdefault("memo", self.memo or None)
         return replace(self._run, logged=self._logged, **changes)
 
     async def remember(self, /, **facts: Any) -> None:
-        self.memo = self.memo | checked("the memo", facts)
-        self._journal.put(self.progress())
+        self.memo = self.memo | require_storable("the memo", facts)
+        self._journal.put(self.task_run())
         await self._journal.save()
 
-    async def change(self, asset_ids: Sequence[str], apply: Callable[[Ledger], Json]) -> None:
+    async def change_catalog(self, asset_ids: Sequence[str], apply: Callable[[Ledger], Json]) -> None:
         """Changes the catalog, and adds what `apply` returns to the memo in the same transaction."""
-        run = await self._journal.change(asset_ids, lambda ledger: self.progress(memo=self.memo | apply(ledger)))
+        run = await self._journal.change(asset_ids, lambda ledger: self.task_run(memo=self.memo | apply(ledger)))
         self.memo = run.memo or {}
 
-    def _private(self, area: str, *names: str) -> Path:
+    def _make_directory(self, area: str, *names: str) -> Path:
         top = self.runtime.config.state_dir / area
         top.mkdir(mode=0o700, parents=True, exist_ok=True)
         top.joinpath(*names).mkdir(parents=True, exist_ok=True)

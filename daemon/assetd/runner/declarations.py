@@ -19,20 +19,14 @@ from assetd.model.states import SUCCEEDED, State, worst
 from assetd.model.values import dumps
 from assetd.plugin import Outcome
 from assetd.runner.attempt import RunnerContext
-from assetd.runner.emitted import Emitted, Remarks, overwrites
+from assetd.runner.emitted import CappedMessages, EmittedAssets, overwrites
 from assetd.runner.journal import Journal
 
 _MANY_ASSETS = 500
-_ESCALATION = {"WARN": State.WARNING, "FAIL": State.FAILED, "IGNORE": State.SUCCESS}
+_STATE_FOR_BEHAVIOR = {"WARN": State.WARNING, "FAIL": State.FAILED, "IGNORE": State.SUCCESS}
 
 
-def softened(state: State, step: Step) -> State:
-    if state is State.FAILED and step.common.allow_failure:
-        state = State.WARNING
-    return State.SUCCESS if state is State.WARNING and step.common.allow_warning else state
-
-
-class Declared:
+class AssetRecorder:
     def __init__(self, step: Step, context: RunnerContext) -> None:
         self._step = step
         self._context = context
@@ -41,13 +35,14 @@ class Declared:
         self._declared = Bundle()
         self._emitted: list[Bundle] = []
         self._invalid: list[str] = []
-        """These fail the task, and nothing is written."""
+        """The problems that fail the task, so that nothing is written."""
         self._unwritten: list[str] = []
-        """These end the task as `assetFailureBehavior` says, and the rest is written."""
+        """The problems that end the task as `assetFailureBehavior` says. The other assets are written."""
         self._problems: list[str] = []
-        self._overwrites = Remarks()
+        self._overwrites = CappedMessages()
 
     async def record(self, outcome: Outcome, journal: Journal) -> TaskRun:
+        """Stores the assets and the ended task run in one transaction, and returns that task run."""
         context, block = self._context, self._step.assets
         assert block
         self._options = await self._render(block.options) or AssetOptions()
@@ -66,26 +61,27 @@ class Declared:
             self._invalid.append(f"assets: {error}")
             self._declared, self._emitted = Bundle(), []
             run = await journal.change([], apply, context.subflows)
-        for sentence in self._overwrites:
-            context.log("WARN", sentence)
+        for message in self._overwrites:
+            context.log("WARN", message)
         for problem in self._problems:
             context.log("ERROR" if run.state is State.FAILED else "WARN", problem)
         return run
 
     def _apply(self, outcome: Outcome, ledger: Ledger) -> TaskRun:
         """Records the assets, and gives the task run as it ends."""
-        context, state = self._context, softened(outcome.state, self._step)
+        context, state = self._context, self._step.common.end_state(outcome.state)
         if self._invalid and state in SUCCEEDED:
             state = State.FAILED  # Even with allowFailure, so that nothing is written.
         untyped = self._untyped(ledger) if state in SUCCEEDED else {}
         emitted = [_without_outputs(bundle, untyped) for bundle in self._emitted] if untyped else self._emitted
 
         def final_state(refused: dict[str, Refused]) -> State:
-            unwritten = Remarks(f"{id} was not written: {why}" for id, why in (untyped | refused).items())
+            unwritten = CappedMessages(f"{id} was not written: {why}" for id, why in (untyped | refused).items())
             problems = (*self._invalid, *self._unwritten, *unwritten)
             self._problems = [context.secrets.mask_error(problem)[:2000] for problem in problems]
-            stopped = _ESCALATION[self._options.asset_failure_behavior] if problems else State.SUCCESS
-            return softened(worst(outcome.state, stopped, State.FAILED if self._invalid else State.SUCCESS), self._step)
+            unwritten_state = _STATE_FOR_BEHAVIOR[self._options.asset_failure_behavior] if problems else State.SUCCESS
+            invalid = State.FAILED if self._invalid else State.SUCCESS
+            return self._step.common.end_state(worst(outcome.state, unwritten_state, invalid))
 
         try:
             receipt = ledger.record(self._report(state, outcome), context.actor, emitted, final_state)
@@ -94,7 +90,7 @@ class Declared:
             return self._apply(outcome, ledger)
         state = final_state(receipt.refused)
         error_text = outcome.error or ("; ".join(self._problems)[:2000] if state != State.SUCCESS else None)
-        return context.progress(state=state, ended=ledger.now, outputs=outcome.outputs, error=error_text)
+        return context.task_run(state=state, ended=ledger.now, outputs=outcome.outputs, error=error_text)
 
     def _untyped(self, ledger: Ledger) -> dict[str, Refused]:
         """The emitted outputs that cannot be created. The ledger would refuse the whole run for one of them."""
@@ -122,7 +118,7 @@ class Declared:
             self._invalid.append(f"assets: {error}")
         if self._options.enable_auto:
             try:
-                emitted = Emitted(context.emitted, self._limits)
+                emitted = EmittedAssets(context.emitted, self._limits)
                 self._emitted = [self._masked(bundle) for bundle in emitted.bundles]
                 self._unwritten += emitted.left_out
             except TooLarge as error:
@@ -130,7 +126,7 @@ class Declared:
             if count := context.unreadable_emissions:
                 self._unwritten.append(f"{count} of the task's ::{{…}}:: lines with assets could not be read")
         context.emitted.clear()
-        self._overwrites = Remarks(chain(overwrites(self._emitted), overwrites([self._declared])))
+        self._overwrites = CappedMessages(chain(overwrites(self._emitted), overwrites([self._declared])))
 
     def _masked(self, bundle: Bundle) -> Bundle:
         def masked(one: Declaration) -> Declaration:
@@ -153,7 +149,7 @@ class Declared:
             task_id=context.task_id,
             task_run_id=context.id,
             state=state,  # type: ignore[arg-type]
-            start_date=context.progress().started,
+            start_date=context.task_run().started,
             error_message=outcome.error,
         )
 

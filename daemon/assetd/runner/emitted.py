@@ -11,23 +11,23 @@ from assetd.model.values import Json, dumps, without_bad_values
 
 _SIDES = ("inputs", "outputs")
 _ESSENTIAL = ("id", "type", "namespace")
-"""Without one of these, an entry would mean something else than the task meant."""
+"""The fields without which an entry would mean something else than the task meant."""
 _SIZE_OF_A_BAD_ENTRY = 64
 """What one counts toward `limits.reportSize`, so that the work on a flood of them ends."""
 
 
-class Remarks:
-    """The first few sentences of a kind, and the count of the rest."""
+class CappedMessages:
+    """The first few messages of a kind, and the count of the rest."""
 
-    def __init__(self, sentences: Iterable[str] = ()) -> None:
+    def __init__(self, messages: Iterable[str] = ()) -> None:
         self._first: list[str] = []
         self._more = 0
-        for sentence in sentences:
-            self.add(sentence)
+        for message in messages:
+            self.add(message)
 
-    def add(self, sentence: str) -> None:
+    def add(self, message: str) -> None:
         if len(self._first) < MISTAKES_TOLD:
-            self._first.append(sentence)
+            self._first.append(message)
         else:
             self._more += 1
 
@@ -37,11 +37,11 @@ class Remarks:
             yield f"and {self._more} more like these"
 
 
-class Emitted:
-    """Raises TooLarge if the entries are more than a report may hold."""
+class EmittedAssets:
+    """The valid entries as `bundles`, and why the rest is `left_out`. Raises TooLarge if a report cannot hold them."""
 
     def __init__(self, sources: Sequence[Any], limits: Limits) -> None:
-        self.left_out = Remarks()
+        self.left_out = CappedMessages()
         self._limits = limits
         self._size = 0
         self.bundles = [bundle for bundle in map(self._bundle, sources) if bundle.inputs or bundle.outputs]
@@ -97,7 +97,7 @@ class Emitted:
 
 
 def overwrites(bundles: Sequence[Bundle]) -> Iterator[str]:
-    """A sentence for each value that a later entry for the same asset replaces with another."""
+    """A message for each value that a later entry for the same asset replaces with another."""
     for side in _SIDES:
         by_id: dict[str, list[Declaration]] = {}
         for bundle in bundles:

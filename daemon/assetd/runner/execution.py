@@ -27,9 +27,9 @@ from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps
 from assetd.plugin import Outcome, Wait
-from assetd.runner.attempt import RunnerContext, Setting, checked, is_own_failure
-from assetd.runner.declarations import Declared, softened
-from assetd.runner.journal import Journal, TaskRuns
+from assetd.runner.attempt import ExecutionContext, LoopPositions, RunnerContext, is_task_failure, require_storable
+from assetd.runner.declarations import AssetRecorder
+from assetd.runner.journal import Journal, Release, TaskRuns
 from assetd.runner.variables import flow_scope
 from assetd.runtime import Runtime
 from assetd.storage import executions
@@ -50,17 +50,19 @@ class Frame(NamedTuple):
     path: list[str]
 
 
-class Progress(NamedTuple):
+class CachedProgress(NamedTuple):
     """What an execution knew when it began to wait. It holds until the execution is saved again."""
 
     saves: int
     runs: TaskRuns
     outputs: Json
-    scratch: dict[tuple[str, int], Json]
+    loops: LoopPositions
 
 
 class Execution:
-    def __init__(self, runtime: Runtime, claimed: ClaimedExecution, journal: Journal, known: Progress | None) -> None:
+    def __init__(
+        self, runtime: Runtime, claimed: ClaimedExecution, journal: Journal, cached: CachedProgress | None
+    ) -> None:
         self.claimed = claimed
         self.journal = journal
         self.scope = anyio.CancelScope()
@@ -70,18 +72,18 @@ class Execution:
         self._work = f"{runtime.config.state_dir}/work"
         self._secrets = Secrets()
         self._outputs: Json = {}
-        self._scratch: dict[tuple[str, int], Json] = {}
+        self._loops: LoopPositions = {}
         self._attempts: list[anyio.CancelScope] = []
         self._kills_to_stop = 1
-        if known and known.saves == journal.saves:
-            _, journal.runs, self._outputs, self._scratch = known
+        if cached and cached.saves == journal.saves:
+            journal.runs, self._outputs, self._loops = cached.runs, cached.outputs, cached.loops
 
     @property
-    def progress(self) -> Progress:
-        return Progress(self.journal.saves, self.journal.runs, self._outputs, self._scratch)
+    def progress(self) -> CachedProgress:
+        return CachedProgress(self.journal.saves, self.journal.runs, self._outputs, self._loops)
 
     def kill(self, kills: int) -> None:
-        """The first request ends the tasks, and a second one those of `finally`."""
+        """Takes the count of requests to kill it. The first ends the tasks, and the second those of `finally`."""
         self.journal.kills = max(kills, self.journal.kills)
         if self._killed and self._attempts:
             self._attempts[-1].cancel()
@@ -91,7 +93,7 @@ class Execution:
         return self.journal.kills >= self._kills_to_stop
 
     async def run(self) -> State:
-        """Returns RUNNING if it now waits."""
+        """Runs the flow until it ends or waits, and returns its state, which is RUNNING if it waits."""
         claimed = self.claimed
         if claimed.saves == 0 or claimed.resumptions:
             asset = (claimed.trigger or {}).get("asset", {}).get("id")
@@ -100,7 +102,7 @@ class Execution:
         try:
             outcome = await self._run_flow()
         except Wait as wait:
-            await self.journal.leave(wake=wait.until)
+            await self.journal.release_lease(Release(wake=wait.until))
             return State.RUNNING
         except (BadInput, ExpressionError) as error:
             outcome = Outcome(State.FAILED, error=self._secrets.mask_error(str(error)))
@@ -109,14 +111,14 @@ class Execution:
             outcome = Outcome(State.FAILED, error=self._secrets.mask_error(f"{type(error).__name__}: {error}"))
         for run in [run for run in self.journal.runs.by_key.values() if run.state in UNFINISHED]:
             self.journal.put(replace(run, state=State.KILLED, ended=self._db.now()))
-        await self.journal.leave(state=outcome.state, error=outcome.error)
+        await self.journal.release_lease(Release(outcome.state, outcome.error))
         write = self.log.info if outcome.state is State.SUCCESS else self.log.warning
         write("execution.finished", state=outcome.state, error=outcome.error)
         return outcome.state
 
     async def hand_back(self) -> State:
-        """Leaves it for any daemon to go on with."""
-        await self.journal.leave(wake=self._db.now())
+        """Gives up the lease, so that any daemon can go on with it."""
+        await self.journal.release_lease(Release(wake=self._db.now()))
         self.log.info("execution.handed_back")
         return State.RUNNING
 
@@ -135,11 +137,13 @@ class Execution:
                 await self._secrets.reveal(name)
         cause = Cause(claimed.origin, tuple(claimed.chain))
         actor = Actor(f"execution:{claimed.id}", flow.namespace, cause=cause)
-        self._setting = Setting(runtime, claimed, flow, self.journal, self._secrets, actor, self.log, self._scratch)
-        shared = flow_scope(self._db, flow, claimed.revision, self._secrets)
-        self._functions = shared.functions
+        self._shared = ExecutionContext(
+            runtime, claimed, flow, self.journal, self._secrets, actor, self.log, self._loops
+        )
+        scope = flow_scope(self._db, flow, claimed.revision, self._secrets)
+        self._functions = scope.functions
         variables = {
-            **shared.variables,
+            **scope.variables,
             "execution": {"id": claimed.id, "startDate": iso(claimed.started)},
             "trigger": claimed.trigger or {},
             "outputs": self._outputs,
@@ -155,7 +159,7 @@ class Execution:
         return _worst_of(outcomes)
 
     async def _inputs(self, scope: Scope) -> Json:
-        flow, given = self._setting.flow, self.claimed.inputs or {}
+        flow, given = self._shared.flow, self.claimed.inputs or {}
         if (self.journal.runs.by_key or not flow.inputs) and len(given) == len(flow.inputs):
             return given
         for trigger in flow.triggers:
@@ -199,12 +203,12 @@ class Execution:
         try:
             outcome = await self._attempt(step, context, run)
         except Wait:
-            self.journal.children += context.subflows
-            self.journal.put(context.progress(memo=context.memo))  # Even an empty one shows that it is under way.
+            self.journal.subflows += context.subflows
+            self.journal.put(context.task_run(memo=context.memo))  # Even an empty one shows that it is under way.
             raise
         if outcome is None:
             context.log("INFO", "Skipped: runIf is false.")
-            return self.journal.put(context.progress(state=State.SUCCESS, ended=now))
+            return self.journal.put(context.task_run(state=State.SUCCESS, ended=now))
         if self._killed and outcome.state is State.FAILED:
             outcome = _KILLED  # The kill came as the attempt ended. It must not be retried.
         if outcome.error:
@@ -214,16 +218,16 @@ class Execution:
         if outcome.state is State.FAILED and retry and (pause := retry.pause(run.attempt, now - run.started)):
             context.log("WARN", f"Attempt {run.attempt} failed. The next starts in {pause.total_seconds():g} s.")
             next_attempt = {"state": State.QUEUED, "attempt": run.attempt + 1, "attempt_started": now + pause}
-            self.journal.put(context.progress(error=outcome.error, **next_attempt))
+            self.journal.put(context.task_run(error=outcome.error, **next_attempt))
             raise Wait(now + pause)
         if outcome.state is State.SUCCESS and retry and retry.warning_on_retry and run.attempt > 1:
             outcome = outcome._replace(state=State.WARNING)
         if step.assets:
-            self._publish(context.progress(outputs=outcome.outputs))
-            return await Declared(step, context).record(outcome, self.journal)
-        self.journal.children += context.subflows
-        state = softened(outcome.state, step)
-        return self.journal.put(context.progress(state=state, ended=now, outputs=outcome.outputs, error=outcome.error))
+            self._publish(context.task_run(outputs=outcome.outputs))
+            return await AssetRecorder(step, context).record(outcome, self.journal)
+        self.journal.subflows += context.subflows
+        state = step.common.end_state(outcome.state)
+        return self.journal.put(context.task_run(state=state, ended=now, outputs=outcome.outputs, error=outcome.error))
 
     def _context(self, step: Step, frame: Frame, run: TaskRun) -> RunnerContext:
         own = {"id": run.id, "startDate": iso(run.started), "attemptsCount": run.attempt - 1}
@@ -233,7 +237,7 @@ class Execution:
             # The claim is in the name, so that a claimant that was only frozen shares no directory with the next.
             "workingDir": f"{self._work}/{run.execution_id}-{run.id}-{self.journal.lease.hex[:8]}",
         }
-        context = RunnerContext(self._setting, run, Scope(variables, self._functions), step.task.source)
+        context = RunnerContext(self._shared, run, Scope(variables, self._functions), step.task.source)
         context.run_tasks = partial(self._run_nested, step, frame, run)
         return context
 
@@ -246,7 +250,7 @@ class Execution:
         )
 
     async def _attempt(self, step: Step, context: RunnerContext, run: TaskRun) -> Outcome | None:
-        """None if the task is skipped. An outage of the database is not the task's failure: it starts over."""
+        """Makes one attempt, or returns None if the task is skipped. After an outage of the database it starts over."""
         try:
             outcome = await self._db.with_retries(lambda: self._call(step, context, run))
             if outcome and _is_large(outcome.outputs):
@@ -257,7 +261,7 @@ class Execution:
         except (AssetdError, ExpressionError, OSError) as error:
             message = str(error)
         except BaseException as error:
-            if not is_own_failure(error):
+            if not is_task_failure(error):
                 raise
             self.log.error("task.crashed", task=step.id, error=self._secrets.mask(_traceback(error)))
             message = f"{type(first_cause(error)).__name__}: {first_cause(error)}".removesuffix(": ")
@@ -289,7 +293,8 @@ class Execution:
         return Outcome(State.FAILED, error=f"timed out after {guards.timeout.total_seconds():g} s")
 
     def _storable(self, outcome: Outcome) -> Outcome:
-        outputs = outcome.outputs and checked("the outputs", self._secrets.mask_data(outcome.outputs))
+        """The outcome with its secrets masked. Raises AssetdError if its outputs cannot be stored."""
+        outputs = outcome.outputs and require_storable("the outputs", self._secrets.mask_data(outcome.outputs))
         limit = self._runtime.config.limits.task_output_size
         if outputs and len(dumps(outputs)) > limit:
             raise TooLarge(f"the outputs are larger than limits.taskOutputSize ({limit} bytes). Pass a file instead")
@@ -310,7 +315,7 @@ def _is_public(state_dir: Path, flow: Flow, text: str) -> bool:
 
 
 def _outcome(result: object) -> Outcome:
-    """What a task's `run` returned. Raises AssetdError for what it may not return."""
+    """The Outcome for what a task's `run` returned. Raises AssetdError for what it may not return."""
     state, outputs, error = result if isinstance(result, Outcome) else (State.SUCCESS, result, None)
     if state not in _ENDS:
         raise AssetdError(
@@ -327,7 +332,7 @@ def _worst_of(outcomes: list[Outcome]) -> Outcome:
 
 
 def _is_large(outputs: Json | None) -> bool:
-    """Too large to be checked on the event loop."""
+    """Whether the outputs are too large to be checked on the event loop."""
     try:
         return len(dumps(outputs)) > 32768
     except TypeError:

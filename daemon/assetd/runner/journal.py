@@ -24,7 +24,7 @@ _ATTEMPT_IN_KEY = re.compile(r"#\d+(?=\[)")
 
 
 class LeaseLost(BaseException):
-    """The execution is no longer this claimant's. Like a cancellation, it is not for a task to catch."""
+    """Raised when the execution is no longer this worker's. Like a cancellation, it is not for a task to catch."""
 
 
 class TaskRuns:
@@ -33,7 +33,7 @@ class TaskRuns:
     def __init__(self) -> None:
         self.by_key: dict[str, TaskRun] = {}
         self._not_failed: dict[str, TaskRun] = {}
-        """Those inside loops, by their keys without the attempts."""
+        """The runs inside loops that have not failed, by their keys without the attempts."""
 
     def add(self, run: TaskRun) -> None:
         self.by_key[run.key] = run
@@ -55,8 +55,18 @@ class TaskRuns:
         return self.by_key.get(key) or self._not_failed.get(_ATTEMPT_IN_KEY.sub("", key))
 
 
+class Release(NamedTuple):
+    """How an execution gives up its lease: for good with a `state` and its `error`, or else until the time `wake`."""
+
+    state: State | None = None
+    error: str | None = None
+    wake: datetime | None = None
+
+
 class Journal:
-    def __init__(self, claimed: ClaimedExecution, recorder: "Recorder") -> None:
+    """One execution's task runs, and all that its next save will store."""
+
+    def __init__(self, claimed: ClaimedExecution, writer: "JournalWriter") -> None:
         self.id: str = claimed.id
         self.lease = claimed.lease
         self.saves: int = claimed.saves
@@ -64,10 +74,10 @@ class Journal:
         self.runs = TaskRuns()
         self.unsaved: dict[str, TaskRun] = {}
         self.lines: list[LogLine] = []
-        self.children: list[NewExecution] = []
+        self.subflows: list[NewExecution] = []
         self.inputs: Json | None = None
-        self.exit: Json = {}
-        self._recorder = recorder
+        self.release: Release | None = None
+        self._writer = writer
 
     def put(self, run: TaskRun) -> TaskRun:
         self.runs.add(run)
@@ -75,48 +85,50 @@ class Journal:
         return run
 
     def discard(self) -> None:
-        self.unsaved, self.lines, self.children, self.inputs = {}, [], [], None
+        self.unsaved, self.lines, self.subflows, self.inputs = {}, [], [], None
 
     async def save(self) -> None:
-        await self._recorder.submit(self, None)
+        await self._writer.submit(self, None)
 
     async def save_finished_tasks(self) -> None:
-        """Comes before a task starts, so that those before it never run again."""
+        """Saves if a task has finished. It is called before a task starts, so that those before never run again."""
         if self.inputs or any(run.state not in UNFINISHED for run in self.unsaved.values()):
             await self.save()
 
     async def change(
-        self, asset_ids: Sequence[str], apply: Callable[[Ledger], TaskRun], children: Sequence[NewExecution] = ()
+        self, asset_ids: Sequence[str], apply: Callable[[Ledger], TaskRun], subflows: Sequence[NewExecution] = ()
     ) -> TaskRun:
         """Changes the catalog, and stores the task run that `apply` gives, in one transaction."""
-        run: TaskRun = await self._recorder.submit(self, Change(asset_ids, apply), children)
+        run: TaskRun = await self._writer.submit(self, Change(asset_ids, apply), subflows)
         return run
 
-    async def leave(self, **exit: State | str | datetime | None) -> None:
-        """Gives up the lease: for good with a `state` and its `error`, or else until the time `wake`."""
+    async def release_lease(self, release: Release) -> None:
+        """Saves all that is left, and gives up the lease."""
         while len(self.lines) > _LINES_PER_SAVE:
             await self.save()
-        self.exit = exit
+        self.release = release
         await self.save()
 
 
 class _Save(NamedTuple):
     journal: Journal
     change: Change | None
-    children: Sequence[NewExecution]
+    subflows: Sequence[NewExecution]
 
 
-class Recorder:
+class JournalWriter:
+    """Saves journals. Those that arrive during one commit share the next."""
+
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._batcher: Batcher[_Save, Any] = Batcher(self._write)
 
-    async def submit(self, journal: Journal, change: Change | None, children: Sequence[NewExecution] = ()) -> Any:
+    async def submit(self, journal: Journal, change: Change | None, subflows: Sequence[NewExecution] = ()) -> Any:
         async def once() -> Any:
             # A write cannot be taken back, so the caller must learn how it went.
             with anyio.CancelScope(shield=True):
                 weight = 1 + len(journal.lines) // 10 + (len(change.asset_ids) // 2 if change else 0)
-                return await self._batcher.submit(_Save(journal, change, children), weight)
+                return await self._batcher.submit(_Save(journal, change, subflows), weight)
 
         result = await self._runtime.db.with_retries(once)
         if result is _LOST:
@@ -133,10 +145,10 @@ class Recorder:
                 async with self._runtime.catalog.ledger(tx, changes) as ledger:
 
                     def apply() -> None:
-                        for index, (journal, change, children) in enumerate(saves):
+                        for index, (journal, change, subflows) in enumerate(saves):
                             if change and (journal.id, journal.lease, journal.saves) in held:
                                 results[index] = result_or_error(change.apply, ledger)
-                                batch.add(journal, results[index], children)
+                                batch.add(journal, results[index], subflows)
 
                     await run_changes(tx, changes, apply)
                     owned = await batch.write(tx, self._runtime)
@@ -156,16 +168,16 @@ class _Batch:
     def __init__(self, journals: set[Journal]) -> None:
         self._runs = {journal: dict(journal.unsaved) for journal in journals}
         self._lines = {journal: journal.lines[:_LINES_PER_SAVE] for journal in journals}
-        self._children = {journal: list(journal.children) for journal in journals}
+        self._subflows = {journal: list(journal.subflows) for journal in journals}
         self._changed: list[tuple[Journal, TaskRun]] = []
         self._checkpoints = {
-            j: queue.Checkpoint(j.id, str(j.lease), j.saves, j.kills, j.inputs, **j.exit) for j in journals
+            j: queue.Checkpoint(j.id, str(j.lease), j.saves, j.kills, j.inputs, *(j.release or ())) for j in journals
         }
 
-    def add(self, journal: Journal, result: object, children: Sequence[NewExecution]) -> None:
+    def add(self, journal: Journal, result: object, subflows: Sequence[NewExecution]) -> None:
         if isinstance(result, TaskRun):
             self._runs[journal][result.key] = result
-            self._children[journal] += children
+            self._subflows[journal] += subflows
             self._changed.append((journal, result))
 
     async def write(self, db: Queries, runtime: Runtime) -> set[str]:
@@ -173,7 +185,7 @@ class _Batch:
             checkpoints=list(self._checkpoints.values()),
             task_runs=[run for runs in self._runs.values() for run in runs.values()],
             lines=[line for lines in self._lines.values() for line in lines],
-            subflows=[child for children in self._children.values() for child in children],
+            subflows=[subflow for subflows in self._subflows.values() for subflow in subflows],
         )
         return await queue.save(db, progress, runtime.config.lease)
 
@@ -187,5 +199,5 @@ class _Batch:
                 journal.saves += 1
                 journal.inputs = None if checkpoint.inputs else journal.inputs
                 journal.unsaved = {key: run for key, run in journal.unsaved.items() if written.get(key) is not run}
-                journal.children = [child for child in journal.children if child not in self._children[journal]]
+                journal.subflows = [subflow for subflow in journal.subflows if subflow not in self._subflows[journal]]
                 del journal.lines[: len(self._lines[journal])]

@@ -9,8 +9,8 @@ import anyio
 from anyio.abc import TaskGroup
 
 from assetd.model.states import State
-from assetd.runner.execution import Execution, Progress
-from assetd.runner.journal import Journal, LeaseLost, Recorder
+from assetd.runner.execution import CachedProgress, Execution
+from assetd.runner.journal import Journal, JournalWriter, LeaseLost, Release
 from assetd.runtime import Runtime
 from assetd.storage import queue
 from assetd.storage.wakeups import POLL
@@ -26,9 +26,9 @@ class Worker:
         self.finished: Counter[State] = Counter()
         self._runtime = runtime
         self._db = runtime.db
-        self._recorder = Recorder(runtime)
+        self._writer = JournalWriter(runtime)
         self._wanted = wanted
-        self._waiting: dict[str, Progress] = {}
+        self._waiting: dict[str, CachedProgress] = {}
         self._stopping = False
         self._claiming = False
 
@@ -82,8 +82,8 @@ class Worker:
         finally:
             self._claiming = False
         for one in claimed:
-            known = self._waiting.pop(one.id, None)
-            self.running[one.id] = Execution(self._runtime, one, Journal(one, self._recorder), known)
+            cached = self._waiting.pop(one.id, None)
+            self.running[one.id] = Execution(self._runtime, one, Journal(one, self._writer), cached)
             tasks.start_soon(self._run, self.running[one.id])
         if self._stopping:  # The stop came during the claim.
             for one in claimed:
@@ -96,12 +96,12 @@ class Worker:
         journal = execution.journal
         try:
             with execution.scope:
-                if (state := await _contained(execution, execution.run)) is not State.RUNNING:
+                if (state := await _run_isolated(execution, execution.run)) is not State.RUNNING:
                     self.finished[state] += 1
                 elif len(journal.runs.by_key) > _MANY_RUNS:
-                    self._keep(execution)
-            if execution.scope.cancelled_caught and self._stopping and not journal.exit:
-                await _contained(execution, execution.hand_back)
+                    self._cache_progress(execution)
+            if execution.scope.cancelled_caught and self._stopping and not journal.release:
+                await _run_isolated(execution, execution.hand_back)
         except* LeaseLost:
             execution.log.warning("execution.lease_lost")
         finally:
@@ -109,11 +109,14 @@ class Worker:
         self._db.wakeups.notify_here("queue")
         if execution.claimed.tick:
             self._db.wakeups.notify_here("ticks")
-        if wake := journal.exit.get("wake"):
+        if journal.release and (wake := journal.release.wake):
             self._db.wakeups.notify_here_in("queue", (wake - self._db.now()).total_seconds())
 
-    def _keep(self, execution: Execution) -> None:
-        """Reading all of its task runs again after each wait would cost a loop of subflows its length squared."""
+    def _cache_progress(self, execution: Execution) -> None:
+        """Keeps a waiting execution's progress in memory.
+
+        Reading all of its task runs again after each wait would cost a loop of subflows its length squared.
+        """
         self._waiting[execution.journal.id] = execution.progress
         if len(self._waiting) > self._runtime.config.workers:
             del self._waiting[next(iter(self._waiting))]
@@ -125,13 +128,13 @@ class Worker:
             for execution in executions:
                 if execution.journal.id in kills:
                     execution.kill(kills[execution.journal.id])
-                elif not execution.journal.exit:
+                elif not execution.journal.release:
                     execution.log.warning("execution.lease_lost")
                     execution.scope.cancel()
         return lease.total_seconds() / 4
 
     async def _flush(self) -> None:
-        """Lets a task's log be followed while it runs."""
+        """Saves the running executions at intervals, so that a task's log can be followed while it runs."""
 
         async def flush(journal: Journal) -> None:
             with suppress(LeaseLost, Exception):  # The execution meets the same at its own next save.
@@ -141,18 +144,18 @@ class Worker:
             await anyio.sleep(_FLUSH_SECONDS)
             async with anyio.create_task_group() as saves:
                 for journal in (execution.journal for execution in self.running.values()):
-                    if (journal.lines or journal.unsaved) and not journal.exit:
+                    if (journal.lines or journal.unsaved) and not journal.release:
                         saves.start_soon(flush, journal)
 
 
-async def _contained(execution: Execution, work: Callable[[], Awaitable[State]]) -> State:
-    """Progress that the database refuses, such as a plug-in's memo that is no JSON, fails its execution alone."""
+async def _run_isolated(execution: Execution, work: Callable[[], Awaitable[State]]) -> State:
+    """Calls `work`. If the database refuses the execution's progress, that fails this execution alone."""
     try:
         return await work()
     except Exception as error:
         execution.log.error("execution.crashed", error=type(error).__name__)
         execution.journal.discard()
-        await execution.journal.leave(
-            state=State.FAILED, error=f"its progress cannot be stored: {type(error).__name__}"
+        await execution.journal.release_lease(
+            Release(State.FAILED, f"its progress cannot be stored: {type(error).__name__}")
         )
         return State.FAILED

@@ -31,7 +31,7 @@ async def read(db: Database, offset: Offset) -> Json:
 
 
 def _is_position(value: Any) -> bool:
-    """Whether the database can take it as one. Anyone may edit the key."""
+    """Whether the database can take the value as a position. Anyone may edit the key."""
     return type(value) is int and abs(value) < 2**63
 
 
@@ -49,7 +49,7 @@ async def entry_at(db: Database, moment: datetime) -> Json:
 
 
 def sent_after(entry: Json, filters: Json) -> int:
-    """The exporter got all that these filters select between the result and its position."""
+    """The position after which the exporter got all that these filters select, up to its own position."""
     match entry.get("sent"):
         case {"after": int(after), "upTo": up_to, "filters": used} if (up_to, used) == (entry["position"], filters):
             return after if _is_position(after) else int(entry["position"])
@@ -66,7 +66,7 @@ async def exporter_positions(db: Database) -> list[ExporterPosition]:
 
 @asynccontextmanager
 async def leased(db: Database, offset: Offset, ttl: timedelta) -> AsyncIterator[Lease]:
-    """Waits for the exporter's other run, if there is one. The holder renews the lease with `keep`."""
+    """Holds the exporter's lease, once no other run has it. The holder calls `renew_until_lost`."""
     token = uuid4()
     while not (lease := await exporters.acquire_lease(db, offset, token, ttl)):
         await anyio.sleep(0.1)
@@ -77,8 +77,7 @@ async def leased(db: Database, offset: Offset, ttl: timedelta) -> AsyncIterator[
             await exporters.release_lease(db, offset, lease)
 
 
-async def keep(db: Database, offset: Offset, lease: Lease, ttl: timedelta) -> None:
-    """Returns when the lease is lost."""
+async def renew_until_lost(db: Database, offset: Offset, lease: Lease, ttl: timedelta) -> None:
     while True:
         await anyio.sleep(ttl.total_seconds() / 4)
         if not await db.with_retries(lambda: exporters.renew_lease(db, offset, lease, ttl)):
@@ -86,7 +85,7 @@ async def keep(db: Database, offset: Offset, lease: Lease, ttl: timedelta) -> No
 
 
 async def reset(db: Database, offset: Offset, moment: datetime, ttl: timedelta) -> int:
-    """The exporter's next run starts at that time. The note stays, so a half-published file is still finished."""
+    """Moves the offset to that time. The note stays, so a half-published file is still finished."""
     async with leased(db, offset, ttl):
         entry = await entry_at(db, moment)
         await exporters.set_offset(db, offset, entry)

@@ -34,7 +34,7 @@ class Selection(Model):
             yield page.events
 
     def trimmed(self, event: LineageEvent) -> LineageEvent | None:
-        """The event itself if all of its assets are wanted, and None if none is."""
+        """The event with only the wanted assets: itself if all are wanted, and None if none is."""
         if not (self.asset_namespace or self.asset_types):
             return event
         body = event.decode()

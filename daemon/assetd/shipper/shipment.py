@@ -19,7 +19,7 @@ from assetd.storage.queries import Transaction
 TAKEN_OVER = "another run has taken over this exporter"
 
 
-class Window:
+class RangeShipment:
     """Hands out the events in (after, up_to], and moves no offset. Implements `assetd.plugin.Shipment`."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Window:
     async def commit(self, position: int, note: Json | None = None) -> None:
         if not self.position <= position <= self.up_to:
             raise AssetdError(f"the exporter committed position {position}, outside {self.position} to {self.up_to}")
-        await self.remember()
+        await self.save_progress()
         async with self._db.transaction() as tx:
             if not await exporters.store_note(tx, self._offset, self._lease, note):
                 raise AssetdError(TAKEN_OVER)
@@ -70,7 +70,7 @@ class Window:
                 "shipper.batch_sent", exporter=self._offset.exporter, position=position, events=done
             )
 
-    async def remember(self, **more: object) -> None:
+    async def save_progress(self, **more: object) -> None:
         """Saves the outputs for a later attempt, and the progress for whoever follows this one."""
         progress = {"position": self.position, "done": self.position - self._first, "total": self.up_to - self._first}
         facts = {
@@ -109,22 +109,22 @@ class Window:
         pass
 
 
-class Advance(Window):
-    """The usual run: each commit moves the offset."""
+class OffsetShipment(RangeShipment):
+    """The shipment of a usual run, in which each commit moves the offset."""
 
     def __init__(
         self, context: RunnerContext, offset: Offset, lease: Lease, selection: Selection, entry: Json, head: int
     ) -> None:
         super().__init__(context, offset, lease, selection, entry["position"], max(entry["position"], head))
-        self._stretch = {"after": sent_after(entry, selection.filters()), "filters": selection.filters()}
+        self._sent_range = {"after": sent_after(entry, selection.filters()), "filters": selection.filters()}
 
     async def _move(self, tx: Transaction, position: int) -> None:
-        sent = self._stretch | {"upTo": position}
+        sent = self._sent_range | {"upTo": position}
         if not await exporters.move_offset(tx, self._offset, old=self.position, new=position, sent=sent):
             raise AssetdError(f"the KV key {self._offset.key} was changed or deleted during the run")
 
 
-class Redelivery(Window):
+class ParkedShipment(RangeShipment):
     """Hands out the parked events that are marked for a retry. One that is not parked again leaves the list."""
 
     async def _pages(self) -> AsyncIterator[list[LineageEvent]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import anyio
 import structlog
@@ -18,10 +18,10 @@ from assetd.model.problems import validate
 from assetd.model.times import parse_duration, parse_time
 from assetd.model.values import Json
 from assetd.plugin import AssetdError, Context, Duration, Exporter, Invalid, Outcome, Problem, State, Task
-from assetd.runner.attempt import RunnerContext, is_own_failure
+from assetd.runner.attempt import RunnerContext, is_task_failure
 from assetd.shipper import offsets
 from assetd.shipper.selection import Selection
-from assetd.shipper.shipment import TAKEN_OVER, Advance, Redelivery, Window
+from assetd.shipper.shipment import TAKEN_OVER, OffsetShipment, ParkedShipment, RangeShipment
 from assetd.storage import exporters, lineage, parked
 from assetd.storage.exporters import ConfiguredExporter, Lease, Offset
 from assetd.storage.head import read as read_head
@@ -30,6 +30,11 @@ log = structlog.get_logger()
 
 _PREFIX = "AssetShipper-state"
 _LOOKBACK = timedelta(days=1)
+
+
+class _Range(NamedTuple):
+    after: int
+    up_to: int
 
 
 def _parse_exporter(source: Any) -> Exporter:
@@ -49,7 +54,10 @@ class AssetShipper(Task, Selection):
 
     @classmethod
     def mistakes(cls, source: Json) -> Iterator[Problem]:
-        """The offsets are named when the flow is loaded, so that nothing deletes what they have yet to reach."""
+        """Refuses expressions in what names the offsets.
+
+        They are named when the flow is loaded, so that nothing deletes what they have yet to reach.
+        """
         for name in ("offsetKey", "lookbackPeriod", "assetExporters"):
             if isinstance(source.get(name), str) and is_template(source[name]):
                 yield Problem((name,), "cannot be an expression. Write the value itself")
@@ -72,8 +80,8 @@ class AssetShipper(Task, Selection):
         db, key = context.runtime.db, _kv_key(self.offset_key, context.flow, context.task_id)
         ours = {exporter.id: Offset(context.flow.namespace, key, exporter.id) for exporter in self.asset_exporters}
         head = (await read_head(db)).lineage
-        window = await self._window(context, head)
-        if not window:
+        resend = await self._resend_range(context, head)
+        if not resend:
             first = await offsets.entry_at(db, db.now() - self.lookback_period)
             await exporters.add_missing_offsets(db, context.flow.namespace, key, dict.fromkeys(ours, first))
 
@@ -81,7 +89,7 @@ class AssetShipper(Task, Selection):
 
         async def ship(exporter: Exporter) -> None:
             try:
-                await self._ship(context, exporter, ours[exporter.id], head, window)
+                await self._ship(context, exporter, ours[exporter.id], head, resend)
             except Exception as error:
                 failures[exporter.id] = error
 
@@ -91,7 +99,7 @@ class AssetShipper(Task, Selection):
         for error in failures.values():
             if isinstance(error, Unavailable):
                 raise error
-        if self.delete and not window and not failures:
+        if self.delete and not resend and not failures:
             await self._delete(context, list(ours.values()))
 
         shipped = {name: context.memo.get(name, {}) for name in ours}
@@ -101,37 +109,39 @@ class AssetShipper(Task, Selection):
             "endFetchedDate": max(dates, default=None),
             "outputs": {name: one.get("outputs", {}) for name, one in shipped.items()},
         }
-        message = "; ".join(f"{name}: {_described(error)}" for name, error in failures.items())
+        message = "; ".join(f"{name}: {_message_of(error)}" for name, error in failures.items())
         return Outcome(State.FAILED if failures else State.SUCCESS, outputs, message or None)
 
-    async def _window(self, context: RunnerContext, head: int) -> tuple[int, int] | None:
+    async def _resend_range(self, context: RunnerContext, head: int) -> _Range | None:
         """The positions that `ship --since --until` asked for."""
         asked, db = context.scope.variables["trigger"].get("resend"), context.runtime.db
         if not asked:
             return None
         after = await lineage.position_before(db, parse_time(asked["since"])) if asked["since"] else 0
         up_to = await lineage.position_before(db, parse_time(asked["until"])) if asked["until"] else head
-        return min(after, up_to), up_to
+        return _Range(min(after, up_to), up_to)
 
     async def _ship(
-        self, context: RunnerContext, exporter: Exporter, offset: Offset, head: int, window: tuple[int, int] | None
+        self, context: RunnerContext, exporter: Exporter, offset: Offset, head: int, resend: _Range | None
     ) -> None:
         db, ttl = context.runtime.db, context.runtime.config.lease
         async with offsets.leased(db, offset, ttl) as lease:
             retried: Json = {}
-            if window:
-                shipment = Window(context, offset, lease, self, *window)
+            if resend:
+                shipment = RangeShipment(context, offset, lease, self, *resend)
             else:
                 lease, retried = await _redeliver(context, exporter, offset, lease)
                 entry = await offsets.read(db, offset)
                 await _warn_of_deleted(context, offset, entry, head)
-                shipment = Advance(context, offset, lease, self, entry, head)
+                shipment = OffsetShipment(context, offset, lease, self, entry, head)
             try:
                 await _export(context, exporter, shipment, offset, lease)
             except Exception as error:
-                await shipment.remember(error=context.secrets.mask(_described(error)), **retried)
+                await shipment.save_progress(error=context.secrets.mask(_message_of(error)), **retried)
                 raise
-            await shipment.remember(date=None if window else (await offsets.read(db, offset)).get("date"), **retried)
+            await shipment.save_progress(
+                date=None if resend else (await offsets.read(db, offset)).get("date"), **retried
+            )
         context.log(
             "INFO", f"{exporter.id}: sent {shipment.sent - shipment.parked} events, up to position {shipment.position}"
         )
@@ -154,7 +164,7 @@ class AssetShipper(Task, Selection):
 
 
 async def _warn_of_deleted(context: RunnerContext, offset: Offset, entry: Json, head: int) -> None:
-    """Nothing keeps events for an exporter while it is in no flow."""
+    """Warns of events that were deleted before the exporter got them, as happens while it is in no flow."""
     position = entry["position"]
     if "sent" in entry and position < head:
         gone = head - position - await lineage.count(context.runtime.db, after=position, up_to=head)
@@ -164,26 +174,33 @@ async def _warn_of_deleted(context: RunnerContext, offset: Offset, entry: Json, 
 
 
 async def _redeliver(context: RunnerContext, exporter: Exporter, offset: Offset, lease: Lease) -> tuple[Lease, Json]:
-    """Parked events that still fail must not keep the new ones back. Also gives the counts for the summary."""
+    """Sends the parked events that are marked for a retry. If they still fail, that keeps no new event back.
+
+    Returns the lease with its latest note, and the counts for the memo.
+    """
     db = context.runtime.db
     if not (marked := await parked.count_marked(db, offset.name)):
         return lease, {}
-    shipment = Redelivery(context, offset, lease, Selection(), 0, (await read_head(db)).lineage)
+    shipment = ParkedShipment(context, offset, lease, Selection(), 0, (await read_head(db)).lineage)
     try:
         await _export(context, exporter, shipment, offset, lease)
     except Unavailable:
         raise
     except Exception as error:
-        shipment.warn(f"the parked events still fail: {_described(error)}")
+        shipment.warn(f"the parked events still fail: {_message_of(error)}")
         await parked.unmark(db, offset.name)
     recovered = shipment.sent - shipment.parked
     context.log("INFO", f"{exporter.id}: delivered {recovered} of {marked} parked events")
     return lease._replace(note=shipment.note), {"retried": marked, "recovered": recovered}
 
 
-async def _export(context: RunnerContext, exporter: Exporter, shipment: Window, offset: Offset, lease: Lease) -> None:
+async def _export(
+    context: RunnerContext, exporter: Exporter, shipment: RangeShipment, offset: Offset, lease: Lease
+) -> None:
+    """Runs the exporter to the end of the shipment, and renews its lease meanwhile."""
+
     async def watch(scope: anyio.CancelScope) -> None:
-        await offsets.keep(context.runtime.db, offset, lease, context.runtime.config.lease)
+        await offsets.renew_until_lost(context.runtime.db, offset, lease, context.runtime.config.lease)
         scope.cancel()
 
     failure: Exception | None = AssetdError(TAKEN_OVER)
@@ -198,7 +215,7 @@ async def _export(context: RunnerContext, exporter: Exporter, shipment: Window, 
         except Exception as error:
             failure = error
         except BaseException as error:  # Let out of this asyncio task, it would end the daemon or pass unseen.
-            if not is_own_failure(error):
+            if not is_task_failure(error):
                 raise
             failure = AssetdError(repr(error))
         tasks.cancel_scope.cancel()
@@ -210,7 +227,7 @@ def _kv_key(prefix: str, flow: Flow, task_id: str) -> str:
     return f"{prefix}_{flow.id}_{task_id}"
 
 
-def _described(error: Exception) -> str:
+def _message_of(error: Exception) -> str:
     return str(error) if isinstance(error, AssetdError | OSError) else f"{type(error).__name__}: {error}"
 
 

@@ -33,7 +33,9 @@ class Set(Task):
         entry = {"id": self.asset_id, "type": self.asset_type, "namespace": self.namespace}
         declared = validate(Declaration, entry | context.secrets.mask_data(texts), context.limits)
         if not context.memo:  # After an interruption, the asset exists because of this very task.
-            await context.change([self.asset_id], lambda ledger: {"set": ledger.create(declared, context.actor)["id"]})
+            await context.change_catalog(
+                [self.asset_id], lambda ledger: {"set": ledger.create(declared, context.actor)["id"]}
+            )
 
 
 class Delete(Task):
@@ -42,7 +44,7 @@ class Delete(Task):
     async def run(self, context: Context) -> None:
         assert isinstance(context, RunnerContext)
         if not context.memo:
-            await context.change(
+            await context.change_catalog(
                 [self.asset_id], lambda ledger: {"gone": ledger.delete(self.asset_id, context.actor)["id"]}
             )
 
@@ -99,7 +101,7 @@ class PurgeAssets(Task):
             return {"purged": context.memo.get("purged", 0) + sum(not isinstance(one, AssetdError) for one in results)}
 
         async def commit(page: Sequence[Asset]) -> Sequence[Asset]:
-            await context.change([asset["id"] for asset in page], partial(purge, page))
+            await context.change_catalog([asset["id"] for asset in page], partial(purge, page))
             return page
 
         async for page in _pages(scan(context.runtime.db, wanted, self.asset_type, self.end_date)):
@@ -115,7 +117,7 @@ class Acquire(Task):
 
     async def run(self, context: Context) -> Json:
         assert isinstance(context, RunnerContext)
-        await context.change(
+        await context.change_catalog(
             [self.asset_id],
             lambda ledger: {"lockedUntil": iso(ledger.lock(self.asset_id, self.ttl, context.actor).until)},
         )
@@ -132,7 +134,7 @@ class Release(Task):
             exists = self.asset_id in ledger.entries
             return {"released": exists and ledger.unlock(self.asset_id, context.actor, anyones=False)}
 
-        await context.change([self.asset_id], release)
+        await context.change_catalog([self.asset_id], release)
         if not context.memo["released"]:
             context.log("INFO", f"This execution holds no lock on {self.asset_id}.")
 

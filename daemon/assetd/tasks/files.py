@@ -22,8 +22,8 @@ from assetd.model.values import Json
 from assetd.plugin import AssetdError, Context, Map, Model, Place, Task, Text, spelled
 from assetd.runner.attempt import RunnerContext
 
-OWN = ".assetd-"
-"""Begins the names of the runner's files in a working directory. They may hold secrets."""
+INTERNAL_PREFIX = ".assetd-"
+"""The prefix of the runner's files in a working directory. They may hold secrets."""
 
 _LANGUAGES = {".sh": Place.SHELL, ".bash": Place.SHELL, ".py": Place.PYTHON, ".sql": Place.SQL, ".json": Place.JSON}
 _ONE_EXPRESSION = re.compile(r"\s*\{\{((?!\{\{).)*\}\}\s*", re.DOTALL)
@@ -34,7 +34,7 @@ _URI_PATH = r"[A-Za-z0-9_.~%/-]+"
 
 
 def _not_a_collection(code: Any) -> Any:
-    """Turned into JSON text, its values would stand in quotes that they were not escaped for."""
+    """Refuses a map or a list: as JSON text, its values would stand in quotes that they were not escaped for."""
     if isinstance(code, dict | list):
         raise BadInput("must be text, but YAML reads it as a map or a list. Put it in quotes, or on a line under |")
     return code
@@ -44,7 +44,7 @@ Code = Annotated[Text, BeforeValidator(_not_a_collection)]
 Relative = Annotated[str, spelled(_INSIDE, "a path inside the working directory, without ..")]
 
 
-class _Kept(Model):
+class _OutputFiles(Model):
     output_files: Many[Relative]
 
 
@@ -54,7 +54,7 @@ class WithFiles(Task):
 
     @classmethod
     def place(cls, path: Property, source: Json) -> Place:
-        """An input file is escaped by the end of its name, unless one expression gives all of it, or its URI."""
+        """Gives an input file the place of its suffix, unless one expression gives all of it, or its URI."""
         match path:
             case ("inputFiles", str(name)) if not _ONE_EXPRESSION.fullmatch(source["inputFiles"][name]):
                 return _LANGUAGES.get(Path(name).suffix.lower(), Place.TEXT)
@@ -65,7 +65,7 @@ class WithFiles(Task):
         """Adds `outputFiles`, the path of each plain name of that property."""
         if "outputFiles" not in properties.source:
             return scope
-        names = validate(_Kept, {"outputFiles": await properties.render_one("outputFiles", scope)}).output_files
+        names = validate(_OutputFiles, {"outputFiles": await properties.render_one("outputFiles", scope)}).output_files
         paths = {name: f"{scope.variables['workingDir']}/{name}" for name in names if not _is_glob(name)}
         return replace(scope, variables={**scope.variables, "outputFiles": paths})
 
@@ -112,7 +112,7 @@ class LocalCopies:
             if not (source and os.path.isfile(source)):
                 return uri
             # The code is escaped already, so the path may hold only such characters as the URI did.
-            name = Path(f"{OWN}files", str(len(self.paths)), quote(source.name).replace("%", "_")[-200:])
+            name = Path(f"{INTERNAL_PREFIX}files", str(len(self.paths)), quote(source.name).replace("%", "_")[-200:])
             copy = self._directory / name
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
@@ -157,7 +157,7 @@ def _globs(pattern: str) -> set[str]:
 
 
 def _for_pathlib(pattern: str) -> str | None:
-    """None if pathlib cannot take it."""
+    """The pattern as pathlib spells it, or None if pathlib cannot take it."""
     glob = re.sub(r"\*\*(?!/)", "**/*", pattern)  # To pathlib, ** matches only directories.
     parts = Path(glob).parts
     return glob if parts and all(part == "**" or "**" not in part for part in parts) else None
@@ -167,7 +167,7 @@ def _collect(directory: Path, patterns: list[str], store: Path, failed: bool) ->
     uris = {}
     for pattern in patterns:
         found = {file for glob in _globs(pattern) for file in directory.glob(glob) if file.is_file()}
-        files = sorted(file for file in found if not file.relative_to(directory).parts[0].startswith(OWN))
+        files = sorted(file for file in found if not file.relative_to(directory).parts[0].startswith(INTERNAL_PREFIX))
         if not (files or failed or _is_glob(pattern)):
             raise AssetdError(f"outputFiles: the task did not write {pattern}")
         for file in files:

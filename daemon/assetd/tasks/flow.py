@@ -31,16 +31,17 @@ class _Repeat(Task):
         if "values" not in context.memo:  # A resumed execution must go over the same list, but no secret is stored.
             await context.remember(values=self.values if context.secrets.mask_data(self.values) == self.values else [])
         values = context.memo["values"] or self.values
-        # A process that has no scratch begins at 0: walking the finished items puts their outputs back in order.
-        first, state = context.scratch.get("next", (0, State.SUCCESS))
-        for index in range(first, len(values)):
+        # Another process begins at 0: walking the finished items puts their outputs back in order.
+        position = context.loop_position
+        state = position.state
+        for index in range(position.index, len(values)):
             await checkpoint()  # Items that are finished already wait for nothing.
             outcome = await self.run_item(context, f"{index}:{derived_id(values[index])[:8]}", index, values[index])
             if outcome.state not in SUCCEEDED:
                 return outcome
             state = worst(state, outcome.state)
             if context.memo["values"]:
-                context.scratch["next"] = index + 1, state
+                position.index, position.state = index + 1, state
         return Outcome(state, {"iterationCount": len(values)})
 
     @abstractmethod

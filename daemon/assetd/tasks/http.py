@@ -39,7 +39,7 @@ Parameter = Annotated[list[Text] | Text, Field(union_mode="left_to_right")]
 
 
 class Unanswered(AssetdError):
-    """The server may or may not have acted on the request."""
+    """A request got no answer. The server may or may not have acted on it."""
 
 
 class NotTaken(Unanswered):
@@ -51,8 +51,8 @@ class TimedOut(Unanswered):
 
 
 @contextmanager
-def explained(url: str) -> Iterator[None]:
-    """Names the host alone: the rest of a webhook's address is its secret."""
+def request_errors(url: str) -> Iterator[None]:
+    """Turns aiohttp's errors into AssetdError. They name the host alone, since a webhook's path is its secret."""
     host = urlsplit(url).netloc.rpartition("@")[2]
     try:
         yield
@@ -130,7 +130,7 @@ class _Call(Task):
             headers.setdefault("Content-Type", self.content_type)
         if self.options.auth:
             headers["Authorization"] = self.options.auth.header(context)
-        with explained(self.uri):
+        with request_errors(self.uri):
             async with context.http.request(
                 self.method,
                 as_written(self.uri),

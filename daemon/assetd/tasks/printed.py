@@ -18,7 +18,7 @@ _DEEPEST = 99
 _SHELL_TRACE = re.compile(rb"\++ ")
 
 
-class Printed:
+class OutputReader:
     def __init__(self, context: RunnerContext, copies: Mapping[str, str] | None = None) -> None:
         """`copies` has the path of each URI's local copy. A message that names a copy gets the URI, which lasts."""
         self.vars: Json = {}
@@ -26,7 +26,7 @@ class Printed:
         self._context = context
         self._limits = context.limits
         self._copies = copies or {}
-        self._carried = 0
+        self._message_bytes = 0
 
     def __call__(self, lines: list[bytes], from_stderr: bool) -> None:
         for raw in lines if not self._context.log_is_full else [line for line in lines if b"::{" in line]:
@@ -36,13 +36,13 @@ class Printed:
                 continue
             for part in messages.parts(line.decode(errors="surrogateescape")):
                 if part.is_message:
-                    self._carry(part.text)
+                    self._read_message(part.text)
                 elif part.text.strip():
                     self._log(values.storable(part.text.strip("\r")), from_stderr)
 
     def check(self) -> None:
         limit = self._limits.task_output_size
-        if self._carried > limit:
+        if self._message_bytes > limit:
             raise TooLarge(
                 f"the ::{{…}}:: lines passed limits.taskOutputSize ({limit} bytes), or one limits.reportSize"
             )
@@ -52,7 +52,7 @@ class Printed:
         if from_stderr and text.strip():
             self.last_error = text
 
-    def _carry(self, text: str) -> None:
+    def _read_message(self, text: str) -> None:
         context, size = self._context, len(text.encode(errors="replace"))
         for uri, path in self._copies.items():
             text = text.replace(path, uri)
@@ -63,10 +63,10 @@ class Printed:
             if "asset" in text or text.strip() == "::{":  # The second begins JSON that is printed over many lines.
                 context.unreadable_emissions += 1
             if size > self._limits.report_size:
-                self._carried += self._limits.task_output_size + 1
+                self._message_bytes += self._limits.task_output_size + 1
             return
         for key in message.keys() - _KEYS:
-            self._pass_over(key, f"use one of {', '.join(_KEYS)}")
+            self._skip(key, f"use one of {', '.join(_KEYS)}")
             context.unreadable_emissions += key.lower() in ("asset", "assets")
         for entry in self._maps(message, "logs"):
             level = str(entry.get("level")).upper()
@@ -74,8 +74,8 @@ class Printed:
         for metric in self._maps(message, "metrics"):
             context.store_line("DEBUG", f"metric {metric.get('name')} = {metric.get('value')}")
         if "assets" in message or "outputs" in message:
-            self._carried += size - len("::::")
-        if self._carried <= self._limits.task_output_size:
+            self._message_bytes += size - len("::::")
+        if self._message_bytes <= self._limits.task_output_size:
             if "assets" in message:
                 context.emitted.append(message["assets"])
             self._take_outputs(message.get("outputs"))
@@ -85,19 +85,19 @@ class Printed:
             kept, reasons = values.without_bad_values(outputs, _DEEPEST)
             for key, reason in reasons.items():
                 self.vars.pop(key, None)  # An earlier value must not pass for this one.
-                self._pass_over(f"outputs.{key}", f"it {reason}")
+                self._skip(f"outputs.{key}", f"it {reason}")
             self.vars |= kept
         elif outputs is not None:
-            self._pass_over("outputs", "it must be a map")
+            self._skip("outputs", "it must be a map")
 
     def _maps(self, message: Json, key: str) -> list[Json]:
         items = message.get(key) or []
         maps = [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
         if maps != items:
-            self._pass_over(key, "it must be a list of maps")
+            self._skip(key, "it must be a list of maps")
         return maps
 
-    def _pass_over(self, name: str, reason: str) -> None:
+    def _skip(self, name: str, reason: str) -> None:
         self._context.store_line("WARN", f"In a ::{{…}}:: line, {name} was passed over: {reason}")
 
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import AsyncIterator
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
 
 import aiohttp
@@ -29,7 +29,7 @@ from assetd.plugin import (
     iso,
 )
 from assetd.runner.attempt import RunnerContext
-from assetd.tasks.http import Auth, NotTaken, TimedOut, Unanswered, explained, read_text
+from assetd.tasks.http import Auth, NotTaken, TimedOut, Unanswered, read_text, request_errors
 
 _MOST_TRIES = 4
 _SETTLE = timedelta(seconds=15)
@@ -43,7 +43,7 @@ class _Rejected(AssetdError):
 
 
 def _run_name(context: Context) -> str:
-    """The same through crashes and retries, until a run of that name has failed."""
+    """The remote run's name. It stays the same through crashes and retries, until a run of that name has failed."""
     return f"assetd-{context.id}-{context.memo.get('failed', 0)}"
 
 
@@ -82,7 +82,7 @@ class _Remote(Task):
                 context.log("WARN", f"Still waiting, though {error}")
             context.memo["unanswered"], state = True, ""
         if state not in self.ends:
-            raise self.next_look(context)
+            raise self.next_poll(context)
         if self.ends[state] not in SUCCEEDED:  # Only now may a retry of this task start another run.
             context.memo = {"failed": context.memo.get("failed", 0) + 1}
         error_text = None if self.ends[state] is State.SUCCESS else f"the {self.engine} run {remote_id} ended {state}"
@@ -101,7 +101,7 @@ class _Remote(Task):
         context.log("INFO", f"Started the {self.engine} run {remote_id}")
         return remote_id
 
-    def next_look(self, context: RunnerContext) -> Wait:
+    def next_poll(self, context: RunnerContext) -> Wait:
         return Wait(context.runtime.db.now() + self.poll_interval)
 
     async def call(
@@ -113,7 +113,7 @@ class _Remote(Task):
         seconds = self.request_timeout.total_seconds()
         # Only a time-out while connecting says that nothing was sent.
         timeout = aiohttp.ClientTimeout(total=seconds, connect=seconds / 2)
-        with explained(self.url):
+        with request_errors(self.url):
             async with context.http.request(
                 method, self.url.rstrip("/") + path, headers=headers, timeout=timeout, allow_redirects=False, **request
             ) as response:
@@ -149,7 +149,7 @@ class StartFlow(_Remote):
     start_timeout: Duration = timedelta(minutes=10)
 
     async def start(self, context: RunnerContext, name: str) -> str:
-        """Kestra has no idempotency key, so after a request whose fate is unknown the task looks for the run first.
+        """Starts the execution. Kestra has no idempotency key, so after an unanswered request it looks for it first.
 
         The memo's `request` is there while a request may have been taken. It is `queued` after a time-out, when Kestra
         may take long to create the execution, and `given up` once the task has looked for long enough.
@@ -170,7 +170,7 @@ class StartFlow(_Remote):
             context.log("WARN", f"Looking for the execution, which may start though {error}")
             context.memo["cause"] = context.secrets.mask_error(str(error))
             context.memo["request"] = "queued" if isinstance(error, TimedOut) else "sent"
-            raise self.next_look(context) from None
+            raise self.next_poll(context) from None
 
     async def state(self, context: RunnerContext, remote_id: str) -> str:
         try:
@@ -178,7 +178,7 @@ class StartFlow(_Remote):
         except _Rejected as rejected:
             is_new = context.memo.get("seen") != remote_id  # Kestra answers a start before it has stored the execution.
             if rejected.status == 404 and is_new and self._still_looking(context):
-                raise self.next_look(context) from None
+                raise self.next_poll(context) from None
             raise
         context.memo.pop("lookingSince", None)
         context.memo["seen"] = remote_id
@@ -188,7 +188,7 @@ class StartFlow(_Remote):
         return state
 
     async def _follow_retry(self, context: RunnerContext, remote_id: str) -> None:
-        """The next execution appears after the interval of Kestra's `retry`, which may be long."""
+        """Looks for the execution that retries this one, which appears only after Kestra's `retry` interval."""
         if successor := await self._find(context, _run_name(context), parent=remote_id):
             context.log("INFO", f"Kestra retries the run {remote_id} as {successor}")
             context.memo["remote"] = successor
@@ -221,7 +221,7 @@ class StartFlow(_Remote):
             context.memo.pop("lookingSince", None)
             raise NotTaken(f"{context.memo.get('cause', 'the start got no answer')}, and no execution appeared")
         if self._still_looking(context):
-            raise self.next_look(context)
+            raise self.next_poll(context)
         if not failure:
             context.memo["request"] = "given up"
         raise AssetdError(
@@ -290,7 +290,13 @@ class StartFlow(_Remote):
         return await self.call(context, method, f"/api/v1/{self.tenant}/executions/{path}", header, **request)
 
 
-_airflow_tokens: dict[tuple[str, str, str | None], str] = {}
+class _Account(NamedTuple):
+    url: str
+    username: str
+    password: str | None
+
+
+_airflow_tokens: dict[_Account, str] = {}
 
 
 class StartDag(_Remote):
@@ -334,7 +340,7 @@ class StartDag(_Remote):
         path = f"/api/v2/dags/{quote(self.dag_id, safe='')}/dagRuns{path}"
         if self.token or not self.username:
             return await self.call(context, method, path, self.token and f"Bearer {self.token}", **request)
-        account = (self.url, self.username, self.password)
+        account = _Account(self.url, self.username, self.password)
         if token := _airflow_tokens.get(account):
             try:
                 return await self.call(context, method, path, f"Bearer {context.secrets.remember(token)}", **request)

@@ -23,11 +23,11 @@ from assetd.model.reports import digest
 from assetd.model.values import Json
 from assetd.plugin import AssetdError, Context, Invalid, Map, Model, Outcome, Place, Problem, State, Text, run_process
 from assetd.runner.attempt import RunnerContext
-from assetd.tasks.files import OWN, Code, LocalCopies, WithFiles
-from assetd.tasks.printed import Printed, describe_exit
+from assetd.tasks.files import INTERNAL_PREFIX, Code, LocalCopies, WithFiles
+from assetd.tasks.printed import OutputReader, describe_exit
 
 _PROCESS = "io.kestra.plugin.core.runner.Process"
-_WAY_OUT = (
+_ALTERNATIVE = (
     "To use a container, call docker or podman in `commands`, or run the flow on Kestra with assetd.kestra.StartFlow"
 )
 _STOP_IF_FAILED = '\n_status=$?; [ "$_status" -eq 0 ] || exit "$_status"'
@@ -44,16 +44,16 @@ _building: dict[Path, anyio.Lock] = defaultdict(anyio.Lock)
 
 def _local_only(runner: Any) -> Any:
     if isinstance(runner, dict) and runner.get("type") != _PROCESS:
-        raise BadInput(f"tasks run as local processes: use {_PROCESS}, or no taskRunner. {_WAY_OUT}")
+        raise BadInput(f"tasks run as local processes: use {_PROCESS}, or no taskRunner. {_ALTERNATIVE}")
     return runner
 
 
 def _no_image(image: Any) -> None:
-    raise Invalid([Problem((), f"tasks run as local processes, not in an image. Remove it. {_WAY_OUT}")])
+    raise Invalid([Problem((), f"tasks run as local processes, not in an image. Remove it. {_ALTERNATIVE}")])
 
 
-def _stopping(command: str) -> str:
-    """`set -e` alone lets `a && b` fail unnoticed."""
+def _exiting_on_failure(command: str) -> str:
+    """The command with a check of its status where it needs one: `set -e` alone lets `a && b` fail unnoticed."""
     goes_on = re.search(r"(&&|\||\\)\Z", command.rstrip()[-2:])
     return command + _STOP_IF_FAILED if "&&" in command and not goes_on else command
 
@@ -80,7 +80,7 @@ class _Process(WithFiles):
 
     @classmethod
     def mistakes(cls, source: Json) -> Iterator[Problem]:
-        """Commands are escaped one by one but run as one script, so none may open a quote around a later value."""
+        """Refuses a command that leaves a quote open: commands are escaped one by one, but run as one script."""
         commands = [
             ((name, index), command)
             for name in ("beforeCommands", "commands", "script")
@@ -106,17 +106,19 @@ class _Process(WithFiles):
         copies = LocalCopies(context)
         task = await self._with_paths(copies, context)
         commands, env = await task.prepare(context)
-        script = context.working_dir / f"{OWN}commands.sh"
-        await anyio.Path(script).write_text("\n".join(["set -e", *map(_stopping, task.before_commands + commands), ""]))
-        printed, limits = Printed(context, copies.paths), context.limits
+        script = context.working_dir / f"{INTERNAL_PREFIX}commands.sh"
+        await anyio.Path(script).write_text(
+            "\n".join(["set -e", *map(_exiting_on_failure, task.before_commands + commands), ""])
+        )
+        output, limits = OutputReader(context, copies.paths), context.limits
         env = {"WORKING_DIR": str(context.working_dir)} | env | self.env
-        code = await run_process(["/bin/sh", script.name], context.working_dir, env, limits, printed)
-        printed.check()
+        code = await run_process(["/bin/sh", script.name], context.working_dir, env, limits, output)
+        output.check()
         files = await self.collect_files(context, failed=bool(code))
-        outputs = {"exitCode": code, "vars": printed.vars, "outputFiles": files}
+        outputs = {"exitCode": code, "vars": output.vars, "outputFiles": files}
         if code:
             return Outcome(
-                State.FAILED, outputs, f"the process {describe_exit(code)}: {printed.last_error}".rstrip(": ")
+                State.FAILED, outputs, f"the process {describe_exit(code)}: {output.last_error}".rstrip(": ")
             )
         return Outcome(State.SUCCESS, outputs)
 
@@ -175,8 +177,8 @@ class PythonScript(_Python):
     script: Code
 
     async def prepare(self, context: RunnerContext) -> tuple[list[str], dict[str, str]]:
-        await anyio.Path(context.working_dir / f"{OWN}script.py").write_text(self.script)
-        return [f"python3 {OWN}script.py"], await self.environment(context)
+        await anyio.Path(context.working_dir / f"{INTERNAL_PREFIX}script.py").write_text(self.script)
+        return [f"python3 {INTERNAL_PREFIX}script.py"], await self.environment(context)
 
 
 async def _with_dependencies(dependencies: list[str], context: RunnerContext) -> Path:
@@ -192,9 +194,9 @@ async def _with_dependencies(dependencies: list[str], context: RunnerContext) ->
             install = [f"{built}/bin/pip", "install", "-q", "--no-input", "--disable-pip-version-check", "--"]
             try:
                 for command in ([sys.executable, "-m", "venv", str(built)], [*install, *dependencies]):
-                    printed = Printed(context)
-                    if await run_process(command, built, pip, context.limits, printed):
-                        raise AssetdError(f"the dependencies could not be installed: {printed.last_error}")
+                    output = OutputReader(context)
+                    if await run_process(command, built, pip, context.limits, output):
+                        raise AssetdError(f"the dependencies could not be installed: {output.last_error}")
                 (built / "link").symlink_to(built.name)
                 (built / "link").replace(link)
             except BaseException:

@@ -18,9 +18,10 @@ from assetd.plugin import ANY_CASE, AssetdError, Context, Map, Place, Problem, T
 from assetd.runner.attempt import RunnerContext
 from assetd.storage.url import read_url
 from assetd.tasks import sql_text
-from assetd.tasks.files import OWN, Code, WithFiles
-from assetd.tasks.printed import Printed, describe_exit
+from assetd.tasks.files import INTERNAL_PREFIX, Code, WithFiles
+from assetd.tasks.printed import OutputReader, describe_exit
 from assetd.tasks.sql_jdbc import read_jdbc_url
+from assetd.tasks.sql_process import Job
 
 _CONTROLS_TRANSACTIONS = re.compile(r"(BEGIN|START\s+TRANSACTION|COMMIT|ROLLBACK)\b", re.I)
 
@@ -52,12 +53,12 @@ class _Query(WithFiles):
             raise BadInput(f"url: must begin with {prefix}. Set it on the task or in pluginDefaults")
         return str(self.url).removeprefix(prefix)
 
-    async def call(self, context: RunnerContext, job: Json) -> Json:
-        file = anyio.Path(context.working_dir / f"{OWN}job.json")
+    async def call(self, context: RunnerContext, job: Job) -> Json:
+        file = anyio.Path(context.working_dir / f"{INTERNAL_PREFIX}job.json")
         await file.write_text(dumps(job))
-        command, printed = [sys.executable, "-P", "-m", "assetd.tasks.sql_process", file.name], Printed(context)
-        if code := await run_process(command, context.working_dir, {}, context.limits, printed):
-            raise AssetdError(f"the query's process {describe_exit(code)}: {printed.last_error}".rstrip(": "))
+        command, output = [sys.executable, "-P", "-m", "assetd.tasks.sql_process", file.name], OutputReader(context)
+        if code := await run_process(command, context.working_dir, {}, context.limits, output):
+            raise AssetdError(f"the query's process {describe_exit(code)}: {output.last_error}".rstrip(": "))
         answer: Json = orjson.loads(await file.read_bytes())
         return answer
 
@@ -67,7 +68,7 @@ class _Query(WithFiles):
     async def _execute(
         self, context: RunnerContext, statements: list[str], transaction: bool
     ) -> tuple[list[Json], Json]:
-        job = {
+        job: Job = {
             "engine": self.engine,
             "url": self.address(),
             "username": self.username,
@@ -75,7 +76,7 @@ class _Query(WithFiles):
             "statements": statements,
             "transaction": transaction and not any(map(_CONTROLS_TRANSACTIONS.match, statements)),
             "fetchType": self.fetch_type,
-            "store": str(context.files_dir) if self.fetch_type == "STORE" else None,
+            "store": str(context.files_dir) if self.fetch_type == "STORE" else "",
             "limit": context.limits.task_output_size,
         }
         await self.stage_files(context)
@@ -111,7 +112,7 @@ class PostgresqlQuery(_Query):
         if "url" not in source:
             yield Problem((), "has no `url`, and will fail until the task or pluginDefaults gives one")
 
-    async def call(self, context: RunnerContext, job: Json) -> Json:
+    async def call(self, context: RunnerContext, job: Job) -> Json:
         try:
             jdbc = read_jdbc_url(job["url"])
             warning = read_url(jdbc.url).warning
@@ -119,8 +120,8 @@ class PostgresqlQuery(_Query):
             raise BadInput(f"url: {error}") from None
         if warning:
             context.log("WARN", f"url: {warning}")
-        connection = {"url": jdbc.url, "settings": jdbc.settings, "socketTimeout": jdbc.socket_timeout}
-        return await super().call(context, job | connection)
+        job = job | {"url": jdbc.url, "settings": jdbc.settings, "socketTimeout": jdbc.socket_timeout}
+        return await super().call(context, job)
 
 
 class PostgresqlQueries(_Queries, PostgresqlQuery):
@@ -133,8 +134,8 @@ class DuckDbQuery(_Query):
 
     url: Text | None = "jdbc:duckdb:"
 
-    async def call(self, context: RunnerContext, job: Json) -> Json:
-        """Tasks on one file take turns here. The process itself waits for any other holder of the file."""
+    async def call(self, context: RunnerContext, job: Job) -> Json:
+        """Runs the job after this daemon's other tasks on that file. The process itself waits for any other holder."""
         name = job["url"]
         if not name or ":" in name.partition("/")[0] or name in (*self.input_files, *self.output_files):
             return await super().call(context, job)

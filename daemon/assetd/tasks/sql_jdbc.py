@@ -55,7 +55,7 @@ _SERVER_TYPES = {
 
 class JdbcUrl(NamedTuple):
     url: str
-    """With libpq's parameters."""
+    """The URL with libpq's parameters."""
     settings: dict[str, str]
     """The server's settings that every statement must run with, also behind a pooler."""
     socket_timeout: int | None
@@ -63,7 +63,7 @@ class JdbcUrl(NamedTuple):
 
 
 def read_jdbc_url(address: str) -> JdbcUrl:
-    """Takes what follows `jdbc:postgresql:`. Raises BadInput, which names the parameter that cannot be honoured."""
+    """Reads what follows `jdbc:postgresql:`. Raises BadInput, which names the parameter that cannot be honoured."""
     place, _, query = address.partition("?")
     options = {
         _LIBPQ_NAMES.get(name, name): value

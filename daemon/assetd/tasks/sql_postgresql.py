@@ -7,12 +7,15 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import asyncpg
 
 from assetd.model.errors import AssetdError
 from assetd.storage.url import read_url
+
+if TYPE_CHECKING:  # It runs as __main__, and an import would run it again.
+    from assetd.tasks.sql_process import Job
 
 _BEGINS_OR_ENDS = re.compile(r"(BEGIN|START|COMMIT|END|ABORT|ROLLBACK(?!(\s+(WORK|TRANSACTION))?\s+TO\b))\b", re.I)
 _SCHEMA = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
@@ -44,7 +47,7 @@ class Session:
 
     @asynccontextmanager
     async def prepared_for(self, statement: str) -> AsyncIterator[None]:
-        """Inside this, the statement has the URL's settings. Behind a pooler that takes a transaction."""
+        """Gives the statement the URL's settings. Behind a pooler that takes a transaction."""
         if not self._set_locally:
             yield
         elif _BEGINS_OR_ENDS.match(statement):
@@ -79,9 +82,9 @@ class Session:
             await self.connection.execute(self._set_locally)
 
 
-async def open_session(job: Any) -> Session:
-    """A pooler refuses the job's settings at the start, or ignores them. Then each transaction sets them."""
-    settings: dict[str, str] = job["settings"]
+async def open_session(job: "Job") -> Session:
+    """Connects with the job's settings. If a pooler refuses or ignores them, each transaction sets them."""
+    settings = job["settings"]
     if settings:
         with suppress(asyncpg.ProtocolViolationError):
             connection = await _connect(job, settings)
@@ -90,7 +93,7 @@ async def open_session(job: Any) -> Session:
     return Session(await _connect(job, {}), settings)
 
 
-async def _connect(job: Any, settings: dict[str, str]) -> "asyncpg.Connection[Any]":
+async def _connect(job: "Job", settings: dict[str, str]) -> "asyncpg.Connection[Any]":
     address = read_url(job["url"])
     try:
         connection: asyncpg.Connection[Any] = await asyncpg.connect(
@@ -114,7 +117,7 @@ async def _connect(job: Any, settings: dict[str, str]) -> "asyncpg.Connection[An
 
 
 def _set_local(name: str, value: str) -> str:
-    """Unlike a SELECT of set_config(), this may come before a script's SET TRANSACTION."""
+    """The SET for one transaction. Unlike a SELECT of set_config(), it may come before a script's SET TRANSACTION."""
     if name == "default_transaction_read_only":
         return "SET TRANSACTION READ ONLY"
     schemas = (quoted.replace('""', '"') or plain.lower() for quoted, plain in _SCHEMA.findall(value))
@@ -122,7 +125,7 @@ def _set_local(name: str, value: str) -> str:
 
 
 def _interval(parts: tuple[int, int, int]) -> str:
-    """As PostgreSQL prints it by default. A timedelta would turn a month into 30 days."""
+    """An interval as PostgreSQL prints it by default. A timedelta would turn a month into 30 days."""
     months, days, microseconds = parts
     if parts in ((2**31 - 1, 2**31 - 1, 2**63 - 1), (-(2**31), -(2**31), -(2**63))):
         return "infinity" if months > 0 else "-infinity"
@@ -140,7 +143,7 @@ def _interval(parts: tuple[int, int, int]) -> str:
 
 
 def _moment(epoch: date, unit: timedelta, bits: int, parts: tuple[int]) -> date | str:
-    """asyncpg would give the year 9999 for infinity."""
+    """A date or a timestamp, or text for infinity, for which asyncpg would give the year 9999."""
     [count] = parts
     if count in (2 ** (bits - 1) - 1, -(2 ** (bits - 1))):
         return "infinity" if count > 0 else "-infinity"

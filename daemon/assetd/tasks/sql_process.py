@@ -17,7 +17,7 @@ from datetime import date
 from datetime import time as time_of_day
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 from assetd.formats.ion import ion_lines
 
@@ -25,6 +25,23 @@ Rows = AsyncIterator[list[dict[str, Any]]]
 
 _NOT_COMMITTED = "the SQL began a transaction and did not end it, so its changes are undone. Add COMMIT"
 _INTERVAL = re.compile(r"""(?P<quoted>'[^']*'|"[^"]*")|\bINTERVAL\b""")
+
+
+class Job(TypedDict):
+    """What the daemon asks of this process."""
+
+    engine: str
+    url: str
+    username: str | None
+    password: str | None
+    statements: list[str]
+    transaction: bool
+    fetchType: str
+    store: str
+    """The directory for the results, or empty unless `fetchType` is STORE."""
+    limit: int
+    settings: NotRequired[dict[str, str]]
+    socketTimeout: NotRequired[int | None]
 
 
 def _plain(value: Any) -> Any:
@@ -56,11 +73,11 @@ def _named(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[dict[str
     return [dict(zip(names, map(_plain, row), strict=True)) for row in rows]
 
 
-def _too_large(job: Any) -> str:
+def _too_large(job: Job) -> str:
     return f"the rows are larger than limits.taskOutputSize ({job['limit']} bytes). Use fetchType: STORE"
 
 
-async def _fetched(pages: Rows, job: Any, number: int) -> dict[str, Any]:
+async def _fetched(pages: Rows, job: Job, number: int) -> dict[str, Any]:
     if job["fetchType"] == "STORE":
         file, size = Path(job["store"], f"result-{number}.ion"), 0
         with file.open("wb") as stream:
@@ -79,7 +96,7 @@ async def _fetched(pages: Rows, job: Any, number: int) -> dict[str, Any]:
     return {"row": None, "size": 0} if job["fetchType"] == "FETCH_ONE" else {"rows": rows, "size": len(rows)}
 
 
-async def _postgresql(job: Any) -> dict[str, Any]:
+async def _postgresql(job: Job) -> dict[str, Any]:
     from assetd.tasks.sql_postgresql import open_session
 
     task = asyncio.current_task()
@@ -119,7 +136,7 @@ def _with_intervals_as_text(select: str, types: list[str]) -> str:
     return f"SELECT {casts} FROM ({select})" if as_text != types else select
 
 
-async def _duckdb(job: Any) -> dict[str, Any]:
+async def _duckdb(job: Job) -> dict[str, Any]:
     import duckdb
 
     while True:
