@@ -38,16 +38,16 @@ class FileExporter(Exporter):
         try:
             await _finish(shipment)
             await _remove_abandoned(shipment, directory, tag)
-            pieces = _Pieces(shipment.batches())
-            while first := await pieces.take(self.max_lines_per_file):
-                await self._publish(shipment, directory, tag, first, pieces)
+            reader = _EventReader(shipment.batches())
+            while first := await reader.take(self.max_lines_per_file):
+                await self._publish(shipment, directory, tag, first, reader)
         except OSError as error:
             raise AssetdError(f"cannot write to {directory}: {error.strerror or error}") from None
 
     async def _publish(
-        self, shipment: Shipment, directory: Path, tag: str, events: list[LineageEvent], more: "_Pieces"
+        self, shipment: Shipment, directory: Path, tag: str, events: list[LineageEvent], reader: "_EventReader"
     ) -> None:
-        marker = await run_sync(_mark, directory)
+        marker = await run_sync(_ensure_marker, directory)
         hidden = directory / f".{tag}.{uuid4().hex}.tmp"
         first, room = events[0].position, self.max_lines_per_file
         try:
@@ -55,7 +55,7 @@ class FileExporter(Exporter):
                 while events:
                     await file.write(await self._encode(events))
                     last, room = events[-1].position, room - len(events)
-                    events = await more.take(room)
+                    events = await reader.take(room)
                 await file.flush()
                 await run_sync(os.fsync, file.wrapped.fileno())
             await run_sync(_sync, directory)
@@ -74,7 +74,7 @@ class FileExporter(Exporter):
         return await run_sync(ion_lines, map(_with_timestamps, events))
 
 
-class _Pieces:
+class _EventReader:
     def __init__(self, batches: AsyncIterator[list[LineageEvent]]) -> None:
         self._batches = batches
         self._left: list[LineageEvent] = []
@@ -97,6 +97,7 @@ def _with_timestamps(event: LineageEvent) -> Any:
 
 
 async def _finish(shipment: Shipment) -> None:
+    """Renames the hidden file that the note names, if there is one, and clears the note."""
     if (note := shipment.note) and "hidden" in note:  # An exporter of another type may have had this id.
         hidden = Path(note["hidden"])
         published = hidden.with_name(note["name"])
@@ -135,7 +136,7 @@ def _read_marker(directory: Path) -> str | None:
     return None
 
 
-def _mark(directory: Path) -> str:
+def _ensure_marker(directory: Path) -> str:
     """The directory's marker, which tells it from one of the same name on another disk."""
     if not directory.is_dir():
         directory.mkdir(parents=True, exist_ok=True)

@@ -32,7 +32,7 @@ class Auth(Model):
     @field_validator("type")
     @classmethod
     def _is_known(cls, given: str) -> str:
-        """A provider's class is imported only to ship, since it may be installed only beside the daemon."""
+        """Checks the type. A provider's class is imported only to ship, since only the daemon may have it."""
         if given.lower() in _OWN or given in _PROVIDERS or "." in given.strip("."):
             return given
         raise ValueError(
@@ -54,7 +54,7 @@ class Auth(Model):
             yield from (spellings[0] for spellings in _PROVIDERS.get(self.type, ()) if given.isdisjoint(spellings))
 
     def header(self) -> Callable[[], str | None]:
-        """What it returns may block."""
+        """A function that gives the Authorization header, and may block."""
         if self.type.lower() == "bearer":
             return lambda: f"Bearer {self.token}".strip()  # A secret's file tends to end in a line feed.
         if self.type.lower() == "basic":

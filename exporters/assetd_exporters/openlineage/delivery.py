@@ -13,7 +13,7 @@ import anyio
 
 from assetd.plugin import AssetdError, LineageEvent, Shipment
 from assetd_exporters.openlineage.endpoint import Endpoint, Failure
-from assetd_exporters.openlineage.parents import News, Parents
+from assetd_exporters.openlineage.parents import JobKey, Parents, ParentUpdate
 
 T = TypeVar("T")
 
@@ -27,27 +27,27 @@ class Translating(Protocol):
 
     def translate(self, event: Any) -> list[bytes]: ...
 
-    def translate_parent(self, news: News) -> list[bytes]: ...
+    def translate_parent(self, update: ParentUpdate) -> list[bytes]: ...
 
 
 class Delivery:
     def __init__(
-        self, shipment: Shipment, endpoint: Endpoint, translator: Translating, parents: Parents | None, lanes: int
+        self, shipment: Shipment, endpoint: Endpoint, translator: Translating, parents: Parents | None, concurrency: int
     ) -> None:
         self._shipment = shipment
         self._endpoint = endpoint
         self._translator = translator
         self._parents = parents
-        self._lanes = lanes
-        self._witness = b""
+        self._concurrency = concurrency
+        self._probe = b""
         """The last terminal event that passed. Sending it again shows whether the endpoint works, and harms nothing."""
         self._outcomes: dict[int, Failure | None] = {}
-        """By position, until committed. A failure here is proven to be the event's own."""
+        """The result of each event by position, until it is committed. A failure is proven to be the event's own."""
 
     async def run(self) -> None:
         async for page in self._shipment.batches():
-            if not self._witness:
-                await self._find_witness(page[0])
+            if not self._probe:
+                await self._find_probe(page[0])
             for start in range(0, len(page), _BATCH):
                 batch = page[start : start + _BATCH]
                 try:
@@ -57,11 +57,11 @@ class Delivery:
                     raise
                 await self._commit(batch)
                 await self._send_parents()
-        if not self._witness:  # An execution may have ended since the last run.
+        if not self._probe:  # An execution may have ended since the last run.
             await self._send_parents()
 
-    async def _find_witness(self, first: LineageEvent) -> None:
-        """If the first event fails, tries others out of turn. One that passes is sent again in its turn."""
+    async def _find_probe(self, first: LineageEvent) -> None:
+        """Finds an event that passes: the first, or else another out of turn, which is sent again in its turn."""
         if not (failure := await self._send(first.decode())):
             self._outcomes[first.position] = None
             return
@@ -84,59 +84,59 @@ class Delivery:
         return list(dict.fromkeys(event for pair in zip(oldest, reversed(newest), strict=True) for event in pair))
 
     async def _send_batch(self, batch: list[LineageEvent]) -> None:
-        jobs: dict[tuple[str, ...], list[Any]] = {}
+        jobs: dict[JobKey, list[Any]] = {}
         for body in (event.decode() for event in batch if event.position not in self._outcomes):
-            jobs.setdefault((body["namespace"], body["flowId"], body["taskId"]), []).append(body)
+            jobs.setdefault(JobKey(body["namespace"], body["flowId"], body["taskId"]), []).append(body)
 
         async def send(body: Any) -> None:
             self._outcomes[body["position"]] = await self._send(body)
 
-        await self._side_by_side(jobs.values(), send)
+        await self._concurrently(jobs.values(), send)
 
     async def _send_parents(self) -> None:
-        """Comes after the commit of their task runs. So that no fault holds back the next, each gets one try."""
+        """Sends the parent runs, after the commit of their task runs. Each gets one try, so none holds back another."""
         if not (parents := self._parents):
             return
-        jobs: dict[tuple[str | None, ...], list[News]] = {}
-        for news in await parents.news():
-            jobs.setdefault(news.parent.job, []).append(news)
-        failing: set[tuple[str | None, ...]] = set()
+        jobs: dict[JobKey, list[ParentUpdate]] = {}
+        for update in await parents.updates():
+            jobs.setdefault(update.parent.job, []).append(update)
+        failing: set[JobKey] = set()
 
-        async def send(news: News) -> None:
-            if news.parent.job in failing or (len(failing) >= _MOST_FAILING_JOBS and not self._witness):
+        async def send(update: ParentUpdate) -> None:
+            if update.parent.job in failing or (len(failing) >= _MOST_FAILING_JOBS and not self._probe):
                 return
-            for request in self._translator.translate_parent(news):
+            for request in self._translator.translate_parent(update):
                 if failure := await self._endpoint.send(request, retry=False):
                     warn(failure.reason)
                     if not failure.refused:
-                        failing.add(news.parent.job)
-                    if self._witness:  # With no witness the fault may be the endpoint's.
-                        parents.failed(news, for_good=failure.refused)
+                        failing.add(update.parent.job)
+                    if self._probe:  # With no probe the fault may be the endpoint's.
+                        parents.failed(update, for_good=failure.refused)
                     return
-            parents.sent(news)
+            parents.sent(update)
 
         def warn(reason: object) -> None:
             self._shipment.warn(f"a parent run was not taken: {reason}. See `sendParent`")
 
         if jobs:
             try:
-                await self._side_by_side(jobs.values(), send)
+                await self._concurrently(jobs.values(), send)
             except AssetdError as error:
                 warn(error)
             await self._shipment.commit(self._shipment.position, parents.note())
 
-    async def _side_by_side(self, jobs: Iterable[list[T]], send: Callable[[T], Awaitable[None]]) -> None:
+    async def _concurrently(self, jobs: Iterable[list[T]], send: Callable[[T], Awaitable[None]]) -> None:
         queue = deque(jobs)
 
-        async def lane() -> None:
+        async def work() -> None:
             while queue:
                 for item in queue.popleft():
                     await send(item)
 
         try:
-            async with anyio.create_task_group() as lanes:
-                for _ in range(min(self._lanes, len(queue))):
-                    lanes.start_soon(lane)
+            async with anyio.create_task_group() as tasks:
+                for _ in range(min(self._concurrency, len(queue))):
+                    tasks.start_soon(work)
         except ExceptionGroup as errors:  # Debian 12's Python would wrap what an `except*` raises in another group.
             raise errors.exceptions[0] from None
 
@@ -144,15 +144,15 @@ class Delivery:
         requests = self._translator.translate(body)
         for request in requests:
             failure = await self._endpoint.send(request, retry=retry)
-            if failure and self._witness:
-                failure = await self._retrial(request, failure)
+            if failure and self._probe:
+                failure = await self._confirm_failure(request, failure)
             if failure:
                 return failure
-        self._witness = requests[-1]
+        self._probe = requests[-1]
         return None
 
-    async def _retrial(self, request: bytes, failure: Failure) -> Failure | None:
-        """None if the request passes after all. Raises if the endpoint fails others too."""
+    async def _confirm_failure(self, request: bytes, failure: Failure) -> Failure | None:
+        """Sends a failed request again, and gives None if it passes. Raises if the endpoint fails others too."""
         for _ in range(1 if failure.refused else 3):
             await self._require_working(failure)
             for _ in range(2):  # Twice in a row, or a balancer with one bad server of two could fail just this one.
@@ -162,11 +162,11 @@ class Delivery:
         return failure
 
     async def _require_working(self, failure: Failure) -> None:
-        if await self._endpoint.send(self._witness, retry=False):
+        if await self._endpoint.send(self._probe, retry=False):
             raise AssetdError(f"an event that was accepted before fails too, so none is parked: {failure.reason}")
 
     async def _commit(self, batch: list[LineageEvent]) -> None:
-        """Up to the first event that has no outcome."""
+        """Commits up to the first event that has no outcome, and parks those that failed."""
         position = self._shipment.position
         for event in batch:
             if event.position not in self._outcomes:

@@ -18,7 +18,7 @@ from assetd.plugin import AssetdError, as_written
 _ADVICE = {401: "Check `auth`", 403: "Check `auth`", 404: "Check `uri` and `endpoint`"}
 _TOKEN_SECONDS = 5
 _LONGEST_ANSWER = 2**20
-_MOST_REMARKS = 20
+_MOST_WARNINGS = 20
 
 
 class Failure(NamedTuple):
@@ -52,7 +52,10 @@ class Endpoint:
         self._token_until = 0.0
 
     async def send(self, body: bytes, *, retry: bool = True) -> Failure | None:
-        """Gives a failure that may be the event's fault, and raises any other. `retry` is for the first kind."""
+        """Posts the body. Returns a failure that may be the event's fault, and raises any other.
+
+        `retry` says whether to retry a failure of the first kind.
+        """
         deadline, pause = time.monotonic() + self.retry_for, 0.1
         while failure := await self._post(gzip.compress(body, 1) if self._compress else body):
             wait = max(failure.retry_after, pause * random.uniform(1, 1.5))
@@ -81,8 +84,8 @@ class Endpoint:
         except ValueError as error:
             raise AssetdError(f"the request cannot be made: {error}. Check `uri`, `auth` and `headers`") from None
         if 200 <= status < 300:
-            for remark in _remarks(text):
-                self._warn(f"{self._name} {remark:.500}")
+            for warning in _warnings(text):
+                self._warn(f"{self._name} {warning:.500}")
             return None
         reason = f"{self._name} answered {status} {' '.join(text[:2000].decode(errors='replace').split()):.300}".strip()
         if status in (400, 413, 422):
@@ -116,7 +119,7 @@ async def _read(response: aiohttp.ClientResponse) -> bytes:
     return bytes(body)
 
 
-def _remarks(text: bytes) -> list[str]:
+def _warnings(text: bytes) -> list[str]:
     """What a 2xx answer says was not taken."""
     try:
         answer = orjson.loads(text) if text else None
@@ -124,11 +127,11 @@ def _remarks(text: bytes) -> list[str]:
         return ["gave an answer too long to read for what it left out"] if len(text) >= _LONGEST_ANSWER else []
     if not isinstance(answer, dict):
         return []
-    remarks = list(_left_out(answer))
-    if not remarks and str(answer.get("status")).lower() in ("partial_success", "failure"):
+    warnings = list(_left_out(answer))
+    if not warnings and str(answer.get("status")).lower() in ("partial_success", "failure"):
         return [f"answered {answer['status']}: {answer.get('message') or 'it did not say why'}"]
-    more = [f"left out {len(remarks) - _MOST_REMARKS:,} more of one event"] if len(remarks) > _MOST_REMARKS else []
-    return remarks[:_MOST_REMARKS] + more
+    more = [f"left out {len(warnings) - _MOST_WARNINGS:,} more of one event"] if len(warnings) > _MOST_WARNINGS else []
+    return warnings[:_MOST_WARNINGS] + more
 
 
 def _left_out(answer: dict[str, Any]) -> Iterator[str]:

@@ -21,7 +21,7 @@ from openlineage.client.facet_v2 import (
 from assetd.plugin import as_text
 from assetd_exporters.openlineage.ids import parent_run_id, run_id
 from assetd_exporters.openlineage.names import Mapping, dataset_name
-from assetd_exporters.openlineage.parents import News
+from assetd_exporters.openlineage.parents import ParentUpdate
 
 _TERMINAL = {
     "SUCCESS": RunState.COMPLETE,
@@ -34,7 +34,7 @@ _TERMINAL = {
 
 @attrs.define
 class AssetFacet(DatasetFacet):
-    """Sent as `assetd_asset`."""
+    """The facet `assetd_asset`."""
 
     id: str
     type: str
@@ -44,7 +44,7 @@ class AssetFacet(DatasetFacet):
 
 @attrs.define
 class RelayedFacet(RunFacet):
-    """Sent as `assetd_relayed`, with a run that came from another assetd: who has shipped it, and its first name."""
+    """The facet `assetd_relayed` of a run from another assetd: who has shipped it, and its first name."""
 
     via: list[str]
     namespace: str
@@ -61,24 +61,26 @@ class Translator:
         warn: Callable[[str], None],
         send_parent: bool = True,
     ) -> None:
-        self._by: Any = {"producer": producer}
+        self._producer: Any = {"producer": producer}
         self._warn = warn
         self._mappings = mappings
         self._job_namespace = job_namespace
         self._send_start = send_start
         self._send_parent = send_parent
-        self._engine = processing_engine_run.ProcessingEngineRunFacet(version("assetd"), "assetd", **self._by)
-        self._job_type = job_type_job.JobTypeJobFacet("BATCH", "ASSETD", "TASK", **self._by)
-        self._flow_type = job_type_job.JobTypeJobFacet("BATCH", "ASSETD", "FLOW", **self._by)
+        self._engine = processing_engine_run.ProcessingEngineRunFacet(version("assetd"), "assetd", **self._producer)
+        self._job_type = job_type_job.JobTypeJobFacet("BATCH", "ASSETD", "TASK", **self._producer)
+        self._flow_type = job_type_job.JobTypeJobFacet("BATCH", "ASSETD", "FLOW", **self._producer)
 
     def start(self, event: Any) -> RunEvent:
         namespace = self._namespace(event["tenantId"], event["namespace"])
         facets: dict[str, RunFacet] = {"processing_engine": self._engine}
         if self._send_parent:
             flow = parent_run.Job(namespace, event["flowId"])
-            facets["parent"] = parent_run.ParentRunFacet(parent_run.Run(parent_run_id(event)), flow, **self._by)
+            facets["parent"] = parent_run.ParentRunFacet(parent_run.Run(parent_run_id(event)), flow, **self._producer)
         if relayed := event.get("relayed"):
-            facets["assetd_relayed"] = RelayedFacet(relayed["via"], relayed["namespace"], relayed["runId"], **self._by)
+            facets["assetd_relayed"] = RelayedFacet(
+                relayed["via"], relayed["namespace"], relayed["runId"], **self._producer
+            )
         return RunEvent(
             eventType=RunState.START,
             eventTime=event["startDate"],
@@ -86,7 +88,7 @@ class Translator:
             job=Job(namespace, f"{event['flowId']}.{event['taskId']}", {"jobType": self._job_type}),
             inputs=[InputDataset(**self._dataset(asset)) for asset in event["inputs"]],
             outputs=[OutputDataset(**self._dataset(asset)) for asset in event["outputs"]],
-            **self._by,
+            **self._producer,
         )
 
     def translate(self, event: Any) -> list[bytes]:
@@ -96,19 +98,20 @@ class Translator:
         fields = {name: orjson.Fragment(_encoded(value)) for name, value in _fields(start).items()}
         end = {"eventType": _TERMINAL[event["state"]], "eventTime": event["endDate"]}
         if message := event["errorMessage"]:
-            error = error_message_run.ErrorMessageRunFacet(message, "unknown", **self._by)
+            error = error_message_run.ErrorMessageRunFacet(message, "unknown", **self._producer)
             end["run"] = Run(start.run.runId, {**(start.run.facets or {}), "errorMessage": error})
         return [_encoded(fields), _encoded(fields | end)] if self._send_start else [_encoded(fields | end)]
 
-    def translate_parent(self, news: News) -> list[bytes]:
-        parent = news.parent
-        steps = [(RunState.START, news.start)] if news.start and self._send_start else []
-        steps += [(_TERMINAL[news.state], news.end)] if news.state and news.end else []
+    def translate_parent(self, update: ParentUpdate) -> list[bytes]:
+        parent = update.parent
+        steps = [(RunState.START, update.start)] if update.start and self._send_start else []
+        steps += [(_TERMINAL[update.state], update.end)] if update.state and update.end else []
         with attrs.validators.disabled():
             run = Run(parent.run_id, {"processing_engine": self._engine})
             job = Job(self._namespace(parent.tenant, parent.namespace), parent.flow_id, {"jobType": self._flow_type})
             return [
-                _encoded(RunEvent(eventType=kind, eventTime=at, run=run, job=job, **self._by)) for kind, at in steps
+                _encoded(RunEvent(eventType=kind, eventTime=at, run=run, job=job, **self._producer))
+                for kind, at in steps
             ]
 
     def _namespace(self, tenant: str, namespace: str) -> str:
@@ -117,15 +120,17 @@ class Translator:
     def _dataset(self, asset: Any) -> dict[str, Any]:
         metadata = asset["metadata"]
         facets: dict[str, DatasetFacet] = {
-            "assetd_asset": AssetFacet(asset["id"], asset["type"], asset["namespace"], metadata, **self._by)
+            "assetd_asset": AssetFacet(asset["id"], asset["type"], asset["namespace"], metadata, **self._producer)
         }
         if asset["description"]:
-            facets["documentation"] = documentation_dataset.DocumentationDatasetFacet(asset["description"], **self._by)
+            facets["documentation"] = documentation_dataset.DocumentationDatasetFacet(
+                asset["description"], **self._producer
+            )
         if owners := metadata.get("owner"):
             names = [
                 ownership_dataset.Owner(as_text(owner)) for owner in (owners if isinstance(owners, list) else [owners])
             ]
-            facets["ownership"] = ownership_dataset.OwnershipDatasetFacet(names, **self._by)
+            facets["ownership"] = ownership_dataset.OwnershipDatasetFacet(names, **self._producer)
         namespace, name = dataset_name(asset, self._mappings.get(asset["type"]), self._warn)
         return {"namespace": namespace, "name": name, "facets": facets}
 
@@ -135,5 +140,5 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _encoded(event: Any) -> bytes:
-    """The library's own encoder takes longer than the request, and drops the nulls in users' metadata."""
+    """The event as JSON. The library's encoder takes longer than the request, and drops the nulls in metadata."""
     return orjson.dumps(event, default=_fields)

@@ -16,9 +16,17 @@ _MOST_FAILED = 200
 _MOST_FAILED_TASKS = 20
 
 
+class JobKey(NamedTuple):
+    """Names a job. The runs of one job are sent in order."""
+
+    namespace: str
+    flow_id: str
+    task_id: str | None
+
+
 @dataclass
 class Parent:
-    """Its fields are stored in the note."""
+    """A parent run. Its fields are stored in the note."""
 
     run_id: str
     tenant: str
@@ -26,7 +34,7 @@ class Parent:
     flow_id: str
     execution_id: str | None
     task_id: str | None
-    """For a task run with no execution, which has a parent of its own."""
+    """The task's id, only for a task run with no execution, which has a parent of its own."""
     start: str
     end: str
     failed: dict[str, str] = field(default_factory=dict)
@@ -36,11 +44,11 @@ class Parent:
     failures: int = 0
 
     @property
-    def job(self) -> tuple[str | None, ...]:
-        return self.namespace, self.flow_id, self.task_id
+    def job(self) -> JobKey:
+        return JobKey(self.namespace, self.flow_id, self.task_id)
 
 
-class News(NamedTuple):
+class ParentUpdate(NamedTuple):
     """What there is to send of a parent: its START, its end, or both."""
 
     parent: Parent
@@ -66,21 +74,21 @@ class Parents:
         if event["state"] in ("FAILED", "KILLED") and len(parent.failed) < _MOST_FAILED_TASKS:
             parent.failed[task_id] = event["state"]
 
-    async def news(self) -> list[News]:
+    async def updates(self) -> list[ParentUpdate]:
         waiting = [parent for parent in self._known.values() if not parent.is_ended]
         keys = {one.run_id: ExecutionKey(one.namespace, one.execution_id) for one in waiting if one.execution_id}
         found = await self._shipment.executions(set(keys.values())) if keys else {}
-        news = (_news(one, found.get(keys[one.run_id]) if one.execution_id else None) for one in waiting)
-        return [one for one in news if one.start or one.state]
+        updates = (_update(one, found.get(keys[one.run_id]) if one.execution_id else None) for one in waiting)
+        return [one for one in updates if one.start or one.state]
 
-    def sent(self, news: News) -> None:
-        news.parent.is_started, news.parent.is_ended, news.parent.failures = True, news.state is not None, 0
+    def sent(self, update: ParentUpdate) -> None:
+        update.parent.is_started, update.parent.is_ended, update.parent.failures = True, update.state is not None, 0
 
-    def failed(self, news: News, *, for_good: bool) -> None:
-        """Counts a failure at an endpoint that takes other events, and in the end gives the news up."""
-        news.parent.failures += 1
-        if for_good or news.parent.failures >= _MOST_TRIES:
-            self.sent(news)
+    def failed(self, update: ParentUpdate, *, for_good: bool) -> None:
+        """Counts a failure at an endpoint that takes other events, and in the end gives the update up."""
+        update.parent.failures += 1
+        if for_good or update.parent.failures >= _MOST_TRIES:
+            self.sent(update)
 
     def note(self) -> dict[str, Any] | None:
         """The open parents, and the latest that ended with a failed task: another task's success must not mend that."""
@@ -93,12 +101,12 @@ class Parents:
         return {"parents": [dict(vars(one)) for one in self._known.values()]} if self._known else None
 
 
-def _news(parent: Parent, execution: ExecutionStatus | None) -> News:
-    """Nobody else will end a parent of which assetd knows nothing, so that one ends as its tasks have so far."""
+def _update(parent: Parent, execution: ExecutionStatus | None) -> ParentUpdate:
+    """What to send of the parent. Without a known execution it ends as its tasks have, since nobody else ends it."""
     if execution:
         start, end = iso(execution.started), iso(execution.ended) if execution.ended else None
         state = execution.state if end else None
     else:
         start, end = parent.start, parent.end
         state = "FAILED" if "FAILED" in parent.failed.values() else "KILLED" if parent.failed else "SUCCESS"
-    return News(parent, None if parent.is_started else start, state, end)
+    return ParentUpdate(parent, None if parent.is_started else start, state, end)
