@@ -124,7 +124,7 @@ def test_the_scanner_follows_the_text_that_was_really_printed(source):
         (URL, "https://example.com/§?q=§", "a/b&é", "https://example.com/a%2Fb%26%C3%A9?q=a%2Fb%26%C3%A9"),
     ],
 )
-def test_a_value_is_written_for_the_spot_where_it_stands(place, source, value, expected):
+def test_a_value_is_written_for_the_context_in_which_it_stands(place, source, value, expected):
     assert render(place, source, value) == expected
 
 
