@@ -1,4 +1,4 @@
-"""Names the asset that an OpenLineage dataset stands for."""
+"""Turns an OpenLineage dataset into an entry: the declaration of its asset, as JSON."""
 
 import math
 import re
@@ -20,13 +20,13 @@ from assetd.model.values import Json, storable, without_bad_values
 _FILE_SYSTEMS = {"file", "s3", "s3a", "gs", "hdfs", "abfs", "abfss", "wasb", "wasbs", "dbfs", "ftp", "sftp"}
 _STREAMS = {"kafka", "pubsub", "kinesis", "pulsar"}
 _WAREHOUSES = {"bigquery", "arn"}
-_DERIVED = re.compile(r".*:[0-9a-f]{12}")
+_HASHED_ID = re.compile(r".*:[0-9a-f]{12}")
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
 _LONGEST_NAME = 100_000
 
 
 def dig(value: Any, *path: str, kind: Any = str) -> Any:
-    """What stands at that path, if it is of that kind. Producers get facets wrong, and that refuses no event."""
+    """The value at that path, or None if it is not of that kind. A facet that is malformed must not refuse an event."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value if isinstance(value, kind) else None
@@ -54,19 +54,22 @@ def _text(dataset: Json, key: str) -> str:
 
 
 def locate(namespace: str, name: str, rules: Sequence[DatasetRule]) -> tuple[str, str | None]:
-    """The asset's id and namespace. Unless a rule gives the name a place of its own, a hash keeps ids apart."""
+    """The id and the namespace of a dataset's asset.
+
+    The id ends in a hash, which keeps datasets apart, unless a rule's `idPrefix` and the name make a valid id.
+    """
     rule = next((rule for rule in rules if fnmatchcase(namespace, rule.match)), None)
-    prefix, place = (rule.id_prefix, rule.namespace) if rule else (None, None)
-    if prefix is not None and re.fullmatch(ASSET_ID, prefix + name) and not _DERIVED.fullmatch(prefix + name):
-        return prefix + name, place
+    prefix, asset_namespace = (rule.id_prefix, rule.namespace) if rule else (None, None)
+    if prefix is not None and re.fullmatch(ASSET_ID, prefix + name) and not _HASHED_ID.fullmatch(prefix + name):
+        return prefix + name, asset_namespace
     start = f"{_system(namespace)}:" if prefix is None else prefix
     words = re.sub(r"[^a-zA-Z0-9._-]+", "_", name.replace("/", ".")).strip("._-")
     readable = (start + words[len(start) - 137 :]).lstrip("._-") or "dataset"
-    return f"{readable}:{digest(namespace, name).hex[:12]}", place
+    return f"{readable}:{digest(namespace, name).hex[:12]}", asset_namespace
 
 
 def declare(dataset: Json, rules: Sequence[DatasetRule]) -> Json:
-    """An entry for a report's outputs."""
+    """The entry for a dataset, with the type, description and metadata that its name and its facets give."""
     namespace, name, facets = dataset["namespace"], dataset["name"], dig(dataset, "facets", kind=dict) or {}
     asset_id, asset_namespace = locate(namespace, name, rules)
     system = _system(namespace)
@@ -96,7 +99,7 @@ def declare(dataset: Json, rules: Sequence[DatasetRule]) -> Json:
     description = dig(facets, "documentation", "description")
     return {
         "id": asset_id,
-        "type": _own_type(facets) or BUILT_IN_TYPES[kind],
+        "type": _relayed_type(facets) or BUILT_IN_TYPES[kind],
         "namespace": asset_namespace,
         "description": storable(description) if description else None,
         "metadata": metadata | {"openlineage_namespace": storable(namespace), "openlineage_name": storable(name)},
@@ -113,11 +116,13 @@ def without_bad_parts(entry: Json, dataset: Json, limits: Limits, warn: Callable
     metadata, reasons = without_bad_values(entry["metadata"], limits.metadata_depth)
     for key, reason in reasons.items():
         warn(f"the metadata key {key!r:.80} is left out: it {reason}")
-    return _within(entry | {"metadata": metadata}, limits.change_size // 2, warn)  # A write makes two events of it.
+    return _shrunk_to_fit(
+        entry | {"metadata": metadata}, limits.change_size // 2, warn
+    )  # A write makes two events of it.
 
 
-def _within(entry: Json, most_bytes: int, warn: Callable[[str], None]) -> Json:
-    """The entry without its largest values, as far as that takes."""
+def _shrunk_to_fit(entry: Json, most_bytes: int, warn: Callable[[str], None]) -> Json:
+    """The entry, with its largest values left out until it takes at most `most_bytes`."""
     if (excess := len(orjson.dumps(entry)) - most_bytes) <= 0:
         return entry
     metadata = dict(entry["metadata"])
@@ -136,7 +141,7 @@ def _within(entry: Json, most_bytes: int, warn: Callable[[str], None]) -> Json:
     return entry | {"metadata": metadata}
 
 
-def _own_type(facets: Json) -> str | None:
+def _relayed_type(facets: Json) -> str | None:
     """The type that another assetd sent, if it is valid."""
     given = dig(facets, "assetd_asset", "type")
     try:
@@ -146,4 +151,5 @@ def _own_type(facets: Json) -> str | None:
 
 
 def _system(namespace: str) -> str:
+    """The kind of system that a dataset's namespace names, such as `postgres` for postgres://host:5432."""
     return re.sub(r"[^a-z0-9._-]+", "_", namespace.lower().partition(":")[0]).strip("._-")[:40] or "dataset"

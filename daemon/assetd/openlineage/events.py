@@ -28,7 +28,7 @@ FACETS = frozenset(
 )
 """The names of all the facets that are read. The listener leaves the others out of a large event."""
 MOST_DATASETS = 10_000
-"""The inputs of a run, and the outputs of one event."""
+"""The limit on the inputs of a run, and on the outputs of one event."""
 
 _COMMENTS = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _NAME = r"""(?:"[^"]*"|`[^`]*`|\[[^\]]*\]|[^\s,;"`\[])++"""
@@ -57,7 +57,9 @@ class _Run(Model):
     run_id: Annotated[str, Field(min_length=1), NO_NAN]
 
 
-class _Shape(Model):
+class _Envelope(Model):
+    """The parts of an event that must be valid for it to be accepted."""
+
     model_config = {"extra": "ignore"}
 
     event_type: str | None = None
@@ -67,31 +69,33 @@ class _Shape(Model):
 
 @dataclass
 class Warnings:
-    """The first few are told, and the rest are counted."""
+    """The warnings for one receipt. The first few are shown, and the rest are only counted."""
 
-    told: list[str] = field(default_factory=list)
-    untold: int = 0
+    shown: list[str] = field(default_factory=list)
+    omitted: int = 0
 
     @property
     def is_full(self) -> bool:
-        return len(self.told) >= MISTAKES_TOLD
+        return len(self.shown) >= MISTAKES_TOLD
 
     def add(self, message: str) -> None:
         if self.is_full:
-            self.untold += 1
+            self.omitted += 1
         else:
-            self.told.append(message)
+            self.shown.append(message)
 
     def lines(self) -> list[str]:
-        return [*self.told, f"and {self.untold:,} more like these"] if self.untold else [*self.told]
+        return [*self.shown, f"and {self.omitted:,} more like these"] if self.omitted else [*self.shown]
 
 
 @dataclass
 class Event:
+    """What assetd needs of a RunEvent, a JobEvent or a DatasetEvent. Inputs and outputs are entries by asset id."""
+
     type: str
     time: datetime
-    is_timed: bool = True
-    """Without a time of its own, it cannot be told from a repeat."""
+    has_own_time: bool = True
+    """False if `time` is only that of its arrival, so that it cannot tell a new event from a duplicate."""
     via: list[str] = field(default_factory=list)
     """The assetd databases that have shipped its run, from the first to the sender."""
     origin: tuple[str, str] | None = None
@@ -102,11 +106,12 @@ class Event:
     task_id: str = "run"
     run_id: str | None = None
     key: UUID | None = None
+    """The key under which its run is stored, as `parent` is for the parent run. None unless it is a RunEvent."""
     parent: UUID | None = None
     parent_namespace: str | None = None
     parent_run_id: str | None = None
     traits: set[str] = field(default_factory=set)
-    """Of: test, streaming, spark, step (of a scheduler or dbt), drops and renames (by its SQL)."""
+    """What kind of job it is: test, streaming, spark, step (of a scheduler or dbt), drops or renames (by its SQL)."""
     error: str | None = None
     inputs: dict[str, Json] = field(default_factory=dict)
     outputs: dict[str, Json] = field(default_factory=dict)
@@ -118,12 +123,12 @@ class Event:
 
     @property
     def state(self) -> str | None:
-        """That of a terminal event."""
+        """The state in which a terminal event leaves its task run. None for any other event."""
         return _STATES.get(self.type)
 
 
 _SURPLUS: Json = {}
-"""Stands, by its identity, for a dataset that was freed."""
+"""Takes the place of a dataset that `blank_surplus` has freed. It is recognised by its identity."""
 
 
 def count_datasets(source: Any) -> int:
@@ -144,43 +149,49 @@ def blank_surplus(datasets: list[Any], seen: set[tuple[str, str]]) -> None:
 
 
 def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenant: str, now: datetime) -> Event:
-    """Raises BadInput only if it is unclear whose event this is, or of what type. Other faults give warnings."""
-    shape = validate(_Shape, source)
-    if not shape.job and source.get("dataset") is None:
+    """Reads an event from its JSON value.
+
+    Raises BadInput only if it is unclear whose event this is, or of what type. Other faults give warnings.
+    """
+    envelope = validate(_Envelope, source)
+    if not envelope.job and source.get("dataset") is None:
         raise BadInput("an OpenLineage event needs a `job` or a `dataset`")
-    event = Event((shape.event_type or "OTHER")[:80].upper(), now)
+    event = Event((envelope.event_type or "OTHER")[:80].upper(), now)
     if event.type not in _TYPES:
-        raise BadInput(f"eventType: {shape.event_type!r:.80} is unknown. {remedy(event.type, _TYPES)}")
+        raise BadInput(f"eventType: {envelope.event_type!r:.80} is unknown. {remedy(event.type, _TYPES)}")
     _read_time(event, source.get("eventTime"))
-    _read_route(event, source)
-    if shape.job:
-        _read_job(event, shape.job, source, tenant)
-    if shape.job and shape.run:
-        event.run_id, event.key = _short(shape.run.run_id), digest(storable(shape.job.namespace), shape.run.run_id)
-        event.origin = event.origin or (_short(shape.job.namespace), event.run_id)
-    elif shape.job and shape.event_type:
+    _read_relays(event, source)
+    if envelope.job:
+        _read_job(event, envelope.job, source, tenant)
+    if envelope.job and envelope.run:
+        event.run_id, event.key = (
+            _short(envelope.run.run_id),
+            digest(storable(envelope.job.namespace), envelope.run.run_id),
+        )
+        event.origin = event.origin or (_short(envelope.job.namespace), event.run_id)
+    elif envelope.job and envelope.event_type:
         event.warnings.add("the event has no `run`, so it counts as a JobEvent, which starts no flow")
-    if not shape.job:
+    if not envelope.job:
         try:
             identity(source["dataset"])
         except BadInput as error:
             raise BadInput(f"dataset: {error}") from None
     _read_datasets(event, "inputs", source.get("inputs"), rules, limits)
-    _read_datasets(event, "outputs", source.get("outputs") if shape.job else [source["dataset"]], rules, limits)
+    _read_datasets(event, "outputs", source.get("outputs") if envelope.job else [source["dataset"]], rules, limits)
     return event
 
 
 def _read_time(event: Event, given: Any) -> None:
-    event.is_timed = False
+    event.has_own_time = False
     if given is not None:
         try:
-            event.time, event.is_timed = parse_time(str(given)[:200] if isinstance(given, str | int) else ""), True
+            event.time, event.has_own_time = parse_time(str(given)[:200] if isinstance(given, str | int) else ""), True
         except BadInput:
             event.warnings.add("eventTime is not a time such as 2026-03-01T06:30:00Z, so that of its arrival is used")
 
 
-def _read_route(event: Event, source: Any) -> None:
-    """Reads which assetd have shipped the run, if the sender is one."""
+def _read_relays(event: Event, source: Any) -> None:
+    """Reads which assetd databases have shipped the run, if the sender is one."""
     producer = dig(source, "producer") or ""
     if producer.startswith(f"{PRODUCER}:"):
         facet = dig(source, "run", "facets", "assetd_relayed", kind=dict)
@@ -191,6 +202,7 @@ def _read_route(event: Event, source: Any) -> None:
 
 
 def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[DatasetRule], limits: Limits) -> None:
+    """Reads the event's "inputs" or "outputs", as `side` says. A bad dataset is left out with a warning."""
     if not isinstance(datasets, list):
         if datasets is not None:
             event.warnings.add(f"{side} is left out: it is not a list")
@@ -219,11 +231,13 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
 
 
 def _label(dataset: Any) -> str:
+    """The words by which a warning names a dataset."""
     parts = [f"{key} {text[:160]!r}" for key in ("namespace", "name") if (text := dig(dataset, key)) is not None]
     return f" ({', '.join(parts)})" if parts else ""
 
 
 def _read_job(event: Event, job: _Job, source: Any, tenant: str) -> None:
+    """Reads the event's flow, task, parent run, traits and error message."""
     facets, run_facets = dig(source, "job", "facets", kind=dict), dig(source, "run", "facets", kind=dict)
     parent = dig(run_facets, "parent", kind=dict) or dig(run_facets, "parentRun", kind=dict)
     parent_name, parent_run = dig(parent, "job", "name"), dig(parent, "run", "runId")
@@ -255,6 +269,7 @@ def _read_job(event: Event, job: _Job, source: Any, tenant: str) -> None:
 
 
 def _dropped(dataset: Json, asset_id: str, rules: Sequence[DatasetRule]) -> list[str]:
+    """The ids of the assets that a dataset's lifecycleStateChange deletes: its own, or the one it was renamed from."""
     facet = dig(dataset, "facets", "lifecycleStateChange", kind=dict)
     change = str(dig(facet, "lifecycleStateChange")).upper()
     if change == "RENAME" and (name := dig(facet, "previousIdentifier", "name")):
@@ -266,10 +281,12 @@ def _dropped(dataset: Json, asset_id: str, rules: Sequence[DatasetRule]) -> list
 
 
 def flow_namespace(job_namespace: str, tenant: str) -> str:
+    """A job's namespace, made into a valid namespace of flows."""
     words = re.sub(r"[^a-z0-9._-]+", "-", job_namespace[:10_000].removeprefix(f"{tenant}.").lower())
     return words.strip("._-")[:150] or "openlineage"
 
 
 def _short(name: str) -> str:
+    """The name as text that can be stored, in at most 400 characters. One that is cut ends in a hash."""
     name = storable(name).strip() or "unnamed"
     return name if len(name) <= 400 else f"{name[:380]}~{digest(name).hex[:12]}"

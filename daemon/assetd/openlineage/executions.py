@@ -1,4 +1,4 @@
-"""Finds how the executions that lineage events name stand: assetd's own, and the parent runs of other tools."""
+"""Finds the status of the executions that lineage events name: assetd's own, and the parent runs of other tools."""
 
 from collections.abc import Collection
 from uuid import UUID
@@ -10,6 +10,7 @@ from assetd.storage.database import Database
 
 
 def execution_key(namespace: str, execution_id: str) -> UUID:
+    """The key under which a parent run is found from the execution id that lineage events give it."""
     return digest("execution", namespace, execution_id)
 
 

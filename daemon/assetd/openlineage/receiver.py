@@ -20,9 +20,9 @@ from assetd.model.events import PRODUCER
 from assetd.model.limits import MIB
 from assetd.model.reports import Receipt, digest
 from assetd.model.values import Json
+from assetd.openlineage.change_size import assets_to_leave_out
 from assetd.openlineage.events import Event, count_datasets, flow_namespace, parse_event
-from assetd.openlineage.room import too_large
-from assetd.openlineage.runs import NOTHING, Runs, fingerprint
+from assetd.openlineage.runs import EMPTY_RECEIPT, RunTracker, fingerprint
 from assetd.openlineage.state import Run, merged
 from assetd.storage import assets, head, openlineage
 from assetd.storage.batcher import Batcher
@@ -32,16 +32,16 @@ from assetd.storage.queries import Transaction
 Results = list[Receipt | AssetdError]
 Siblings = dict[tuple[UUID | None, str], list[Sibling]]
 
-_BATCH = 2000
+_BATCH_WEIGHT = 2000
 _EVENT_WORK = 5
 _LONG_WORK = 1000
-"""Work is counted in datasets. More than this is done in a thread, so that the event loop goes on."""
-_SHARED_STATE = 4 * MIB
-"""How much of stored runs a transaction of several events may load, beside the largest."""
+"""The work, counted in datasets, above which events are applied in a thread, so that the event loop goes on."""
+_MOST_RUN_BYTES = 4 * MIB
+"""The bytes of stored runs that a transaction of several events may load, not counting the largest run."""
 
 
 class _LeaveOut(Enum):
-    """What an event gives up to fit limits.changeSize."""
+    """Which of an event's assets may be left out so that it fits limits.changeSize."""
 
     NOTHING = auto()
     INPUTS = auto()
@@ -55,10 +55,13 @@ class _Request(NamedTuple):
 
 
 def _weight(source: Any) -> int:
+    """How much of a batch an event fills."""
     return 1 + count_datasets(source)
 
 
 class Receiver:
+    """Applies events in batches, so that requests that arrive together share a transaction."""
+
     def __init__(self, catalog: Catalog, config: Config) -> None:
         self.config = config
         self._catalog = catalog
@@ -66,9 +69,9 @@ class Receiver:
         self._batcher: Batcher[_Request, Results] = Batcher(self._commit)
 
     async def receive(self, sources: Sequence[Any], actor: Actor) -> Results:
-        """A receipt or an error for each, once it is committed. A run that this database has shipped is passed over."""
+        """Applies events, and gives a receipt or an error for each. It skips a run that this database has shipped."""
         # A transaction holds the head's lock, so none may grow with the size of a request.
-        return [one for batch in batches(sources, _BATCH, _weight) for one in await self._receive(batch, actor)]
+        return [one for batch in batches(sources, _BATCH_WEIGHT, _weight) for one in await self._receive(batch, actor)]
 
     async def _receive(self, sources: list[Any], actor: Actor) -> Results:
         weight = sum(map(_weight, sources))
@@ -82,13 +85,13 @@ class Receiver:
         tenant = self._db.tenant
         event = parse_event(source, self.config.openlineage.datasets, self.config.limits, tenant, self._db.now())
         if f"{PRODUCER}:{self._db.id}" in event.via:
-            return NOTHING
+            return EMPTY_RECEIPT
         if event.key and event.via and event.origin and actor.sees(flow_namespace(event.origin[0], tenant)):
-            event.key = digest(*event.origin)  # By whichever ways a run comes, it is one run.
+            event.key = digest(*event.origin)  # A run that is relayed along several paths is still one run.
         return event
 
     async def _submit(self, actor: Actor, weight: int, events: Sequence[Event]) -> Results:
-        """An event that is too large alone is tried again with fewer inputs, and then with fewer outputs."""
+        """Commits events. One that is too large alone is tried again with fewer inputs, and then with fewer outputs."""
         *first, last = _LeaveOut if len(events) == 1 else [_LeaveOut.NOTHING]
         for leave_out in first:
             with suppress(TooLarge):
@@ -96,48 +99,54 @@ class Receiver:
         return await self._batcher.submit(_Request(events, actor, last), weight)
 
     async def _commit(self, requests: list[_Request]) -> list[Results]:
+        """Applies the events of these requests in one transaction, and returns the results of each request."""
         events = [event for request in requests for event in request.events]
         if len(events) > 1 and any(request.leave_out is not _LeaveOut.NOTHING for request in requests):
-            raise TooLarge("an event that leaves out assets needs a transaction of its own")  # The batcher sees to it.
+            # After an error, the batcher tries the requests again in smaller batches.
+            raise TooLarge("an event that leaves out assets needs a transaction of its own")
         change_size = self._catalog.limits.change_size
         async with self._db.transaction() as tx:
-            await head.lock(tx)  # It guards the runs too.
-            runs = await self._load(tx, events)
-            named = _named(events, runs)
-            siblings = await _siblings(tx, events, named)
+            await head.lock(tx)  # This lock guards the stored runs too.
+            runs = await self._load_runs(tx, events)
+            named = _asset_ids_by_run(events, runs)
+            siblings = await _load_siblings(tx, events, named)
             sources = {id: one for of in siblings.values() for s in of for id, one in (s.sources or {}).items()}
             asset_ids = set(sources).union(*named.values())
             left_out: set[str] = set()
             if requests[0].leave_out is not _LeaveOut.NOTHING:
                 stored = await assets.sizes(tx, asset_ids)
                 inputs, outputs = _entries(events[0], runs)
-                all_outputs = requests[0].leave_out is _LeaveOut.INPUTS
-                left_out = too_large(sources | inputs, outputs, stored, change_size, all_outputs=all_outputs)
+                keep_outputs = requests[0].leave_out is _LeaveOut.INPUTS
+                left_out = assets_to_leave_out(
+                    sources | inputs, outputs, stored, change_size, keep_outputs=keep_outputs
+                )
             change = Change(list(asset_ids - left_out), id, [fingerprint(event) for event in events if not event.key])
 
             async with self._catalog.ledger(tx, [change]) as ledger:
-                state = Runs(ledger, runs, siblings, self.config.openlineage.streaming_interval, change_size, left_out)
+                tracker = RunTracker(
+                    ledger, runs, siblings, self.config.openlineage.streaming_interval, change_size, left_out
+                )
 
                 def apply() -> tuple[list[Results], dict[UUID, str]]:
                     results = [
-                        [result_or_error(state.apply, event, one.actor) for event in one.events] for one in requests
+                        [result_or_error(tracker.apply, event, one.actor) for event in one.events] for one in requests
                     ]
                     return results, {
-                        key: state.runs[key].model_dump_json(exclude_defaults=True) for key in state.changed
+                        key: tracker.runs[key].model_dump_json(exclude_defaults=True) for key in tracker.changed
                     }
 
                 work = len(sources) + sum(_EVENT_WORK + len(named[event.key]) for event in events)
                 results, states = await tx.in_thread(apply) if work > _LONG_WORK else apply()
-            if state.run_again:
-                await openlineage.forget_outputs(tx, state.run_again)
-            await openlineage.store(tx, states=states, parents=state.parents, siblings=state.new_siblings)
+            if tracker.run_again:
+                await openlineage.forget_outputs(tx, tracker.run_again)
+            await openlineage.store(tx, states=states, parents=tracker.parents, siblings=tracker.new_siblings)
         await self._db.wakeups.notify("events")
         return results
 
-    async def _load(self, tx: Transaction, events: list[Event]) -> dict[UUID, Run]:
+    async def _load_runs(self, tx: Transaction, events: list[Event]) -> dict[UUID, Run]:
         """The runs of these events, and their parents."""
         keys = {key for event in events for key in (event.key, event.parent) if key}
-        stored = await openlineage.runs(tx, keys, _SHARED_STATE if len(events) > 1 else 2**62)
+        stored = await openlineage.runs(tx, keys, _MOST_RUN_BYTES if len(events) > 1 else 2**62)
         if stored is None:
             raise TooLarge("the runs of these events are too large for one transaction")
 
@@ -147,8 +156,8 @@ class Receiver:
         return await tx.in_thread(load) if sum(run.size for run in stored) > MIB else load()
 
 
-def _named(events: list[Event], runs: dict[UUID, Run]) -> dict[UUID | None, set[str]]:
-    """The assets of each run that has one of these events."""
+def _asset_ids_by_run(events: list[Event], runs: dict[UUID, Run]) -> dict[UUID | None, set[str]]:
+    """The ids of the assets of each run that has one of these events. Events with no run are under None."""
     named: dict[UUID | None, set[str]] = defaultdict(set)
     for event in events:
         named[event.key] |= {*event.inputs, *event.outputs, *event.dropped}
@@ -162,16 +171,17 @@ def _entries(event: Event, runs: dict[UUID, Run]) -> tuple[dict[str, Json], dict
     """The inputs and the outputs that the event may report. What it deletes counts as an output."""
     run = (runs.get(event.key) if event.key else None) or Run(started=event.time)
     dropped: dict[str, Json] = {asset_id: {} for asset_id in run.dropped | event.dropped}
-    return _both(run.inputs, event.inputs), dropped | _both(run.outputs, event.outputs)
+    return _merged_entries(run.inputs, event.inputs), dropped | _merged_entries(run.outputs, event.outputs)
 
 
-def _both(gathered: dict[str, Json], entries: dict[str, Json]) -> dict[str, Json]:
-    return gathered | {asset_id: merged(gathered.get(asset_id), entry) for asset_id, entry in entries.items()}
+def _merged_entries(earlier: dict[str, Json], entries: dict[str, Json]) -> dict[str, Json]:
+    return earlier | {asset_id: merged(earlier.get(asset_id), entry) for asset_id, entry in entries.items()}
 
 
-async def _siblings(tx: Transaction, events: list[Event], named: dict[UUID | None, set[str]]) -> Siblings:
-    families = {(event.key, family) for event in events for family in (event.key, event.parent) if family}
-    wanted = {(family, asset_id) for key, family in families for asset_id in named[key]}
+async def _load_siblings(tx: Transaction, events: list[Event], named: dict[UUID | None, set[str]]) -> Siblings:
+    """The stored writes to the events' assets by the children and the siblings of their runs."""
+    run_and_parent = {(event.key, parent) for event in events for parent in (event.key, event.parent) if parent}
+    wanted = {(parent, asset_id) for key, parent in run_and_parent for asset_id in named[key]}
     siblings: Siblings = defaultdict(list)
     for sibling in await openlineage.siblings(tx, wanted):
         siblings[sibling.parent, sibling.asset_id].append(sibling)

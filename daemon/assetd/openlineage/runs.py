@@ -1,4 +1,4 @@
-"""Gathers the events of each run, and decides which of its outputs are writes."""
+"""Collects the events of each run, and decides which of its outputs are writes."""
 
 from collections import Counter
 from collections.abc import Iterable, Set
@@ -14,18 +14,20 @@ from assetd.model.errors import Forbidden, NotFound, Refused
 from assetd.model.reports import GuardedReport, Receipt, digest
 from assetd.model.times import iso
 from assetd.model.values import Json
-from assetd.openlineage.attempts import Attempt, Mark, attempt_at, split
+from assetd.openlineage.attempts import Attempt, Transition, attempt_at, split
 from assetd.openlineage.events import MOST_DATASETS, Event, Warnings
 from assetd.openlineage.executions import execution_key
-from assetd.openlineage.state import Gathered, Run
+from assetd.openlineage.state import AttemptDatasets, Run
 from assetd.openlineage.streams import Stream
 from assetd.storage.openlineage import Sibling
 
-NOTHING = Receipt(None, {})
-_REPEAT = Receipt(None, {}, duplicate=True)
+EMPTY_RECEIPT = Receipt(None, {})
+_DUPLICATE = Receipt(None, {}, duplicate=True)
 
 
 class Effects(NamedTuple):
+    """The ids of the assets that an attempt has read, written and deleted."""
+
     read: Set[str] = frozenset()
     written: Set[str] = frozenset()
     deleted: Set[str] = frozenset()
@@ -35,15 +37,15 @@ class Effects(NamedTuple):
 
 
 def fingerprint(event: Event) -> UUID:
-    """For events with no run."""
+    """The key by which a duplicate of a JobEvent or a DatasetEvent is recognised, since those have no run."""
     return digest(
         event.namespace, event.flow_id, event.time, sorted(event.inputs), event.outputs, sorted(event.dropped)
     )
 
 
 @dataclass
-class Runs:
-    """Like the ledger, this holds all that one transaction touches."""
+class RunTracker:
+    """Applies events to their runs, and reports to the ledger. It holds all the runs that one transaction touches."""
 
     ledger: Ledger
     runs: dict[UUID, Run]
@@ -51,7 +53,7 @@ class Runs:
     streaming_interval: timedelta
     change_size: int
     too_large: Set[str] = frozenset()
-    """Assets that the ledger has no room for. It has not read them, so nothing may name them to it."""
+    """The assets that do not fit limits.changeSize. The ledger has not loaded them, so it must not be given them."""
     changed: set[UUID] = field(default_factory=set)
     new_siblings: list[Sibling] = field(default_factory=list)
     run_again: set[UUID] = field(default_factory=set)
@@ -65,146 +67,173 @@ class Runs:
         if event.parent == event.key or not actor.sees(event.parent_namespace):
             event.parent = None
         left_out = event.left_out.copy()
-        receipt = self._follow(event, left_out, actor) if event.key else self._describe(event, actor)
-        warnings = [*event.warnings.lines(), *(_no_room(side, count) for side, count in left_out.items() if count)]
+        receipt = self._apply_run_event(event, left_out, actor) if event.key else self._apply_static_event(event, actor)
+        warnings = [
+            *event.warnings.lines(),
+            *(_left_out_warning(side, count) for side, count in left_out.items() if count),
+        ]
         return receipt._replace(warnings=(*warnings, *receipt.warnings))
 
-    def _follow(self, event: Event, left_out: Counter[str], actor: Actor) -> Receipt:
-        """Applies an event of a run, and adds to `left_out` the datasets that the run has no room for."""
+    def _apply_run_event(self, event: Event, left_out: Counter[str], actor: Actor) -> Receipt:
+        """Applies a RunEvent, and adds to `left_out` the datasets that do not fit in its run."""
         assert event.key
         run = self.runs.setdefault(event.key, Run(started=event.time))
         is_old = run.forgotten and event.time <= run.forgotten
-        if is_old and (not event.state or any(mark.state for mark in run.marks)):
-            return _REPEAT
-        mark = self._mark(event, run)
+        if is_old and (not event.state or any(transition.state for transition in run.marks)):
+            return _DUPLICATE
+        transition = self._add_transition(event, run)
         attempts = split(run.marks)
-        own = attempt_at(attempts, event.time, event.state)
-        is_news = run.adds_to(event)
-        if own.end and not mark and not (is_news and event.state in (None, own.end.state)):
-            return _REPEAT
-        known = self._effects(event, run.during(own)) if own.end and is_news else None
-        left_out.update(run.gather(event, self.change_size // 2))
+        own_attempt = attempt_at(attempts, event.time, event.state)
+        says_more = run.learns_from(event)
+        if own_attempt.end and not transition and not (says_more and event.state in (None, own_attempt.end.state)):
+            return _DUPLICATE
+        known = self._effects(event, run.datasets_of(own_attempt)) if own_attempt.end and says_more else None
+        left_out.update(run.add_datasets(event, self.change_size // 2))
         self.changed.add(event.key)
 
-        receipts = [self._add_late(event, run, own, known, mark, actor)] if own.end else []
-        receipts += (self._end(event, run, attempt, actor) for attempt in attempts if attempt.ends and not attempt.end)
-        if event.type == "RUNNING" and "streaming" in run.traits and not own.ends:
-            receipts.append(self._stream(event, run, own, actor))
-        run.tidy()
-        return _joined(receipts)
+        receipts = (
+            [self._report_late_event(event, run, own_attempt, known, transition, actor)] if own_attempt.end else []
+        )
+        receipts += (
+            self._report_attempt(event, run, attempt, actor) for attempt in attempts if attempt.ends and not attempt.end
+        )
+        if event.type == "RUNNING" and "streaming" in run.traits and not own_attempt.ends:
+            receipts.append(self._report_running(event, run, own_attempt, actor))
+        run.compact()
+        return _combined(receipts)
 
-    def _mark(self, event: Event, run: Run) -> Mark | None:
-        """Notes an event that begins or ends an attempt, unless it is a repeat."""
-        if event.state and (event.is_timed or not run.ended):
-            return run.mark(event.time, event.state, event.error)
+    def _add_transition(self, event: Event, run: Run) -> Transition | None:
+        """Adds the transition of an event that begins or ends an attempt, unless it is a duplicate."""
+        if event.state and (event.has_own_time or not run.ended):
+            return run.add_transition(event.time, event.state, event.error)
         interval = self.streaming_interval
         streams_again = (
             event.type == "RUNNING"
             and (run.stream and run.stream.written and run.stream.is_new(event.time, interval))
             and (run.ended and event.time - run.ended >= interval)
         )
-        return run.mark(event.time) if event.is_timed and (event.type == "START" or streams_again) else None
+        return (
+            run.add_transition(event.time) if event.has_own_time and (event.type == "START" or streams_again) else None
+        )
 
-    def _end(self, event: Event, run: Run, attempt: Attempt, actor: Actor) -> Receipt:
+    def _report_attempt(self, event: Event, run: Run, attempt: Attempt, actor: Actor) -> Receipt:
         """Reports an attempt whose end has come."""
-        is_first = not any(mark.reported for mark in run.marks)
+        is_first = not any(transition.reported for transition in run.marks)
         end = attempt.ends[0]
         end.reported = True
-        gathered = run.during(attempt)
-        news = self._effects(event, gathered).without(Effects(written=end.written))
-        name = str(event.run_id) if is_first else f"{event.run_id}@{iso(end.time)}"
+        datasets = run.datasets_of(attempt)
+        effects = self._effects(event, datasets).without(Effects(written=end.written))
+        task_run_id = str(event.run_id) if is_first else f"{event.run_id}@{iso(end.time)}"
         if run.stream:
             run.stream.beats = 0
         if attempt.since and end.state == "SUCCESS" and event.parent and event.key:
             self.run_again.add(event.key)
         # A failure that arrives after a later success is history, and does not leave the outputs marked as failed.
-        is_mended = any(mark.reported and mark.state == "SUCCESS" and mark.time > end.time for mark in run.marks)
-        entries = (self.ledger.entries.get(asset_id) for asset_id in news.written if is_mended)
+        succeeded_later = any(
+            transition.reported and transition.state == "SUCCESS" and transition.time > end.time
+            for transition in run.marks
+        )
+        entries = (self.ledger.entries.get(asset_id) for asset_id in effects.written if succeeded_later)
         failures = [(entry, entry.failed) for entry in entries if entry]
-        receipt = self._settle(event, gathered, news, name, actor)
+        receipt = self._report_ended(event, datasets, effects, task_run_id, actor)
         for entry, failed in failures:
             entry.failed = failed
         return receipt
 
-    def _add_late(
-        self, event: Event, run: Run, attempt: Attempt, known: Effects | None, mark: Mark | None, actor: Actor
+    def _report_late_event(
+        self,
+        event: Event,
+        run: Run,
+        attempt: Attempt,
+        known: Effects | None,
+        transition: Transition | None,
+        actor: Actor,
     ) -> Receipt:
-        """Reports what an event adds to an attempt that has ended. `known` is None if it names nothing new."""
+        """Reports what an event adds to an attempt that has ended.
+
+        `known` is the attempt's effects before the event, or None if the event names nothing new.
+        """
         end = attempt.end
         assert end
         if event.state == "SUCCESS" != end.state and event.time > end.time:
-            return _REPEAT._replace(warnings=(f"the run is {end.state}, and with no new START this writes nothing",))
+            return _DUPLICATE._replace(warnings=(f"the run is {end.state}, and with no new START this writes nothing",))
         if known is None or event.state not in (None, end.state):
-            return _REPEAT
-        gathered = run.during(attempt)
-        news = self._effects(event, gathered).without(known)
-        if not any(news):
-            return _REPEAT
-        if mark and mark.state == "SUCCESS":
-            mark.written = set(news.written)
-        parts = [*map(sorted, news), *([attempt.since] if attempt.since else [])]
-        return self._settle(event, gathered, news, f"{event.run_id}@{digest(*parts).hex[:8]}", actor)
+            return _DUPLICATE
+        datasets = run.datasets_of(attempt)
+        effects = self._effects(event, datasets).without(known)
+        if not any(effects):
+            return _DUPLICATE
+        if transition and transition.state == "SUCCESS":
+            transition.written = set(effects.written)
+        parts = [*map(sorted, effects), *([attempt.since] if attempt.since else [])]
+        return self._report_ended(event, datasets, effects, f"{event.run_id}@{digest(*parts).hex[:8]}", actor)
 
-    def _stream(self, event: Event, run: Run, attempt: Attempt, actor: Actor) -> Receipt:
+    def _report_running(self, event: Event, run: Run, attempt: Attempt, actor: Actor) -> Receipt:
+        """Reports the outputs that a RUNNING of a streaming job writes, if any are due."""
         stream = run.stream = run.stream or Stream()
         # Spark makes each micro-batch a run of its own, which has written nothing until its COMPLETE.
         if "spark" in run.traits and not stream.is_periodic(event.time, self.streaming_interval):
             stream.advance(event.time, set(), self.streaming_interval)
-            return NOTHING
-        gathered = run.during(attempt)
-        if not (due := stream.advance(event.time, gathered.written(), self.streaming_interval)):
-            return NOTHING
+            return EMPTY_RECEIPT
+        datasets = run.datasets_of(attempt)
+        if not (due := stream.advance(event.time, datasets.written(), self.streaming_interval)):
+            return EMPTY_RECEIPT
         run.last_streamed = event.time
-        news = self._effects(event, gathered)._replace(written=due)
-        return self._report(event, gathered, news, f"{event.run_id}@{iso(event.time)}", actor)
+        effects = self._effects(event, datasets)._replace(written=due)
+        return self._report(event, datasets, effects, f"{event.run_id}@{iso(event.time)}", actor)
 
-    def _effects(self, event: Event, gathered: Gathered) -> Effects:
-        return Effects(set(self._sources(event, gathered)), gathered.written(), gathered.deleted())
+    def _effects(self, event: Event, datasets: AttemptDatasets) -> Effects:
+        return Effects(set(self._sources(event, datasets)), datasets.written(), datasets.deleted())
 
-    def _sources(self, event: Event, gathered: Gathered) -> dict[str, Json]:
-        """The inputs that exist: what an ephemeral model read stands in for it."""
+    def _sources(self, event: Event, datasets: AttemptDatasets) -> dict[str, Json]:
+        """The attempt's inputs, less the deleted ones, with each ephemeral dbt model replaced by its own inputs."""
         sources: dict[str, Json] = {}
-        for asset_id in sorted(gathered.inputs.keys() & gathered.ephemeral):
+        for asset_id in sorted(datasets.inputs.keys() & datasets.ephemeral):
             for sibling in self.siblings.get((event.parent, asset_id), ()):
                 sources |= sibling.sources or {}
-        gone = gathered.ephemeral | gathered.deleted()
-        return {asset_id: entry for asset_id, entry in (sources | gathered.inputs).items() if asset_id not in gone}
+        gone = datasets.ephemeral | datasets.deleted()
+        return {asset_id: entry for asset_id, entry in (sources | datasets.inputs).items() if asset_id not in gone}
 
-    def _settle(self, event: Event, gathered: Gathered, news: Effects, name: str, actor: Actor) -> Receipt:
-        """Reports an attempt that has ended, and leaves what its relatives need to know of it."""
-        receipt = self._report(event, gathered, news, name, actor)
-        end = gathered.attempt.end
+    def _report_ended(
+        self, event: Event, datasets: AttemptDatasets, effects: Effects, task_run_id: str, actor: Actor
+    ) -> Receipt:
+        """Reports effects of an ended attempt. After a success it also deletes, and notes outputs for related runs."""
+        receipt = self._report(event, datasets, effects, task_run_id, actor)
+        end = datasets.attempt.end
         if not end or end.state != "SUCCESS":
             return receipt
         if event.parent and event.key:
-            noted: dict[str, Json | None] = dict.fromkeys(news.written - receipt.refused.keys() - self.too_large)
-            if ephemeral := gathered.outputs.keys() & gathered.ephemeral:
-                noted |= dict.fromkeys(ephemeral, self._sources(event, gathered))
+            noted: dict[str, Json | None] = dict.fromkeys(effects.written - receipt.refused.keys() - self.too_large)
+            if ephemeral := datasets.outputs.keys() & datasets.ephemeral:
+                noted |= dict.fromkeys(ephemeral, self._sources(event, datasets))
             for asset_id, sources in noted.items():
-                sibling = Sibling(event.parent, asset_id, event.key, gathered.started, end.time, sources)
+                sibling = Sibling(event.parent, asset_id, event.key, datasets.started, end.time, sources)
                 self.siblings.setdefault((event.parent, asset_id), []).append(sibling)
                 self.new_siblings.append(sibling)
-        return self._drop(news.deleted, event, actor, receipt)
+        return self._delete(effects.deleted, event, actor, receipt)
 
-    def _report(self, event: Event, gathered: Gathered, news: Effects, name: str, actor: Actor) -> Receipt:
-        end = gathered.attempt.end or Mark(time=event.time, state="SUCCESS")
+    def _report(
+        self, event: Event, datasets: AttemptDatasets, effects: Effects, task_run_id: str, actor: Actor
+    ) -> Receipt:
+        """Records the reads and the writes of `effects` in the ledger, as one task run."""
+        end = datasets.attempt.end or Transition(time=event.time, state="SUCCESS")
         writes = {
             asset_id
-            for asset_id in news.written - self.too_large
-            if end.state != "SUCCESS" or not self._is_repeat(event, gathered, end.time, asset_id)
+            for asset_id in effects.written - self.too_large
+            if end.state != "SUCCESS" or not self._is_written_by_relative(event, datasets, end.time, asset_id)
         }
-        sources = self._sources(event, gathered)
+        sources = self._sources(event, datasets)
         # An input that was reported already is named again only as the source of a new output.
-        read = [one for one in sources if one not in self.too_large and (writes or one in news.read)]
-        report = _job(event).model_copy(
+        read = [one for one in sources if one not in self.too_large and (writes or one in effects.read)]
+        report = _empty_report(event).model_copy(
             update={
-                "task_run_id": name,
+                "task_run_id": task_run_id,
                 "state": end.state,
                 "error_message": end.error or (event.error if event.state in (None, end.state) else None),
-                "start_date": gathered.started,
+                "start_date": datasets.started,
                 "end_date": end.time,
                 "inputs": [_placeholder(sources[asset_id]) for asset_id in read],
-                "outputs": [_declared(entry) for one, entry in gathered.outputs.items() if entry and one in writes],
+                "outputs": [_declared(entry) for one, entry in datasets.outputs.items() if entry and one in writes],
             }
         )
         receipt = self.ledger.record(report, actor)
@@ -213,37 +242,37 @@ class Runs:
             self.ledger.lineage[-1]["relayed"] = {"namespace": namespace, "runId": run_id, "via": event.via}
         if receipt.position and event.parent and event.parent_run_id:
             self.parents[execution_key(event.namespace, event.parent_run_id)] = event.parent
-        if writes != gathered.written():  # The graph also shows the outputs that are no write of this report.
-            outputs = [Declaration(id=asset_id) for asset_id in gathered.written() - receipt.refused.keys()]
+        if writes != datasets.written():  # The graph also shows the outputs that are no write of this report.
+            outputs = [Declaration(id=asset_id) for asset_id in datasets.written() - receipt.refused.keys()]
             self._link(report, outputs, actor)
-        return receipt._replace(warnings=self._warn_of_size([*news.written, *news.deleted, *news.read]))
+        return receipt._replace(warnings=self._size_warnings([*effects.written, *effects.deleted, *effects.read]))
 
-    def _warn_of_size(self, asset_ids: Iterable[str]) -> tuple[str, ...]:
+    def _size_warnings(self, asset_ids: Iterable[str]) -> tuple[str, ...]:
         warnings = Warnings()
         for asset_id in sorted(self.too_large & set(asset_ids)):
             warnings.add(f"{asset_id} is left out: with it, the assets as stored are larger than limits.changeSize")
         return tuple(warnings.lines())
 
-    def _is_repeat(self, event: Event, gathered: Gathered, ended: datetime, asset_id: str) -> bool:
+    def _is_written_by_relative(self, event: Event, datasets: AttemptDatasets, ended: datetime, asset_id: str) -> bool:
         """Whether a child, the parent, or a sibling nested in time with this attempt has made this write already."""
-        started, since = gathered.started, gathered.attempt.since
+        started, since = datasets.started, datasets.attempt.since
         if any(not since or since <= child.ended for child in self.siblings.get((event.key, asset_id), ())):
             return True
         parent = self.runs.get(event.parent) if event.parent else None
         parent_wrote = parent.ended if parent and parent.state == "SUCCESS" and asset_id in parent.outputs else None
         if parent_wrote and (not since or since <= parent_wrote):
             return True
-        return "step" not in gathered.traits and any(
+        return "step" not in datasets.traits and any(
             other.run != event.key
             and (started, ended) != (other.started, other.ended)
             and (started <= other.started <= other.ended <= ended or other.started <= started <= ended <= other.ended)
             for other in self.siblings.get((event.parent, asset_id), ())
         )
 
-    def _describe(self, event: Event, actor: Actor) -> Receipt:
-        """A DatasetEvent or a JobEvent says how things are, not that anything was written."""
+    def _apply_static_event(self, event: Event, actor: Actor) -> Receipt:
+        """Applies a DatasetEvent or a JobEvent, which says how things are and not that anything was written."""
         if not self.ledger.first_time(fingerprint(event)):
-            return _REPEAT
+            return _DUPLICATE
         refused: dict[str, Refused] = {}
         quiet = actor._replace(quiet=True, namespace=event.namespace)
         skipped = event.dropped | self.too_large
@@ -256,16 +285,17 @@ class Runs:
                 except Refused as refusal:
                     refused[declared.id] = refusal
         if event.flow_id:
-            self._link(_job(event).model_copy(update={"inputs": inputs}), outputs, actor)
-        warnings = self._warn_of_size([*event.outputs, *event.dropped, *event.inputs])
-        return self._drop(event.dropped, event, actor, Receipt(None, refused, warnings=warnings))
+            self._link(_empty_report(event).model_copy(update={"inputs": inputs}), outputs, actor)
+        warnings = self._size_warnings([*event.outputs, *event.dropped, *event.inputs])
+        return self._delete(event.dropped, event, actor, Receipt(None, refused, warnings=warnings))
 
     def _link(self, report: GuardedReport, outputs: list[Declaration], actor: Actor) -> None:
+        """Joins the report's inputs to these outputs in the graph, without recording a write."""
         entries = self.ledger.entries
         visible = [one for one in outputs if one.id in entries and actor.sees(entries[one.id].asset["namespace"])]
         self.ledger.link(report, report.model_copy(update={"outputs": visible}), {})
 
-    def _drop(self, asset_ids: Set[str], event: Event, actor: Actor, receipt: Receipt) -> Receipt:
+    def _delete(self, asset_ids: Set[str], event: Event, actor: Actor, receipt: Receipt) -> Receipt:
         for asset_id in sorted(asset_ids - self.too_large):
             try:
                 self.ledger.delete(asset_id, actor._replace(namespace=event.namespace))
@@ -276,12 +306,12 @@ class Runs:
         return receipt
 
 
-def _no_room(side: str, count: int) -> str:
+def _left_out_warning(side: str, count: int) -> str:
     most = f"a run keeps {MOST_DATASETS:,} inputs" if side == "inputs" else f"an event may name {MOST_DATASETS:,}"
     return f"{count:,} of the {side} are left out: {most}, within half of limits.changeSize"
 
 
-def _joined(receipts: list[Receipt]) -> Receipt:
+def _combined(receipts: list[Receipt]) -> Receipt:
     """One receipt for an event that made several reports, or none."""
     return Receipt(
         max((receipt.position for receipt in receipts if receipt.position), default=None),
@@ -291,7 +321,8 @@ def _joined(receipts: list[Receipt]) -> Receipt:
     )
 
 
-def _job(event: Event) -> GuardedReport:
+def _empty_report(event: Event) -> GuardedReport:
+    """A report of the event's job, with no inputs or outputs yet."""
     return GuardedReport.model_construct(
         namespace=event.namespace,
         flow_id=event.flow_id,
@@ -303,9 +334,10 @@ def _job(event: Event) -> GuardedReport:
 
 
 def _declared(entry: Any) -> Declaration:
-    """It was validated when its event arrived."""
+    """An entry as a Declaration. It is not validated again, since that was done when its event arrived."""
     return Declaration.model_construct(**entry)
 
 
 def _placeholder(entry: Json) -> Declaration:
+    """An input's Declaration. It has no type, so that reading an asset never changes its type."""
     return _declared(entry | {"type": None})

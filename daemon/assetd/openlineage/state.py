@@ -10,18 +10,18 @@ import orjson
 from pydantic import BaseModel, Field
 
 from assetd.model.values import Json
-from assetd.openlineage.attempts import Attempt, Mark, split
+from assetd.openlineage.attempts import Attempt, Transition, split
 from assetd.openlineage.events import MOST_DATASETS, Event
 from assetd.openlineage.streams import Stream
 
-_MOST_MARKS = 60
+_MOST_TRANSITIONS = 60
 
 Spans = dict[str, tuple[datetime, datetime]]
 
 
 @dataclass
-class Gathered:
-    """What the events of one attempt have named."""
+class AttemptDatasets:
+    """The datasets that the events of one attempt have named."""
 
     attempt: Attempt
     started: datetime
@@ -32,6 +32,7 @@ class Gathered:
     traits: set[str]
 
     def deleted(self) -> set[str]:
+        """The ids of the assets that the attempt deletes, by a facet or by SQL that drops or renames."""
         if "drops" in self.traits:
             return self.dropped | set(self.outputs)
         if "renames" in self.traits and self.outputs:
@@ -39,19 +40,23 @@ class Gathered:
         return set(self.dropped)
 
     def written(self) -> set[str]:
+        """The ids of the assets that the attempt writes. A test writes none."""
         return set() if "test" in self.traits else self.outputs.keys() - self.ephemeral - self.deleted()
 
 
 class Run(BaseModel):
+    """All that a run's events have said so far. It is stored as JSON, so the names of its fields must not change."""
+
     inputs: dict[str, Json] = Field(default_factory=dict)
     outputs: dict[str, Json] = Field(default_factory=dict)
-    """An entry is empty once only its id is needed."""
+    """The entries by asset id. An entry is emptied once only its id is needed."""
     dropped: set[str] = Field(default_factory=set)
     ephemeral: set[str] = Field(default_factory=set)
     traits: set[str] = Field(default_factory=set)
     named: dict[str, Spans] = Field(default_factory=dict)
-    """For inputs, outputs and dropped: when each was first and last named, which tells the attempts it is part of."""
-    marks: list[Mark] = Field(default_factory=list)
+    """When each input, output and dropped asset was first and last named. That shows which attempts it is part of."""
+    marks: list[Transition] = Field(default_factory=list)
+    """The run's transitions, oldest first."""
     stream: Stream | None = None
     started: datetime
     ended: datetime | None = None
@@ -59,16 +64,16 @@ class Run(BaseModel):
     """`ended` and `state` are those of the last attempt."""
     last_streamed: datetime | None = None
     forgotten: datetime | None = None
-    """Something up to this time was let go to bound the size, so an event that old counts as a repeat."""
+    """The latest time of anything that was forgotten to bound the size. An event that old counts as a duplicate."""
 
     @classmethod
     def load(cls, stored: Any, now: datetime) -> "Run":
-        """Also fills in what the first release did not store."""
+        """Reads a stored run, and fills in the fields that the first release did not store."""
         run = cls.model_validate(stored)
         if not run.named:
             span = (run.started, max(run.started, run.ended or run.started))
             run.named = {side: dict.fromkeys(getattr(run, side), span) for side in ("inputs", "outputs", "dropped")}
-        if run.ended and not run.marks and (end := run.mark(run.ended, run.state)):
+        if run.ended and not run.marks and (end := run.add_transition(run.ended, run.state)):
             end.reported = True
         if (last := run.last_streamed) and not run.stream:
             seen = (run.started if last <= now else last, last)
@@ -78,21 +83,21 @@ class Run(BaseModel):
     def asset_ids(self) -> set[str]:
         return {*self.inputs, *self.outputs, *self.dropped}
 
-    def mark(self, time: datetime, state: str | None = None, error: str | None = None) -> Mark | None:
-        """Notes a START or an end, unless it is a repeat."""
-        if any((mark.time, mark.state) == (time, state) for mark in self.marks):
+    def add_transition(self, time: datetime, state: str | None = None, error: str | None = None) -> Transition | None:
+        """Adds a START or an end, and returns it. Returns None for a duplicate."""
+        if any((transition.time, transition.state) == (time, state) for transition in self.marks):
             return None
         if state and not self.marks and self.started < time:  # An earlier event stands in for the START.
-            self.marks = [Mark(time=self.started)]
-        new = Mark(time=time, state=state, error=error)
-        self.marks = sorted([*self.marks, new], key=lambda mark: mark.time)
+            self.marks = [Transition(time=self.started)]
+        new = Transition(time=time, state=state, error=error)
+        self.marks = sorted([*self.marks, new], key=lambda transition: transition.time)
         return new
 
-    def during(self, attempt: Attempt) -> Gathered:
+    def datasets_of(self, attempt: Attempt) -> AttemptDatasets:
         def named(side: str) -> list[str]:
             return [asset_id for asset_id, span in self.named.get(side, {}).items() if attempt.overlaps(*span)]
 
-        return Gathered(
+        return AttemptDatasets(
             attempt,
             attempt.since or self.started,
             {asset_id: self.inputs[asset_id] for asset_id in named("inputs")},
@@ -102,32 +107,33 @@ class Run(BaseModel):
             set(self.traits),
         )
 
-    def adds_to(self, event: Event) -> bool:
-        """Whether the event names anything that is not known to have been named at its time."""
+    def learns_from(self, event: Event) -> bool:
+        """Whether the event has a new trait, or names a dataset that is not known to have been named at its time."""
         sides = (("inputs", event.inputs), ("outputs", event.outputs), ("dropped", event.dropped))
         spans = (self.named.get(side, {}).get(asset_id) for side, asset_ids in sides for asset_id in asset_ids)
         is_known = all(span and span[0] <= event.time <= span[1] for span in spans)
         return not (is_known and event.traits <= self.traits and event.ephemeral <= self.ephemeral)
 
-    def gather(self, event: Event, most_bytes: int) -> Counter[str]:
-        """Adds the event's datasets, and counts the inputs and the outputs that found no room."""
-        left_out = Counter({side: self._admit(side, event, most_bytes) for side in ("inputs", "outputs")})
+    def add_datasets(self, event: Event, most_bytes: int) -> Counter[str]:
+        """Adds the event's datasets, and counts the inputs and the outputs that did not fit."""
+        left_out = Counter({side: self._add_entries(side, event, most_bytes) for side in ("inputs", "outputs")})
         for asset_id in event.dropped:
-            is_stray = asset_id not in event.outputs and len(self.dropped) < len(self.outputs) + MOST_DATASETS
-            if is_stray or asset_id in self.outputs:
+            is_old_name = asset_id not in event.outputs and len(self.dropped) < len(self.outputs) + MOST_DATASETS
+            if is_old_name or asset_id in self.outputs:
                 self.dropped.add(asset_id)
-                self._name("dropped", asset_id, event.time)
+                self._extend_span("dropped", asset_id, event.time)
         self.ephemeral.update(one for one in event.ephemeral if one in self.inputs or one in self.outputs)
         self.traits |= event.traits
         self.started = min(self.started, event.time)
         return left_out
 
-    def tidy(self) -> None:
-        """Comes after each event: notes how the last attempt stands, and lets go of what is no longer needed."""
-        while len(self.marks) > _MOST_MARKS:
+    def compact(self) -> None:
+        """Updates `state` and `ended` after an event, and forgets what is no longer needed."""
+        while len(self.marks) > _MOST_TRANSITIONS:
             oldest = self.marks.pop(0)
             self._forget_until(oldest.time)
-            if oldest.reported and self.marks[0].state:  # Or this other end of the same attempt would be reported.
+            # Another end of the same attempt takes the place of the reported one, so that it is not reported too.
+            if oldest.reported and self.marks[0].state:
                 self.marks[0].reported, self.marks[0].state = True, oldest.state
         attempts = split(self.marks)
         end = attempts[-1].end
@@ -135,33 +141,34 @@ class Run(BaseModel):
         if end and len(attempts) == 1 and len(self.marks) == 1 + bool(attempts[0].start):
             self.outputs |= {one: {} for one, (_, last) in self.named.get("outputs", {}).items() if last <= end.time}
 
-    def _admit(self, side: str, event: Event, most_bytes: int) -> int:
+    def _add_entries(self, side: str, event: Event, most_bytes: int) -> int:
+        """Adds the event's "inputs" or "outputs", forgetting old ones if need be. Returns how many did not fit."""
         kept: dict[str, Json] = getattr(self, side)
         entries: dict[str, Json] = getattr(event, side)
-        room = most_bytes - _size(kept) if entries else 0
-        spent, left_out = self._spent(side, event), 0
+        bytes_left = most_bytes - _size(kept) if entries else 0
+        forgettable, left_out = self._forgettable(side, event), 0
         for asset_id, entry in entries.items():
             is_new, earlier = asset_id not in kept, kept.get(asset_id) or {}
             both = merged(earlier, entry)
             growth = _size(both) - _size(earlier)
-            while (growth > room or (is_new and len(kept) >= MOST_DATASETS)) and (old := next(spent, None)):
-                room += self._forget(side, old)
-            is_full = growth > max(room, 0) or (is_new and side == "inputs" and len(kept) >= MOST_DATASETS)
+            while (growth > bytes_left or (is_new and len(kept) >= MOST_DATASETS)) and (old := next(forgettable, None)):
+                bytes_left += self._forget(side, old)
+            is_full = growth > max(bytes_left, 0) or (is_new and side == "inputs" and len(kept) >= MOST_DATASETS)
             if is_full and not earlier:
                 left_out += 1
                 continue
             if not is_full:
                 kept[asset_id] = both
-                room -= growth
-            self._name(side, asset_id, event.time)
+                bytes_left -= growth
+            self._extend_span(side, asset_id, event.time)
         return left_out
 
-    def _name(self, side: str, asset_id: str, time: datetime) -> None:
+    def _extend_span(self, side: str, asset_id: str, time: datetime) -> None:
         spans = self.named.setdefault(side, {})
         first, last = spans.get(asset_id, (time, time))
         spans[asset_id] = (min(first, time), max(last, time))
 
-    def _spent(self, side: str, event: Event) -> Iterator[str]:
+    def _forgettable(self, side: str, event: Event) -> Iterator[str]:
         """The datasets that an earlier attempt or a RUNNING has reported and the event does not name, oldest first."""
         times = [time for time in (split(self.marks)[-1].since, self.last_streamed) if time]
         if times:
@@ -171,7 +178,7 @@ class Run(BaseModel):
             yield from (asset_id for _, asset_id in sorted(old))
 
     def _forget(self, side: str, asset_id: str) -> int:
-        """Gives the bytes that this frees."""
+        """Removes a dataset, and returns the bytes that this frees."""
         self._forget_until(self.named[side].pop(asset_id)[1])
         if side == "outputs":
             self.dropped.discard(asset_id)
@@ -188,7 +195,7 @@ class Run(BaseModel):
 
 
 def merged(earlier: Json | None, entry: Json) -> Json:
-    """What two events say of one dataset. The later one wins."""
+    """The entry that two events give for one dataset. Where they differ, the later one wins."""
     if not earlier or earlier == entry:
         return entry
     given = {name: value for name, value in entry.items() if value is not None}
