@@ -1,4 +1,4 @@
-"""The merge rules. A ledger holds the assets that one transaction touches, and gathers what happens to them."""
+"""The merge rules. A ledger holds the assets that one transaction touches, and collects what happens to them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,6 +30,7 @@ class Ledger:
     allowed_namespaces: Mapping[str, Sequence[str]]
     entries: dict[str, StoredAsset]
     seen: set[UUID]
+    """The fingerprints of the reports that are known to have been applied."""
     event_position: int
     lineage_position: int
     room: int
@@ -87,7 +88,7 @@ class Ledger:
                 if asset_id in inputs:
                     self._read(inputs[asset_id], actor, retype=report.state in ("SUCCESS", "WARNING"))
                 if asset_id in outputs:
-                    self._fail(declared, actor)
+                    self._mark_failed(declared, actor)
             except Refused as refusal:
                 refused[asset_id] = refusal.with_traceback(None)
         state = final_state(refused) if final_state else report.state
@@ -107,7 +108,7 @@ class Ledger:
         return self.put(declared, actor)
 
     def put(self, declared: Declaration, actor: Actor) -> Asset:
-        """A write by hand, in which null removes a metadata key."""
+        """Creates or updates an asset directly, without a report. A null removes a metadata key."""
         self._require_type(declared)
         return self._write(declared, actor, remove_nulls=True)
 
@@ -130,6 +131,7 @@ class Ledger:
         return entry.lock
 
     def unlock(self, asset_id: str, actor: Actor, *, anyones: bool) -> bool:
+        """Releases the actor's lock, or with `anyones` any lock, and says whether there was one to release."""
         entry = self.find(asset_id, actor)
         if not entry.lock or entry.lock.until <= self.now or not (anyones or entry.lock.owner == actor.owner):
             return False
@@ -138,6 +140,7 @@ class Ledger:
         return True
 
     def find(self, asset_id: str, actor: Actor) -> StoredAsset:
+        """The stored asset. Raises NotFound if there is none, or if the actor may not see it."""
         entry = self.entries.get(asset_id)
         if not entry or not actor.sees(entry.asset["namespace"]):
             raise NotFound(f"there is no asset {asset_id}")
@@ -148,6 +151,7 @@ class Ledger:
             raise BadInput(f"{declared.id} is new and has no type. Add one, such as io.kestra.plugin.ee.assets.Table")
 
     def _read(self, declared: Declaration, actor: Actor, *, retype: bool) -> None:
+        """Applies an input: creates an unknown asset, or with `retype` gives a known one the declared type."""
         entry = self.entries.get(declared.id)
         if not entry:
             # An explicit null keeps the placeholder Global.
@@ -156,7 +160,8 @@ class Ledger:
         elif retype and declared.type not in (None, EXTERNAL, entry.asset["type"]):
             self._write(Declaration(id=declared.id, type=declared.type), actor)
 
-    def _fail(self, declared: Declaration, actor: Actor) -> None:
+    def _mark_failed(self, declared: Declaration, actor: Actor) -> None:
+        """Notes that a task run that was to write the asset has failed."""
         entry = self.entries.get(declared.id)
         self._check_scope(entry, declared.namespace, actor)
         if entry:
@@ -164,6 +169,7 @@ class Ledger:
             self.touched.add(declared.id)
 
     def _write(self, declared: Declaration, actor: Actor, *, remove_nulls: bool = False) -> Asset:
+        """Merges a declaration into its asset, renews any lock on it, and emits CREATED or UPDATED."""
         entry = self.entries.get(declared.id)
         self._authorise(entry, declared.namespace, actor)
         old = entry.asset if entry else None
@@ -193,10 +199,12 @@ class Ledger:
         }
 
     def _check_scope(self, entry: StoredAsset | None, namespace: str | None, actor: Actor) -> None:
+        """Raises Forbidden unless the actor's token covers both the asset's namespace and the new one."""
         if not actor.sees(namespace) or (entry and not actor.sees(entry.asset["namespace"])):
             raise Forbidden("this token may not change assets of that namespace")
 
     def _authorise(self, entry: StoredAsset | None, namespace: str | None, actor: Actor) -> None:
+        """Raises unless the token, `allowedNamespaces` and any lock all let the actor change the asset."""
         self._check_scope(entry, namespace, actor)
         if actor.namespace and self.allowed_namespaces:
             for target in (entry.asset["namespace"] if entry else None, namespace):
@@ -213,6 +221,7 @@ class Ledger:
             )
 
     def _emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
+        """Adds an asset event at the next position. Raises LedgerFull if it does not fit."""
         self.room -= len(self.json(asset).encode())
         if self.room < 0:
             raise LedgerFull
@@ -270,6 +279,7 @@ class Ledger:
         return self.lineage_position
 
     def link(self, report: Report, bundle: Bundle, refused: dict[str, Refused]) -> None:
+        """Adds the links of the graph that join a bundle's inputs to those of its outputs that were not refused."""
         written = sorted({out.id for out in bundle.outputs if out.id in self.entries and out.id not in refused})
         # Runs with the same outputs share a bundle. An output that was deleted and made again starts a new one.
         key = digest(report.namespace, report.flow_id, written, [self.entries[id].asset["created"] for id in written])

@@ -1,7 +1,7 @@
-"""When a cron expression ticks.
+"""Works out the ticks of a cron expression.
 
-APScheduler finds the matching wall-clock times. It is given plain lists of numbers and no time zone, because it
-numbers weekdays from Monday, ANDs the two day fields, and can lose a day at a daylight-saving change.
+APScheduler finds the matching wall-clock times. It is given plain lists of numbers and no time zone, because it numbers
+weekdays from Monday, ANDs the two day fields, and can lose a day at a daylight-saving change.
 """
 
 import calendar
@@ -28,6 +28,8 @@ _NICKNAMES = {
 
 @dataclass(frozen=True)
 class _Field:
+    """One field of a cron expression, with the values and the names that it allows."""
+
     label: str
     low: int
     high: int
@@ -74,9 +76,9 @@ _WEEKDAY = _Field("day of the week", 0, 7, ("sun", "mon", "tue", "wed", "thu", "
 class Cron:
     """The ticks of a cron expression in a time zone.
 
-    A time that the clocks skip ticks later by the length of the gap. A time that they repeat ticks once, the first
-    time round. An expression that covers all 24 hours names a pace, not a time of day, and keeps that pace through
-    the repeated hour: `*/5 * * * *` never falls silent.
+    When the clocks go forward, a time that they skip ticks later by the length of the gap. When they go back, a time
+    that they repeat ticks only the first time round. The exception is an expression that covers all 24 hours, such as
+    `*/5 * * * *`, which goes on ticking through the repeated hour.
     """
 
     def __init__(self, expression: str, timezone: str = "UTC", with_seconds: bool = False) -> None:

@@ -20,7 +20,7 @@ class Group:
     cause: Cause
     awaited: frozenset[str]
     seen: set[str] = field(default_factory=set)
-    """Those of `awaited`, the assets of `allOf`, that have had their event."""
+    """The assets of `awaited`, which are those of `allOf`, that have had their event."""
     size: int = 0
     stored: bool = False
     """Whether earlier events of it wait in the database. `positions` and `latest` hold only the others."""
@@ -35,12 +35,14 @@ class Group:
         if asset_id in self.awaited:
             self.seen.add(asset_id)
         if event.cause is not self.cause:
-            # Each trigger counts as often as in the chain that has it most, and the longer chain keeps its order.
+            # Merge the two chains of triggers. The longer one keeps its order, and each trigger appears as often as in
+            # the chain that has it most.
             longer, shorter = sorted((self.cause.chain, event.cause.chain), key=len, reverse=True)
             others = (Counter(shorter) - Counter(longer)).elements() if shorter else ()
             self.cause = Cause(min(self.cause.origin, event.cause.origin), (*others, *longer))
 
     def to_json(self) -> Json:
+        """The summary that is stored while the group waits. It does not hold the events."""
         origin, chain = self.cause
         times = {"first": self.first, "last": self.last, "origin": origin}
         return times | {"chain": chain, "awaited": sorted(self.awaited), "seen": sorted(self.seen), "size": self.size}

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from assetd.flows.flow import Flow
 from assetd.flows.steps import Step
@@ -13,13 +13,21 @@ from assetd.model.values import as_text
 from assetd.triggers.event import EventTrigger
 
 
+class _Edge(NamedTuple):
+    """One way in which a flow starts the flow `target`: by a trigger, or with no `trigger_id` as a subflow."""
+
+    target: str
+    trigger_id: str | None
+    wording: str
+
+
 class Loops:
-    """Which flow starts which, as far as the declarations show."""
+    """The graph of which flow starts which, as far as their declared assets and subflows show."""
 
     def __init__(self, flows: dict[str, Flow]) -> None:
         self._flows = flows
         self._watchers: dict[str, list[tuple[str, EventTrigger]]] = defaultdict(list)
-        self._starts: dict[str, list[tuple[str, str | None, str]]] = {}
+        self._edges: dict[str, list[_Edge]] = {}
         for flow in flows.values():
             for trigger in flow.enabled_triggers:
                 if isinstance(trigger, EventTrigger):
@@ -34,27 +42,27 @@ class Loops:
         queue, seen = deque([(flow.key, flow.key)] if indexes else []), {flow.key}
         while queue:
             key, trail = queue.popleft()
-            for target, trigger_id, how in self._started_by(key):
+            for target, trigger_id, wording in self._edges_from(key):
                 if target == flow.key and trigger_id in indexes:
                     message = (
-                        f"the flow would start itself in a loop: {trail} {how} {target}. "
+                        f"the flow would start itself in a loop: {trail} {wording} {target}. "
                         "Give that asset a type or metadata that this trigger's filters leave out"
                     )
                     yield Problem(("triggers", indexes.pop(trigger_id)), message)
                 elif target not in seen and target in self._flows:
                     seen.add(target)
-                    queue.append((target, f"{trail} {how} {target}, which"))
+                    queue.append((target, f"{trail} {wording} {target}, which"))
 
-    def _started_by(self, key: str) -> list[tuple[str, str | None, str]]:
-        if key not in self._starts:
-            self._starts[key] = [start for _, step in self._flows[key].steps() for start in self._by_step(key, step)]
-        return self._starts[key]
+    def _edges_from(self, key: str) -> list[_Edge]:
+        if key not in self._edges:
+            self._edges[key] = [edge for _, step in self._flows[key].steps() for edge in self._edges_of_step(key, step)]
+        return self._edges[key]
 
-    def _by_step(self, key: str, step: Step) -> Iterator[tuple[str, str | None, str]]:
+    def _edges_of_step(self, key: str, step: Step) -> Iterator[_Edge]:
         if step.common.disabled:
             return
         if target := step.subflow:
-            yield target, None, "calls"
+            yield _Edge(target, None, "calls")
         sides = (
             ((step.assets.inputs, "reads", {"USED"}), (step.assets.outputs, "writes", {"CREATED", "UPDATED", "USED"}))
             if step.assets
@@ -66,7 +74,7 @@ class Loops:
                 for watcher, trigger in (*self._watchers[""], *self._watchers.get(asset["id"], ())):
                     its_own = watcher == key and "trigger.asset.id" in asset["id"]
                     if kinds & set(trigger.events) and (its_own or trigger.accepts(asset)):
-                        yield watcher, trigger.id, f"{verb} {asset['id']}, which starts"
+                        yield _Edge(watcher, trigger.id, f"{verb} {asset['id']}, which starts")
 
 
 def _as_asset(entry: Any, namespace: str) -> Any:

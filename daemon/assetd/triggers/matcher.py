@@ -12,6 +12,7 @@ from assetd.model.values import as_text
 from assetd.triggers.event import EventTrigger
 
 Feature = tuple[str, ...]
+"""A fact about an asset by which triggers are indexed, such as ("id", "orders") or ("metadata", "tier", "gold")."""
 _ANY: Feature = ()
 
 
@@ -30,7 +31,10 @@ class LoadedTrigger:
 
 
 class Matcher:
-    """An index of triggers, each under the rarest feature that it requires. It only narrows: the trigger decides."""
+    """An index of triggers, each under the rarest feature that it requires.
+
+    The index only finds candidates. Each of those then checks the event itself.
+    """
 
     def __init__(self, triggers: Iterable[LoadedTrigger]) -> None:
         self.triggers = {one.key: one for one in triggers}

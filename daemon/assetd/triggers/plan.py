@@ -1,5 +1,7 @@
-"""Decides what matched events start: the loop guard, allOf and debounce. Time is the events' own, so the result
-does not depend on where a batch ends or on when it is read."""
+"""Decides which executions the matched events start, applying the loop guard, allOf and debounce.
+
+It goes by the events' own times, so the result does not depend on where a batch ends or on when it is read.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -17,7 +19,7 @@ from assetd.triggers.matcher import LoadedTrigger
 
 @dataclass
 class Start:
-    """A group that is ready. If it `looped`, its execution is CANCELLED from the start."""
+    """A group that is ready to start its execution. If it `looped`, the execution is created as CANCELLED."""
 
     loaded: LoadedTrigger
     group: Group
@@ -44,10 +46,11 @@ class Planner:
     """Gathers matched events in groups, and moves each group that is ready to `starts`."""
 
     waiting: dict[LoadedTrigger, Group | None] = field(default_factory=dict)
-    """None where a group has just left."""
+    """The group that waits in each trigger, or None if that group has just started."""
     starts: list[Start] = field(default_factory=list)
 
     def add(self, loaded: LoadedTrigger, event: AssetEvent) -> None:
+        """Adds a matched event to its trigger's group, and starts the group if it need not wait."""
         trigger = loaded.trigger
         looped = event.cause.chain.count(loaded.key) > trigger.max_reentries
         self.release(loaded, event.time)
@@ -63,6 +66,7 @@ class Planner:
             self.release(loaded, event.time)
 
     def release(self, loaded: LoadedTrigger, now: datetime) -> None:
+        """Moves the trigger's waiting group to `starts`, if it is due by `now`."""
         group = self.waiting.get(loaded)
         if group and (due := loaded.trigger.due(group)) and due <= now:
             self.starts.append(Start(loaded, group))
