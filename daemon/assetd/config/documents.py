@@ -21,7 +21,7 @@ from assetd.model.problems import Path, Problem
 _STANDARD = "tag:yaml.org,2002:"
 _TAGS = {"map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value", "merge"}
 _DEEPEST = 100
-_LARGE = 32 * 1024
+_LIBYAML_ABOVE = 32 * 1024
 # As numbers, 007 and 2026_03 would lose what was written.
 _STAYS_TEXT = re.compile(r"[-+]?0\d|.*_")
 _DECIMAL = re.compile(r"0|-?[1-9][0-9]*")
@@ -29,21 +29,25 @@ _DECIMAL = re.compile(r"0|-?[1-9][0-9]*")
 
 @dataclass
 class Document:
+    """One YAML document: the name of its source, its value, and the line of each path in it."""
+
     source: str
     value: Any = None
     lines: dict[Path, int] = field(default_factory=dict)
 
     def line_of(self, problem: Problem) -> int:
+        """The line of the problem's path, or else of its nearest parent that is in the document."""
         path = problem.path
         while path not in self.lines:
             path = path[:-1]
         return self.lines[path]
 
     def locate(self, problem: Problem) -> str:
+        """The problem as a message that begins with its file and line."""
         return f"{self.source}:{self.line_of(problem)}: {problem}"
 
     def split(self) -> list["Document"]:
-        """A document that is a list stands for its items."""
+        """One document for each item if this one is a list, and otherwise just this one."""
         if not isinstance(self.value, list):
             return [self]
         items = [Document(self.source, item) for item in self.value]
@@ -86,10 +90,10 @@ def parse(
         return _Builder(yaml, events(yaml), source, limit + 1, too_large, lines, stop).documents()
 
     try:
-        if len(data) > _LARGE:
+        if len(data) > _LIBYAML_ABOVE:
             from assetd.config import libyaml
 
-            with suppress(libyaml.Unsure):
+            with suppress(libyaml.NeedsFullParser):
                 return build(lambda _: libyaml.events(text))
         return build(lambda yaml: yaml.parse(text))
     except MarkedYAMLError as error:
@@ -99,12 +103,14 @@ def parse(
         raise BadInput(f"{source}:{line}: holds the control character U+{error.character:04X}. Remove it") from None
 
 
-class _Anchored(NamedTuple):
+class _Anchor(NamedTuple):
+    """The value that an anchor names, with the size and the depth that each alias of it adds."""
+
     value: Any
     size: int
     height: int
     scalar: Any
-    """The event, if it is one of a scalar, which may also serve as a key."""
+    """The parser's event if the value is a scalar, since an alias of one may also serve as a key."""
 
 
 @dataclass
@@ -114,7 +120,7 @@ class _Builder:
     yaml: YAML
     events: Iterator[Any]
     source: str
-    room: int
+    bytes_left: int
     too_large: TooLarge
     keeps_lines: bool
     stop: threading.Event | None
@@ -124,7 +130,7 @@ class _Builder:
         for event in self.events:
             if _kind(event) == "DocumentStartEvent":
                 self._document = document = Document(self.source)
-                self._anchors: dict[str, _Anchored | None] = {}
+                self._anchors: dict[str, _Anchor | None] = {}
                 self._deepest = 0
                 self._tag_of = lru_cache(maxsize=1000)(self._resolve)  # Each document may name its version.
                 document.value = self._value(next(self.events), ())
@@ -132,29 +138,31 @@ class _Builder:
         return found
 
     def _value(self, event: Any, path: Path) -> Any:
+        """Builds the value that begins with this event, following an alias or noting an anchor."""
         kind = _kind(event)
         if self.keeps_lines:
             self._document.lines.setdefault(path, event.start_mark.line + 1)
         if kind == "AliasEvent":  # It shares its anchor's value, so a bomb is refused without being written out.
-            anchored = self._anchored(event)
-            self._take(event, anchored.size, len(path) + anchored.height)
-            return anchored.value
+            anchor = self._anchor_of(event)
+            self._count(event, anchor.size, len(path) + anchor.height)
+            return anchor.value
         if event.anchor is None:
             return self._node(event, kind, path)
-        room, deepest, self._deepest = self.room, self._deepest, 0
+        before, deepest, self._deepest = self.bytes_left, self._deepest, 0
         self._anchors[event.anchor] = None
         value = self._node(event, kind, path)
-        if self._anchors[event.anchor] is None:  # Else the name was given anew inside, and the later one holds.
+        if self._anchors[event.anchor] is None:  # An anchor of the same name inside this value wins.
             scalar = event if kind == "ScalarEvent" else None
-            self._anchors[event.anchor] = _Anchored(value, room - self.room, self._deepest - len(path), scalar)
+            self._anchors[event.anchor] = _Anchor(value, before - self.bytes_left, self._deepest - len(path), scalar)
         self._deepest = max(deepest, self._deepest)
         return value
 
     def _node(self, event: Any, kind: str, path: Path) -> Any:
-        self._take(event, 1 + len(event.value) if kind == "ScalarEvent" else 1, len(path))
+        """Builds the map, list or scalar that begins with this event."""
+        self._count(event, 1 + len(event.value) if kind == "ScalarEvent" else 1, len(path))
         tag = self._tag(event) if kind == "ScalarEvent" or event.tag not in (None, "!") else "map"
         if tag not in _TAGS:
-            raise self._wrong(event, f"the tag {tag} is not supported. Put quotes around a value that begins with !")
+            raise self._error(event, f"the tag {tag} is not supported. Put quotes around a value that begins with !")
         if kind == "MappingStartEvent":
             return self._map(path)
         if kind == "SequenceStartEvent":
@@ -171,18 +179,18 @@ class _Builder:
                 return values.check(construct(self.yaml.constructor, node), 0)
             return values.check(event.value, 0)
         except (ValueError, LookupError) as error:
-            raise self._wrong(event, str(Problem(path, str(error)))) from None
+            raise self._error(event, str(Problem(path, str(error)))) from None
 
     def _map(self, path: Path) -> values.Json:
         own: values.Json = {}
         merged: list[values.Json] = []
         while _kind(event := next(self.events)) != "MappingEndEvent":
-            key = self._anchored(event).scalar if _kind(event) == "AliasEvent" else event
+            key = self._anchor_of(event).scalar if _kind(event) == "AliasEvent" else event
             if _kind(key) != "ScalarEvent":
-                raise self._wrong(event, 'a value that begins with {{ needs quotes around it: "{{ … }}"')
+                raise self._error(event, 'a value that begins with {{ needs quotes around it: "{{ … }}"')
             if key.value in own:
-                raise self._wrong(event, f"the key {key.value!r:.80} appears twice. Keep one")
-            self._take(event, 1 + len(key.value), len(path))
+                raise self._error(event, f"the key {key.value!r:.80} appears twice. Keep one")
+            self._count(event, 1 + len(key.value), len(path))
             if key is event and key.anchor is not None:
                 self._anchor_key(key)
             if self.keeps_lines:
@@ -193,33 +201,34 @@ class _Builder:
                 continue
             for part in item if isinstance(item, list) else [item]:
                 if not isinstance(part, dict):
-                    raise self._wrong(event, "<< merges maps only")
+                    raise self._error(event, "<< merges maps only")
                 merged.append(part)
         return {key: value for part in (*reversed(merged), own) for key, value in part.items()} if merged else own
 
     def _anchor_key(self, key: Any) -> None:
-        """A key is text as it stands, but an alias of it may be a value, such as a number."""
-        self.room += 1 + len(key.value)
+        """Notes an anchor on a key. The key itself is text, but an alias of it may be a value such as a number."""
+        self.bytes_left += 1 + len(key.value)
         try:
             self._value(key, ())
         except BadInput:
-            self._anchors[key.anchor] = _Anchored(key.value, 1 + len(key.value), 0, key)
+            self._anchors[key.anchor] = _Anchor(key.value, 1 + len(key.value), 0, key)
 
-    def _anchored(self, alias: Any) -> _Anchored:
+    def _anchor_of(self, alias: Any) -> _Anchor:
         if alias.anchor not in self._anchors:
             raise MarkedYAMLError(problem=f"found undefined alias {alias.anchor!r}", problem_mark=alias.start_mark)
-        if (anchored := self._anchors[alias.anchor]) is None:
-            raise self._wrong(alias, "holds an alias of itself")
-        return anchored
+        if (anchor := self._anchors[alias.anchor]) is None:
+            raise self._error(alias, "holds an alias of itself")
+        return anchor
 
-    def _take(self, event: Any, size: int, depth: int) -> None:
-        self.room -= size
-        if self.room < 0:
+    def _count(self, event: Any, size: int, depth: int) -> None:
+        """Counts a value against the limits on size and depth, and raises if it passes one or if `stop` is set."""
+        self.bytes_left -= size
+        if self.bytes_left < 0:
             raise self.too_large
         if depth > self._deepest:
             self._deepest = depth
             if depth > _DEEPEST:
-                raise self._wrong(event, f"is nested more than {_DEEPEST} deep")
+                raise self._error(event, f"is nested more than {_DEEPEST} deep")
         if self.stop and self.stop.is_set():
             raise Interrupted(f"{self.source}: is no longer wanted")
 
@@ -231,16 +240,17 @@ class _Builder:
     def _resolve(self, plain: str) -> str:
         return str(self.yaml.resolver.resolve(ScalarNode, plain, (True, False))).removeprefix(_STANDARD)
 
-    def _wrong(self, event: Any, message: str) -> BadInput:
+    def _error(self, event: Any, message: str) -> BadInput:
         return BadInput(f"{self.source}:{event.start_mark.line + 1}: {message}")
 
 
 def _kind(event: Any) -> str:
-    """The two parsers have classes of their own, under the same names."""
+    """The name of an event's class. The two parsers have different classes with the same names."""
     return type(event).__name__
 
 
 def _syntax_error(error: MarkedYAMLError, text: str) -> str:
+    """The line number and the message for a syntax error, with a hint at its likely cause."""
     mark = error.problem_mark or error.context_mark
     line = text.split("\n")[min(mark.line, text.count("\n"))]
     if "\t" in line[: mark.column + 1]:

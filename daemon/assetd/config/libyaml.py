@@ -12,13 +12,14 @@ _ANCHOR_CUT_SHORT = re.compile(r"[&*][\w-]++[?:%@`]")
 _PLAIN_TAG = re.compile(r"tag:yaml\.org,2002:[a-z]+")
 
 
-class Unsure(Exception):
+class NeedsFullParser(Exception):
     """The text is wrong, or holds something that YAML 1.2 may read differently. ruamel.yaml must decide."""
 
 
 def events(text: str) -> Iterator[Any]:
+    """The parser's events for a text. Raises NeedsFullParser where ruamel.yaml might read the text differently."""
     if _OLD_LINE_BREAK.search(text):
-        raise Unsure
+        raise NeedsFullParser
     parser, odd_anchors = CParser(text), _ANCHOR_CUT_SHORT.search(text)
     try:
         while event := parser.get_event():
@@ -29,7 +30,7 @@ def events(text: str) -> Iterator[Any]:
                 or (isinstance(event, ScalarEvent) and not event.style and "\t" in event.value)
                 or (isinstance(event, DocumentStartEvent) and event.version)
             ):
-                raise Unsure
+                raise NeedsFullParser
             yield event
     except YAMLError:
-        raise Unsure from None
+        raise NeedsFullParser from None

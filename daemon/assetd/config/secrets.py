@@ -17,7 +17,7 @@ _SHORTEST_IN_KEYS = 10
 
 
 def read_secret(name: str) -> str:
-    """A systemd credential of that name, else the base64 in SECRET_<name>."""
+    """The secret's value: the systemd credential of that name, or else the base64 in SECRET_<name>, decoded."""
     if not re.fullmatch(r"\w[\w.-]*", name):
         raise BadInput(f"{name!r:.80} cannot be the name of a secret. Use letters, digits and . _ -")
     credential = Path(os.environ.get("CREDENTIALS_DIRECTORY", ""), name)
@@ -35,7 +35,7 @@ def read_secret(name: str) -> str:
 
 
 def without_passwords(text: str) -> str:
-    """An error about the config may quote a URL before anything has learnt its password."""
+    """Masks the passwords of URLs. An error about the config may quote one before it is known as a secret."""
     return re.sub(r'(://[^:/@\s"]*:)[^/\s"]+@', rf"\1{MASK}@", text) if "@" in text else text
 
 
@@ -44,47 +44,52 @@ class Secrets:
 
     def __init__(self, is_public: Callable[[str], bool] = lambda text: False) -> None:
         self._is_public = is_public
-        self._spellings: list[str] = []
+        self._forms: list[str] = []
 
     async def reveal(self, key: str) -> str:
+        """Reads a secret and remembers it. This is `secret()` in expressions."""
         return self.remember(read_secret(str(key)))
 
     def remember(self, secret: str) -> str:
+        """Notes a secret for masking, with the forms that it takes when quoted or encoded, and returns it."""
         encoded = (dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe=""), secret.replace("'", "''"))
         # A process prints a secret of several lines one line at a time.
         lines = (line.strip() for line in secret.splitlines() if len(line.strip()) > 3)
-        self._spellings = sorted({*self._spellings, secret, *encoded, *lines} - {""}, key=len, reverse=True)
+        self._forms = sorted({*self._forms, secret, *encoded, *lines} - {""}, key=len, reverse=True)
         return secret
 
     def mask(self, value: Any) -> Any:
         """The value as it may be logged."""
-        return self._each_text(value, self._masked) if self._spellings or not is_storable(value) else value
+        return self._each_text(value, self._masked) if self._forms or not is_storable(value) else value
 
     def mask_data(self, value: Any, public: Collection[str] = ()) -> Any:
-        """For values that are read again. A user name such as `postgres` must not spoil text that is public anyway."""
+        """Masks a value that will be read again, but leaves any text that is public anyway.
+
+        Otherwise a secret such as the user name `postgres` would spoil ordinary data.
+        """
 
         def masked(text: str) -> str:
-            return text if self._spellings and (text in public or self._is_public(text)) else self._masked(text)
+            return text if self._forms and (text in public or self._is_public(text)) else self._masked(text)
 
-        return self._each_text(value, masked) if self._spellings or not is_storable(value) else value
+        return self._each_text(value, masked) if self._forms or not is_storable(value) else value
 
     def mask_error(self, message: str) -> str:
-        """An error may quote only the start of a long value."""
+        """Masks an error message, also where it quotes only the start of a long secret."""
         message = self._masked(message)
-        for spelling in self._spellings:
-            if (start := message.find(spelling[:_SHORTEST_QUOTATION])) >= 0:
-                message = message.replace(os.path.commonprefix([message[start:], spelling]), MASK)  # noqa: RUF071
+        for form in self._forms:
+            if (start := message.find(form[:_SHORTEST_QUOTATION])) >= 0:
+                message = message.replace(os.path.commonprefix([message[start:], form]), MASK)  # noqa: RUF071
         return message
 
     def _masked(self, text: str) -> str:
-        for spelling in self._spellings:
-            text = text.replace(spelling, MASK)
+        for form in self._forms:
+            text = text.replace(form, MASK)
         return storable(text)
 
     def _masked_key(self, key: str) -> str:
-        """Outputs and log fields are found by their keys, which a short secret must not spoil."""
-        for spelling in self._spellings:
-            key = key.replace(spelling, MASK) if len(spelling) >= _SHORTEST_IN_KEYS else key
+        """Masks only long secrets in a key, because outputs and log fields are found by their keys."""
+        for form in self._forms:
+            key = key.replace(form, MASK) if len(form) >= _SHORTEST_IN_KEYS else key
         return storable(key)
 
     def _each_text(self, value: Any, change: Callable[[str], str]) -> Any:
@@ -96,4 +101,4 @@ class Secrets:
 
 
 config_secrets = Secrets()
-"""Those of the config file, masked in every line that the process logs."""
+"""The secrets of the config file, which are masked in every line that the process logs."""

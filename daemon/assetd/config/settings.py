@@ -20,7 +20,7 @@ from assetd.model.problems import Invalid, Problem, validate
 from assetd.model.values import Json
 
 
-def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "", os.path.expanduser(path))
 
 
@@ -39,9 +39,14 @@ def _default_state_dir() -> Path:
 
 
 File = Annotated[
-    Path, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name), AfterValidator(_beside_the_file)
+    Path,
+    BeforeValidator(lambda name: str(name) if isinstance(name, int) else name),
+    AfterValidator(_relative_to_config),
 ]
-Keep = Annotated[Duration | None, BeforeValidator(lambda keep: None if str(keep).lower() == "forever" else keep)]
+"""A path, which if relative starts at the config file's directory."""
+RetentionPeriod = Annotated[
+    Duration | None, BeforeValidator(lambda keep: None if str(keep).lower() == "forever" else keep)
+]
 
 
 class NamespaceRules(Model):
@@ -91,15 +96,17 @@ def is_loopback(host: str) -> bool:
 
 
 class Retention(Model):
-    events: Keep = timedelta(days=90)
-    executions: Keep = timedelta(days=30)
-    logs: Keep = timedelta(days=14)
-    files: Keep = timedelta(days=7)
-    receipts: Keep = timedelta(days=365)
-    missing_flows: Keep = timedelta(days=1)
+    events: RetentionPeriod = timedelta(days=90)
+    executions: RetentionPeriod = timedelta(days=30)
+    logs: RetentionPeriod = timedelta(days=14)
+    files: RetentionPeriod = timedelta(days=7)
+    receipts: RetentionPeriod = timedelta(days=365)
+    missing_flows: RetentionPeriod = timedelta(days=1)
 
 
 class DatasetRule(Model):
+    """How to name the assets of the OpenLineage datasets whose namespace fits the pattern `match`."""
+
     match: Name
     namespace: Namespace | None = None
     id_prefix: (
@@ -113,6 +120,8 @@ class OpenLineage(Model):
 
 
 class PluginDefault(Model):
+    """Values for each task, trigger or exporter whose type begins with `type`. If `forced`, they override its own."""
+
     type: str
     values: Json
     forced: bool = False
@@ -150,6 +159,7 @@ class Config(Model):
 
 
 def find_config(given: Path | None) -> Path | None:
+    """The config file: the one given, or else $ASSETD_CONFIG, ./assetd.yaml or /etc/assetd/assetd.yaml."""
     if named := given or os.environ.get("ASSETD_CONFIG"):
         return Path(named).absolute()
     usual = (Path("assetd.yaml"), Path("/etc/assetd/assetd.yaml"))
@@ -160,7 +170,10 @@ def find_config(given: Path | None) -> Path | None:
 
 
 async def load_config(file: Path | None, dispensable: Collection[str] = ()) -> Config:
-    """A `dispensable` key whose secret is not set is left out, with a warning."""
+    """Reads, renders and validates the config. With no file, it gives the defaults.
+
+    A top-level key in `dispensable` is left out, with a warning, if it needs a secret that is not set.
+    """
     documents = read_file(file, MIB, "a config file may be") if file else []
     document = documents[0] if documents else Document(str(file), {}, {(): 1})
     home = file.parent if file else Path.cwd()

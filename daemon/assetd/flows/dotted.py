@@ -22,7 +22,7 @@ class Dotted(dict[str, Any]):
         nested: Json = {}
         for name, value in inner.items():
             *parents, last = name.split(".")
-            # Of `a` and `a.b`, the first has the place, and the second only its flat name.
+            # If both `a` and `a.b` exist, `a` keeps its value, and `a.b` is found only by its flat name.
             if not any(other in inner for other in accumulate(parents, "{}.{}".format)):
                 place = nested
                 for parent in parents:

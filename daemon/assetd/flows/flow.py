@@ -1,4 +1,4 @@
-"""A flow."""
+"""The model of a flow, as its file defines it."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -16,12 +16,15 @@ from assetd.model.values import Json
 
 
 def _labels_as_map(labels: Any) -> Any:
+    """Turns labels that are written as a list of `key` and `value` into a map."""
     if isinstance(labels, list) and all(isinstance(one, dict) and one.keys() == {"key", "value"} for one in labels):
         return {str(one["key"]): one["value"] for one in labels}
     return labels
 
 
 class Concurrency(Model):
+    """How many executions of the flow may run at once, and what happens to one more."""
+
     limit: Count
     behavior: Annotated[Literal["QUEUE", "CANCEL", "FAIL"], ANY_CASE] = "QUEUE"
 

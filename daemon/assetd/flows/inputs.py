@@ -19,11 +19,13 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 class DependsOn(Model):
+    """The condition under which an input applies. If it is not true, the input is null."""
+
     inputs: Many[Id] = []
     condition: Text = "true"
 
 
-class Choices(Model):
+class TemplatedParts(Model):
     """The parts of an input that may hold expressions."""
 
     defaults: Any = None
@@ -55,14 +57,16 @@ class Input(Model):
         return self
 
     @cached_property
-    def rendered(self) -> Templated[Choices]:
-        return Templated(Choices, {"defaults": self.defaults, "expression": self.expression})
+    def rendered(self) -> Templated[TemplatedParts]:
+        """The templates of `defaults` and `expression`, which are rendered for each execution."""
+        return Templated(TemplatedParts, {"defaults": self.defaults, "expression": self.expression})
 
     @cached_property
     def condition(self) -> Templated[DependsOn]:
         return Templated(DependsOn, {"condition": self.depends_on.condition})
 
     async def resolve(self, given: Any, scope: Scope) -> Any:
+        """The input's value for one execution: the given one, or else its default or its automatic first choice."""
         if (await self.condition.resolve(scope)).condition.strip().lower() != "true":
             return None
         rendered = await self.rendered.resolve(scope)
@@ -75,6 +79,7 @@ class Input(Model):
         return None if value is None else self.convert(value, choices)
 
     def convert(self, value: Any, choices: list[str] | None) -> Any:
+        """The value as the input's type. Raises BadInput if it is not of that type, or not among the choices."""
         text = as_text(value)
         try:
             match self.type:
@@ -104,7 +109,7 @@ def _chosen(value: str, choices: list[str] | None) -> str:
 
 
 async def resolve_inputs(inputs: list[Input], given: Json, scope: Scope) -> Json:
-    """In the order of declaration: the expressions of each input see those before it."""
+    """The values of all inputs. They are resolved in order, so an input's expressions see those before it."""
     resolved = Dotted()
     scope = Scope({**scope.variables, "inputs": resolved}, scope.functions)
     known = [declared.id for declared in inputs]

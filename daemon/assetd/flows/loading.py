@@ -17,14 +17,16 @@ _PLUGIN_LISTS = ("tasks", "errors", "finally", "triggers", "assetExporters")
 
 
 class Loaded(NamedTuple):
+    """A flow that was read from a file."""
+
     flow: Flow
     source: Json
-    """As it is stored: with the plugin defaults written in."""
+    """The flow as it is stored, with the plugin defaults written in."""
     document: Document
 
 
 def load_flows(config: Config) -> list[Loaded]:
-    """Raises BadInput, with one line for each mistake in any of the files."""
+    """Reads the flows that the config names. Raises BadInput, with one line for each mistake in any of the files."""
     loaded: dict[str, Loaded] = {}
     errors: list[str] = []
     seen = {os.path.realpath(config.file)} if config.file else set()
@@ -49,6 +51,7 @@ def load_flows(config: Config) -> list[Loaded]:
 
 
 def _files(places: Sequence[Path], seen: set[str], errors: list[str]) -> Iterator[Path]:
+    """The files at these paths and the YAML files under them, each once. Unreadable directories go to `errors`."""
     for place in places:
         if (real := os.path.realpath(place)) in seen:
             continue
@@ -65,10 +68,12 @@ def _files(places: Sequence[Path], seen: set[str], errors: list[str]) -> Iterato
 
 
 def _with_defaults(source: Any, shared: list[PluginDefault]) -> Any:
+    """A flow's source with the plugin defaults written in, both its own and the config's, which are `shared`."""
     own = []
     with suppress(Invalid, AttributeError, TypeError):  # Validating the flow then says what is wrong.
         own = [validate(PluginDefault, entry) for entry in source.get("pluginDefaults") or []]
-    # The first wins: the forced defaults of the config, those of the flow, then the task, the flow and the config.
+    # From strongest to weakest: the config's forced defaults, the flow's forced defaults, the task's own values,
+    # the flow's other defaults, and the config's other defaults.
     forced = [default for default in (*shared, *own) if default.forced]
     fallback = [default for default in (*own, *shared) if not default.forced]
 
@@ -86,6 +91,7 @@ def _with_defaults(source: Any, shared: list[PluginDefault]) -> Any:
 
 
 def _overlaid(below: Any, above: Any) -> Any:
+    """Merges two values, and maps key by key. Where they differ, `above` wins."""
     if isinstance(below, dict) and isinstance(above, dict):
         return below | {key: _overlaid(below.get(key), value) for key, value in above.items()}
     return above

@@ -1,4 +1,4 @@
-"""The base of all that users write, and the field types that config, flows and reports share."""
+"""The base class of the models that users write, and the field types that config, flows and reports share."""
 
 import re
 from datetime import datetime, timedelta
@@ -22,6 +22,7 @@ class Model(BaseModel):
 
 
 def spelled(pattern: str, rule: str) -> BeforeValidator:
+    """A validator that requires text to match `pattern`. `rule` says the same in words, for the error message."""
     matches = re.compile(pattern, re.DOTALL).fullmatch
 
     def check(given: Any) -> Any:
@@ -52,7 +53,7 @@ def _url(text: str) -> str:
 
 
 def from_json_text(value: Any) -> Any:
-    """An expression prints a list or a map as JSON text."""
+    """Reads text that holds a JSON list or map, as an expression prints one. Any other value is left as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
         try:
             return values.loads(value.encode())
@@ -67,9 +68,12 @@ NO_NAN = BeforeValidator(lambda value: values.check(value, 0) if isinstance(valu
 ONE_OR_MORE = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 Many = Annotated[list[T], ONE_OR_MORE, FROM_JSON_TEXT]
+"""A list, which may also be written as a single item or as JSON text."""
 Map = Annotated[dict[str, T], FROM_JSON_TEXT]
 Text = Annotated[str, BeforeValidator(lambda value: "" if value is None else values.as_text(value))]
+"""Any value, converted to text."""
 Prose = Annotated[str, AfterValidator(lambda text: values.check(text, 0)), NO_NAN]
+"""Free text, which is refused only if it cannot be stored."""
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Duration = Annotated[
     timedelta, BeforeValidator(parse_duration), AfterValidator(_positive), WithJsonSchema({"type": "string"})

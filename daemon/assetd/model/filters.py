@@ -38,6 +38,8 @@ Comparison = Literal[
 
 
 class Check(NamedTuple):
+    """The result of testing an asset against one filter, with the values that explain it."""
+
     filter: str
     wanted: Any
     actual: Any
@@ -45,7 +47,7 @@ class Check(NamedTuple):
 
 
 def look_up(metadata: Json, field: str) -> Any:
-    """A dotted field is first a literal key, then a path."""
+    """The value of a metadata field, or None. A dotted field is tried first as a literal key, then as a path."""
     if field in metadata:
         return metadata[field]
     value: Any = metadata
@@ -55,6 +57,8 @@ def look_up(metadata: Json, field: str) -> Any:
 
 
 class Condition(Model):
+    """A comparison of one metadata field with a value."""
+
     field: Name
     type: Annotated[Comparison, ANY_CASE] = "EQUAL_TO"
     value: Any = None
@@ -99,6 +103,7 @@ class AssetFilter(Model):
     metadata_query: list[Condition] = []
 
     def checks(self, asset: Asset) -> Iterator[Check]:
+        """The result of each filter that is set."""
         if self.asset_id:
             yield Check("assetId", self.asset_id, asset["id"], asset["id"] == self.asset_id)
         if self.namespace:

@@ -1,4 +1,4 @@
-"""How much input assetd takes."""
+"""The limits on how much input assetd accepts."""
 
 from typing import Annotated
 

@@ -14,9 +14,12 @@ M = TypeVar("M", bound=BaseModel)
 Path = tuple[str | int, ...]
 
 MISTAKES_TOLD = 20
+"""How many mistakes one message lists. The rest are only counted."""
 
 
 class Problem(NamedTuple):
+    """One mistake: the path to its field, what is wrong, and the value that was given."""
+
     path: Path
     message: str
     given: Any = None
@@ -26,22 +29,23 @@ class Problem(NamedTuple):
         return f"{field.lstrip('.')}: {self.message}" if field else self.message
 
     def under(self, *path: str | int) -> "Problem":
+        """The same problem, with its path placed under this one."""
         return self._replace(path=(*path, *self.path))
 
 
 class Invalid(BadInput):
-    """A validator may raise this too: its problems then join those of the enclosing model."""
+    """An error that lists problems. If a validator raises it, they join those of the enclosing model."""
 
     def __init__(self, problems: Iterable[Problem], *, partial: bool = False) -> None:
         """`partial` says that the search for mistakes stopped early."""
         self.problems = list(problems)
-        untold = len(self.problems) - MISTAKES_TOLD
-        more = ["and perhaps more"] if partial else [f"and {untold} more"] if untold > 0 else []
+        omitted = len(self.problems) - MISTAKES_TOLD
+        more = ["and perhaps more"] if partial else [f"and {omitted} more"] if omitted > 0 else []
         super().__init__("; ".join([*map(str, self.problems[:MISTAKES_TOLD]), *more]))
 
 
 def validate(model: type[M], data: Any, context: Any = None, most: int | None = None) -> M:
-    """With `most`, only that many mistakes are explained."""
+    """The data as a model. Raises Invalid, which explains every mistake, or only the first `most`."""
     try:
         return model.model_validate(data, context=context)
     except ValidationError as error:
@@ -51,12 +55,14 @@ def validate(model: type[M], data: Any, context: Any = None, most: int | None = 
 
 
 def remedy(given: str, known: Iterable[str]) -> str:
+    """Advice for an unknown name: the known one that is closest, or else a list of them all."""
     by_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(given[:200].lower(), by_case, n=1, cutoff=0.8)
     return f"Did you mean {by_case[close[0]]}?" if close else f"Use one of: {', '.join(sorted(by_case.values()))}"
 
 
 def _explain(model: type[BaseModel], detail: ErrorDetails) -> Iterator[Problem]:
+    """Turns one of pydantic's errors into problems in assetd's words."""
     path, given, cause = detail["loc"], detail["input"], detail.get("ctx", {}).get("error")
     if isinstance(cause, Invalid):
         yield from (problem.under(*path) for problem in cause.problems)
@@ -73,6 +79,7 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> Iterator[Problem]:
 
 
 def _properties(annotation: Any, path: Path) -> list[str]:
+    """The names of the properties that are allowed at this path of a model."""
     if not (isinstance(annotation, type) and issubclass(annotation, BaseModel)):
         return [name for inner in get_args(annotation) for name in _properties(inner, path)]
     fields = {field.alias or name: field for name, field in annotation.model_fields.items()}

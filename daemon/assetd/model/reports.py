@@ -19,8 +19,8 @@ from assetd.model.limits import Limits
 from assetd.model.problems import MISTAKES_TOLD, Invalid, M, validate
 
 LARGE_REPORT = 64 * 1024
-"""A report of more bytes is validated in a thread."""
-_AT_ONCE = 25
+"""The size in bytes above which a report is validated in a thread."""
+_VALIDATED_TOGETHER = 25
 """How many keys or assets are validated together. No more than these can be wrong before the search stops."""
 
 
@@ -45,7 +45,7 @@ class Report(Bundle):
 
     @cached_property
     def fingerprint(self) -> UUID | None:
-        """The key by which a repeat of this report is recognised. Without a `taskRunId` there is none."""
+        """The key by which a duplicate of this report is recognised. Without a `taskRunId` there is none."""
         if self.task_run_id is None:
             return None
         return digest(self.namespace, self.flow_id, self.task_id, self.task_run_id, self.state)
@@ -60,6 +60,8 @@ class GuardedReport(Report):
 
 
 class Receipt(NamedTuple):
+    """The answer to a report: the position of its lineage event, if it has one, and the refused writes by asset id."""
+
     position: int | None
     refused: dict[str, Refused]
     duplicate: bool = False
@@ -73,6 +75,7 @@ class Receipt(NamedTuple):
 
 
 def digest(*parts: Any) -> UUID:
+    """A hash of JSON values, as a UUID. Digests are stored, so the way they are made must not change."""
     return UUID(bytes=hashlib.blake2b(values.dumps(parts).encode(), digest_size=16).digest())
 
 
@@ -103,12 +106,12 @@ def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MIS
     """Validates a Bundle or a Report, and stops at its first mistakes: each takes far more memory than its text."""
     stopped = False
     if isinstance(value, dict):
-        if len(value) > _AT_ONCE:  # No model has so many fields, so what is kept of the value is wrong too.
+        if len(value) > _VALIDATED_TOGETHER:  # No model has so many fields, so what is kept of the value is wrong too.
             fields = {field.alias for field in model.model_fields.values()}
-            kept = [*islice(value, _AT_ONCE), *(value.keys() & fields)]
+            kept = [*islice(value, _VALIDATED_TOGETHER), *(value.keys() & fields)]
             value, stopped = {key: value[key] for key in kept}, True
         for side in ("inputs", "outputs"):
-            if isinstance(entries := value.get(side), list) and len(entries) > _AT_ONCE:
+            if isinstance(entries := value.get(side), list) and len(entries) > _VALIDATED_TOGETHER:
                 value = value | {side: _up_to_first_mistakes(entries, limits)}
                 stopped |= len(value[side]) < len(entries)
     try:
@@ -122,7 +125,7 @@ def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MIS
 def _up_to_first_mistakes(entries: list[Any], limits: Limits) -> list[Any]:
     """The entries as declarations. The first few that hold a mistake stay as they are, and end the list."""
     declared: list[Any] = []
-    for some in batches(entries, _AT_ONCE):
+    for some in batches(entries, _VALIDATED_TOGETHER):
         try:
             declared += Bundle.model_validate({"inputs": some}, context=limits).inputs
         except ValidationError:

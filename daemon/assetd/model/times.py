@@ -14,10 +14,12 @@ _LONGEST = timedelta(days=36525)
 
 
 def iso(moment: datetime) -> str:
+    """The time as ISO 8601 text in UTC, with microseconds and a Z."""
     return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
 
 
 def parse_duration(value: Any) -> timedelta:
+    """Reads a duration in ISO 8601, such as PT5M, or in short form, such as 5min."""
     if isinstance(value, timedelta):
         return value
     if re.fullmatch(r"\d+ *M", str(value).strip()):
@@ -35,6 +37,7 @@ def parse_duration(value: Any) -> timedelta:
 
 
 def parse_time(value: Any) -> datetime:
+    """Reads a time in ISO 8601 or a common variant of it, and returns it in UTC."""
     try:
         if not isinstance(value, datetime):
             text = re.sub(r"(Z|[+-]\d\d:\d\d)\[.*\]$", r"\1", str(value).strip().upper())
@@ -51,7 +54,7 @@ def parse_time(value: Any) -> datetime:
 
 
 def parse_past(text: str, now: datetime) -> datetime:
-    """A time, or a duration that counts back from `now`."""
+    """Reads a time, or a duration that counts back from `now`."""
     words = re.sub("(?i)ago$", "", text.strip())
     for parse in (parse_time, lambda given: now - parse_duration(given)):
         try:

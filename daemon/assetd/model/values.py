@@ -20,7 +20,7 @@ CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-
 
 
 class NotJson(BadInput):
-    """Names the line and the column of an offset in bytes."""
+    """An error in JSON text. It is given an offset in bytes, and its message names the line and the column."""
 
     def __init__(self, data: bytes, offset: int, cause: str) -> None:
         self.offset, self.cause = offset, cause
@@ -35,7 +35,7 @@ def dumps(value: Any) -> str:
 
 
 def loads(data: bytes, *, keep_bad_values: bool = False) -> Any:
-    """`keep_bad_values` also reads NaN, infinity and half a surrogate pair, so that `check` can refuse just those."""
+    """Parses JSON. With `keep_bad_values` it reads NaN, infinity and half a surrogate pair, for `check` to refuse."""
     data = data.removeprefix(codecs.BOM_UTF8)
     try:
         value = orjson.loads(data)
@@ -52,11 +52,12 @@ def loads(data: bytes, *, keep_bad_values: bool = False) -> Any:
 
 
 def integer(digits: str) -> int:
-    """Reads only enough of a long one to show that it is past 64 bits."""
+    """Parses an integer. Of a long one, it reads only enough to show that it is past 64 bits."""
     return int(digits[:22])
 
 
 def check(value: Any, depth: int) -> Any:
+    """Returns the value if it can be stored and is nested at most `depth` deep. Otherwise it raises BadInput."""
     if isinstance(value, str):
         if storable(value) != value:
             raise BadInput("holds a NUL or half a surrogate pair, which cannot be stored. Remove it")
@@ -86,11 +87,12 @@ def without_bad_values(metadata: Json, depth: int) -> tuple[Json, dict[str, str]
 
 
 def as_text(value: Any) -> str:
+    """Text as it is, and any other value as JSON."""
     return value if isinstance(value, str) else dumps(value)
 
 
 def is_storable(value: Any) -> bool:
-    """Quicker than a walk over the value. It may say no wrongly."""
+    """Whether all the text in a value can be stored. It is quicker than a walk, but may wrongly say no."""
     try:
         return b"\\u0000" not in orjson.dumps(value)
     except TypeError:
@@ -98,7 +100,7 @@ def is_storable(value: Any) -> bool:
 
 
 def storable(text: str) -> str:
-    """For text that cannot be refused, such as what a process printed."""
+    """Replaces the characters that cannot be stored, in text that cannot be refused, such as what a process printed."""
     return text if text.isascii() and "\0" not in text else _UNSTORABLE.sub("\ufffd", text)
 
 
@@ -108,4 +110,5 @@ def printable(text: str) -> str:
 
 
 def within(namespace: str | None, parent: str) -> bool:
+    """Whether a namespace is `parent` or lies under it."""
     return namespace is not None and (namespace == parent or namespace.startswith(parent + "."))

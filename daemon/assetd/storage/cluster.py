@@ -56,7 +56,7 @@ def _candidates() -> Iterator[Path]:
 
 
 def server_account() -> pwd.struct_passwd | None:
-    """PostgreSQL refuses to run as root."""
+    """The account that runs the server if assetd is root, which PostgreSQL refuses to be. Otherwise None."""
     if os.geteuid() != 0:
         return None
     try:
@@ -69,17 +69,21 @@ def closed_parent(directory: Path) -> Path | None:
     """The directory above this one that keeps the server's account out, if there is one."""
     if account := server_account():
         for parent in reversed(directory.resolve().parents):
-            if parent.exists() and subprocess.run(["test", "-x", parent], **_as(account)).returncode:
+            if parent.exists() and subprocess.run(["test", "-x", parent], **_run_as(account)).returncode:
                 return parent
     return None
 
 
-def _as(account: pwd.struct_passwd | None) -> dict[str, Any]:
+def _run_as(account: pwd.struct_passwd | None) -> dict[str, Any]:
+    """The arguments that make `subprocess.run` use that account."""
     return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []} if account else {}
 
 
 class Cluster:
-    """Its methods block. Each user holds a shared lock on one file, which a kill releases too."""
+    """The private cluster of one state directory. Its methods block.
+
+    Each process that uses it holds a shared lock on one file, which is released even if the process is killed.
+    """
 
     def __init__(self, state_dir: Path) -> None:
         self._state_dir = state_dir.resolve()
@@ -92,6 +96,7 @@ class Cluster:
         self.url = f"postgresql://assetd@/postgres?host={quote(str(self._sockets), safe='')}&port=5432"
 
     def join(self) -> None:
+        """Registers this process as a user, and creates and starts the server if need be."""
         if self._account and (closed := closed_parent(self._state_dir)):
             raise BadInput(
                 f"stateDir: as root, the private database runs as {self._account.pw_name}, who cannot enter {closed}. "
@@ -100,13 +105,14 @@ class Cluster:
         self._state_dir.mkdir(parents=True, exist_ok=True)
         if self._account:
             self._state_dir.chmod(self._state_dir.stat().st_mode | stat.S_IXOTH)
-        with self._alone():
+        with self._exclusively():
             self._users = (self._state_dir / "postgres.users").open("a")
             fcntl.flock(self._users, fcntl.LOCK_SH)
             self._start()
 
     def leave(self) -> None:
-        with self._alone(), self._users:
+        """Stops using the server, and stops the server if no other process uses it."""
+        with self._exclusively(), self._users:
             try:
                 fcntl.flock(self._users, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -116,7 +122,8 @@ class Cluster:
                 shutil.rmtree(self._sockets, ignore_errors=True)
 
     @contextmanager
-    def _alone(self) -> Iterator[None]:
+    def _exclusively(self) -> Iterator[None]:
+        """Holds the lock that lets only one process at a time join or leave."""
         with (self._state_dir / "postgres.lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield
@@ -134,7 +141,7 @@ class Cluster:
             if made.returncode:
                 raise AssetdError(f"the private database could not be created: {made.stderr.strip()}")
             draft.rename(self.data)
-        if self._answers():
+        if self._is_listening():
             return
         sockets = str(self._sockets).replace("\\", "\\\\").replace("'", "''")
         settings = f"listen_addresses = ''\nport = 5432\nunix_socket_directories = '{sockets}'\njit = off\n"
@@ -144,14 +151,14 @@ class Cluster:
         server_log = self._home / "server.log"
         for _ in range(10):  # The backends of a killed server take a moment to go.
             # pg_ctl passes the log's name through a shell, so that is a relative one.
-            if self._run("pg_ctl", "start", "--wait", "--log=server.log").returncode == 0 or self._answers():
+            if self._run("pg_ctl", "start", "--wait", "--log=server.log").returncode == 0 or self._is_listening():
                 return
             time.sleep(0.3)
         last_lines = server_log.read_text(errors="replace").splitlines()[-3:] if server_log.exists() else []
         raise AssetdError(f"the private database did not start. {server_log} ends: {' '.join(last_lines)}")
 
-    def _answers(self) -> bool:
-        """`pg_ctl status` would trust a process id, which says nothing after a kill or a reboot."""
+    def _is_listening(self) -> bool:
+        """Whether the socket accepts a connection. `pg_ctl status` trusts a process id, which may be stale."""
         with socket.socket(socket.AF_UNIX) as probe:
             return probe.connect_ex(str(self._sockets / _SOCKET)) == 0
 
@@ -177,5 +184,5 @@ class Cluster:
             capture_output=True,
             text=True,
             start_new_session=True,
-            **_as(self._account),
+            **_run_as(self._account),
         )

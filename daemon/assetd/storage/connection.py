@@ -1,4 +1,4 @@
-"""One connection to PostgreSQL: how it is opened, and which of its failures pass with time."""
+"""One connection to PostgreSQL: how it is opened, and which of its failures are transient."""
 
 import re
 import ssl
@@ -25,12 +25,13 @@ log = structlog.get_logger()
 STATEMENT_SECONDS = 60
 
 # By SQLSTATE: connection, transaction state (read-only, idle too long), deadlock, resources, lock, operator, I/O.
-_PASSING = ("08", "25", "40", "53", "55P03", "57", "58")
+_TRANSIENT_STATES = ("08", "25", "40", "53", "55P03", "57", "58")
 
 
 def is_transient(error: BaseException) -> bool:
+    """Whether the error may go away by itself, so that it is worth trying again."""
     if isinstance(error, asyncpg.PostgresError):
-        return str(error.sqlstate).startswith(_PASSING)
+        return str(error.sqlstate).startswith(_TRANSIENT_STATES)
     return isinstance(error, OSError | asyncpg.InterfaceError | asyncpg.InternalClientError)
 
 
@@ -57,6 +58,7 @@ def _address(url: str) -> Address:
 
 
 async def connect(url: str, **overrides: Any) -> "asyncpg.Connection[Any]":
+    """Opens a connection. Raises BadInput for a wrong URL, an untrusted certificate or a lasting refusal."""
     given = arguments(url) | overrides
     try:
         connection: asyncpg.Connection[Any] = await asyncpg.connect(**given, statement_cache_size=0)
@@ -74,7 +76,10 @@ async def connect(url: str, **overrides: Any) -> "asyncpg.Connection[Any]":
 
 
 async def is_pooled(url: str) -> bool:
-    """A pooler makes up the process id that it announces."""
+    """Whether a pooler stands before the server. Raises BadInput if the server's version or encoding will not do.
+
+    A pooler is recognised by the process id that it announces, which is not that of the backend.
+    """
     connection = await connect(url)
     try:
         if connection.get_server_version().major < 14:

@@ -20,8 +20,8 @@ log = structlog.get_logger()
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 PROGRESS_SECONDS = 10.0
 
-# A migration takes as long as it takes, whatever time-outs the role has. The server should notice a client that was
-# killed meanwhile, and free the lock; one that cannot do so refuses that setting.
+# The role's time-outs are turned off, since a migration may take long. The server is asked to notice a client that was
+# killed meanwhile, so that it frees the lock. A server that cannot do so refuses that setting, which is then skipped.
 _BEGIN = """
 BEGIN ISOLATION LEVEL READ COMMITTED;
 SELECT set_config(name, '0', true) FROM pg_settings
@@ -45,6 +45,8 @@ _COMMIT_AND_TELL_DAEMONS = "NOTIFY assetd, 'heartbeat'; COMMIT"
 
 
 class NewerSchema(AssetdError):
+    """The database was migrated by a newer version of assetd."""
+
     def __init__(self, version: int) -> None:
         super().__init__(
             f"the database has schema {version}, and this assetd knows up to {len(MIGRATIONS)}. Upgrade assetd"
@@ -125,7 +127,7 @@ class Migrator:
         self._current, self._rows = None, 0
 
     async def _log_progress(self) -> None:
-        """Names no migration while it waits for the lock."""
+        """Logs at intervals that migrating goes on. While it waits for the lock, the line names no migration."""
         began = time.monotonic()
         while True:
             await asyncio.sleep(PROGRESS_SECONDS)

@@ -41,6 +41,8 @@ _NO_BINDING = (
 
 
 class Address(NamedTuple):
+    """A URL that has been read, in the form that asyncpg needs."""
+
     arguments: dict[str, Any]
     """For `asyncpg.connect`."""
     warning: str | None
@@ -55,7 +57,7 @@ class Address(NamedTuple):
 
 
 def read_url(url: str) -> Address:
-    """Raises BadInput, which names the parameter that is wrong or cannot be honoured."""
+    """Reads a URL. Raises BadInput, which names the parameter that is wrong or cannot be honoured."""
     place, _, query = url.partition("?")
     try:
         options = dict(parse_qsl(query, strict_parsing=True))
@@ -73,7 +75,7 @@ def read_url(url: str) -> Address:
         arguments["timeout"] = whole_number("connect_timeout", options.pop("connect_timeout")) or None
     if socket_options := _take_socket_options(options):
         arguments["connection_class"] = _connection_with(socket_options)
-    warning = _settle_tls(options)
+    warning = _translate_tls(options)
     return Address(arguments | {"dsn": f"{place}?{urlencode(options)}" if options else place}, warning)
 
 
@@ -83,7 +85,7 @@ def whole_number(name: str, value: str) -> int:
     return int(value)
 
 
-def _settle_tls(options: dict[str, str]) -> str | None:
+def _translate_tls(options: dict[str, str]) -> str | None:
     """Puts the TLS options in asyncpg's terms, never weaker ones. Gives the warning, if there is one."""
     for name, values in {"ssl": ("false", "true"), "requiressl": ("0", "1")}.items():
         if _take_choice(options, name, *values) == values[1]:
@@ -136,6 +138,8 @@ def _take_socket_options(options: dict[str, str]) -> dict[tuple[int, int], int]:
 
 
 def _connection_with(socket_options: Mapping[tuple[int, int], int]) -> type:
+    """A class of connection that sets these options on its TCP socket."""
+
     class Connection(asyncpg.Connection):
         def __init__(self, protocol: Any, transport: Any, *rest: Any) -> None:
             super().__init__(protocol, transport, *rest)

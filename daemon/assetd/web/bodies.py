@@ -12,7 +12,7 @@ from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.limits import MIB
 
 PATIENCE = 10
-"""Seconds that a client has for its headers, and for its body. Each MiB that arrives earns one more."""
+"""The seconds that a client has for its headers, and again for its body. Each MiB that arrives adds a second."""
 _MOST_REQUESTS = 512
 
 
@@ -22,13 +22,18 @@ class Overloaded(AssetdError):
 
 
 class Bodies:
+    """Reads a listener's request bodies, and bounds the number and the total size of those under way."""
+
     def __init__(self) -> None:
         self._requests = 0
         self._bytes = 0
 
     @asynccontextmanager
     async def read(self, request: web.Request, limit: int) -> AsyncIterator[bytes]:
-        """The body counts against the listener's budget, twice `limit`, until the request is answered."""
+        """Reads a body of at most `limit` bytes.
+
+        Until the request is answered, the body counts against the listener's budget, which is twice `limit`.
+        """
         if self._requests >= _MOST_REQUESTS:
             raise Overloaded
         body = io.BytesIO()
@@ -49,10 +54,10 @@ class Bodies:
         if encoding not in ("identity", "gzip"):
             raise web.HTTPUnsupportedMediaType(text="The Content-Encoding must be gzip, or none")
         inflater, received = zlib.decompressobj(zlib.MAX_WBITS | 16), 0
-        with anyio.move_on_after(PATIENCE) as patience:
+        with anyio.move_on_after(PATIENCE) as time_limit:
             async for chunk in request.content.iter_any():
                 received += len(chunk)
-                patience.deadline += len(chunk) / MIB
+                time_limit.deadline += len(chunk) / MIB
                 while chunk:
                     try:
                         piece = inflater.decompress(chunk, MIB) if encoding == "gzip" else chunk
@@ -64,7 +69,7 @@ class Bodies:
                         raise TooLarge(too_large)
                     if self._bytes > 2 * limit:
                         raise Overloaded
-        if patience.cancelled_caught:
+        if time_limit.cancelled_caught:
             raise web.HTTPRequestTimeout(text=f"The body took longer than {PATIENCE} s to arrive")
         if encoding == "gzip" and (not inflater.eof or inflater.unused_data):
             raise BadInput("the body is not one whole gzip stream")

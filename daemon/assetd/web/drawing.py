@@ -12,6 +12,8 @@ _LETTER, _MOST_LETTERS = 6.9, 30
 
 
 class Box(NamedTuple):
+    """The place and the label of one asset or flow."""
+
     x: float
     y: float
     width: float
@@ -28,7 +30,7 @@ class Drawing(NamedTuple):
 
 
 def draw(graph: Graph) -> Drawing:
-    """A number among the nodes is a bend: a place where a long edge passes a column."""
+    """Lays out a graph. Among the nodes, an integer stands for a bend: a place where a long edge passes a column."""
     placed, segments = _layout(graph.edges()[:MOST_EDGES], graph.root)
     names = {uid: hop.flow_id for uid, hop in graph.flows().items()} | {id: id for id in graph.assets}
     labels = {node: fit(names.get(node, ""), _MOST_LETTERS) for node, _ in placed}
@@ -57,11 +59,12 @@ def draw(graph: Graph) -> Drawing:
 
 
 def fit(text: str, most: int) -> str:
-    """The middle gives way, since names differ at their ends."""
+    """Shortens text to `most` characters. It cuts the middle, since names differ at their ends."""
     return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"
 
 
 def _layout(edges: list[tuple[str, str]], root: str) -> Any:
+    """The row and the layer of each node, and the segments of the edges between them."""
     if not edges:
         return [(root, (0, 0))], []
     from fast_sugiyama import from_edges
@@ -73,6 +76,7 @@ def _layout(edges: list[tuple[str, str]], root: str) -> Any:
 
 
 def _path(boxes: list[Box]) -> tuple[str, bool]:
+    """The SVG path of an edge through these boxes, and whether it runs backwards."""
     backwards = boxes[-1].x < boxes[0].x
     level = HEIGHT * (0.75 if backwards else 0.5)
     steps: list[str] = []

@@ -18,7 +18,8 @@ _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _NESTED = _STRING
 for _ in range(12):
     _NESTED = rb'%s|[\[{](?:[^"\[\]{}]++|%s)*+[\]}]' % (_STRING, _NESTED)
-# These find where values end, and check little else. What is nested deeper, or passes the window, stops them.
+# These patterns find where values end, and check little else. They stop at a value that is nested deeper than _NESTED
+# reaches, or that goes past the window, which is the one piece that is searched at a time.
 _MEMBERS = re.compile(rb'(?:(?:[^"\[\]{},]++|%s)*+,)*+' % _NESTED, re.DOTALL)
 _WITHIN_MEMBER = re.compile(rb'(?:[^"\[\]{},]++|%s)*+' % _NESTED, re.DOTALL)
 _WITHIN_BRACKETS = re.compile(rb'(?:[^"\[\]{}]++|%s)*+' % _NESTED, re.DOTALL)
@@ -48,16 +49,17 @@ class Span(NamedTuple):
 
     @property
     def opening(self) -> bytes:
-        first = self._past(_BLANK, self.start, self.end)
+        """The first byte that is not white space, or nothing if the span is blank."""
+        first = self._end_of_match(_BLANK, self.start, self.end)
         return self.data[first : min(first + 1, self.end)]
 
     def least_size(self) -> int:
-        """About the fewest bytes that it can take without its spacing and its escapes."""
+        """An estimate of its size without white space and escapes, which errs on the low side."""
         spaces = sum(self.data.count(blank, self.start, self.end) for blank in b" \t\r\n")
         return self.size - spaces - 5 * self.data.count(b"\\u", self.start, self.end)
 
     def parse(self, brackets: bytes = b"") -> Any:
-        """A run of members needs the brackets around it."""
+        """Parses the span at once. For a run of members, `brackets` gives the pair to put around it."""
         text = b"".join((brackets[:1], memoryview(self.data)[self.start : self.end], brackets[1:]))
         try:
             return loads(text, keep_bad_values=True)
@@ -65,7 +67,7 @@ class Span(NamedTuple):
             raise NotJson(self.data, self.start + error.offset - len(brackets[:1]), error.cause) from None
 
     async def read(self, trim: Trim | None = None, keys: Keys = (), depth: int = 0) -> Any:
-        """The value, put together from its pieces."""
+        """Parses the span a piece at a time, passes each piece to `trim`, and returns the whole value."""
         if self.size <= 4 * PIECE or self.opening not in (b"[", b"{") or depth == 8:
             return await _trimmed(self.parse(), trim, keys)
         is_array = self.opening == b"["
@@ -87,26 +89,26 @@ class Span(NamedTuple):
     async def runs(self) -> AsyncIterator["Span"]:
         """The members of an array or an object, in runs. A run that is larger than a piece is a single member."""
         closing = b"]" if self.opening == b"[" else b"}"
-        first = start = position = self._past(_BLANK, self.start, self.end) + 1
+        first = start = position = self._end_of_match(_BLANK, self.start, self.end) + 1
         while True:
-            end = self._past(_MEMBERS, position) - 1
+            end = self._end_of_match(_MEMBERS, position) - 1
             if end < position:
                 end = await self._end_of_member(position)
-            sign = self.data[end : end + 1]
-            if sign not in (b",", closing):
+            delimiter = self.data[end : end + 1]
+            if delimiter not in (b",", closing):
                 raise NotJson(self.data, end, f"expected a comma or {closing.decode()}")
-            if not Span(self.data, position, end).opening and (position, sign) != (first, closing):
+            if not Span(self.data, position, end).opening and (position, delimiter) != (first, closing):
                 raise NotJson(self.data, end, "expected a value")
             if end - start > PIECE and start < position:
                 yield Span(self.data, start, position - 1)
                 start = position
             await checkpoint()
             position = end + 1
-            if sign == closing:
+            if delimiter == closing:
                 break
         if (last := Span(self.data, start, end)).opening:
             yield last
-        if (rest := self._past(_BLANK, position, self.end)) < self.end:
+        if (rest := self._end_of_match(_BLANK, position, self.end)) < self.end:
             raise NotJson(self.data, rest, "unexpected content after the value")
 
     async def _end_of_member(self, position: int) -> int:
@@ -115,23 +117,24 @@ class Span(NamedTuple):
         while True:
             before = position
             pattern = _WITHIN_STRING if in_string else _WITHIN_BRACKETS if depth else _WITHIN_MEMBER
-            position = self._past(pattern, position)
-            sign = self.data[position : position + 1]
-            if position == self.end or (sign == b"\\" and position + 1 == self.end):
+            position = self._end_of_match(pattern, position)
+            delimiter = self.data[position : position + 1]
+            if position == self.end or (delimiter == b"\\" and position + 1 == self.end):
                 raise NotJson(self.data, self.end, "unexpected end of data")
-            if sign == b'"':
+            if delimiter == b'"':
                 in_string, position = not in_string, position + 1
-            elif not in_string and not depth and sign in b",]}":
+            elif not in_string and not depth and delimiter in b",]}":
                 return position
-            elif not in_string and sign in b"[]{}":
-                depth, position = depth + (1 if sign in b"[{" else -1), position + 1
+            elif not in_string and delimiter in b"[]{}":
+                depth, position = depth + (1 if delimiter in b"[{" else -1), position + 1
                 if depth > _DEEPEST:
                     raise NotJson(self.data, position, "it is nested too deep")
             # A step that opens something may have looked through a whole window first.
             if (steps := steps + 1) % 16 == 0 or position - before > PIECE // 2:
                 await checkpoint()
 
-    def _past(self, pattern: re.Pattern[bytes], position: int, end: int | None = None) -> int:
+    def _end_of_match(self, pattern: re.Pattern[bytes], position: int, end: int | None = None) -> int:
+        """Where the pattern's match ends. It looks no further than `end`, or else than one piece."""
         found = pattern.match(self.data, position, min(position + PIECE, self.end) if end is None else end)
         assert found
         return found.end()
