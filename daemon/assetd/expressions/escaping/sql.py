@@ -3,7 +3,7 @@
 import re
 
 from ..errors import TagError
-from ..sql_lexer import UNICODE_SPACE, Kind, tokenize
+from ..sql_lexer import UNICODE_SPACE, Kind, Token, tokenize
 from .contexts import AFTER_BACKSLASH, RAW_HINT, Insertion, LexicalContext, Regions, restricted
 
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
@@ -61,6 +61,8 @@ _LINE_COMMENT = _restricted("-", "in a comment")
 _BLOCK_COMMENT = _restricted("*", "in a comment")
 _DOLLAR_QUOTE = _restricted("$", "in a dollar quote")
 _UNPARSED = _restricted("?", "after a prefixed string that goes on in a second pair of quotes")
+_DISPUTED = _restricted("~", "after a Unicode space that stands before E'…' or a dollar quote")
+_DEPENDS_ON_KIND = {Kind.E_STRING: re.compile(r"\\"), Kind.DOLLAR_QUOTE: re.compile(r"""['"]|--|/\*""")}
 _WITHOUT_SPACES = {context: _without_unicode_spaces(context) for context in (_STRING, _E_STRING, _IDENTIFIER)}
 _MISLEADING = {
     _E_STRING: re.compile(r"\\'"),
@@ -101,6 +103,9 @@ def scan(text: str) -> Regions:
 def _scan(text: str) -> Regions:
     for token in tokenize(text):
         yield token.body_start, _UNQUOTED
+        if _is_disputed(text, token):
+            yield len(text), _DISPUTED
+            return
         if token.kind is Kind.E_STRING:
             for sequence in _BACKSLASH_ESCAPE.finditer(text, token.body_start, token.body_end):
                 if sequence["unfinished"]:
@@ -111,3 +116,10 @@ def _scan(text: str) -> Regions:
         if token.kind in (Kind.E_STRING, Kind.ENCODED) and _CONTINUED.match(text, token.end):
             yield len(text), _UNPARSED
             return
+
+
+def _is_disputed(text: str, token: Token) -> bool:
+    """Whether the databases disagree on where a quote ends. To PostgreSQL, a Unicode space before it is a letter."""
+    follows_space = token.start > 0 and UNICODE_SPACE.match(text, token.start - 1)
+    depends_on_kind = _DEPENDS_ON_KIND.get(token.kind)
+    return bool(follows_space and depends_on_kind and depends_on_kind.search(text, token.body_start, token.body_end))
