@@ -99,12 +99,12 @@ def test_shipping_gives_another_assetd_the_same_graph_and_does_not_loop_back_int
         report("revenue", "returns", flowId="mart", inputs=[{"id": "orders"}, {"id": "rates"}]),
         report("never", flowId="broken", state="FAILED", inputs=[{"id": "revenue"}]),
     ]
-    near.post(REPORTS, reports)
-    before = here.events()
+    for one in reports:  # Shipped together, the jobs would arrive in any order, and a read might make a placeholder.
+        near.post(REPORTS, one)
+        before = here.events()
+        here.cli("ship")
+        assert here.events() == before
 
-    here.cli("ship")
-
-    assert here.events() == before
     assert sorted(there.events()) == sorted(before)
     for asset_id in ("orders", "revenue"):
         ours, theirs = (api.get(f"{ASSETS}/{asset_id}/dependencies?expandAll=true") for api in (near, far))
