@@ -29,7 +29,7 @@ from support.waiting import wait_for
 
 FAULTS = ("kill", "freeze", "crash_postgres", "cut_connections", "fail_sink", "stop")
 BATCH = 25
-PATIENCE = 600
+CLIENT_TIMEOUT = 600
 _DATABASE_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
@@ -53,7 +53,7 @@ class Node:
         return self._addresses.get(daemon)
 
     def replace(self, number):
-        wait_for(self.address, PATIENCE)
+        wait_for(self.address, CLIENT_TIMEOUT)
         self.daemons[-1].signal(number)
         self.daemons.append(self.site.spawn("run"))
 
@@ -104,7 +104,7 @@ class FaultRun:
 
     def freeze(self, node):
         """Often for longer than the lease."""
-        wait_for(node.address, PATIENCE)
+        wait_for(node.address, CLIENT_TIMEOUT)
         node.daemons[-1].signal(signal.SIGSTOP)
         threading.Timer(self.random.uniform(2, 9), node.daemons[-1].signal, [signal.SIGCONT]).start()
 
@@ -170,7 +170,7 @@ class FaultRun:
 
     def run(self, reports, faults):
         for node in self.nodes:
-            wait_for(node.address, PATIENCE)
+            wait_for(node.address, CLIENT_TIMEOUT)
         consumer, senders = self._threads.submit(self._consume_until_over), []
         plan = [FAULTS[index % len(FAULTS)] for index in range(faults)]
         self.random.shuffle(plan)
@@ -180,16 +180,16 @@ class FaultRun:
                 senders.append(self._threads.submit(self._send, share[start : start + BATCH], len(senders)))
             # Each fault strikes somewhere in its share of the reports, or in the work that they cause.
             enough = share.start + self.random.random() * len(share)
-            wait_for(lambda enough=enough: len(self.acknowledged) >= enough, PATIENCE)
+            wait_for(lambda enough=enough: len(self.acknowledged) >= enough, CLIENT_TIMEOUT)
             time.sleep(self.random.choice([0, 0, self.random.random(), self.random.random() * 2]))
             getattr(self, fault)(self.random.choice(self.nodes))
         for sender in senders:
-            sender.result(PATIENCE)
-        wait_for(self._is_settled, PATIENCE)
+            sender.result(CLIENT_TIMEOUT)
+        wait_for(self._is_settled, CLIENT_TIMEOUT)
         self.site.cli("catch-up", status=None)
         ended_early = [node.daemons[-1].pid for node in self.nodes if node.daemons[-1].popen.poll() is not None]
         for node in self.nodes:
-            wait_for(node.address, PATIENCE)
+            wait_for(node.address, CLIENT_TIMEOUT)
             node.daemons[-1].signal(signal.SIGTERM)
         statuses = [daemon.wait() for node in self.nodes for daemon in node.daemons]
         self._over.set()

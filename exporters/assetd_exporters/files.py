@@ -18,14 +18,14 @@ import anyio
 from anyio.to_thread import run_sync
 from pydantic import Field
 
-from assetd.plugin import ANY_CASE, AssetdError, Exporter, LineageEvent, Shipment, ion_lines, spelled
+from assetd.plugin import ANY_CASE, AssetdError, Exporter, LineageEvent, Shipment, ion_lines, matching
 
 MARKER = ".assetd-marker"
 
 
 class FileExporter(Exporter):
     format: Annotated[Literal["ION", "JSON"], ANY_CASE] = "ION"
-    log_file_prefix: Annotated[str, spelled(r"(?a)\w[\w.=-]{0,99}", "up to 100 letters, digits and . _ = -")] = (
+    log_file_prefix: Annotated[str, matching(r"(?a)\w[\w.=-]{0,99}", "up to 100 letters, digits and . _ = -")] = (
         "kestra-log-file"
     )
     max_lines_per_file: int = Field(100_000, ge=1, le=2**31 - 1)

@@ -170,7 +170,7 @@ def test_only_datasets_past_the_good_and_different_ones_that_are_kept_are_freed(
     pieces, seen = [[None, *files(0, 1)] * 20_000, files(0, 20_005)], set()
 
     for piece in pieces:
-        events.blank_surplus(piece, seen)
+        events.free_excess_datasets(piece, seen)
 
     assert [piece.count({}) for piece in pieces] == [0, 5]
 

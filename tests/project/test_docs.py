@@ -16,7 +16,7 @@ from assetd.cli.main import app
 from assetd.config.settings import Config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.steps import names_of
-from assetd.storage.cluster import Cluster
+from assetd.service.cluster import Cluster
 from support.postgres import run
 from support.site import ROOT
 from support.waiting import free_port
@@ -37,7 +37,7 @@ def test_each_yaml_example_loads(name, tmp_path):
     text, file = EXAMPLES[name], tmp_path / "example.yaml"
     if text.startswith("# assetd.yaml"):
         file.write_text(text)
-        assert run(load_config(file, dispensable=names_of(Config))).file == file
+        assert run(load_config(file, optional_keys=names_of(Config))).file == file
         return
     text += "" if re.search("^tasks:", text, re.M) else A_TASK
     file.write_text(text if text.startswith("id:") else f"id: example\nnamespace: docs\n{text}")

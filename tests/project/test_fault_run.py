@@ -1,9 +1,9 @@
 import pytest
 
-from faults import FAULTS, PATIENCE, fault_run
+from faults import CLIENT_TIMEOUT, FAULTS, fault_run
 
 
-@pytest.mark.timeout(PATIENCE)
+@pytest.mark.timeout(CLIENT_TIMEOUT)
 @pytest.mark.slow
 def test_through_each_kind_of_fault_every_report_runs_once_is_in_one_file_and_reaches_the_sink(tmp_path):
     result = fault_run(tmp_path, reports=900, faults=len(FAULTS), seed=1)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import asyncpg
 
-from assetd.storage.cluster import find_programs, server_account
+from assetd.service.cluster import find_programs, server_account
 from assetd.storage.connection import use_orjson
 from support.waiting import free_port
 

@@ -9,7 +9,7 @@ from assetd.catalog.writer import Catalog, Change, recording, run_changes
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, Refused, TooLarge
 from assetd.model.events import Cause
-from assetd.model.problems import MISTAKES_TOLD
+from assetd.model.problems import MOST_PROBLEMS_SHOWN
 from assetd.model.reports import LARGE_REPORT, check_size, parse_report
 from assetd.model.values import Json, dumps, loads, storable
 from assetd.storage import inbox
@@ -73,7 +73,7 @@ async def _apply(catalog: Catalog, most: int) -> bool:
 
 
 def _reasons(refused: Mapping[str, Refused]) -> str:
-    told = [f"{asset_id}: {reason}" for asset_id, reason in islice(refused.items(), MISTAKES_TOLD)]
+    told = [f"{asset_id}: {reason}" for asset_id, reason in islice(refused.items(), MOST_PROBLEMS_SHOWN)]
     return "; ".join([*told, f"and {len(refused) - len(told)} more"] if len(refused) > len(told) else told)
 
 

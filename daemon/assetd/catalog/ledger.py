@@ -33,7 +33,7 @@ class Ledger:
     """The fingerprints of the reports that are known to have been applied."""
     event_position: int
     lineage_position: int
-    room: int
+    bytes_left: int
     """The bytes left for assets. Each event holds one in full, so a small report can make a large transaction."""
 
     events: list[AssetEvent] = field(default_factory=list)
@@ -222,8 +222,8 @@ class Ledger:
 
     def _emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
         """Adds an asset event at the next position. Raises LedgerFull if it does not fit."""
-        self.room -= len(self.json(asset).encode())
-        if self.room < 0:
+        self.bytes_left -= len(self.json(asset).encode())
+        if self.bytes_left < 0:
             raise LedgerFull
         self.event_position += 1
         event = AssetEvent(self.event_position, kind, self.now, asset, actor.cause or self._cause, quiet=actor.quiet)

@@ -78,11 +78,11 @@ class Catalog:
 
         If it raises TooLarge, it has written nothing.
         """
-        room = self.limits.change_size
+        limit = self.limits.change_size
         before = await head.lock(tx)
-        entries = await assets.load(tx, {asset_id for change in changes for asset_id in change.asset_ids}, room)
+        entries = await assets.load(tx, {asset_id for change in changes for asset_id in change.asset_ids}, limit)
         if entries is None:
-            raise _too_large(room)
+            raise _too_large(limit)
         ledger = Ledger(
             now=before.now,
             tenant=self.db.tenant,
@@ -91,12 +91,12 @@ class Catalog:
             seen=await known_receipts(tx, [fingerprint for change in changes for fingerprint in change.fingerprints]),
             event_position=before.event,
             lineage_position=before.lineage,
-            room=room,
+            bytes_left=limit,
         )
         try:
             yield ledger
         except LedgerFull:
-            raise _too_large(room) from None
+            raise _too_large(limit) from None
         gathered = Changes(
             head=head.Head(ledger.event_position, ledger.lineage_position, ledger.now),
             deleted=ledger.deleted,
@@ -105,7 +105,7 @@ class Catalog:
             lineage=ledger.lineage,
             links=(link for of_asset in ledger.links.values() for link in set(of_asset)),
             receipts=ledger.receipts,
-            size=room - ledger.room,
+            size=limit - ledger.bytes_left,
             json=ledger.json,
         )
         await store(tx, gathered)

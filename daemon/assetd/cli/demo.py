@@ -19,7 +19,7 @@ from rich.console import Console
 
 from assetd.cli.setup import STARTER
 from assetd.model.errors import AssetdError, Interrupted
-from assetd.storage.cluster import Cluster, closed_parent
+from assetd.service.cluster import Cluster, inaccessible_parent
 
 _ASSETD = [sys.executable, "-m", "assetd"]
 _RECEIVER = """
@@ -45,7 +45,7 @@ async def demo(*, serve: bool = False) -> None:
     serve
         Then stay up, with the web pages, until Ctrl-C.
     """
-    reachable = not closed_parent(Path(tempfile.gettempdir(), "state"))
+    reachable = not inaccessible_parent(Path(tempfile.gettempdir(), "state"))
     with (
         anyio.open_signal_receiver(signal.SIGTERM, signal.SIGHUP, signal.SIGINT) as signals,
         tempfile.TemporaryDirectory(prefix="assetd-demo-", dir=None if reachable else "/tmp") as directory,

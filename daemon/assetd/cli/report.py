@@ -16,7 +16,7 @@ from assetd.cli.records import Record, read_records
 from assetd.cli.session import Session, session, user
 from assetd.model.actors import Actor
 from assetd.model.batches import batches
-from assetd.model.errors import AssetdError, BadInput, Unavailable, past_errors
+from assetd.model.errors import AssetdError, BadInput, Unavailable, skipping_errors
 from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt, parse_reports
 
@@ -90,9 +90,9 @@ async def _apply(call: Session, batch: list[Record], openlineage: bool) -> list[
         for index, record in enumerate(records):
             if isinstance(parsed[index], Invalid) and isinstance(record.value, dict) and "eventType" in record.value:
                 parsed[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")
-        return await past_errors(parsed, lambda valid: call(reports.apply, valid))
+        return await skipping_errors(parsed, lambda valid: call(reports.apply, valid))
 
-    return await past_errors([one.value if isinstance(one.value, BadInput) else one for one in batch], apply)
+    return await skipping_errors([one.value if isinstance(one.value, BadInput) else one for one in batch], apply)
 
 
 def _tell(record: Record, result: Receipt | AssetdError, tally: Counter[str], json: bool) -> None:

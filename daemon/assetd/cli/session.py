@@ -88,7 +88,7 @@ async def session(
     """Opens the config and the database. Whoever can do that may do anything, so the actor gets full access."""
     logs.configure(quiet=quiet)
     # An operator needs no access to the listener's tokens.
-    config = await load_config(find_config(config_file.get()), dispensable=["http"])
+    config = await load_config(find_config(config_file.get()), optional_keys=["http"])
     async with opened(config, beside_daemons=beside_daemons) as runtime:
         yield Session(runtime, (actor or Actor(user()))._replace(access="operate"))
 

@@ -13,7 +13,7 @@ from assetd.flows.schema import config_schema, flow_schema
 from assetd.flows.steps import names_of
 from assetd.model.errors import BadInput
 from assetd.service.advice import notes, warnings
-from assetd.storage.cluster import closed_parent
+from assetd.service.cluster import inaccessible_parent
 
 STARTER = Path(__file__).with_name("starter")
 
@@ -30,7 +30,7 @@ def init(directory: Path = Path(), /) -> None:
         shutil.copyfile(STARTER / name, directory / name)
         say(f"Wrote {directory / name}")
     config = directory / "assetd.yaml"
-    if closed := closed_parent(directory / "state"):
+    if closed := inaccessible_parent(directory / "state"):
         config.write_text(config.read_text().replace("\nstateDir:", "\n# stateDir:"))
         say(f"\nThe state goes to /var/lib/assetd: the database's user cannot enter {closed}.")
     enter = "" if directory == Path() else f"  cd {directory}\n"
@@ -47,7 +47,7 @@ async def validate(*files: Path, strict: bool = False) -> int:
     strict
         Exit with 2 on warnings too, but not on notes.
     """
-    config = await load_config(find_config(config_file.get()), dispensable=names_of(Config))
+    config = await load_config(find_config(config_file.get()), optional_keys=names_of(Config))
     if config.file and [file.resolve() for file in files] == [config.file.resolve()]:
         files = ()
     loaded = load_flows(config.model_copy(update={"flows": list(files)}) if files else config)

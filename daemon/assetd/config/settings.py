@@ -14,7 +14,7 @@ from assetd.config.secrets import config_secrets, read_secret
 from assetd.expressions import ExpressionError, Scope
 from assetd.expressions.templated import Templated
 from assetd.model.errors import BadInput
-from assetd.model.fields import Count, Duration, Id, Many, Model, Name, Namespace, spelled
+from assetd.model.fields import Count, Duration, Id, Many, Model, Name, Namespace, matching
 from assetd.model.limits import MIB, Limits
 from assetd.model.problems import Invalid, Problem, validate
 from assetd.model.values import Json
@@ -66,7 +66,7 @@ class Tls(Model):
 
 
 class Http(Model):
-    listen: Annotated[str, spelled(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}", "HOST:PORT, such as 127.0.0.1:8470")] = (
+    listen: Annotated[str, matching(r"(\[[0-9a-fA-F:]+\]|[\w.-]+):\d{1,5}", "HOST:PORT, such as 127.0.0.1:8470")] = (
         "127.0.0.1:8470"
     )
     tokens: list[Token] = []
@@ -110,7 +110,7 @@ class DatasetRule(Model):
     match: Name
     namespace: Namespace | None = None
     id_prefix: (
-        Annotated[str, spelled(r"([a-zA-Z0-9][a-zA-Z0-9._:-]{0,59})?", "the start of an asset id, or ''")] | None
+        Annotated[str, matching(r"([a-zA-Z0-9][a-zA-Z0-9._:-]{0,59})?", "the start of an asset id, or ''")] | None
     ) = None
 
 
@@ -169,10 +169,10 @@ def find_config(given: Path | None) -> Path | None:
     return found
 
 
-async def load_config(file: Path | None, dispensable: Collection[str] = ()) -> Config:
+async def load_config(file: Path | None, optional_keys: Collection[str] = ()) -> Config:
     """Reads, renders and validates the config. With no file, it gives the defaults.
 
-    A top-level key in `dispensable` is left out, with a warning, if it needs a secret that is not set.
+    A top-level key in `optional_keys` is left out, with a warning, if it needs a secret that is not set.
     """
     documents = read_file(file, MIB, "a config file may be") if file else []
     document = documents[0] if documents else Document(str(file), {}, {(): 1})
@@ -187,7 +187,7 @@ async def load_config(file: Path | None, dispensable: Collection[str] = ()) -> C
         # Plugin defaults are rendered with the task, so that their secrets are never stored.
         defaults = {"pluginDefaults": source.pop("pluginDefaults", [])}
         unset = _unset_secrets(Templated(Config, source | defaults))
-        if needed := [problem for problem in unset if problem.path[0] not in dispensable]:
+        if needed := [problem for problem in unset if problem.path[0] not in optional_keys]:
             raise Invalid(needed)
         for problem in unset:
             source.pop(problem.path[0], None)

@@ -61,7 +61,7 @@ def result_or_error(work: Callable[..., T], *arguments: Any) -> T | AssetdError:
         return error.with_traceback(None)
 
 
-async def past_errors(
+async def skipping_errors(
     items: Sequence[T | AssetdError], work: Callable[[list[T]], Awaitable[Sequence[Result]]]
 ) -> list[Result | AssetdError]:
     """Gives `work` the items that are no errors. Its results take their places, and the errors keep theirs."""

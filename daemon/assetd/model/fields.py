@@ -21,7 +21,7 @@ class Model(BaseModel):
     )
 
 
-def spelled(pattern: str, rule: str) -> BeforeValidator:
+def matching(pattern: str, rule: str) -> BeforeValidator:
     """A validator that requires text to match `pattern`. `rule` says the same in words, for the error message."""
     matches = re.compile(pattern, re.DOTALL).fullmatch
 
@@ -82,12 +82,12 @@ Time = Annotated[datetime, BeforeValidator(parse_time), WithJsonSchema({"type": 
 Url = Annotated[str, AfterValidator(_url)]
 
 ASSET_ID = r"[a-zA-Z0-9][a-zA-Z0-9._:-]{0,149}"
-AssetId = Annotated[str, spelled(ASSET_ID, "1 to 150 letters, digits and . _ : -, first a letter or digit")]
+AssetId = Annotated[str, matching(ASSET_ID, "1 to 150 letters, digits and . _ : -, first a letter or digit")]
 Namespace = Annotated[
     str,
-    spelled(r"[a-z0-9][a-z0-9._-]{0,149}", "1 to 150 lower-case letters, digits and . _ -, first a letter or digit"),
+    matching(r"[a-z0-9][a-z0-9._-]{0,149}", "1 to 150 lower-case letters, digits and . _ -, first a letter or digit"),
 ]
 Id = Annotated[
-    str, spelled(r"[a-zA-Z0-9][a-zA-Z0-9._-]{0,149}", "1 to 150 letters, digits and . _ -, first a letter or digit")
+    str, matching(r"[a-zA-Z0-9][a-zA-Z0-9._-]{0,149}", "1 to 150 letters, digits and . _ -, first a letter or digit")
 ]
-Name = Annotated[str, spelled(r"(?=\s*\S)[^\0\ud800-\udfff]{1,500}", "1 to 500 characters, not all blank")]
+Name = Annotated[str, matching(r"(?=\s*\S)[^\0\ud800-\udfff]{1,500}", "1 to 500 characters, not all blank")]

@@ -13,7 +13,7 @@ from assetd.model.errors import BadInput
 M = TypeVar("M", bound=BaseModel)
 Path = tuple[str | int, ...]
 
-MISTAKES_TOLD = 20
+MOST_PROBLEMS_SHOWN = 20
 """How many mistakes one message lists. The rest are only counted."""
 
 
@@ -39,9 +39,9 @@ class Invalid(BadInput):
     def __init__(self, problems: Iterable[Problem], *, partial: bool = False) -> None:
         """`partial` says that the search for mistakes stopped early."""
         self.problems = list(problems)
-        omitted = len(self.problems) - MISTAKES_TOLD
+        omitted = len(self.problems) - MOST_PROBLEMS_SHOWN
         more = ["and perhaps more"] if partial else [f"and {omitted} more"] if omitted > 0 else []
-        super().__init__("; ".join([*map(str, self.problems[:MISTAKES_TOLD]), *more]))
+        super().__init__("; ".join([*map(str, self.problems[:MOST_PROBLEMS_SHOWN]), *more]))
 
 
 def validate(model: type[M], data: Any, context: Any = None, most: int | None = None) -> M:

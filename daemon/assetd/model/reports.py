@@ -16,7 +16,7 @@ from assetd.model.batches import batches
 from assetd.model.errors import AssetdError, Refused, TooLarge, result_or_error
 from assetd.model.fields import ANY_CASE, Count, Model, Name, Namespace, Prose, Time
 from assetd.model.limits import Limits
-from assetd.model.problems import MISTAKES_TOLD, Invalid, M, validate
+from assetd.model.problems import MOST_PROBLEMS_SHOWN, Invalid, M, validate
 
 LARGE_REPORT = 64 * 1024
 """The size in bytes above which a report is validated in a thread."""
@@ -68,11 +68,6 @@ class Receipt(NamedTuple):
     warnings: tuple[str, ...] = ()
     """What was left out of a report that was applied all the same."""
 
-    def to_json(self) -> values.Json:
-        refused = [{"id": asset_id, "reason": str(reason)} for asset_id, reason in self.refused.items()]
-        receipt = {"position": self.position, "duplicate": self.duplicate, "refused": refused}
-        return receipt | {"warnings": list(self.warnings)} if self.warnings else receipt
-
 
 def digest(*parts: Any) -> UUID:
     """A hash of JSON values, as a UUID. Digests are stored, so the way they are made must not change."""
@@ -84,13 +79,13 @@ def check_size(size: int, limits: Limits) -> None:
         raise TooLarge(f"the report is larger than limits.reportSize ({limits.report_size} bytes). Split it")
 
 
-def parse_report(value: Any, size: int, limits: Limits, mistakes: int = MISTAKES_TOLD) -> Report:
+def parse_report(value: Any, size: int, limits: Limits, mistakes: int = MOST_PROBLEMS_SHOWN) -> Report:
     check_size(size, limits)
     return parse_bundle(Report, value, limits, mistakes)
 
 
 async def parse_reports(
-    given: Iterable[tuple[Any, int]], limits: Limits, mistakes: int = MISTAKES_TOLD
+    given: Iterable[tuple[Any, int]], limits: Limits, mistakes: int = MOST_PROBLEMS_SHOWN
 ) -> list[Report | AssetdError]:
     """A report or an error for each value, which comes with its size. It does not hold up the event loop."""
     parsed = []
@@ -102,7 +97,7 @@ async def parse_reports(
     return parsed
 
 
-def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MISTAKES_TOLD) -> M:
+def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MOST_PROBLEMS_SHOWN) -> M:
     """Validates a Bundle or a Report, and stops at its first mistakes: each takes far more memory than its text."""
     stopped = False
     if isinstance(value, dict):

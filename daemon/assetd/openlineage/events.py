@@ -16,7 +16,7 @@ from assetd.model.errors import BadInput
 from assetd.model.events import PRODUCER
 from assetd.model.fields import NO_NAN, Model
 from assetd.model.limits import Limits
-from assetd.model.problems import MISTAKES_TOLD, remedy, validate
+from assetd.model.problems import MOST_PROBLEMS_SHOWN, remedy, validate
 from assetd.model.reports import digest
 from assetd.model.times import parse_time
 from assetd.model.values import Json, storable
@@ -76,7 +76,7 @@ class Warnings:
 
     @property
     def is_full(self) -> bool:
-        return len(self.shown) >= MISTAKES_TOLD
+        return len(self.shown) >= MOST_PROBLEMS_SHOWN
 
     def add(self, message: str) -> None:
         if self.is_full:
@@ -128,14 +128,14 @@ class Event:
 
 
 _SURPLUS: Json = {}
-"""Takes the place of a dataset that `blank_surplus` has freed. It is recognised by its identity."""
+"""Takes the place of a dataset that `free_excess_datasets` has freed. It is recognised by its identity."""
 
 
 def count_datasets(source: Any) -> int:
     return sum(len(dig(source, side, kind=list) or ()) for side in ("inputs", "outputs"))
 
 
-def blank_surplus(datasets: list[Any], seen: set[tuple[str, str]]) -> None:
+def free_excess_datasets(datasets: list[Any], seen: set[tuple[str, str]]) -> None:
     """Frees the datasets that `parse_event` will only count, for a reader that gets a long list in pieces.
 
     `seen` passes from each piece to the next. It fills to twice the limit, since rules can give two datasets one id.

@@ -9,7 +9,7 @@ from assetd.formats.urls import as_written
 from assetd.model.errors import AssetdError
 from assetd.model.events import LineageEvent
 from assetd.model.executions import ExecutionKey, ExecutionStatus
-from assetd.model.fields import ANY_CASE, Duration, Map, Model, Name, Text, Url, spelled
+from assetd.model.fields import ANY_CASE, Duration, Map, Model, Name, Text, Url, matching
 from assetd.model.problems import Invalid, Problem, remedy
 from assetd.model.states import State
 from assetd.model.times import iso
@@ -44,7 +44,7 @@ __all__ = [
     "as_written",
     "ion_lines",
     "iso",
+    "matching",
     "remedy",
     "run_process",
-    "spelled",
 ]

@@ -8,7 +8,7 @@ from typing import Annotated, Protocol
 
 from assetd.model.events import LineageEvent
 from assetd.model.executions import ExecutionKey, ExecutionStatus
-from assetd.model.fields import Model, spelled
+from assetd.model.fields import Model, matching
 from assetd.model.values import Json
 
 
@@ -47,7 +47,7 @@ class Shipment(Protocol):
 class Exporter(Model):
     """An entry of `assetExporters`. A subclass adds its properties as fields."""
 
-    id: Annotated[str, spelled(r"[a-zA-Z0-9][a-zA-Z0-9_-]{0,63}", "1 to 64 letters, digits, _ and -")]
+    id: Annotated[str, matching(r"[a-zA-Z0-9][a-zA-Z0-9_-]{0,63}", "1 to 64 letters, digits, _ and -")]
     type: str
 
     @abstractmethod

@@ -5,7 +5,7 @@ from typing import Any
 
 from assetd.model.assets import Declaration
 from assetd.model.limits import Limits
-from assetd.model.problems import MISTAKES_TOLD, Invalid, validate
+from assetd.model.problems import MOST_PROBLEMS_SHOWN, Invalid, validate
 from assetd.model.reports import Bundle, check_size
 from assetd.model.values import Json, dumps, without_bad_values
 
@@ -26,7 +26,7 @@ class CappedMessages:
             self.add(message)
 
     def add(self, message: str) -> None:
-        if len(self._first) < MISTAKES_TOLD:
+        if len(self._first) < MOST_PROBLEMS_SHOWN:
             self._first.append(message)
         else:
             self._more += 1

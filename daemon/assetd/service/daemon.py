@@ -32,7 +32,7 @@ from assetd.storage.migrate import refuse_if_newer
 log = structlog.get_logger()
 
 _FIXED_AT_START = ("database", "state_dir", "tenant")
-_PATIENCE_AT_STOP = 5
+_OUTAGE_AT_STOP_SECONDS = 5
 
 
 class Listener(Protocol):
@@ -66,7 +66,10 @@ class Daemon:
                 tasks.start_soon(systemd.keep_watch, self._status)
                 with self._life:
                     loaded = await anyio.to_thread.run_sync(_load, self._config)
-                    async with self._listening(), opened(self._config, patient=True, beside_daemons=True) as runtime:
+                    async with (
+                        self._listening(),
+                        opened(self._config, wait_for_database=True, beside_daemons=True) as runtime,
+                    ):
                         await self._serve(runtime, loaded)
                 tasks.cancel_scope.cancel()
         log.info("daemon.stopped")
@@ -189,7 +192,7 @@ async def _cancel_in_an_outage(db: Database, drain: anyio.CancelScope) -> None:
     """With no database, what a task finishes cannot be recorded, and its lease runs out anyway."""
     while True:
         await anyio.sleep(0.5)
-        with anyio.move_on_after(_PATIENCE_AT_STOP) as probe:
+        with anyio.move_on_after(_OUTAGE_AT_STOP_SECONDS) as probe:
             await db.with_retries(db.read_clock)
         if probe.cancelled_caught:
             log.warning("daemon.drain_abandoned")

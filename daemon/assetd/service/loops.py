@@ -9,8 +9,8 @@ import structlog
 from assetd.catalog import inbox
 from assetd.model.errors import AssetdError
 from assetd.runtime import Runtime
+from assetd.service.cluster import Cluster
 from assetd.storage import daemons
-from assetd.storage.cluster import Cluster
 from assetd.storage.database import Database
 from assetd.storage.wakeups import POLL
 from assetd.triggers import ticks

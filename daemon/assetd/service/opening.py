@@ -11,13 +11,15 @@ from assetd.config.secrets import config_secrets
 from assetd.config.settings import Config
 from assetd.model.errors import BadInput
 from assetd.runtime import Runtime
-from assetd.storage.cluster import Cluster
+from assetd.service.cluster import Cluster
 from assetd.storage.database import Database
 
 
 @asynccontextmanager
-async def opened(config: Config, *, patient: bool = False, beside_daemons: bool = False) -> AsyncIterator[Runtime]:
-    """`patient` waits for a database that is down. `beside_daemons` migrates even while an older daemon is alive."""
+async def opened(
+    config: Config, *, wait_for_database: bool = False, beside_daemons: bool = False
+) -> AsyncIterator[Runtime]:
+    """Opens a runtime, and migrates the schema: with `beside_daemons`, even while an older daemon is alive."""
     async with AsyncExitStack() as stack:
         url = config.database
         if url is None:
@@ -33,7 +35,7 @@ async def opened(config: Config, *, patient: bool = False, beside_daemons: bool 
         db = Database(url, config.tenant)
         stack.push_async_callback(db.close)
         open_it = partial(db.open, beside_daemons=beside_daemons)
-        await (db.with_retries(open_it) if patient else open_it())
+        await (db.with_retries(open_it) if wait_for_database else open_it())
         runtime = Runtime(config, db)
         stack.push_async_callback(runtime.close)
         yield runtime

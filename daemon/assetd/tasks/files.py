@@ -19,7 +19,7 @@ from assetd.model.fields import Many
 from assetd.model.problems import Path as Property
 from assetd.model.problems import validate
 from assetd.model.values import Json
-from assetd.plugin import AssetdError, Context, Map, Model, Place, Task, Text, spelled
+from assetd.plugin import AssetdError, Context, Map, Model, Place, Task, Text, matching
 from assetd.runner.attempt import RunnerContext
 
 INTERNAL_PREFIX = ".assetd-"
@@ -41,7 +41,7 @@ def _not_a_collection(code: Any) -> Any:
 
 
 Code = Annotated[Text, BeforeValidator(_not_a_collection)]
-Relative = Annotated[str, spelled(_INSIDE, "a path inside the working directory, without ..")]
+Relative = Annotated[str, matching(_INSIDE, "a path inside the working directory, without ..")]
 
 
 class _OutputFiles(Model):

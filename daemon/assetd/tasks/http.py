@@ -30,7 +30,7 @@ from assetd.plugin import (
     Text,
     Url,
     as_written,
-    spelled,
+    matching,
 )
 from assetd.runner.attempt import RunnerContext
 
@@ -98,7 +98,7 @@ class Options(Model):
 
 class _Call(Task):
     uri: Url
-    method: Annotated[str, spelled("[A-Z]+", "an HTTP method such as GET or POST"), ANY_CASE] = "GET"
+    method: Annotated[str, matching("[A-Z]+", "an HTTP method such as GET or POST"), ANY_CASE] = "GET"
     headers: Map[Text] = {}
     params: Map[Parameter] = {}
     body: Body | None = None

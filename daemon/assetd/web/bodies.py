@@ -11,7 +11,7 @@ from aiohttp import web
 from assetd.model.errors import AssetdError, BadInput, TooLarge
 from assetd.model.limits import MIB
 
-PATIENCE = 10
+CLIENT_TIMEOUT = 10
 """The seconds that a client has for its headers, and again for its body. Each MiB that arrives adds a second."""
 _MOST_REQUESTS = 512
 
@@ -54,7 +54,7 @@ class Bodies:
         if encoding not in ("identity", "gzip"):
             raise web.HTTPUnsupportedMediaType(text="The Content-Encoding must be gzip, or none")
         inflater, received = zlib.decompressobj(zlib.MAX_WBITS | 16), 0
-        with anyio.move_on_after(PATIENCE) as time_limit:
+        with anyio.move_on_after(CLIENT_TIMEOUT) as time_limit:
             async for chunk in request.content.iter_any():
                 received += len(chunk)
                 time_limit.deadline += len(chunk) / MIB
@@ -70,6 +70,6 @@ class Bodies:
                     if self._bytes > 2 * limit:
                         raise Overloaded
         if time_limit.cancelled_caught:
-            raise web.HTTPRequestTimeout(text=f"The body took longer than {PATIENCE} s to arrive")
+            raise web.HTTPRequestTimeout(text=f"The body took longer than {CLIENT_TIMEOUT} s to arrive")
         if encoding == "gzip" and (not inflater.eof or inflater.unused_data):
             raise BadInput("the body is not one whole gzip stream")

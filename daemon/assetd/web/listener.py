@@ -20,7 +20,7 @@ from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.web import assets, openapi, outages, pages, probes, reports
 from assetd.web.access import authenticate
-from assetd.web.bodies import PATIENCE, Bodies, Overloaded
+from assetd.web.bodies import CLIENT_TIMEOUT, Bodies, Overloaded
 from assetd.web.problems import problem, status_of
 from assetd.web.refusals import Reason, Refusals, reason_of
 from assetd.web.routes import Call, Route, answer
@@ -87,7 +87,7 @@ class Listener:
                 *self.settings.address,
                 backlog=512,
                 ssl=tls,
-                ssl_handshake_timeout=PATIENCE if tls else None,
+                ssl_handshake_timeout=CLIENT_TIMEOUT if tls else None,
             )
         except OSError as error:
             raise AssetdError(f"http.listen: cannot listen on {self.settings.listen}: {error.strerror}") from None
@@ -105,7 +105,7 @@ class Listener:
             return _Full(self._pause_in_overload())
         connection = server()
         self._silent.add(connection)
-        asyncio.get_running_loop().call_later(PATIENCE, self._hang_up_if_silent, connection)
+        asyncio.get_running_loop().call_later(CLIENT_TIMEOUT, self._hang_up_if_silent, connection)
         return connection
 
     def _pause_in_overload(self) -> int:

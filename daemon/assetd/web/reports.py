@@ -17,13 +17,13 @@ from assetd.app import reports
 from assetd.app.reports import ReceiptJson, RefusalJson
 from assetd.config import documents
 from assetd.model.batches import batches
-from assetd.model.errors import AssetdError, BadInput, TooLarge, past_errors
+from assetd.model.errors import AssetdError, BadInput, TooLarge, skipping_errors
 from assetd.model.limits import MIB
-from assetd.model.problems import MISTAKES_TOLD
+from assetd.model.problems import MOST_PROBLEMS_SHOWN
 from assetd.model.reports import LARGE_REPORT, Receipt, Report, check_size, parse_reports
 from assetd.model.values import Json, storable
 from assetd.openlineage.datasets import dig
-from assetd.openlineage.events import FACETS, blank_surplus
+from assetd.openlineage.events import FACETS, free_excess_datasets
 from assetd.web import outages
 from assetd.web.pieces import PIECE, Keys, Span
 from assetd.web.problems import problem, status_of
@@ -113,10 +113,10 @@ async def post_reports(call: Call) -> web.Response:
 
     async def apply(items: Sized) -> Results:
         sized = ((item, min(size, len(call.body))) for item, size in items)  # As JSON, YAML may be longer.
-        parsed = await parse_reports(sized, limits, MISTAKES_TOLD if tally.wrong < _TOLD_IN_FULL else 1)
+        parsed = await parse_reports(sized, limits, MOST_PROBLEMS_SHOWN if tally.wrong < _TOLD_IN_FULL else 1)
         if items[0][1] > LARGE_REPORT:  # Of what was sent, only the job's name is still needed.
             items[0] = {key: dig(items[0][0], key) for key in ("namespace", "flowId")}, 0
-        return await _commit(call, items, lambda: past_errors(parsed, lambda valid: call(reports.apply, valid)))
+        return await _commit(call, items, lambda: skipping_errors(parsed, lambda valid: call(reports.apply, valid)))
 
     async def read_large(item: Span) -> tuple[Any, int]:
         if item.least_size() > 1.25 * limits.report_size:
@@ -267,7 +267,7 @@ async def _read_event(event: Span) -> tuple[Any, int]:
 
     def trim(keys: Keys, part: Any) -> None:
         if keys in seen and isinstance(part, list):
-            blank_surplus(part, seen[keys])
+            free_excess_datasets(part, seen[keys])
         _drop_unread_facets(keys, part)
 
     return await (event.read(trim) if event.size > MIB else event.read()), event.size

@@ -14,7 +14,7 @@ from assetd.model.limits import MIB
 from assetd.model.problems import remedy, validate
 from assetd.model.times import iso, parse_time
 from assetd.model.values import storable, within
-from assetd.web.bodies import PATIENCE
+from assetd.web.bodies import CLIENT_TIMEOUT
 from assetd.web.routes import Call
 
 _FILTER = re.compile(r"filters\[(\w+)\]\[(\w+)\](?:\[(.+)\])?")
@@ -84,7 +84,7 @@ class Search:
         try:
             part = first
             while part:
-                with anyio.fail_after(PATIENCE * (1 + len(part) / MIB)):
+                with anyio.fail_after(CLIENT_TIMEOUT * (1 + len(part) / MIB)):
                     await response.write(part)
                 part = await anext(parts, b"")
         except BaseException as error:

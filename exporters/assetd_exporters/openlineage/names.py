@@ -6,11 +6,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from assetd.plugin import Model, Name, as_text, spelled
+from assetd.plugin import Model, Name, as_text, matching
 
 _KEY = re.compile(r"\{([^{}]+)\}")
 Format = Annotated[
-    str, spelled(r"(?=.{1,500}$)(?:[^{}\0]|\{[^{}\0]+\})+", "text with metadata keys in braces, as in {schema}.{name}")
+    str, matching(r"(?=.{1,500}$)(?:[^{}\0]|\{[^{}\0]+\})+", "text with metadata keys in braces, as in {schema}.{name}")
 ]
 
 

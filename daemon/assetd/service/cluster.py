@@ -65,7 +65,7 @@ def server_account() -> pwd.struct_passwd | None:
         return pwd.getpwnam("nobody")
 
 
-def closed_parent(directory: Path) -> Path | None:
+def inaccessible_parent(directory: Path) -> Path | None:
     """The directory above this one that keeps the server's account out, if there is one."""
     if account := server_account():
         for parent in reversed(directory.resolve().parents):
@@ -97,7 +97,7 @@ class Cluster:
 
     def join(self) -> None:
         """Registers this process as a user, and creates and starts the server if need be."""
-        if self._account and (closed := closed_parent(self._state_dir)):
+        if self._account and (closed := inaccessible_parent(self._state_dir)):
             raise BadInput(
                 f"stateDir: as root, the private database runs as {self._account.pw_name}, who cannot enter {closed}. "
                 "Choose a stateDir outside it, such as /var/lib/assetd, or set `database:`"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from assetd.model.errors import AssetdError, BadInput
-from assetd.storage import cluster
+from assetd.service import cluster
 from support.postgres import Sql
 from support.site import Site
 from support.waiting import is_alive, wait_for
