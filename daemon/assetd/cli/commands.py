@@ -2,14 +2,15 @@
 
 import inspect
 from collections.abc import AsyncIterator
-from datetime import datetime, timedelta
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
+from pydantic.alias_generators import to_camel
 
 from assetd.app.actions import Action
 from assetd.cli.output import DEFAULT, Columns, Output
 from assetd.cli.session import session
+from assetd.model.problems import Invalid
 
 
 def command(app: App, name: str, action: Action[..., Any], columns: Columns | None = None) -> None:
@@ -24,7 +25,10 @@ def command(app: App, name: str, action: Action[..., Any], columns: Columns | No
 
     async def run(*args: Any, output: Output = DEFAULT, **kwargs: Any) -> None:
         async with session() as call:
-            result = call(action, *args, **kwargs)
+            try:
+                result = call(action, *args, **kwargs)
+            except Invalid as invalid:
+                raise _with_flags(invalid, parameters) from None
             result = result if isinstance(result, AsyncIterator) else await result
             if isinstance(result, AsyncIterator | list):
                 await output.many(result, columns)
@@ -39,12 +43,18 @@ def command(app: App, name: str, action: Action[..., Any], columns: Columns | No
 
 def _parameter(parameter: inspect.Parameter, action: Action[..., Any]) -> inspect.Parameter:
     field = action.signature.model.model_fields[parameter.name]
-    # The action reads times and durations itself, in all the spellings that assetd takes.
-    is_time = any(kind in (datetime, timedelta) for kind in _types_in(field.annotation))
     kind = parameter.KEYWORD_ONLY if parameter.kind is parameter.KEYWORD_ONLY else parameter.POSITIONAL_ONLY
-    annotation = Annotated[str if is_time else field.annotation, Parameter(help=field.description)]  # type: ignore[valid-type]
-    return parameter.replace(kind=kind, annotation=annotation)
+    # Anything else stays text for the action to read, so that its spellings and its errors are those of the API.
+    taken: Any = field.annotation if field.annotation in (bool, int, int | None) else str | None
+    return parameter.replace(kind=kind, annotation=Annotated[taken, Parameter(help=field.description)])
 
 
-def _types_in(annotation: Any) -> list[Any]:
-    return [annotation, *(inner for part in get_args(annotation) for inner in _types_in(part))]
+def _with_flags(invalid: Invalid, parameters: list[inspect.Parameter]) -> Invalid:
+    """The error with the names of the flags, where the API has those of its fields."""
+    flags = {
+        to_camel(one.name): "--" + one.name.replace("_", "-") for one in parameters if one.kind is one.KEYWORD_ONLY
+    }
+    return Invalid(
+        problem._replace(path=(flags.get(str(problem.path[0]), problem.path[0]), *problem.path[1:]))
+        for problem in invalid.problems
+    )

@@ -67,7 +67,8 @@ class Listener:
     async def listening(self) -> AsyncIterator[str]:
         """Binds the socket, and gives its URL."""
         app = web.Application(middlewares=[self._explain_errors])
-        for route in (*_API, *pages.ROUTES, Route("GET", "/openapi.json", _describe, public=True)):
+        routes = (*_API, *pages.ROUTES, Route("GET", "/openapi.json", _describe, public=True))
+        for route in sorted(routes, key=lambda route: len(route.in_path)):  # So `/search` comes before `/{id}`.
             app.router.add_route(route.method, route.path, partial(self._call, route))
         app.router.add_route("POST", "/api/v1/{tenant}/assets/", partial(self._call, assets.ROUTES[0]))
         runner = web.AppRunner(

@@ -92,8 +92,12 @@ class Route:
         return [to_camel(name) for name in self.signature.parameters.parameters]
 
     @cached_property
+    def _has_own_parameters(self) -> bool:
+        return any(name not in self.in_path for name in self._names)
+
+    @cached_property
     def has_json_body(self) -> bool:
-        return self.method in ("POST", "PUT") and not self.takes and any(one not in self.in_path for one in self._names)
+        return self.method in ("POST", "PUT") and self._has_own_parameters and not self.takes
 
     async def answer(self, call: Call) -> web.StreamResponse:
         target, given = self.target, self._arguments(call)
@@ -111,7 +115,9 @@ class Route:
         request = call.request
         in_path = {name: storable(text) for name, text in request.match_info.items() if name in self._names}
         if not self.has_json_body:
-            return {name: call.text(name) for name in self._names if name in request.query} | in_path
+            # An action refuses a mistyped parameter, unless it takes none at all: Kestra's clients add some.
+            names = request.query if self._has_own_parameters else ()
+            return {name: call.text(name) for name in names} | in_path
         check_size(len(call.body), call.runtime.config.limits)
         body = (loads(call.body) if call.body else None) or {}
         return body | in_path if isinstance(body, dict) else body
