@@ -96,7 +96,7 @@ class MissingTriggerJson(SuspendedJson):
 
 
 class FailedTriggerJson(SuspendedJson):
-    error: str
+    error: str | None
 
 
 class FailingFlowJson(TypedDict):

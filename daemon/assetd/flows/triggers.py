@@ -98,7 +98,7 @@ class Trigger(Model):
     disabled: bool = False
 
     reads_events: ClassVar[bool] = False
-    """The event loop serves it, which takes a subclass of EventTrigger. The clock loop serves every other type."""
+    """The dispatcher serves it, which takes a subclass of EventTrigger. The clock loop serves every other type."""
 
     def advice(self, source: Json) -> Iterator[Problem]:
         """Warnings about its properties, which `source` has as they were written."""
@@ -121,7 +121,7 @@ class Trigger(Model):
         return None
 
     async def explain(self, db: Database, question: Question) -> list[Explanation] | None:
-        """Its answers, oldest first. None if no asset has a bearing on this type."""
+        """Its answers, oldest first, which may be none for this asset. None says that no asset can start this type."""
         return None
 
 

@@ -1,6 +1,7 @@
 """The two ways to split work: by weight beforehand, and in halves when it has failed."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -8,8 +9,12 @@ Result = TypeVar("Result")
 Error = TypeVar("Error", bound=Exception)
 
 
-def batches(items: Iterable[Item], full: float, weight: Callable[[Item], float] = lambda _: 1) -> Iterator[list[Item]]:
-    """The items in order, in batches. A batch ends with the item that brings its weight to `full`."""
+def batches(items: Iterable[Item], full: int, weight: Callable[[Item], float] | None = None) -> Iterator[list[Item]]:
+    """The items in order, in batches. A batch ends with the item that brings its weight to `full`, or its length."""
+    if weight is None:
+        rest = iter(items)
+        yield from iter(lambda: list(islice(rest, full)), [])
+        return
     batch: list[Item] = []
     total = 0.0
     for item in items:

@@ -120,7 +120,9 @@ class Receiver:
                 left_out = assets_to_leave_out(
                     sources | inputs, outputs, stored, change_size, keep_outputs=keep_outputs
                 )
-            change = Change(list(asset_ids - left_out), id, [fingerprint(event) for event in events if not event.key])
+            fingerprints = [fingerprint(event) for event in events if not event.key]
+            # This only says what the ledger must load. The events are applied below.
+            change = Change(list(asset_ids - left_out), lambda ledger: None, fingerprints)
 
             async with self._catalog.ledger(tx, [change]) as ledger:
                 tracker = RunTracker(

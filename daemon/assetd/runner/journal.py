@@ -171,7 +171,8 @@ class _Batch:
         self._subflows = {journal: list(journal.subflows) for journal in journals}
         self._changed: list[tuple[Journal, TaskRun]] = []
         self._checkpoints = {
-            j: queue.Checkpoint(j.id, str(j.lease), j.saves, j.kills, j.inputs, *(j.release or ())) for j in journals
+            j: queue.Checkpoint(j.id, str(j.lease), j.saves, j.kills, j.inputs, **(j.release or Release())._asdict())
+            for j in journals
         }
 
     def add(self, journal: Journal, result: object, subflows: Sequence[NewExecution]) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from assetd.model.batches import batches, in_halves
@@ -18,6 +18,14 @@ class _Submitted(NamedTuple, Generic[Item, Result]):
     item: Item
     weight: int
     future: asyncio.Future[Result]
+
+    def answer(self, result: Result | Exception) -> None:
+        if self.future.cancelled():
+            return
+        if isinstance(result, Exception):
+            self.future.set_exception(result)
+        else:
+            self.future.set_result(result)
 
 
 class Batcher(Generic[Item, Result]):
@@ -43,23 +51,19 @@ class Batcher(Generic[Item, Result]):
 
     async def _drain(self) -> None:
         while self._waiting:
-            batch = next(batches(self._take(), _FULL, lambda one: one.weight))
-            results = await in_halves([one.item for one in batch], self._try, on=Exception)
-            for one, result in zip(batch, results, strict=True):
-                if one.future.cancelled():
-                    continue
-                if isinstance(result, Exception):
-                    one.future.set_exception(result)
-                else:
-                    one.future.set_result(result)
+            batch = next(batches(self._waiting, _FULL, lambda one: one.weight))
+            for _ in batch:
+                self._waiting.popleft()
+            for one, error in zip(batch, await in_halves(batch, self._settle, on=Exception), strict=True):
+                if error is not None:
+                    one.answer(error)
 
-    def _take(self) -> Iterator[_Submitted[Item, Result]]:
-        while self._waiting:
-            yield self._waiting.popleft()
-
-    async def _try(self, items: Sequence[Item]) -> Sequence[Result | Exception]:
-        """Writes the items. An outage is no item's fault, so it fails them all at once."""
+    async def _settle(self, part: Sequence[_Submitted[Item, Result]]) -> list[None]:
+        """Writes these items, and answers their callers at once. An outage is no item's fault, so it fails them all."""
         try:
-            return await self._write(list(items))
+            results = await self._write([one.item for one in part])
         except Unavailable as error:
-            return [error] * len(items)
+            results = [error] * len(part)
+        for one, result in zip(part, results, strict=True):
+            one.answer(result)
+        return [None] * len(part)

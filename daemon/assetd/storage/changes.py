@@ -27,7 +27,8 @@ class Changes(NamedTuple):
     deleted: Collection[str]
     assets: Iterable[StoredAsset]
     events: Sequence[AssetEvent]
-    lineage: Sequence[Json]
+    lineage: list[Json]
+    """Emptied if it is large, to free its memory early."""
     links: Iterable[Link]
     receipts: Sequence[UUID]
     size: int
@@ -53,7 +54,7 @@ async def store(tx: Transaction, changes: Changes) -> None:
     if changes.size > _LARGE_CHANGE:
         columns = ("position", "time", "namespace", "flow_id", "task_id", "body")
         await tx.copy("lineage_events", columns, _as_copy_text(changes.lineage))
-        changes = changes._replace(lineage=())
+        changes.lineage.clear()
     await tx.execute_many(_WRITE, _arguments(changes))
 
 

@@ -66,7 +66,7 @@ class Plan(NamedTuple):
     executions: Sequence[NewExecution]
     fired: Sequence[Fired]
     waiting: Sequence[StillWaiting]
-    forced: bool = False
+    forced: bool
     """For `replay --force`: the events may have fired these triggers before."""
 
 
@@ -155,7 +155,7 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
             waiting_due=[one.due for one in plan.waiting],
         )
     except asyncpg.UniqueViolationError as error:
-        raise AlreadyFired from error
+        raise AlreadyFired(str(error)) from None
     return bool(stored)
 
 

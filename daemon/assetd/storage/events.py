@@ -7,6 +7,7 @@ from typing import NamedTuple
 import orjson
 
 from assetd.model.events import AssetEvent, Cause
+from assetd.model.limits import MIB
 from assetd.model.values import Json
 from assetd.storage.connection import Row
 from assetd.storage.queries import Queries
@@ -79,12 +80,15 @@ async def between(
             WHERE position > $after AND position <= $up_to AND kind = ANY ($kinds::text[])
               AND time >= coalesce($since::timestamptz, '-infinity')
               AND time < coalesce($until::timestamptz, 'infinity')
-            ORDER BY position LIMIT 500
+            ORDER BY position LIMIT $limit
         ) page
-        WHERE bytes_before < 8388608 ORDER BY position
+        WHERE bytes_before < $most_bytes ORDER BY position
     """
-    rows = await db.fetch(sql, after=after, up_to=up_to, kinds=kinds, since=since, until=until)
-    return Page([*map(asset_event, rows)], len(rows) < 500 and sum(row["size"] for row in rows) < 8388608)
+    limit, most_bytes = 500, 8 * MIB
+    rows = await db.fetch(
+        sql, after=after, up_to=up_to, kinds=kinds, since=since, until=until, limit=limit, most_bytes=most_bytes
+    )
+    return Page([*map(asset_event, rows)], len(rows) < limit and sum(row["size"] for row in rows) < most_bytes)
 
 
 async def position_before_last(db: Queries, count: int, asset_id: str | None) -> int:
@@ -129,11 +133,13 @@ async def causes(db: Queries, execution_id: str, limit: int | None, *, briefly: 
 
 async def usages(db: Queries, asset_id: str | None, before: int) -> list[Usage]:
     """The 100 usages of an asset, or of any, before a position. The newest comes first."""
-    # A lineage event holds all of its assets, so only its first keys are read.
+    # A lineage event holds all of its assets, so only its first keys are read. The inner LIMIT keeps a plan that was
+    # made for a small table from joining both logs whole.
     sql = f"""
         SELECT e.position, e.asset_id, e.asset ->> 'namespace' AS namespace, e.output, l.time,
             split_part(substr(l.body, 1, 16384), ',"errorMessage":', 1) || '}}' AS run
-        FROM assetd.asset_events e JOIN assetd.lineage_events l ON l.position = e.lineage
+        FROM assetd.asset_events e,
+            LATERAL (SELECT time, body FROM assetd.lineage_events WHERE position = e.lineage LIMIT 1) l
         WHERE e.position < $before {_of_asset(asset_id)} ORDER BY e.position DESC LIMIT 100
     """
     rows = await db.fetch(sql, before=before, asset_id=asset_id)

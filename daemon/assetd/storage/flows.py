@@ -82,7 +82,7 @@ async def store(tx: Transaction, revisions: Sequence[Revision], removed: Sequenc
     await tx.fetch(
         sql,
         sources=[{"flow": one.key, "revision": one.revision, "source": one.source} for one in revisions],
-        flows=[one._asdict() | {"source": None} for one in revisions],
+        flows=[one._asdict() for one in revisions],
         removed=removed,
     )
 

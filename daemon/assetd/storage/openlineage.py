@@ -7,6 +7,7 @@ from uuid import UUID
 
 from assetd.model.executions import ExecutionStatus
 from assetd.model.values import Json, dumps
+from assetd.storage.assets import MANY
 from assetd.storage.queries import Queries, Transaction
 
 
@@ -78,6 +79,11 @@ async def store(
             $sources::text[]
         ) AS new (parent, asset_id, run, started, ended, sources)
     """
+
+    def encode_sources() -> list[str | None]:
+        return [None if one.sources is None else dumps(one.sources) for one in siblings]
+
+    is_long = sum(len(one.sources or ()) for one in siblings) > MANY
     await tx.fetch(
         sql,
         keys=[*states, *parents],
@@ -87,7 +93,7 @@ async def store(
         run=[one.run for one in siblings],
         started=[one.started for one in siblings],
         ended=[one.ended for one in siblings],
-        sources=[None if one.sources is None else dumps(one.sources) for one in siblings],
+        sources=await tx.in_thread(encode_sources) if is_long else encode_sources(),
     )
 
 

@@ -16,7 +16,7 @@ from assetd.storage.connection import Connection, Row
 
 T = TypeVar("T")
 
-_PARAMETER = re.compile(r"\$([a-z_]+)")
+_PARAMETER = re.compile(r"\$([a-z_]\w*)")
 _threads = ThreadPoolExecutor()
 """Work that holds a lock must not queue for the event loop's threads."""
 

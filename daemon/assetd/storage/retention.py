@@ -14,10 +14,10 @@ class Ended(NamedTuple):
     id: str
 
 
-async def _until_none(db: Queries, sql: str, **arguments: Any) -> int:
-    """Repeats a statement that counts what it deleted, and gives the total."""
+async def _until_none(db: Queries, delete: str, **arguments: Any) -> int:
+    """Repeats a DELETE until it finds nothing, and gives how many rows went."""
     total = 0
-    while count := await db.value(sql, **arguments):
+    while count := await db.value(f"WITH gone AS ({delete} RETURNING 1) SELECT count(*) FROM gone", **arguments):
         total += count
     return total
 
@@ -56,12 +56,9 @@ async def delete_given_up(db: Queries, before: datetime) -> None:
 
 async def delete_lineage(db: Queries, before: datetime, up_to: int) -> int:
     sql = """
-        WITH gone AS (
-            DELETE FROM assetd.lineage_events WHERE time < $before AND position = ANY (ARRAY(
-                SELECT position FROM assetd.lineage_events WHERE position <= $up_to ORDER BY position LIMIT 1000
-            )) RETURNING 1
-        )
-        SELECT count(*) FROM gone
+        DELETE FROM assetd.lineage_events WHERE time < $before AND position = ANY (ARRAY(
+            SELECT position FROM assetd.lineage_events WHERE position <= $up_to ORDER BY position LIMIT 1000
+        ))
     """
     return await _until_none(db, sql, before=before, up_to=up_to)
 
@@ -77,12 +74,9 @@ async def ended_executions(db: Queries, before: datetime, after: Ended) -> list[
 
 async def delete_logs(db: Queries, execution_ids: Sequence[str]) -> int:
     sql = """
-        WITH gone AS (
-            DELETE FROM assetd.logs WHERE ctid = ANY (ARRAY(
-                SELECT ctid FROM assetd.logs WHERE execution_id = ANY ($ids::text[]) LIMIT 5000
-            )) RETURNING 1
-        )
-        SELECT count(*) FROM gone
+        DELETE FROM assetd.logs WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM assetd.logs WHERE execution_id = ANY ($ids::text[]) LIMIT 5000
+        ))
     """
     return await _until_none(db, sql, ids=execution_ids)
 
@@ -104,12 +98,9 @@ async def delete_executions(db: Queries, ids: Sequence[str], before: datetime) -
 
 async def delete_receipts(db: Queries, before: datetime) -> int:
     sql = """
-        WITH gone AS (
-            DELETE FROM assetd.receipts WHERE fingerprint = ANY (ARRAY(
-                SELECT fingerprint FROM assetd.receipts WHERE time < $before ORDER BY time LIMIT 1000
-            )) RETURNING 1
-        )
-        SELECT count(*) FROM gone
+        DELETE FROM assetd.receipts WHERE fingerprint = ANY (ARRAY(
+            SELECT fingerprint FROM assetd.receipts WHERE time < $before ORDER BY time LIMIT 1000
+        ))
     """
     return await _until_none(db, sql, before=before)
 
@@ -125,7 +116,10 @@ async def delete_openlineage_runs(db: Queries, before: datetime) -> int:
         )
         SELECT count(*) FROM gone
     """
-    return await _until_none(db, sql, before=before)
+    total = 0
+    while count := await db.value(sql, before=before):
+        total += count
+    return total
 
 
 async def not_ended_before(db: Queries, ids: Sequence[str], before: datetime) -> set[str]:

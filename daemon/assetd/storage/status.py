@@ -34,7 +34,7 @@ class NextTick(NamedTuple):
 class SuspendedTrigger(NamedTuple):
     flow: str
     id: str
-    error: str
+    error: str | None
     missing_since: datetime | None
     lag: int
     waiting: int
@@ -129,6 +129,7 @@ async def waiting_triggers(db: Queries) -> list[WaitingTrigger]:
 
 async def exporter_backlog(db: Queries, flow: str, position: int) -> ExporterBacklog:
     """The time of the first lineage event past an exporter's position, and how its flow last ended."""
+    # The flow is a range, which keeps it in the ordering, so that only the index on (flow, seq) can serve.
     sql = """
         SELECT (SELECT time FROM assetd.lineage_events WHERE position > $position ORDER BY position LIMIT 1) AS oldest,
             (SELECT state FROM assetd.executions WHERE flow >= $flow AND flow <= $flow AND ended IS NOT NULL

@@ -15,7 +15,7 @@ class StoredTrigger(NamedTuple):
     revision: int
     """That of its flow."""
     timed: bool
-    """The clock loop serves it, and not the event loop."""
+    """The clock loop serves it, and not the dispatcher."""
     source: Any
     since: int
     """The position of the last event before it was loaded."""
@@ -74,7 +74,7 @@ async def of_flows(db: Queries, flows: Sequence[str]) -> list[StoredTrigger]:
 
 
 async def reading_events(db: Queries, flow: str | None = None) -> list[StoredTrigger]:
-    """The triggers that the event loop serves now, of one flow or of all."""
+    """The triggers that the dispatcher serves now, of one flow or of all."""
     sql = f"{_SELECT} WHERE NOT timed AND NOT suspended AND ($flow::text IS NULL OR flow = $flow) ORDER BY flow, t.id"
     return await db.records(StoredTrigger, sql, flow=flow)
 

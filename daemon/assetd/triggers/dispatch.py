@@ -1,4 +1,4 @@
-"""The event loop of the triggers: reads the asset events past the cursor, and queues the executions that they start."""
+"""The dispatcher: reads the asset events past the cursor, and queues the executions that they start."""
 
 from datetime import datetime
 from typing import NamedTuple

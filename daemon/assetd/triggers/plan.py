@@ -74,7 +74,12 @@ class Planner:
 
 
 def plan_of(
-    starts: list[Start], waiting: Mapping[LoadedTrigger, Group | None], *, turn: int, position: int | None
+    starts: list[Start],
+    waiting: Mapping[LoadedTrigger, Group | None],
+    *,
+    turn: int,
+    position: int | None,
+    forced: bool = False,
 ) -> cursor.Plan:
     """What the database has to store, for these groups to start and those to wait."""
     fired = [
@@ -88,4 +93,4 @@ def plan_of(
         else cursor.StillWaiting(one.flow, one.trigger.id, None, None)
         for one, group in waiting.items()
     ]
-    return cursor.Plan(turn, position, [start.execution for start in starts], fired, waits)
+    return cursor.Plan(turn, position, [start.execution for start in starts], fired, waits, forced)

@@ -87,7 +87,7 @@ class Replay:
             if self._dry_run or not starts:
                 return starts
             try:
-                await cursor.store_plan(tx, plan_of(starts, {}, turn=turn, position=None)._replace(forced=self._force))
+                await cursor.store_plan(tx, plan_of(starts, {}, turn=turn, position=None, forced=self._force))
             except cursor.AlreadyFired:
                 raise Refused(
                     "another replay or a daemon took some of these events meanwhile. Run it again for the rest"
