@@ -3,7 +3,8 @@
 import asyncpg
 import pytest
 
-from assetd.model.errors import AssetdError, BadInput
+from assetd.model.errors import AssetdError, BadInput, Unavailable
+from assetd.storage import triggers
 from assetd.storage.database import Database
 from support.postgres import run, together
 from support.site import report
@@ -45,3 +46,15 @@ def test_a_database_that_cannot_be_used_is_explained(postgres, site):
     ):
         with pytest.raises(AssetdError, match=cause):
             site.connect(url)
+
+
+def test_a_statement_that_fails_in_a_replaced_database_is_an_outage_and_no_crash(site):
+    """A new database lacks the later columns for a moment, while it is being migrated."""
+    db = site.db
+    site.sql("ALTER TABLE assetd.triggers DROP COLUMN suspended")
+    with pytest.raises(asyncpg.UndefinedColumnError):
+        run(triggers.due_soon(db, None))
+
+    site.sql("DELETE FROM assetd.identity")
+    with pytest.raises(Unavailable):
+        run(triggers.due_soon(db, None))

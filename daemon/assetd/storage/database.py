@@ -122,7 +122,7 @@ class Database(Queries):
             if isinstance(error, TimeoutError):
                 await self._pool.expire_connections()  # The idle ones have probably gone silent too.
             revoked = self.outage.is_revoked_access(error)
-            is_outage = self.id and (revoked or not connected or await self._is_outdated(error))
+            is_outage = self.id and (revoked or not connected or await self._is_another_schema(error))
             raise (self.outage.failed(error) if is_outage else self._translated(error)) from None
         self.outage.succeeded()
 
@@ -142,13 +142,18 @@ class Database(Queries):
         async with self._connection() as connection:
             return await connection.fetch(sql, *values)
 
-    async def _is_outdated(self, error: Exception) -> bool:
-        """Whether a statement failed on a newer schema. That must fail no task: the next `check_schema` stops all."""
+    async def _is_another_schema(self, error: Exception) -> bool:
+        """Whether a statement failed on a newer schema, or in a database that has replaced this one.
+
+        That must fail no task, and crash no loop. The next heartbeat stops the daemon, and says why.
+        """
         assert self._pool
         if not is_transient(error):
             try:
                 async with self._pool.acquire() as connection:
                     await schema_version(connection)
+                    identity = await connection.fetchrow(_IDENTITY)
+                    return not identity or identity["id"].hex != self.id
             except Exception as cause:
                 return isinstance(cause, NewerSchema) or is_transient(cause)
         return False
