@@ -1,6 +1,6 @@
 """What starts a flow, and when: allOf, debounce, loops and freshness."""
 
-from assetd.catalog.reading import scan
+from assetd.catalog.search import scan
 from assetd.model.filters import AssetFilter
 from assetd.storage.wakeups import POLL
 from support.postgres import run

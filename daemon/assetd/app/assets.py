@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 from assetd.app.actions import Key, action
 from assetd.catalog import graph as graphs
 from assetd.catalog.ledger import Ledger
-from assetd.catalog.reading import scan
+from assetd.catalog.search import scan
 from assetd.model.actors import Actor
 from assetd.model.assets import Asset, Declaration
 from assetd.model.errors import NotFound

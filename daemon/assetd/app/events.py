@@ -31,7 +31,7 @@ async def after(runtime: Runtime, actor: Actor, position: int, *, asset: Key | N
         position = page[-1].position
 
 
-@action("read")
+@action("read", all_namespaces=True)
 async def position_before_last(runtime: Runtime, actor: Actor, count: int, *, asset: Key | None = None) -> int:
     """Give the position of the event before the last `count`, or 0 if there are no more than these."""
     return await events.position_before_last(runtime.db, count, asset)

@@ -94,15 +94,15 @@ async def get(runtime: Runtime, actor: Actor, id: Key) -> ExecutionJson:
 
 @action("read")
 async def show(
-    runtime: Runtime, actor: Actor, id: Key, *, most_events: int | None = None, briefly: bool = False
+    runtime: Runtime, actor: Actor, id: Key, *, most_events: int | None = None, most_tasks: int | None = None
 ) -> ExecutionDetailsJson:
     """Show an execution, the events that caused it, and its tasks.
 
-    `briefly` gives only the last 501 tasks, the start of their outputs as text, and the ids of the events' assets.
+    With `most_tasks` it is brief: the tasks' outputs are the start of their JSON, and an event's asset is only its id.
     """
     db, execution = runtime.db, await get(runtime, actor, id)
-    causes = await events.causes(db, id, most_events, briefly=briefly)
-    runs = await (executions.last_task_runs(db, id, 501) if briefly else executions.task_runs(db, id))
+    causes = await events.causes(db, id, most_events, briefly=bool(most_tasks))
+    runs = await (executions.last_task_runs(db, id, most_tasks) if most_tasks else executions.task_runs(db, id))
     return {
         **execution,
         "events": [event.to_json() for event in causes if actor.sees(event.asset["namespace"])],

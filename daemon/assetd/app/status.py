@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
@@ -235,16 +235,15 @@ def _waiting(triggers: list[status.WaitingTrigger], ages: _Ages) -> Iterator[Wai
             )
 
 
-def problems(status: Any, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG) -> list[str]:
+def problems(status: StatusJson, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG) -> list[str]:
     """A sentence for each thing in a status that needs a person."""
     found = []
     unpaused = status["queue"]["queued"] - sum(flow["queued"] for flow in status["queue"]["paused"])
-    for stage, count, what in (
-        ("inbox", status["inbox"]["lag"], "report waiting in the inbox"),
-        ("triggers", status["triggers"]["lag"], "event waiting for the triggers"),
-        ("queue", unpaused, "execution waiting in the queue"),
+    for count, seconds, what in (
+        (status["inbox"]["lag"], status["inbox"]["lagSeconds"], "report waiting in the inbox"),
+        (status["triggers"]["lag"], status["triggers"]["lagSeconds"], "event waiting for the triggers"),
+        (unpaused, status["queue"]["lagSeconds"], "execution waiting in the queue"),
     ):
-        seconds = status[stage]["lagSeconds"]
         if count and (not status["daemons"] or seconds > max_lag.total_seconds()):
             found.append(
                 f"{_counted(count, what)}, for {seconds:.0f} s"

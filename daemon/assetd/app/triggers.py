@@ -30,10 +30,13 @@ class ReplayedJson(TypedDict):
     positions: list[int]
     triggerId: str
     trigger: Json
+
+
+class ReplayStepJson(TypedDict):
+    """An execution that is queued, or in the last step none, with what has been left out so far."""
+
+    execution: ReplayedJson | None
     error: str | None
-
-
-class ReplayEndJson(TypedDict):
     skipped: int
     """The matching events that have an execution already, or wait for one."""
     incomplete: dict[str, list[str]]
@@ -61,8 +64,8 @@ async def replay(
     until: datetime | None = None,
     force: bool = False,
     dry_run: bool = False,
-) -> AsyncIterator[ReplayedJson | ReplayEndJson]:
-    """Queue executions for past events that have none. It lists them, and last what it left out."""
+) -> AsyncIterator[ReplayStepJson]:
+    """Queue executions for past events that have none. It is safe to repeat."""
     stored, unstored = await flows.find(runtime.db, flow), None
     if dry_run:
         unstored = _from_its_file(runtime, flow, is_stored=bool(stored and not stored.removed))
@@ -70,15 +73,15 @@ async def replay(
         await runtime.flows.find(flow)
     run = Replay(runtime.db, flow, force=force, dry_run=dry_run)
     async for start in run.run(since, until, unstored):
-        yield ReplayedJson(
+        queued = ReplayedJson(
             id=None if dry_run else start.execution.id,
             state=start.execution.state,
             positions=start.group.positions,
             triggerId=start.loaded.trigger.id,
             trigger=start.execution.trigger or {},
-            error=start.execution.error,
         )
-    yield ReplayEndJson(skipped=run.skipped, incomplete=run.incomplete())
+        yield ReplayStepJson(execution=queued, error=start.execution.error, skipped=run.skipped, incomplete={})
+    yield ReplayStepJson(execution=None, error=None, skipped=run.skipped, incomplete=run.incomplete())
 
 
 def _from_its_file(runtime: Runtime, key: str, *, is_stored: bool) -> Flow | None:

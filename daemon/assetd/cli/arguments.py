@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from assetd.model.errors import BadInput
-from assetd.model.times import iso, parse_past
+from assetd.model.times import iso
 from assetd.model.values import loads, storable
 
 
@@ -24,9 +24,6 @@ def json_or_text(text: str) -> Any:
         return text
 
 
-def window(since: str | None, until: str | None, now: datetime) -> tuple[datetime | None, datetime | None]:
-    """The times that --since and --until mean."""
-    start, end = None if since is None else parse_past(since, now), parse_past(until, now) if until else None
-    if start and end and start >= end:
-        raise BadInput(f"--since ({iso(start)}) is not before --until ({iso(end)})")
-    return start, end
+def check_window(since: datetime | None, until: datetime | None) -> None:
+    if since and until and since >= until:
+        raise BadInput(f"--since ({iso(since)}) is not before --until ({iso(until)})")

@@ -21,6 +21,7 @@ from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt, parse_reports
 
 _BATCH = 500
+_BATCH_BYTES = 2**20
 
 
 async def report(
@@ -79,7 +80,8 @@ def _open(file: Path | None) -> BinaryIO:
 
 def _weight(stream: BinaryIO, record: Record) -> float:
     """A batch has 500 records or 1 MiB. It ends when the pipe runs dry too, so a slow writer's reports do not wait."""
-    return max(1, record.size / 2048) if select.select([stream], [], [], 0)[0] else _BATCH
+    has_more = select.select([stream], [], [], 0)[0]
+    return max(1, _BATCH * record.size / _BATCH_BYTES) if has_more else _BATCH
 
 
 async def _apply(call: Session, batch: list[Record], openlineage: bool) -> list[Receipt | AssetdError]:

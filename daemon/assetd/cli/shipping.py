@@ -11,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from assetd.app import catch_up as catching_up
 from assetd.app import executions, shipping
 from assetd.app.status import show as show_status
-from assetd.cli.arguments import window
+from assetd.cli.arguments import check_window
 from assetd.cli.output import count, describe_missing, describe_wait, note, say
 from assetd.cli.session import Session, session
 from assetd.model.errors import BadInput
@@ -92,13 +92,15 @@ async def ship(
     if (reset is None) != (to is None) or (reset and (since or until)):
         raise BadInput("--reset and --to go together, and not with --since or --until")
     async with session(quiet=sys.stderr.isatty()) as call:
+        now = call.now()
         if reset and to:
-            moment = parse_past(to, call.now())
+            moment = parse_past(to, now)
             await call.store_flows(tell=sys.stderr.isatty())
             position = await call(shipping.reset, reset, to=moment, flow=flow)
             say(f"The exporter {reset} starts next at {iso(moment)}, after position {position}.")
             return 0
-        start, end = window(since, until, call.now())
+        start, end = (parse_past(text, now) if text else None for text in (since, until))
+        check_window(start, end)
         changes = await call.store_flows(tell=sys.stderr.isatty())
         async with call.local_runner() as runner:
             flows = await call(shipping.shipping_flows, flow)

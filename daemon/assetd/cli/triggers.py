@@ -1,12 +1,13 @@
 """The commands explain and replay."""
 
-from typing import Any
+from collections.abc import Iterator
 
 from assetd.app import triggers
-from assetd.cli.arguments import window
+from assetd.cli.arguments import check_window
 from assetd.cli.output import count, note, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.errors import BadInput
+from assetd.model.times import parse_past
 from assetd.model.values import dumps, storable
 
 
@@ -83,33 +84,33 @@ async def replay(
         Print one JSON object for each execution.
     """
     async with session() as call:
-        start, end = window(since, until, call.now())
-        assert start
+        start, end = parse_past(since, now := call.now()), parse_past(until, now) if until else None
+        check_window(start, end)
         flow, total = storable(flow), 0
         await (call.preview_flows() if dry_run else call.store_flows())
-        one: Any
-        async for one in call(triggers.replay, flow, since=start, until=end, force=force, dry_run=dry_run):
-            if "skipped" not in one:
+        async for step in call(triggers.replay, flow, since=start, until=end, force=force, dry_run=dry_run):
+            if execution := step["execution"]:
                 total += 1
-                _print_replayed(one, json)
-        tell = note if json else say
-        tell(f"{count(total, 'execution')} {'would be' if dry_run else 'now'} queued.")
-        if one["skipped"]:
-            skipped = count(one["skipped"], "matching event")
-            tell(f"Skipped {skipped} that the flow has run for, or is waiting to. --force includes those.")
-        elif not total and not one["incomplete"]:
-            tell(f"No event of that time matches. `assetd explain {flow} ASSET` says why.")
-        for trigger_id, missing in one["incomplete"].items():
-            tell(f"{trigger_id}: the last events start nothing, as allOf still lacks {', '.join(missing)}.")
+                print_json(execution) if json else say(_describe(execution, step["error"]))
+            else:
+                (note if json else say)("\n".join(_summary(step, flow, total, dry_run)))
         if total and not dry_run:
             await call.mention_no_daemon()
 
 
-def _print_replayed(execution: triggers.ReplayedJson, json: bool) -> None:
-    if json:
-        print_json({name: value for name, value in execution.items() if name != "error"})
-        return
+def _describe(execution: triggers.ReplayedJson, error: str | None) -> str:
     last, earlier = execution["trigger"]["asset"], len(execution["positions"]) - 1
     more = f" and {count(earlier, 'earlier event')}" if earlier else ""
     what = f"{last['event']} {last['id']} at {last['eventTime']}{more}"
-    say(f"{execution['id'] or 'would start'}  {execution['triggerId']}: {what}  {execution['error'] or ''}".rstrip())
+    return f"{execution['id'] or 'would start'}  {execution['triggerId']}: {what}  {error or ''}".rstrip()
+
+
+def _summary(last: triggers.ReplayStepJson, flow: str, total: int, dry_run: bool) -> Iterator[str]:
+    yield f"{count(total, 'execution')} {'would be' if dry_run else 'now'} queued."
+    if last["skipped"]:
+        skipped = count(last["skipped"], "matching event")
+        yield f"Skipped {skipped} that the flow has run for, or is waiting to. --force includes those."
+    elif not total and not last["incomplete"]:
+        yield f"No event of that time matches. `assetd explain {flow} ASSET` says why."
+    for trigger_id, missing in last["incomplete"].items():
+        yield f"{trigger_id}: the last events start nothing, as allOf still lacks {', '.join(missing)}."

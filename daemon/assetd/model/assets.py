@@ -24,8 +24,9 @@ def full_type(short: str | None) -> str | None:
     return next((full for name, full in BUILT_IN_TYPES.items() if name.lower() == (short or "").lower()), None)
 
 
+# It is never changed in place, since events and lineage share it.
 class Asset(TypedDict):
-    """An asset as it is stored and shown. It is never changed in place, since events and lineage share it."""
+    """An asset as it is stored. Only one that a failed run was to create, in a lineage event, has no times."""
 
     id: str
     namespace: str | None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from assetd.catalog.reading import scan
+from assetd.catalog.search import scan
 from assetd.config.secrets import Secrets
 from assetd.expressions import MAX_SIZE, ExpressionError, Scope
 from assetd.flows.dotted import Dotted

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import anyio
 
 from assetd.catalog.ledger import Ledger
-from assetd.catalog.reading import scan
+from assetd.catalog.search import scan
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.batches import in_halves
 from assetd.model.errors import TooLarge, result_or_error

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from assetd.catalog.reading import scan
+from assetd.catalog.search import scan
 from assetd.flows.triggers import DISABLED, Clock, Explanation, Fate, Question, Tick
 from assetd.model.fields import Duration
 from assetd.model.filters import Check

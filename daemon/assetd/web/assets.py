@@ -25,7 +25,7 @@ _SET_BY_ASSETD = ("created", "updated", "tenantId", "lock", "lastFailure", "dele
 _MOST_NODES = 5000
 
 Flag = Annotated[bool, BeforeValidator(lambda text: text.lower() == "true")]
-Changes = create_model("Changes", __base__=Declaration, id=(AssetId | None, None))
+Changes = create_model("Changes", __base__=Declaration, id=(AssetId, Field(default_factory=str)))
 
 
 class AssetPageJson(TypedDict):

@@ -65,7 +65,7 @@ def _operation(route: Route, schemas: _Schemas) -> Json:
 
 
 def _parameter(name: str, place: str, schema: Json, *, required: bool = False) -> Json:
-    described = {"description": schema["description"]} if "description" in schema else {}
+    described = {"description": schema.pop("description")} if "description" in schema else {}
     return {"name": name, "in": place, "required": required, **described, "schema": schema}
 
 

@@ -100,10 +100,10 @@ async def _legible_graph(call: Call, id: str, depth: int | None) -> _DrawnGraph:
 
 
 async def execution_list(call: Call) -> web.Response:
-    flow, state, before = call.text("flow").strip(), call.text("state").upper(), call.number("before", NEWEST)
+    flow, state = call.text("flow").strip(), call.text("state").upper()
     if state and state not in list(State):
         raise BadInput(f"state must be one of {', '.join(State)}")
-    known = await call(flows.names)
+    known, before = await call(flows.names), call.number("before", NEWEST)
     by_id = [one["key"] for one in known if one["id"] == flow]
     key = by_id[0] if len(by_id) == 1 else flow
     found: list[Json] = []
@@ -115,7 +115,7 @@ async def execution_list(call: Call) -> web.Response:
 
 
 async def execution(call: Call, id: str) -> web.Response:
-    shown = await call(executions.show, id, most_events=200, briefly=True)
+    shown = await call(executions.show, id, most_events=200, most_tasks=501)
     task = call.text("task")
     lines = call(executions.logs, id, after=call.number("from", 1) - 1)
     wanted = (line async for line in lines if task in ("", line["taskId"]))

@@ -47,6 +47,7 @@ Receipts = TypeAliasType("Receipts", ReceiptJson | list[ReceiptJson])
 OpenLineageEvent = TypeAliasType(
     "OpenLineageEvent", Annotated[Json, Field(description="A RunEvent, a JobEvent or a DatasetEvent of OpenLineage.")]
 )
+OpenLineageEvents = TypeAliasType("OpenLineageEvents", list[OpenLineageEvent])
 
 
 class SummaryJson(TypedDict):
@@ -63,7 +64,7 @@ class FailedEventJson(TypedDict):
     retriable: bool
 
 
-class WarningJson(TypedDict):
+class EventWarningJson(TypedDict):
     index: int
     warning: str
 
@@ -73,7 +74,7 @@ class BatchResultJson(TypedDict):
     summary: SummaryJson
     failed_events: list[FailedEventJson]
     refused: list[RefusalJson]
-    warnings: NotRequired[list[WarningJson]]
+    warnings: NotRequired[list[EventWarningJson]]
 
 
 @dataclass
@@ -171,7 +172,7 @@ async def post_events(call: Call) -> web.Response:
                 for entry in reports.describe(result)["refused"]:
                     refused.add(entry)
                 for warning in result.warnings:
-                    warnings.add(WarningJson(index=count, warning=warning))
+                    warnings.add(EventWarningJson(index=count, warning=warning))
             count += 1
     summary = SummaryJson(
         received=count, successful=count - tally.wrong, failed=tally.wrong, retriable=0, non_retriable=tally.wrong
@@ -292,5 +293,5 @@ def _drop_unread_facets(keys: Keys, part: Any) -> None:
 ROUTES = [
     Route("POST", "/api/v1/{tenant}/reports", post_reports, takes=Reports, gives=Receipts),
     Route("POST", "/api/v1/lineage", post_event, takes=OpenLineageEvent, gives=ReceiptJson),
-    Route("POST", "/api/v1/lineage/batch", post_events, takes=list[OpenLineageEvent], gives=BatchResultJson),
+    Route("POST", "/api/v1/lineage/batch", post_events, takes=OpenLineageEvents, gives=BatchResultJson),
 ]
