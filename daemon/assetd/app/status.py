@@ -139,9 +139,11 @@ async def show(
     backlog = await status.backlog(db)
     ages = _Ages(backlog.now, config.retention.events)
     exporters = [await _exporter(db, one, backlog.lineage, ages) for one in await exporter_positions(db)]
-    missing_flows = await flows.missing(db)
+    missing_flows = await flows.missing(db) if backlog.any_missing else {}
     queues = await status.queues(db)
-    suspended = await status.suspended_triggers(db)
+    suspended = await status.suspended_triggers(db) if backlog.any_suspended else []
+    waiting = await status.waiting_triggers(db) if backlog.any_waiting else []
+    failing = await status.failing_flows(db) if backlog.any_failed else []
     found = StatusJson(
         daemons=[_daemon(one) for one in await daemons.alive(db)],
         head=HeadJson(events=backlog.event, lineage=backlog.lineage),
@@ -162,11 +164,11 @@ async def show(
             TickJson(flow=one.flow, triggerId=one.id, next=iso(one.due), lagSeconds=ages.of(one.due))
             for one in await status.next_ticks(db)
         ],
-        waiting=list(_waiting(await status.waiting_triggers(db), ages)),
+        waiting=list(_waiting(waiting, ages)),
         missingTriggers=list(_missing(suspended, config.retention.missing_flows)),
         missingExporters=[one for one in exporters if one["flow"] in missing_flows],
         failedTriggers=[{**_suspended(one), "error": one.error} for one in suspended if not one.missing_since],
-        failedExecutions=[_failing(one) for one in await status.failing_flows(db)],
+        failedExecutions=[_failing(one) for one in failing],
         parked=backlog.parked,
         problems=[],
     )

@@ -6,6 +6,7 @@ Every command imports this module, so it loads yarl only when a request is made.
 from __future__ import annotations
 
 import re
+from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
@@ -18,10 +19,17 @@ _NOT_ALLOWED = re.compile(r"[^A-Za-z0-9._~!$&'()*+,;=:@/?%-]+|%(?![0-9A-Fa-f]{2}
 
 def as_written(text: str) -> URL:
     """The URL to request. Only what no URL may hold, such as a space or an é, is percent-encoded."""
+    return _cached(text) if len(text) < 2000 else _parse(text)
+
+
+def _parse(text: str) -> URL:
     from yarl import URL
 
     written = URL(text, encoded=True)
     return _on_server(URL(text), written.raw_path, written.raw_query_string)
+
+
+_cached = lru_cache(maxsize=128)(_parse)
 
 
 class RedirectsAsWritten:

@@ -1,5 +1,6 @@
 """The variables and functions that a flow's expressions can use."""
 
+from functools import partial
 from typing import Any
 
 from assetd.catalog.search import scan
@@ -18,37 +19,43 @@ from assetd.storage.database import Database
 def flow_scope(db: Database, flow: Flow, revision: int, secrets: Secrets) -> Scope:
     """What every expression of a flow can read. Its functions wait out an outage of the database."""
 
-    async def read_kv(key: str, namespace: str | None = None, errorOnMissing: bool = True) -> Any:
-        parts = flow.namespace.split(".")
-        places = [str(namespace)] if namespace else [".".join(parts[: n + 1]) for n in range(len(parts))]
-        entry = await db.with_retries(lambda: kv.nearest(db, places, str(key)))
-        if not entry and errorOnMissing:
-            raise ExpressionError(f"kv(): {places[-1]} has no key {key!r:.80}. Set it, or pass errorOnMissing=false")
-        return entry.value if entry else None
-
-    async def assets(
-        id: Any = None, type: Any = None, namespace: Any = None, metadata: Json | None = None
-    ) -> list[Asset]:
-        if not isinstance(metadata or {}, dict):
-            raise ExpressionError("assets(): metadata must be a map, such as {'owner': 'data-team'}")
-        query = [{"field": key, "value": value} for key, value in (metadata or {}).items()]
-        given = {"assetId": id, "assetType": type, "namespace": namespace, "metadataQuery": query}
-        wanted = validate(AssetFilter, given | {"includeChildNamespaces": True})
-
-        async def read() -> list[Asset]:
-            found, size = [], 0
-            async for asset in scan(db, wanted):
-                found.append(asset)
-                size += len(dumps(asset))
-                if size > MAX_SIZE:
-                    raise ExpressionError(f"assets(): more than {MAX_SIZE >> 20} MiB of assets match. Narrow it")
-            return found
-
-        return await db.with_retries(read)
-
     variables = {
         "flow": {"id": flow.id, "namespace": flow.namespace, "revision": revision, "tenantId": db.tenant},
         "vars": flow.variables,
         "labels": Dotted(flow.labels),
     }
-    return Scope(variables, {"secret": secrets.reveal, "kv": read_kv, "assets": assets})
+    return Scope(
+        variables, {"secret": secrets.reveal, "kv": partial(_read_kv, db, flow), "assets": partial(_assets, db)}
+    )
+
+
+async def _read_kv(
+    db: Database, flow: Flow, /, key: str, namespace: str | None = None, errorOnMissing: bool = True
+) -> Any:
+    parts = flow.namespace.split(".")
+    places = [str(namespace)] if namespace else [".".join(parts[: n + 1]) for n in range(len(parts))]
+    entry = await db.with_retries(lambda: kv.nearest(db, places, str(key)))
+    if not entry and errorOnMissing:
+        raise ExpressionError(f"kv(): {places[-1]} has no key {key!r:.80}. Set it, or pass errorOnMissing=false")
+    return entry.value if entry else None
+
+
+async def _assets(
+    db: Database, /, id: Any = None, type: Any = None, namespace: Any = None, metadata: Json | None = None
+) -> list[Asset]:
+    if not isinstance(metadata or {}, dict):
+        raise ExpressionError("assets(): metadata must be a map, such as {'owner': 'data-team'}")
+    query = [{"field": key, "value": value} for key, value in (metadata or {}).items()]
+    given = {"assetId": id, "assetType": type, "namespace": namespace, "metadataQuery": query}
+    wanted = validate(AssetFilter, given | {"includeChildNamespaces": True})
+
+    async def read() -> list[Asset]:
+        found, size = [], 0
+        async for asset in scan(db, wanted):
+            found.append(asset)
+            size += len(dumps(asset))
+            if size > MAX_SIZE:
+                raise ExpressionError(f"assets(): more than {MAX_SIZE >> 20} MiB of assets match. Narrow it")
+        return found
+
+    return await db.with_retries(read)

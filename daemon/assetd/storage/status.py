@@ -16,6 +16,11 @@ class Backlog(NamedTuple):
     inbox_since: datetime | None
     parked: int
     running: int
+    any_suspended: bool
+    any_waiting: bool
+    any_missing: bool
+    any_failed: bool
+    """These four spare a healthy system's status the statements that would find nothing."""
 
 
 class FlowQueue(NamedTuple):
@@ -79,7 +84,12 @@ async def backlog(db: Queries) -> Backlog:
             (SELECT count(*) FROM assetd.inbox) AS inbox,
             (SELECT received FROM assetd.inbox ORDER BY id LIMIT 1) AS inbox_since,
             (SELECT count(*) FROM assetd.parked) AS parked,
-            (SELECT count(*) FROM assetd.executions WHERE state = 'RUNNING') AS running
+            (SELECT count(*) FROM assetd.executions WHERE state = 'RUNNING') AS running,
+            EXISTS (SELECT FROM assetd.triggers WHERE suspended) AS any_suspended,
+            EXISTS (SELECT FROM assetd.triggers WHERE waiting IS NOT NULL) AS any_waiting,
+            EXISTS (SELECT FROM assetd.flows WHERE missing_since IS NOT NULL) AS any_missing,
+            (SELECT seq FROM assetd.executions WHERE state = 'FAILED' ORDER BY seq DESC LIMIT 1)
+                IS NOT NULL AS any_failed
         FROM assetd.head h, assetd.cursor c WHERE h.one AND c.one
     """
     return (await db.records(Backlog, sql))[0]
