@@ -76,9 +76,14 @@ class Graph:
         return GraphJson(nodes=nodes, edges=edges, truncated=self.truncated)
 
 
-def _node(asset: assets.Summary) -> Json:
-    times = {"updated": iso(asset.updated), "lastFailure": asset.failed and iso(asset.failed)}
-    return {"id": asset.id, "namespace": asset.namespace, "type": asset.type, **times}
+def _other_end(link: assets.Neighbour) -> Json:
+    return {
+        "id": link.other,
+        "namespace": link.other_namespace,
+        "type": link.other_type,
+        "updated": link.other_updated and iso(link.other_updated),
+        "lastFailure": link.other_failed and iso(link.other_failed),
+    }
 
 
 async def walk(db: Database, asset: Json, actor: Actor, *, depth: int, most_nodes: int, upstream: bool) -> Graph:
@@ -94,13 +99,11 @@ async def walk(db: Database, asset: Json, actor: Actor, *, depth: int, most_node
                 continue
             links = await assets.neighbours(db, sorted(frontier), upstream=up, limit=_LINKS_PER_LEVEL)
             graph.truncated |= len(links) == _LINKS_PER_LEVEL
-            found = await assets.summaries(db, {link.other for link in links if link.other}) if links else []
-            others = {asset.id: asset for asset in found if actor.sees(asset.namespace)}
             frontier.clear()
             for link in sorted(links, key=lambda link: (link.asset_id, link.other or "", link.flow_id)):
                 if not actor.sees(link.namespace):
                     continue
-                other = link.other if link.other in others else None
+                other = link.other if actor.sees(link.other_namespace) else None
                 source, target = (other, link.asset_id) if up else (link.asset_id, other)
                 hop = Hop(source, link.namespace, link.flow_id, target)
                 added = (hop.flow not in flows) + (other is not None and other not in graph.assets)
@@ -110,7 +113,7 @@ async def walk(db: Database, asset: Json, actor: Actor, *, depth: int, most_node
                 graph.hops[hop] = None
                 flows.add(hop.flow)
                 if other and other not in visited[up]:
-                    graph.assets[other] = _node(others[other])
+                    graph.assets[other] = _other_end(link)
                     visited[up].add(other)
                     frontier.add(other)
         if not any(frontiers.values()):

@@ -30,6 +30,7 @@ class Worker:
         self._wanted = wanted
         self._waiting: dict[str, CachedProgress] = {}
         self._stopping = False
+        self._has_work = anyio.Event()
         self._claiming = False
 
     async def run(self) -> None:
@@ -85,6 +86,7 @@ class Worker:
             cached = self._waiting.pop(one.id, None)
             self.running[one.id] = Execution(self._runtime, one, Journal(one, self._writer), cached)
             tasks.start_soon(self._run, self.running[one.id])
+            self._has_work.set()
         if self._stopping:  # The stop came during the claim.
             for one in claimed:
                 self.running[one.id].scope.cancel()
@@ -141,6 +143,9 @@ class Worker:
                 await journal.save()
 
         while True:
+            if not self.running:
+                self._has_work = anyio.Event()
+                await self._has_work.wait()
             await anyio.sleep(_FLUSH_SECONDS)
             async with anyio.create_task_group() as saves:
                 for journal in (execution.journal for execution in self.running.values()):

@@ -12,23 +12,18 @@ MANY = 4000
 """Work on more assets than this would hold up the event loop."""
 
 
-class Summary(NamedTuple):
-    """What a graph shows of an asset."""
-
-    id: str
-    namespace: str | None
-    type: str
-    updated: datetime
-    failed: datetime | None
-
-
 class Neighbour(NamedTuple):
-    """A flow that links the asset `asset_id` to `other`, or to no asset."""
+    """A flow that links the asset `asset_id` to `other`, and what a graph shows of that one."""
 
     asset_id: str
     namespace: str
     flow_id: str
     other: str | None
+    """None if the flow links to no asset, or to one that is deleted. So are the fields below."""
+    other_namespace: str | None
+    other_type: str | None
+    other_updated: datetime | None
+    other_failed: datetime | None
 
 
 async def find(db: Queries, asset_id: str) -> StoredAsset | None:
@@ -73,11 +68,6 @@ async def sizes(db: Queries, ids: Collection[str]) -> dict[str, int]:
     return {row["id"]: row["size"] for row in rows}
 
 
-async def summaries(db: Queries, ids: Collection[str]) -> list[Summary]:
-    sql = "SELECT id, namespace, type, updated, failed FROM assetd.assets WHERE id = ANY ($ids::text[])"
-    return await db.records(Summary, sql, ids=ids)
-
-
 async def page(
     db: Queries,
     *,
@@ -107,12 +97,16 @@ async def page(
 async def neighbours(db: Queries, ids: Sequence[str], *, upstream: bool, limit: int) -> list[Neighbour]:
     """Upstream, the flows that write these assets, with their inputs. Else their readers, with their outputs."""
     sql = """
-        SELECT near.asset_id, near.namespace, near.flow_id, far.asset_id AS other
+        SELECT near.asset_id, near.namespace, near.flow_id, other.id AS other, other.namespace AS other_namespace,
+            other.type AS other_type, other.updated AS other_updated, other.failed AS other_failed
         FROM unnest($ids::text[]) AS wanted (id),
             LATERAL (SELECT * FROM assetd.links WHERE asset_id = wanted.id AND output = $upstream LIMIT $limit) near
             LEFT JOIN LATERAL (
                 SELECT asset_id FROM assetd.links WHERE bundle = near.bundle AND output = NOT $upstream LIMIT $limit
             ) far ON true
+            LEFT JOIN LATERAL (
+                SELECT id, namespace, type, updated, failed FROM assetd.assets WHERE id = far.asset_id LIMIT 1
+            ) other ON true
         LIMIT $limit
     """
     return await db.records(Neighbour, sql, ids=ids, upstream=upstream, limit=limit)

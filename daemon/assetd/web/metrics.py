@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
-from prometheus_client import (
-    CONTENT_TYPE_LATEST,
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    ProcessCollector,
-    disable_created_metrics,
-    generate_latest,
-)
+from prometheus_client import CONTENT_TYPE_LATEST, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
 
+from assetd.app.status import StatusJson
 from assetd.app.status import show as show_status
 from assetd.model.errors import Unavailable
 from assetd.model.states import UNFINISHED, State
@@ -26,25 +24,34 @@ Samples = Iterable[tuple[tuple[str, ...], float]]
 
 
 async def exposition(call: Call) -> bytes:
-    disable_created_metrics()  # type: ignore[no-untyped-call]  # They would give the time of the scrape.
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-    finished = Counter("assetd_executions_finished", "Executions that this daemon ended", ["state"], registry=registry)
-    for state in State:
-        if state not in UNFINISHED:
-            finished.labels(state).inc(call.worker.finished[state])
-    refused = Counter("assetd_refusals", "What this daemon's listener refused to write", ["reason"], registry=registry)
-    for reason, count in call.refusals.counts.items():
-        refused.labels(reason).inc(count)
     status = None
     with anyio.move_on_after(5), suppress(Unavailable):
         status = await call(show_status)
-    Gauge("assetd_database_up", "Whether the database answered", registry=registry).set(status is not None)
-    for name, meaning, labels, samples in _gauges(status) if status else ():
-        gauge = Gauge(f"assetd_{name}", meaning, labels, registry=registry)
-        for values, number in samples:
-            (gauge.labels(*values) if labels else gauge).set(number)
-    return generate_latest(registry)
+    return generate_latest(_Scrape(call, status))
+
+
+@dataclass
+class _Scrape(Collector):
+    call: Call
+    status: StatusJson | None
+    """None if the database did not answer."""
+
+    def collect(self) -> Iterator[Metric]:
+        yield from ProcessCollector(registry=None).collect()
+        finished = [((state,), self.call.worker.finished[state]) for state in State if state not in UNFINISHED]
+        refused = [((reason,), count) for reason, count in self.call.refusals.counts.items()]
+        yield _metric(Counter, "executions_finished", "Executions that this daemon ended", ["state"], finished)
+        yield _metric(Counter, "refusals", "What this daemon's listener refused to write", ["reason"], refused)
+        yield _metric(Gauge, "database_up", "Whether the database answered", [], [((), self.status is not None)])
+        for gauge in _gauges(self.status) if self.status else ():
+            yield _metric(Gauge, *gauge)
+
+
+def _metric(kind: type[Counter | Gauge], name: str, meaning: str, labels: list[str], samples: Samples) -> Metric:
+    metric = kind(f"assetd_{name}", meaning, labels=labels)
+    for values, number in samples:
+        metric.add_metric(values, number)
+    return metric
 
 
 def _gauges(status: Any) -> Iterator[tuple[str, str, list[str], Samples]]:
