@@ -35,6 +35,8 @@ class Signature:
         self.name = function.__name__
         self.summary = (inspect.getdoc(function) or "").partition("\n\n")[0]
         self.parameters = whole.replace(parameters=list(whole.parameters.values())[skip:])
+        self.keys = {name: to_camel(name) for name in self.parameters.parameters}
+        """Each parameter's key in JSON."""
         self.result = whole.return_annotation
         self._extra = extra
 
@@ -65,7 +67,7 @@ class Action(Generic[P, R]):
 
     def __call__(self, runtime: Runtime, actor: Actor, /, *args: P.args, **kwargs: P.kwargs) -> R:
         given = self.signature.parameters.bind(*args, **kwargs).arguments
-        return self.with_json(runtime, actor, {to_camel(name): value for name, value in given.items()})
+        return self.with_json(runtime, actor, {self.signature.keys[name]: value for name, value in given.items()})
 
     def with_json(self, runtime: Runtime, actor: Actor, given: Any) -> R:
         """Checks the actor's access, validates the arguments, and calls the function."""

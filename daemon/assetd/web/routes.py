@@ -9,7 +9,6 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import orjson
 from aiohttp import web
-from pydantic.alias_generators import to_camel
 
 from assetd.app.actions import Action, Signature
 from assetd.model.actors import Actor
@@ -89,7 +88,7 @@ class Route:
 
     @cached_property
     def _names(self) -> list[str]:
-        return [to_camel(name) for name in self.signature.parameters.parameters]
+        return list(self.signature.keys.values())
 
     @cached_property
     def _has_own_parameters(self) -> bool:
