@@ -47,6 +47,13 @@ def test_the_migrations_are_numbered_without_a_gap():
     assert [int(file.name[:4]) for file in MIGRATIONS] == list(range(1, LATEST + 1))
 
 
+def test_a_new_database_gets_every_migration_with_no_warning_of_an_upgrade(postgres, new_site):
+    site = new_site(postgres.url(postgres.create()))
+
+    assert "migration.started" not in site.cli("migrate").stderr
+    assert version(site) == LATEST
+
+
 def test_a_migration_outlasts_every_time_out_and_logs_that_it_is_running(site, later):
     site.sql("SELECT pg_advisory_lock(1)")
     for setting in ("statement_timeout", "lock_timeout"):

@@ -73,6 +73,7 @@ class Migrator:
         self._beside_daemons = beside_daemons
         self._current: str | None = None
         self._rows = 0
+        self._made_schema = False
 
     async def run(self) -> None:
         connection = await connect(self._url, command_timeout=None)
@@ -104,6 +105,7 @@ class Migrator:
             if not await connection.fetchval(_HAS_SCHEMA):
                 await connection.execute("CREATE SCHEMA assetd")
             await connection.execute(_CREATE_VERSIONS)
+            self._made_schema = True
         file = MIGRATIONS[version]
         daemons = [row[0] for row in await connection.fetch(_LIVE_DAEMONS)] if version else []
         if daemons and not self._beside_daemons:
@@ -111,7 +113,7 @@ class Migrator:
                 f"this assetd needs schema {len(MIGRATIONS)}, and an older daemon ({daemons[0]}) is running on schema "
                 f"{version}. Restart the daemons with this version, or stop them and run `assetd migrate`"
             )
-        if version and self._current != file.name:
+        if not self._made_schema and self._current != file.name:
             message = "Upgrading the schema, which older versions of assetd then refuse"
             message += f". This stops the daemons that still run one: {'; '.join(daemons)}" if daemons else ""
             log.warning("migration.started", migration=file.name, message=message)
