@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
-from pydantic.alias_generators import to_camel
 
-from assetd.app.actions import Action
+from assetd.app.actions import Action, Signature
 from assetd.cli.output import DEFAULT, Columns, Output
 from assetd.cli.session import session
 from assetd.model.problems import Invalid
@@ -28,7 +27,7 @@ def command(app: App, name: str, action: Action[..., Any], columns: Columns | No
             try:
                 result = call(action, *args, **kwargs)
             except Invalid as invalid:
-                raise _with_flags(invalid, parameters) from None
+                raise _with_flags(invalid, signature) from None
             result = result if isinstance(result, AsyncIterator) else await result
             if isinstance(result, AsyncIterator | list):
                 await output.many(result, columns)
@@ -49,10 +48,12 @@ def _parameter(parameter: inspect.Parameter, action: Action[..., Any]) -> inspec
     return parameter.replace(kind=kind, annotation=Annotated[taken, Parameter(help=field.description)])
 
 
-def _with_flags(invalid: Invalid, parameters: list[inspect.Parameter]) -> Invalid:
+def _with_flags(invalid: Invalid, signature: Signature) -> Invalid:
     """The error with the names of the flags, where the API has those of its fields."""
     flags = {
-        to_camel(one.name): "--" + one.name.replace("_", "-") for one in parameters if one.kind is one.KEYWORD_ONLY
+        signature.keys[name]: "--" + name.replace("_", "-")
+        for name, one in signature.parameters.parameters.items()
+        if one.kind is one.KEYWORD_ONLY
     }
     return Invalid(
         problem._replace(path=(flags.get(str(problem.path[0]), problem.path[0]), *problem.path[1:]))
