@@ -21,7 +21,7 @@ class Runtime:
     def __init__(self, config: Config, db: Database) -> None:
         self.config = config
         self.db = db
-        self.catalog = Catalog(db, config.allowed_namespaces(), config.limits)
+        self.catalog = Catalog(db, config.allowed_namespaces(), config.limits, config.retention.events)
         self.flows = FlowStore(db)
         self._http: aiohttp.ClientSession | None = None
         self._receiver: Receiver | None = None
@@ -53,6 +53,7 @@ class Runtime:
         self.config = config
         self.catalog.allowed_namespaces = config.allowed_namespaces()
         self.catalog.limits = config.limits
+        self.catalog.events_kept = config.retention.events
 
     async def close(self) -> None:
         if self._http:

@@ -70,6 +70,9 @@ class Shipment:
         for start in range(0, len(left), 40):
             yield left[start : start + 40]
 
+    async def in_detail(self, events):
+        return [one.decode() for one in events]
+
     async def commit(self, position, note=None):
         self.position, self.note = position, json.loads(json.dumps(note))
 

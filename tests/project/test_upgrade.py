@@ -8,9 +8,10 @@ from datetime import UTC, datetime
 import asyncpg
 import pytest
 
+from assetd.model.reports import digest
 from released import surface
 from released.snapshot import Snapshot, migrations_of
-from support.api import event
+from support.api import WAREHOUSE, dataset, event
 from support.shipping import positions, shipped, shipper
 from support.site import ROOT, report
 
@@ -98,6 +99,33 @@ def test_the_work_that_a_release_left_goes_on(upgraded):
     assert positions(shipped(site, "exports")) == positions(site.lineage())
     assert list((site.home / "disk/exports").glob(".*.tmp")) == []
     assert site.json("status")[0]["problems"] == []
+
+
+def test_each_dataset_that_a_release_stored_keeps_its_id(upgraded):
+    site = upgraded
+    spellings = [
+        ("s3a://lake", "/raw/orders/"),
+        ("s3://lake", "raw/orders"),
+        ("s3a://lake", "/alone"),
+        (WAREHOUSE, "t"),
+    ]
+    spellings += [("hdfs://one", "/a"), ("hdfs://one:8020", "/a")]
+    old_ids = ["s3a:raw.orders", "s3:raw.orders", "s3a:alone", "postgres:t", "hdfs:a", "hdfs:a"]
+    old_ids = [f"{start}:{digest(*spelling).hex[:12]}" for start, spelling in zip(old_ids, spellings, strict=True)]
+    for number, (asset_id, (namespace, name)) in enumerate(zip(old_ids, spellings, strict=True)):
+        metadata = {"openlineage_namespace": namespace, "openlineage_name": name}
+        body = site.asset("a") | {"id": asset_id, "metadata": metadata, "created": f"2026-01-0{number + 1}T00:00:00Z"}
+        site.sql("INSERT INTO assetd.assets VALUES ($1, 'acme', 'any', now(), $2)", asset_id, body)
+
+    def written(*spelling):
+        sent = event("COMPLETE", str(spelling), outputs=[dataset(*reversed(spelling))])
+        site.report(sent, flags=["--openlineage"])
+        return site.lineage()[-1]["outputs"][0]["id"]
+
+    warned = site.json("status")[0]["warnings"]
+    assert sorted(one["assets"] for one in warned) == [[old_ids[5], old_ids[4]], old_ids[:2]]
+    assert written("s3://lake", "alone") == old_ids[2]
+    assert [written(*spelling) for spelling in spellings] == old_ids
 
 
 def test_every_released_name_is_still_there(snapshot, upgraded):

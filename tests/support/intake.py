@@ -8,6 +8,7 @@ from support.postgres import run
 
 RULES = {"datasets": [{"match": "postgres://*", "namespace": "acme", "idPrefix": ""}], "streamingInterval": "PT10S"}
 _FILLED = ("assets", "links", "asset_events", "lineage_events", "receipts", "openlineage_runs", "openlineage_outputs")
+_FILLED += ("names", "shared_names", "schemas", "jobs", "rewrites")
 
 
 def receiving(site, events):

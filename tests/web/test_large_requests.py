@@ -69,10 +69,19 @@ def test_two_million_values_are_never_all_in_memory(site, api):
     results = api.post(REPORTS, compact([report("a"), report(inputs=values), report("b")]), status=413)["results"]
     api.post(REPORTS, b" " + compact(report(inputs=values)), status=413)
     api.post(LINEAGE, compact(event("COMPLETE", "1", outputs=["o"], plan={"nodes": values})))
-    api.post(f"{LINEAGE}/batch", compact([event("COMPLETE", "2", outputs=wide)]))
+    [told] = api.post(f"{LINEAGE}/batch", compact([event("COMPLETE", "2", outputs=wide)]))["warnings"]
+    widest = dataset("widest", schema={"fields": columns["fields"] * 600})
+    assert api.post(LINEAGE, compact(event("START", "3", outputs=[widest])))["warnings"] == [told["warning"]]
 
     assert ["error" in one for one in results] == [False, True, False]
     assert [one["description"] for one in site.lineage()[-1]["outputs"]] == ["kept"] * 500
+    assert "columnLineage facets are left out" in told["warning"] and site.sql("TABLE assetd.schemas") == []
+
+
+def test_a_large_event_keeps_its_columns_up_to_their_limit(site, api):
+    columns = {"fields": [{"name": f"column_{n}", "type": "string"} for n in range(1000)]}
+    api.post(LINEAGE, compact(event("COMPLETE", outputs=[dataset(f"t{n}", schema=columns) for n in range(80)])))
+    assert len(site.sql("TABLE assetd.schemas")) == 80
 
 
 def test_a_large_array_that_is_broken_at_its_end_applies_nothing_and_names_the_place(site, api):

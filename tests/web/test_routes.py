@@ -236,7 +236,12 @@ def test_the_openapi_document_describes_every_routes_real_requests_and_answers(s
         ("put", assets + "/{id}", {"description": "Orders"}),
         ("post", assets + "/{id}/lock", {"ttl": "PT1M"}),
         *(("get", assets + path, None) for path in ("/{id}", "/search", "/usages/search", "/{id}/dependencies")),
-        *(("delete", assets + path, None) for path in ("/{id}/lock", "/{id}")),
+        ("get", assets + "/{id}/impact", None),
+        ("post", assets + "/{id}/alias", {"other": "s3://lake/a"}),
+        ("post", assets + "/{id}/rename", {"to": "z"}),
+        ("delete", assets + "/{id}/lock", None),
+        ("post", assets + "/{id}/merge", {"into": "c"}),
+        ("delete", assets + "/{id}", None),
         *(("get", path, None) for path in ("/healthz", "/readyz", "/metrics")),
     ]
 

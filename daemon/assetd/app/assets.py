@@ -1,25 +1,25 @@
-"""Reading and changing the catalog by hand."""
+"""Reading and changing the catalog by hand. `lineage` has the graph, and the names of assets."""
 
 from collections.abc import AsyncIterator
 from datetime import timedelta
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Key, action
-from assetd.catalog import graph as graphs
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.search import scan
 from assetd.model.actors import Actor
 from assetd.model.assets import Asset, Declaration
 from assetd.model.errors import NotFound
 from assetd.model.filters import AssetFilter
+from assetd.model.names import key_of
 from assetd.model.times import iso
 from assetd.runtime import Runtime
-from assetd.storage import assets, events
+from assetd.storage import assets, events, names, schemas
 
-AssetKey = Annotated[Key, Field(description="The asset's id.")]
+AssetKey = Annotated[Key, AfterValidator(key_of), Field(description="The asset's id, or another of its names.")]
 
 
 class LockJson(TypedDict):
@@ -27,9 +27,16 @@ class LockJson(TypedDict):
     lockedUntil: str
 
 
+class ColumnJson(TypedDict):
+    name: str
+    type: str | None
+
+
 class AssetDetailsJson(Asset):
     lock: LockJson | None
     lastFailure: str | None
+    names: Annotated[list[str], Field(description="Its aliases, and its datasets as NAMESPACE/NAME.")]
+    columns: list[ColumnJson]
 
 
 class UsageJson(TypedDict):
@@ -52,7 +59,23 @@ async def show(runtime: Runtime, actor: Actor, id: AssetKey) -> AssetDetailsJson
     if not stored or not actor.sees(stored.asset["namespace"]):
         raise NotFound(f"there is no asset {id}")
     lock = LockJson(owner=stored.lock.owner, lockedUntil=iso(stored.lock.until)) if stored.lock else None
-    return {**stored.asset, "lock": lock, "lastFailure": iso(stored.failed) if stored.failed else None}
+    id = stored.asset["id"]
+    others, schema = await names.of_asset(runtime.db, id), (await schemas.current(runtime.db, [id])).get(id)
+    aliases = [one.key for one in others if one.is_alias and one.key != id]
+    return {
+        **stored.asset,
+        "lock": lock,
+        "lastFailure": iso(stored.failed) if stored.failed else None,
+        "names": list(dict.fromkeys([*aliases, *(str(one.dataset) for one in others if one.dataset)])),
+        "columns": [ColumnJson(name=name, type=type) for name, type in schema.layout.columns.items()] if schema else [],
+    }
+
+
+@action("read")
+async def resolve(runtime: Runtime, actor: Actor, id: AssetKey) -> str:
+    """Give the id that a name leads to, or else the name itself."""
+    found = (await assets.briefly(runtime.db, [id]))[id]
+    return found.id if actor.sees(found.namespace) else id
 
 
 @action("read")
@@ -65,7 +88,9 @@ async def search(runtime: Runtime, actor: Actor, wanted: AssetFilter, *, after: 
 
 @action("read")
 async def usages(
-    runtime: Runtime, actor: Actor, id: Annotated[Key | None, Field(description="The asset's id.")]
+    runtime: Runtime,
+    actor: Actor,
+    id: Annotated[AssetKey | None, Field(description="The asset's id, or another of its names.")],
 ) -> AsyncIterator[UsageJson]:
     """List the task runs that read or wrote an asset, newest first."""
     before = 2**63 - 1
@@ -85,15 +110,6 @@ async def usages(
                     created=iso(one.time),
                 )
         before = page[-1].position
-
-
-@action("read")
-async def graph(
-    runtime: Runtime, actor: Actor, id: AssetKey, *, depth: int, most_nodes: int, upstream: bool = True
-) -> graphs.Graph:
-    """Show what feeds an asset, and what it feeds."""
-    root = dict(await show(runtime, actor, id))
-    return await graphs.walk(runtime.db, root, actor, depth=depth, most_nodes=most_nodes, upstream=upstream)
 
 
 @action("write")

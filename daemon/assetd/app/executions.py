@@ -150,7 +150,7 @@ async def kill(runtime: Runtime, actor: Actor, id: Key) -> State:
 async def find(runtime: Runtime, actor: Actor, execution_id: str) -> StoredExecution:
     execution = await executions.find(runtime.db, execution_id)
     if not execution or not actor.sees(execution.namespace):
-        raise NotFound(f"there is no execution {execution_id!r:.80}")
+        raise NotFound(f"there is no execution {execution_id!r:.80}. For an outside job's run, use `assetd job show`")
     return execution
 
 

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from assetd.app.actions import action
+from assetd.app.warnings import WarningJson, lineage_warnings
 from assetd.model.actors import Actor
 from assetd.model.errors import BadInput
 from assetd.model.times import iso
 from assetd.runtime import Runtime
 from assetd.shipper.offsets import ExporterPosition, exporter_positions
-from assetd.storage import daemons, flows, status
+from assetd.storage import daemons, flows, received, status
 from assetd.storage.database import Database
 from assetd.triggers.event import read_event_trigger
 from assetd.triggers.groups import Group
@@ -122,6 +123,7 @@ class StatusJson(TypedDict):
     failedExecutions: list[FailingFlowJson]
     parked: int
     problems: list[str]
+    warnings: list[WarningJson]
 
 
 @action("read")
@@ -132,7 +134,12 @@ async def has_daemon(runtime: Runtime, actor: Actor) -> bool:
 
 @action("read", all_namespaces=True)
 async def show(
-    runtime: Runtime, actor: Actor, *, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG
+    runtime: Runtime,
+    actor: Actor,
+    *,
+    max_lag: timedelta = MAX_LAG,
+    max_export_lag: timedelta = MAX_EXPORT_LAG,
+    warnings: bool = True,
 ) -> StatusJson:
     """Show daemons, lag, the queue, next ticks and parked items, and what among these is a problem."""
     db, config = runtime.db, runtime.config
@@ -171,6 +178,7 @@ async def show(
         failedExecutions=[_failing(one) for one in failing],
         parked=backlog.parked,
         problems=[],
+        warnings=await lineage_warnings(runtime) if warnings else [],
     )
     found["problems"] = problems(found, max_lag, max_export_lag)
     return found
@@ -188,16 +196,18 @@ class _Ages(NamedTuple):
 
 
 async def _exporter(db: Database, exporter: ExporterPosition, head: int, ages: _Ages) -> ExporterJson:
-    backlog = await status.exporter_backlog(db, exporter.flow, exporter.position)
+    position = exporter.place.position
+    backlog = await status.exporter_backlog(db, exporter.flow, position)
+    lag, oldest = await received.backlog(db, exporter.place) if exporter.relays else (head - position, backlog.oldest)
     return ExporterJson(
         flow=exporter.flow,
         taskId=exporter.task_id,
         id=exporter.offset.exporter,
-        position=exporter.position,
-        lag=max(0, head - exporter.position),
-        lagSeconds=ages.of(backlog.oldest),
+        position=position,
+        lag=max(0, lag),
+        lagSeconds=ages.of(oldest),
         lastState=backlog.last_state,
-        holdsRetention=ages.is_past_retention(backlog.oldest),
+        holdsRetention=ages.is_past_retention(oldest),
     )
 
 

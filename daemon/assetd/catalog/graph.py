@@ -1,14 +1,15 @@
 """Walks the links around an asset."""
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from datetime import timedelta
+from typing import Literal, NamedTuple, NotRequired
 
 from typing_extensions import TypedDict
 
 from assetd.model.actors import Actor
 from assetd.model.times import iso
 from assetd.model.values import Json
-from assetd.storage import assets
+from assetd.storage import links
 from assetd.storage.database import Database
 
 _LINKS_PER_LEVEL = 20_000
@@ -39,6 +40,7 @@ class EdgeJson(TypedDict):
     source: str
     target: str
     relation: Literal["UPSERT", "USED_BY"]
+    stale: NotRequired[bool]
 
 
 class GraphJson(TypedDict):
@@ -51,17 +53,23 @@ class GraphJson(TypedDict):
 class Graph:
     root: str
     assets: dict[str, Json]
-    """Only the root is whole, since the others may be many and large."""
-    hops: dict[Hop, None] = field(default_factory=dict)
+    """Only the root is whole, since the others may be many and large. One that is only declared has no type."""
+    hops: dict[Hop, bool] = field(default_factory=dict)
+    """Each with whether it is stale."""
     truncated: bool = False
     """There is more past the depth or the size that was asked for."""
 
     def flows(self) -> dict[str, Hop]:
         return {hop.flow: hop for hop in self.hops}
 
-    def edges(self) -> list[tuple[str, str]]:
-        pairs = (pair for hop in self.hops for pair in ((hop.source, hop.flow), (hop.flow, hop.target)))
-        return list(dict.fromkeys((source, target) for source, target in pairs if source and target))
+    def edges(self) -> dict[tuple[str, str], bool]:
+        """Each edge, with whether it is stale."""
+        found: dict[tuple[str, str], bool] = {}
+        for hop, stale in self.hops.items():
+            for source, target in ((hop.source, hop.flow), (hop.flow, hop.target)):
+                if source and target:
+                    found[source, target] = stale and found.get((source, target), True)
+        return found
 
     def to_json(self) -> GraphJson:
         """The graph as Kestra's API gives it."""
@@ -69,14 +77,14 @@ class Graph:
         nodes += (
             NodeJson(uid=uid, namespace=h.namespace, id=h.flow_id, type="FLOW") for uid, h in self.flows().items()
         )
-        edges = [
-            EdgeJson(source=source, target=target, relation="USED_BY" if source in self.assets else "UPSERT")
-            for source, target in self.edges()
-        ]
+        edges = []
+        for (source, target), stale in self.edges().items():
+            edge = EdgeJson(source=source, target=target, relation="USED_BY" if source in self.assets else "UPSERT")
+            edges.append(edge | {"stale": True} if stale else edge)
         return GraphJson(nodes=nodes, edges=edges, truncated=self.truncated)
 
 
-def _other_end(link: assets.Neighbour) -> Json:
+def _other_end(link: links.Neighbour) -> Json:
     return {
         "id": link.other,
         "namespace": link.other_namespace,
@@ -86,7 +94,36 @@ def _other_end(link: assets.Neighbour) -> Json:
     }
 
 
-async def walk(db: Database, asset: Json, actor: Actor, *, depth: int, most_nodes: int, upstream: bool) -> Graph:
+def _visible(found: list[links.Neighbour], actor: Actor) -> list[links.Neighbour]:
+    """The links that the actor may see, in order. One that leads nowhere is left out if its flow has others."""
+    seen = [one if actor.sees(one.other_namespace) else one._replace(other=None) for one in found]
+    joined = {
+        (one.asset_id, one.namespace, one.flow_id): one.stale for one in sorted(seen, key=_is_current) if one.other
+    }
+
+    def is_shown(link: links.Neighbour) -> bool:
+        others_are_stale = joined.get((link.asset_id, link.namespace, link.flow_id))
+        return bool(link.other or others_are_stale is None or (others_are_stale and not link.stale))
+
+    shown = (one for one in seen if actor.sees(one.namespace) and is_shown(one))
+    return sorted(shown, key=lambda link: (link.asset_id, link.other or "", link.flow_id))
+
+
+def _is_current(link: links.Neighbour) -> bool:
+    return not link.stale
+
+
+async def walk(
+    db: Database,
+    asset: Json,
+    actor: Actor,
+    *,
+    depth: int,
+    most_nodes: int,
+    upstream: bool,
+    kept: timedelta | None,
+    stale_too: bool,
+) -> Graph:
     """All that feeds the asset and all that it feeds, nearest first. What the actor cannot see ends a path."""
     root = asset["id"]
     graph = Graph(root, {root: asset})
@@ -97,23 +134,23 @@ async def walk(db: Database, asset: Json, actor: Actor, *, depth: int, most_node
         for up, frontier in frontiers.items():
             if not frontier:
                 continue
-            links = await assets.neighbours(db, sorted(frontier), upstream=up, limit=_LINKS_PER_LEVEL)
-            graph.truncated |= len(links) == _LINKS_PER_LEVEL
+            found = await links.neighbours(
+                db, sorted(frontier), upstream=up, kept=kept, stale_too=stale_too, limit=_LINKS_PER_LEVEL
+            )
+            graph.truncated |= len(found) == _LINKS_PER_LEVEL
             frontier.clear()
-            for link in sorted(links, key=lambda link: (link.asset_id, link.other or "", link.flow_id)):
-                if not actor.sees(link.namespace):
-                    continue
-                other = link.other if actor.sees(link.other_namespace) else None
+            for link in _visible(found, actor):
+                other = link.other
                 source, target = (other, link.asset_id) if up else (link.asset_id, other)
                 hop = Hop(source, link.namespace, link.flow_id, target)
                 added = (hop.flow not in flows) + (other is not None and other not in graph.assets)
                 if added and (level == depth or len(graph.assets) + len(flows) + added > most_nodes):
                     graph.truncated = True
                     continue
-                graph.hops[hop] = None
+                graph.hops[hop] = link.stale and graph.hops.get(hop, True)
                 flows.add(hop.flow)
                 if other and other not in visited[up]:
-                    graph.assets[other] = _other_end(link)
+                    graph.assets.setdefault(other, _other_end(link))
                     visited[up].add(other)
                     frontier.add(other)
         if not any(frontiers.values()):

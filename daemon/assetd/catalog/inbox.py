@@ -62,7 +62,10 @@ async def _apply(catalog: Catalog, most: int) -> bool:
         for item_id, result in results.items():
             if isinstance(result, AssetdError):
                 failures.append(Failure(item_id, str(result)))
-            elif result.refused:
+                continue
+            if result.warnings:
+                log.warning("inbox.left_out", warnings=result.warnings)
+            if result.refused:
                 remainder = _remainder(loads(bodies[item_id].encode()), result.refused)
                 failures.append(Failure(item_id, f"applied, except for {_reasons(result.refused)}", remainder))
         parked = await inbox.remove(tx, list(bodies), failures)
@@ -80,4 +83,8 @@ def _reasons(refused: Mapping[str, Refused]) -> str:
 def _remainder(report: Json, refused: Collection[str]) -> str:
     """The report with only its refused outputs. It has no `taskRunId`, or its retry would pass for a repeat."""
     outputs = [output for output in report.get("outputs", []) if str(output["id"]) in refused]
+    if isinstance(report.get("schemas"), list):
+        report["schemas"] = [
+            one for one in report["schemas"] if isinstance(one, dict) and str(one.get("asset")) in refused
+        ]
     return dumps(report | {"outputs": outputs, "taskRunId": None})

@@ -1,18 +1,26 @@
 """The merge rules. A ledger holds the assets that one transaction touches, and collects what happens to them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from uuid import UUID
 
+from assetd.catalog.links import Links
+from assetd.catalog.names import Names
+from assetd.catalog.rights import AllowedNamespaces, check_right, check_scope
+from assetd.catalog.schemas import Schemas
 from assetd.model.actors import Actor
-from assetd.model.assets import EXTERNAL, Asset, Declaration, Link, Lock, StoredAsset
+from assetd.model.assets import EXTERNAL, Asset, Declaration, Lock, StoredAsset
 from assetd.model.errors import BadInput, Exists, Forbidden, Locked, NotFound, Refused
 from assetd.model.events import AssetEvent, Cause, Kind
-from assetd.model.reports import Bundle, Receipt, Report, digest
+from assetd.model.links import Job
+from assetd.model.problems import Warnings
+from assetd.model.reports import Bundle, Findings, Receipt, Report, ReportWithWarnings
+from assetd.model.schemas import Layout
 from assetd.model.times import iso
-from assetd.model.values import Json, dumps, within
+from assetd.model.values import Json, dumps
 
+_NO_FINDINGS = Findings()
 _MOST_CACHED = 5000
 """How many small assets a ledger keeps as JSON, which is needed for each of their events."""
 
@@ -23,11 +31,14 @@ class LedgerFull(Exception):
 
 @dataclass
 class Ledger:
-    """The assets of one transaction, and the changes to them. A method that raises an AssetdError changes nothing."""
+    """The assets of one transaction, and the changes to them. A method that raises an AssetdError changes nothing.
+
+    Its public methods take an alias wherever they take an id.
+    """
 
     now: datetime
     tenant: str
-    allowed_namespaces: Mapping[str, Sequence[str]]
+    allowed_namespaces: AllowedNamespaces
     entries: dict[str, StoredAsset]
     seen: set[UUID]
     """The fingerprints of the reports that are known to have been applied."""
@@ -36,9 +47,13 @@ class Ledger:
     bytes_left: int
     """The bytes left for assets. Each event holds one in full, so a small report can make a large transaction."""
 
+    names: Names = field(default_factory=Names)
+    schemas: Schemas = field(default_factory=Schemas)
+    links: Links = field(default_factory=Links)
     events: list[AssetEvent] = field(default_factory=list)
     lineage: list[Json] = field(default_factory=list)
-    links: dict[str, list[Link]] = field(default_factory=dict)
+    received: dict[int, bool] = field(default_factory=dict)
+    """For the position of each lineage event that sums up an OpenLineage run: whether its own event is kept."""
     receipts: list[UUID] = field(default_factory=list)
     touched: set[str] = field(default_factory=set)
     deleted: set[str] = field(default_factory=set)
@@ -60,7 +75,7 @@ class Ledger:
         self,
         report: Report,
         actor: Actor,
-        emitted: Sequence[Bundle] = (),
+        findings: Findings = _NO_FINDINGS,
         final_state: Callable[[dict[str, Refused]], str] | None = None,
     ) -> Receipt:
         """Applies a report. `final_state` lets refused writes change the state that its lineage event shows."""
@@ -70,29 +85,40 @@ class Ledger:
         if fingerprint in self.seen:
             return Receipt(None, {}, duplicate=True)
         actor = actor._replace(namespace=report.namespace)
-        bundles = (*emitted, report)
+        given = (*findings.emitted, report)
+        bundles, succeeded = self.names.bundles(given), report.state in ("SUCCESS", "WARNING")
         inputs = _combined([declared for bundle in bundles for declared in bundle.inputs])
         outputs = _combined([declared for bundle in bundles for declared in bundle.outputs])
-        writes = outputs if report.state in ("SUCCESS", "WARNING") else {}
+        writes = outputs if succeeded else {}
         for declared in writes.values():
             self._require_type(declared)
         if fingerprint:
             self.first_time(fingerprint)
 
+        layouts = {self.names.resolve(one.asset): one.layout() for bundle in bundles for one in bundle.schemas}
+        layouts = {**layouts, **findings.layouts} if succeeded else {}
         refused: dict[str, Refused] = {}
         for asset_id, declared in (inputs | outputs).items():
             try:
                 if asset_id in writes:
-                    self._write(declared, actor)
+                    self._write(declared, actor, layouts.get(asset_id))
                     continue
                 if asset_id in inputs:
-                    self._read(inputs[asset_id], actor, retype=report.state in ("SUCCESS", "WARNING"))
+                    self._read(inputs[asset_id], actor, retype=succeeded)
                 if asset_id in outputs:
                     self._mark_failed(declared, actor)
             except Refused as refusal:
                 refused[asset_id] = refusal.with_traceback(None)
-        state = final_state(refused) if final_state else report.state
-        return Receipt(self._record_lineage(report, state, bundles, inputs, outputs, refused, actor), refused)
+        unwritten = {asset_id: layout for asset_id, layout in layouts.items() if asset_id not in writes}
+        refused_views, warnings = self._view_all(unwritten, inputs, actor) if unwritten else ({}, ())
+        if isinstance(report, ReportWithWarnings):
+            warnings = (*report.warnings, *warnings)
+        state = final_state(refused_views | refused) if final_state else report.state
+        if not findings.is_linked:
+            sources = [one for id, layout in layouts.items() if id in writes for one in layout.source_assets()]
+            self._link(report, bundles, refused, (*findings.triggered_by, *sources))
+        position = self._record_lineage(report, state, inputs, outputs, refused, actor)
+        return Receipt(position, self._as_given(refused_views | refused, given), warnings=warnings)
 
     def first_time(self, fingerprint: UUID) -> bool:
         """Notes a report's fingerprint, and says whether it is new."""
@@ -103,20 +129,29 @@ class Ledger:
         return True
 
     def create(self, declared: Declaration, actor: Actor) -> Asset:
-        if declared.id in self.entries:
+        if self.has(declared.id):
             raise Exists(f"the asset {declared.id} exists already")
         return self.put(declared, actor)
 
-    def put(self, declared: Declaration, actor: Actor) -> Asset:
+    def put(self, declared: Declaration, actor: Actor, layout: Layout | None = None) -> Asset:
         """Creates or updates an asset directly, without a report. A null removes a metadata key."""
+        declared = self.names.declared(declared)
         self._require_type(declared)
-        return self._write(declared, actor, remove_nulls=True)
+        return self._write(declared, actor, layout, remove_nulls=True)
+
+    def view(self, asset_id: str, layout: Layout, actor: Actor) -> bool:
+        """Takes columns that no write gives, and says whether they are now the asset's. A write's columns win."""
+        entry = self.entries[self.names.resolve(asset_id)]
+        self.require_right(entry, None, actor)
+        return self.schemas.view(entry.asset["id"], layout, self.lineage_position + 1)
 
     def delete(self, asset_id: str, actor: Actor) -> Asset:
         entry = self.find(asset_id, actor)
         self._authorise(entry, None, actor)
+        asset_id = entry.asset["id"]
         del self.entries[asset_id]
-        self.links.pop(asset_id, None)
+        self.links.remove(asset_id)
+        self.schemas.end(asset_id, self.lineage_position + 1)
         self.touched.discard(asset_id)
         self.deleted.add(asset_id)
         self._emit("DELETED", entry.asset, actor)
@@ -127,7 +162,7 @@ class Ledger:
         entry = self.find(asset_id, actor)
         self._authorise(entry, None, actor)
         entry.lock = Lock(actor.owner, self.now + ttl, ttl)
-        self.touched.add(asset_id)
+        self.touched.add(entry.asset["id"])
         return entry.lock
 
     def unlock(self, asset_id: str, actor: Actor, *, anyones: bool) -> bool:
@@ -136,15 +171,45 @@ class Ledger:
         if not entry.lock or entry.lock.until <= self.now or not (anyones or entry.lock.owner == actor.owner):
             return False
         entry.lock = None
-        self.touched.add(asset_id)
+        self.touched.add(entry.asset["id"])
         return True
 
     def find(self, asset_id: str, actor: Actor) -> StoredAsset:
         """The stored asset. Raises NotFound if there is none, or if the actor may not see it."""
-        entry = self.entries.get(asset_id)
+        entry = self.entries.get(self.names.resolve(asset_id))
         if not entry or not actor.sees(entry.asset["namespace"]):
             raise NotFound(f"there is no asset {asset_id}")
         return entry
+
+    def has(self, asset_id: str) -> bool:
+        return self.names.resolve(asset_id) in self.entries
+
+    def require_right(self, entry: StoredAsset | None, namespace: str | None, actor: Actor) -> None:
+        """Raises Forbidden unless the actor may write the asset, and in that namespace. A lock does not count."""
+        check_right(entry, namespace, actor, self.allowed_namespaces)
+
+    def _as_given(self, refused: dict[str, Refused], bundles: Sequence[Bundle]) -> dict[str, Refused]:
+        """The refusals under the names that the report used. Its sender may not know, or may not learn, the ids."""
+        if not (refused and self.names.known):
+            return refused
+        ids = {key: self.names.resolve(key) for bundle in bundles for key in bundle.asset_ids()}
+        return {key: refused[asset_id] for key, asset_id in ids.items() if asset_id in refused}
+
+    def _view_all(
+        self, layouts: Mapping[str, Layout], inputs: Container[str], actor: Actor
+    ) -> tuple[dict[str, Refused], tuple[str, ...]]:
+        """Takes the schemas that a report gives for assets that it does not write. Gives refusals and warnings."""
+        refused: dict[str, Refused] = {}
+        warnings = Warnings()
+        for asset_id, layout in layouts.items():
+            try:
+                if asset_id not in self.entries:
+                    warnings.add(f"the schema of {asset_id} is left out: there is no such asset. List it in outputs")
+                elif not self.view(asset_id, layout, actor) and asset_id not in inputs:
+                    warnings.add(f"the schema of {asset_id} is left out: only a write changes the last write's columns")
+            except Forbidden as refusal:
+                refused[asset_id] = refusal.with_traceback(None)
+        return refused, tuple(warnings)
 
     def _require_type(self, declared: Declaration) -> None:
         if not declared.type and declared.id not in self.entries:
@@ -163,13 +228,15 @@ class Ledger:
     def _mark_failed(self, declared: Declaration, actor: Actor) -> None:
         """Notes that a task run that was to write the asset has failed."""
         entry = self.entries.get(declared.id)
-        self._check_scope(entry, declared.namespace, actor)
+        check_scope(entry, declared.namespace, actor)
         if entry:
             entry.failed = self.now
             self.touched.add(declared.id)
 
-    def _write(self, declared: Declaration, actor: Actor, *, remove_nulls: bool = False) -> Asset:
-        """Merges a declaration into its asset, renews any lock on it, and emits CREATED or UPDATED."""
+    def _write(
+        self, declared: Declaration, actor: Actor, layout: Layout | None = None, *, remove_nulls: bool = False
+    ) -> Asset:
+        """Merges a declaration into its asset, renews any lock on it, and emits its events."""
         entry = self.entries.get(declared.id)
         self._authorise(entry, declared.namespace, actor)
         old = entry.asset if entry else None
@@ -183,6 +250,12 @@ class Ledger:
         event = self._emit("UPDATED" if old else "CREATED", asset, actor)
         if old:
             event.changed = [key for key, new in declared.metadata.items() if _differs(old["metadata"].get(key), new)]
+            if len(event.changed) < len(declared.metadata):
+                changed = set(event.changed)
+                event.unchanged = [key for key in declared.metadata if key not in changed]
+        if layout and (change := self.schemas.write(declared.id, layout, self.lineage_position + 1)):
+            event = self._emit("SCHEMA_CHANGED", asset, actor)
+            event.schema_change, event.unchanged = change, list(declared.metadata)
         return asset
 
     def _merged(self, old: Asset | None, new: Declaration, time: str | None) -> Asset:
@@ -198,27 +271,11 @@ class Ledger:
             "tenantId": self.tenant,
         }
 
-    def _check_scope(self, entry: StoredAsset | None, namespace: str | None, actor: Actor) -> None:
-        """Raises Forbidden unless the actor's token covers both the asset's namespace and the new one."""
-        if not actor.sees(namespace) or (entry and not actor.sees(entry.asset["namespace"])):
-            raise Forbidden("this token may not change assets of that namespace")
-
     def _authorise(self, entry: StoredAsset | None, namespace: str | None, actor: Actor) -> None:
         """Raises unless the token, `allowedNamespaces` and any lock all let the actor change the asset."""
-        self._check_scope(entry, namespace, actor)
-        if actor.namespace and self.allowed_namespaces:
-            for target in (entry.asset["namespace"] if entry else None, namespace):
-                self._check_namespace(actor.namespace, target)
+        check_right(entry, namespace, actor, self.allowed_namespaces)
         if entry and (lock := entry.lock) and lock.until > self.now and lock.owner != actor.owner:
             raise Locked(f"{entry.asset['id']} is locked by {lock.owner} until {iso(lock.until)}")
-
-    def _check_namespace(self, source: str, target: str | None) -> None:
-        """Checks `allowedNamespaces`: the rule of the target, or else of its nearest parent that has one."""
-        ruled = max((name for name in self.allowed_namespaces if within(target, name)), key=len, default=None)
-        if ruled and not any(within(source, allowed) for allowed in (ruled, *self.allowed_namespaces[ruled])):
-            raise Forbidden(
-                f"flows of {source} may not write to {target}. Add it to namespaces.{ruled}.allowedNamespaces"
-            )
 
     def _emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
         """Adds an asset event at the next position. Raises LedgerFull if it does not fit."""
@@ -234,13 +291,12 @@ class Ledger:
         self,
         report: Report,
         state: str,
-        bundles: Sequence[Bundle],
         inputs: dict[str, Declaration],
         outputs: dict[str, Declaration],
         refused: dict[str, Refused],
         actor: Actor,
     ) -> int | None:
-        """Records the USED events, the links and the lineage event. A refused write counts as a use and no more."""
+        """Records the USED events and the lineage event. A refused write counts as a use and no more."""
         used: dict[str, Asset] = {}
         for asset_id, declared in (inputs | outputs).items():
             if entry := self.entries.get(asset_id):
@@ -254,8 +310,6 @@ class Ledger:
         for asset_id, asset in used.items():
             event = self._emit("USED", asset, actor)
             event.lineage, event.output = self.lineage_position, asset_id in outputs
-        for bundle in bundles:
-            self.link(report, bundle, refused)
         end = iso(report.end_date) if report.end_date else self._time
         self.lineage.append(  # A usage is read from the keys before errorMessage, so their order matters.
             {
@@ -278,17 +332,31 @@ class Ledger:
         )
         return self.lineage_position
 
-    def link(self, report: Report, bundle: Bundle, refused: dict[str, Refused]) -> None:
-        """Adds the links of the graph that join a bundle's inputs to those of its outputs that were not refused."""
-        written = sorted({out.id for out in bundle.outputs if out.id in self.entries and out.id not in refused})
-        # Runs with the same outputs share a bundle. An output that was deleted and made again starts a new one.
-        key = digest(report.namespace, report.flow_id, written, [self.entries[id].asset["created"] for id in written])
-        read = [declared.id for declared in bundle.inputs if declared.id in self.entries]
-        for output, asset_ids in ((False, read), (True, written)):
-            for asset_id in asset_ids:
-                self.links.setdefault(asset_id, []).append(
-                    Link(asset_id, output, key, report.namespace, report.flow_id)
-                )
+    def _link(self, report: Report, bundles: Sequence[Bundle], refused: Container[str], others: Sequence[str]) -> None:
+        """Joins each bundle's inputs to those of its outputs that were not refused.
+
+        All of the outputs are also fed by `others`, and by what the task or an earlier one has read without writing.
+        """
+        job, revision = Job(report.namespace, report.flow_id, report.task_id), report.flow_revision or 0
+        self.links.note_run(job, revision, succeeded=report.state in ("SUCCESS", "WARNING"))
+        entries, execution = self.entries, report.execution
+        only_read: list[str] = []
+        all_written: dict[str, Asset] = {}
+        for bundle in bundles:
+            read = [one.id for one in bundle.inputs if one.id in entries]
+            written = {one.id: entries[one.id].asset for one in bundle.outputs if one.id in entries}
+            written = {asset_id: asset for asset_id, asset in written.items() if asset_id not in refused}
+            self.links.join(job, read, written.values(), revision)
+            only_read += () if bundle.outputs else read
+            all_written |= written
+        if execution and only_read and not any(bundle.outputs for bundle in bundles):
+            self.links.keep_reads(execution, report.task_id, only_read)
+        earlier = self.links.pass_reads_on(execution) if execution and all_written else ()
+        if all_written and (others or only_read or earlier):
+            joined = {one.id for bundle in bundles if bundle.outputs for one in bundle.inputs}
+            feeding = {*only_read, *earlier, *(self.names.resolve(one) for one in others if self.has(one))}
+            if feeding := feeding - joined - all_written.keys():
+                self.links.join(job, feeding, all_written.values(), revision)
 
 
 def _combined(declarations: list[Declaration]) -> dict[str, Declaration]:

@@ -1,19 +1,25 @@
 """Opens a ledger under the head's lock, and stores what it gathered. Every change to the catalog passes here."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
 from assetd.catalog.ledger import Ledger, LedgerFull
+from assetd.catalog.links import Links
+from assetd.catalog.names import Names
+from assetd.catalog.rights import AllowedNamespaces
+from assetd.catalog.schemas import Schemas
 from assetd.model.actors import Actor
 from assetd.model.batches import in_halves
 from assetd.model.errors import AssetdError, TooLarge, result_or_error
 from assetd.model.limits import Limits
 from assetd.model.reports import Receipt, Report
-from assetd.storage import assets, head
+from assetd.storage import assets, head, links, names, schemas
 from assetd.storage.batcher import Batcher
-from assetd.storage.changes import Changes, known_receipts, store
+from assetd.storage.changes import Changes, store
 from assetd.storage.database import Database
 from assetd.storage.queries import Transaction
 
@@ -21,12 +27,16 @@ T = TypeVar("T")
 
 
 class Change(NamedTuple):
-    """Something to do to a ledger, with the assets and the receipts that must be loaded for it."""
+    """Something to do to a ledger, with all that must be loaded for it."""
 
     asset_ids: Sequence[str]
     apply: Callable[[Ledger], Any]
     """Runs again, on a fresh ledger, if its transaction has to be repeated."""
     fingerprints: Sequence[UUID] = ()
+    described: Sequence[str] = ()
+    """The assets that it gives columns."""
+    executions: Sequence[str] = ()
+    gives_names: bool = False
 
 
 def recording(reports: Sequence[Report], actor: Actor) -> Change:
@@ -35,8 +45,13 @@ def recording(reports: Sequence[Report], actor: Actor) -> Change:
     def apply(ledger: Ledger) -> list[Receipt | AssetdError]:
         return [result_or_error(ledger.record, report, actor) for report in reports]
 
-    asset_ids = [declared.id for report in reports for declared in (*report.inputs, *report.outputs)]
-    return Change(asset_ids, apply, [fingerprint for report in reports if (fingerprint := report.fingerprint)])
+    return Change(
+        [asset_id for report in reports for asset_id in report.asset_ids()],
+        apply,
+        [fingerprint for report in reports if (fingerprint := report.fingerprint)],
+        [schema.asset for report in reports for schema in report.schemas],
+        [execution for report in reports if (execution := report.execution)],
+    )
 
 
 async def run_changes(tx: Transaction, changes: Sequence[Change], work: Callable[[], T]) -> T:
@@ -46,10 +61,13 @@ async def run_changes(tx: Transaction, changes: Sequence[Change], work: Callable
 
 
 class Catalog:
-    def __init__(self, db: Database, allowed_namespaces: Mapping[str, Sequence[str]], limits: Limits) -> None:
+    def __init__(
+        self, db: Database, allowed_namespaces: AllowedNamespaces, limits: Limits, events_kept: timedelta | None = None
+    ) -> None:
         self.db = db
         self.allowed_namespaces = allowed_namespaces
         self.limits = limits
+        self.events_kept = events_kept
         self._batcher: Batcher[Change, Any] = Batcher(self._commit)
 
     async def report(self, reports: Sequence[Report], actor: Actor) -> list[Receipt | AssetdError]:
@@ -78,34 +96,58 @@ class Catalog:
 
         If it raises TooLarge, it has written nothing.
         """
-        limit = self.limits.change_size
-        before = await head.lock(tx)
-        entries = await assets.load(tx, {asset_id for change in changes for asset_id in change.asset_ids}, limit)
-        if entries is None:
-            raise _too_large(limit)
-        ledger = Ledger(
-            now=before.now,
-            tenant=self.db.tenant,
-            allowed_namespaces=self.allowed_namespaces,
-            entries=entries,
-            seen=await known_receipts(tx, [fingerprint for change in changes for fingerprint in change.fingerprints]),
-            event_position=before.event,
-            lineage_position=before.lineage,
-            bytes_left=limit,
-        )
+        ledger = await self._open(tx, changes)
         try:
             yield ledger
         except LedgerFull:
-            raise _too_large(limit) from None
+            raise _too_large(self.limits.change_size) from None
+        await self._store(tx, ledger)
+
+    async def _open(self, tx: Transaction, changes: Sequence[Change]) -> Ledger:
+        limit = self.limits.change_size
+        keys = {key for change in changes for key in change.asset_ids}
+        fingerprints = [fingerprint for change in changes for fingerprint in change.fingerprints]
+        executions = {execution for change in changes for execution in change.executions}
+        described = {key for change in changes for key in change.described}
+        before = await head.lock(tx)
+        if not (loaded := await assets.load(tx, keys, fingerprints, executions, limit)):
+            raise _too_large(limit)
+        counts_names = loaded.assets and len(loaded.names) < len(keys) and any(one.gives_names for one in changes)
+        return Ledger(
+            now=before.now,
+            tenant=self.db.tenant,
+            allowed_namespaces=self.allowed_namespaces,
+            entries=loaded.assets,
+            seen=loaded.receipts,
+            event_position=before.event,
+            lineage_position=before.lineage,
+            bytes_left=limit,
+            names=Names(loaded.names, Counter(await names.counts(tx, list(loaded.assets)) if counts_names else ())),
+            schemas=Schemas(await schemas.current(tx, described) if described else {}),
+            links=Links(loaded.earlier_reads),
+        )
+
+    async def _store(self, tx: Transaction, ledger: Ledger) -> None:
+        if ledger.names.given or ledger.names.shared:
+            await names.store(tx, list(ledger.names.given.values()), list(ledger.names.shared))
+        if ledger.schemas.ended:
+            await schemas.store(tx, ledger.schemas.ended, list(ledger.schemas.added()))
+        if ledger.links.rewrites:
+            await links.store_rewrites(tx, ledger.links.rewrites, ledger.now)
+        if ledger.links.changed_reads:
+            await links.store_earlier_reads(tx, ledger.links.changed_reads, ledger.now)
         gathered = Changes(
             head=head.Head(ledger.event_position, ledger.lineage_position, ledger.now),
             deleted=ledger.deleted,
             assets=(ledger.entries[asset_id] for asset_id in ledger.touched),
             events=ledger.events,
             lineage=ledger.lineage,
-            links=(link for of_asset in ledger.links.values() for link in set(of_asset)),
+            received=ledger.received,
+            links=ledger.links,
+            jobs=ledger.links.jobs,
+            fresh_since=ledger.now - min((self.events_kept or timedelta.max) / 50, timedelta(days=1)),
             receipts=ledger.receipts,
-            size=limit - ledger.bytes_left,
+            size=self.limits.change_size - ledger.bytes_left,
             json=ledger.json,
         )
         await store(tx, gathered)

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter, validators
 
-from assetd.app import assets
+from assetd.app import assets, lineage
 from assetd.cli import graphs
 from assetd.cli.arguments import json_or_text, pairs
 from assetd.cli.commands import command
-from assetd.cli.output import DEFAULT, Output, note, print_json, say, seconds_of
+from assetd.cli.output import DEFAULT, Output, note, print_json, print_table, say, seconds_of
 from assetd.cli.session import session, user
 from assetd.model.actors import Actor
 from assetd.model.assets import Declaration
@@ -21,7 +21,9 @@ app = App(name="asset")
 
 Metadata = Annotated[list[str] | None, Parameter(alias="-m", json_list=False)]
 Owner = Annotated[str | None, Parameter(help="Act as this user's locks' holder. By default, your login name.")]
-AssetId = Annotated[str, Parameter(converter=lambda kind, tokens: storable(tokens[0].value), help="The asset's id.")]
+AssetId = Annotated[
+    str, Parameter(converter=lambda kind, tokens: storable(tokens[0].value), help="The asset's id, or an alias.")
+]
 
 
 @app.command(name="list")
@@ -55,7 +57,19 @@ async def list_assets(
         )
 
 
-command(app, "show", assets.show)
+@app.command
+async def show(id: AssetId, /, *, output: Output = DEFAULT) -> None:
+    """Show an asset, with its other names and its columns."""
+    async with session() as call:
+        asset = await call(assets.show, id)
+    if output.json:
+        print_json(asset)
+        return
+    lists = {"names": asset["names"], "columns": [f"{one['name']} {one['type'] or ''}" for one in asset["columns"]]}
+    rows = [(name, value) for name, value in asset.items() if name not in lists]
+    for name, lines in lists.items():
+        rows += [(" " if index else name, line) for index, line in enumerate(lines or ["-"])]
+    print_table(rows)
 
 
 @app.command(name="set")
@@ -84,7 +98,9 @@ async def set_asset(
     entry_metadata = {key: json_or_text(value) for key, value in pairs(metadata, "--metadata").items()}
     async with session(Actor(user(owner))) as call:
         asset = await call(assets.put, validate(Declaration, {**entry, "metadata": entry_metadata}, call.limits))
-    print_json(asset) if json else say(f"{id} is {'created' if asset['created'] == asset['updated'] else 'updated'}.")
+    print_json(asset) if json else say(
+        f"{asset['id']} is {'created' if asset['created'] == asset['updated'] else 'updated'}."
+    )
 
 
 @app.command
@@ -93,6 +109,38 @@ async def delete(id: AssetId, /, *, owner: Owner = None) -> None:
     async with session(Actor(user(owner))) as call:
         await call(assets.delete, id)
     say(f"{id} is deleted.")
+
+
+@app.command
+async def alias(id: AssetId, other: str, /, *, remove: bool = False) -> None:
+    """Make another name mean an asset, in reports, flows, commands and routes.
+
+    Parameters
+    ----------
+    other
+        An id, or an OpenLineage dataset as NAMESPACE/NAME.
+    remove
+        Take that name from the asset.
+    """
+    async with session() as call:
+        asset_id = await call(lineage.alias, id, other, remove=remove)
+    say(f"{other} {'no longer' if remove else 'now'} means {asset_id}.")
+
+
+@app.command
+async def rename(old: AssetId, new: Annotated[str, Parameter(help="The id that it gets.")], /) -> None:
+    """Change an asset's id. The old one stays as an alias, and its history, edges and lock follow."""
+    async with session() as call:
+        renamed = await call(lineage.rename, old, new)
+    say(f"{renamed['formerId']} is now {renamed['id']}. The old id stays as an alias.")
+
+
+@app.command
+async def merge(source: AssetId, into: AssetId, /) -> None:
+    """Make two assets one. The first becomes an alias of the second, which gets its history, edges and names."""
+    async with session() as call:
+        merged = await call(lineage.merge, source, into)
+    say(f"{merged['formerId']} is merged into {merged['id']}, and stays as an alias.")
 
 
 @app.command
@@ -128,8 +176,14 @@ command(
         "FLOW": lambda usage: f"{usage['namespace']}.{usage['flowId']}",
         "TASK": "taskId",
         "STATE": "state",
-        "EXECUTION": "executionId",
+        "EXECUTION": lambda usage: usage["executionId"] or usage["taskRunId"],
     },
+)
+command(
+    app,
+    "impact",
+    lineage.impact,
+    {"DEPTH": "depth", "ASSET": "id", "COLUMN": "column", "THROUGH": lambda found: ", ".join(found["flows"])},
 )
 
 
@@ -140,6 +194,7 @@ async def show_graph(
     *,
     format: Literal["tree", "mermaid", "dot"] = "tree",
     depth: Annotated[int, Parameter(validator=validators.Number(gte=1, lte=100))] = 10,
+    all: bool = False,
     output: Output = graphs.DEFAULT,
 ) -> None:
     """Show what feeds an asset, and what it feeds. --limit counts assets and flows.
@@ -150,9 +205,11 @@ async def show_graph(
         A tree for reading, or the source of a diagram.
     depth
         How many flows away to go.
+    all
+        Also show the stale edges, by which data flowed once.
     """
     async with session() as call:
-        found = await call(assets.graph, id, depth=depth, most_nodes=output.limit or 2**31)
+        found = await call(lineage.graph, id, depth=depth, all=all, most_nodes=output.limit or 2**31)
     if output.json:
         print_json(found.to_json())
     else:

@@ -86,7 +86,8 @@ async def status(
     else:
         print_table(_rows(found))
         say()
-        say("\n".join(f"Problem: {problem}" for problem in found["problems"]) or "No problems.")
+        lines = [f"Problem: {problem}" for problem in found["problems"]]
+        say("\n".join(lines + [f"Warning: {one['message']}" for one in found["warnings"]]) or "No problems.")
     return 1 if check and found["problems"] else 0
 
 

@@ -14,9 +14,9 @@ def tree(graph: Graph) -> Iterator[str]:
     yield _label(graph, graph.root)
     for heading, upstream in (("Upstream", True), ("Downstream", False)):
         branches: dict[str | None, list[tuple[str | None, str]]] = defaultdict(list)
-        for hop in graph.hops:
+        for hop, stale in graph.hops.items():
             near, far = (hop.target, hop.source) if upstream else (hop.source, hop.target)
-            branches[near].append((far, cell(f"{hop.namespace}.{hop.flow_id}")))
+            branches[near].append((far, cell(f"{hop.namespace}.{hop.flow_id}") + " (stale)" * stale))
         if graph.root in branches:
             yield heading
             yield from _branches(graph, branches, graph.root, "", {graph.root})
@@ -40,7 +40,8 @@ def _branches(
 
 def _label(graph: Graph, asset_id: str) -> str:
     asset = graph.assets[asset_id]
-    return f"{asset_id} [{cell(asset['type'].rpartition('.')[2])}{', last run failed' if asset['lastFailure'] else ''}]"
+    kind = cell(asset["type"].rpartition(".")[2]) if asset["type"] else "declared"
+    return f"{asset_id} [{kind}{', last run failed' if asset['lastFailure'] else ''}]"
 
 
 def mermaid(graph: Graph) -> Iterator[str]:
@@ -49,7 +50,8 @@ def mermaid(graph: Graph) -> Iterator[str]:
     for name, label, is_flow in nodes.values():
         text = re.sub(r"[^\w .:/-]", lambda found: f"#{ord(found[0])};", label)
         yield f'  {name}(["{text}"])' if is_flow else f'  {name}["{text}"]'
-    yield from (f"  {nodes[source][0]} --> {nodes[target][0]}" for source, target in graph.edges())
+    for (source, target), stale in graph.edges().items():
+        yield f"  {nodes[source][0]} {'-.->' if stale else '-->'} {nodes[target][0]}"
 
 
 def dot(graph: Graph) -> Iterator[str]:
@@ -58,7 +60,8 @@ def dot(graph: Graph) -> Iterator[str]:
     for name, label, is_flow in nodes.values():
         text = re.sub(r'["\\]', r"\\\g<0>", cell(label)).replace("&", "&amp;")
         yield f'  {name} [label="{text}", shape={"ellipse" if is_flow else "box"}]'
-    yield from (f"  {nodes[source][0]} -> {nodes[target][0]}" for source, target in graph.edges())
+    for (source, target), stale in graph.edges().items():
+        yield f"  {nodes[source][0]} -> {nodes[target][0]}{' [style=dashed]' * stale}"
     yield "}"
 
 

@@ -78,6 +78,11 @@ class Flow(Model):
         return [] if self.disabled else [trigger for trigger in self.triggers if not trigger.disabled]
 
     @cached_property
+    def triggered_by(self) -> list[str]:
+        """The ids of the assets that its enabled triggers name."""
+        return sorted({asset_id for trigger in self.enabled_triggers for asset_id in trigger.asset_ids()})
+
+    @cached_property
     def literals(self) -> frozenset[str]:
         """The texts of its tasks that hold no expression."""
         return frozenset(text for _, step in self.steps() for text in step.literals())

@@ -13,6 +13,7 @@ from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, Count, Duration, Id, Many, Model, Text
 from assetd.model.problems import Invalid, Path, Problem, remedy, validate
+from assetd.model.schemas import Schema
 from assetd.model.values import Json
 from assetd.plugin import State, Task
 
@@ -82,8 +83,18 @@ class Outputs(Model):
     outputs: Many[Declaration] = []
 
 
+class Schemas(Model):
+    schemas: Many[Schema] = []
+
+
+def plain_entries(part: Templated[Any]) -> list[Any]:
+    """The entries of a block's `inputs` or `outputs` as they are written. A list that an expression gives has none."""
+    given: Any = next(iter(part.source.values()), [])
+    return given if isinstance(given, list) else [given] if isinstance(given, dict) else []
+
+
 class AssetsBlock:
-    """A task's `assets`. Its three parts are rendered apart, so that one can fail without the others."""
+    """A task's `assets`. Its parts are rendered apart, so that one can fail without the others."""
 
     def __init__(self, source: Any) -> None:
         if not isinstance(source, dict):
@@ -91,8 +102,10 @@ class AssetsBlock:
         parts = _Splitter(source)
         self.inputs = parts.take(Inputs, lambda given: Templated(Inputs, given))
         self.outputs = parts.take(Outputs, lambda given: Templated(Outputs, given))
+        self.schemas = parts.take(Schemas, lambda given: Templated(Schemas, given))
         self.options = parts.take(AssetOptions, lambda given: Templated(AssetOptions, given))
         parts.finish()
+        self.parts: tuple[Templated[Any], ...] = (self.inputs, self.outputs, self.schemas, self.options)
 
 
 class Step:
@@ -147,12 +160,12 @@ class Step:
         return target if self.common.type == "io.kestra.plugin.core.flow.Subflow" and not is_template(target) else None
 
     def literals(self) -> Iterator[str]:
-        for part in (self.task, self.assets.inputs, self.assets.outputs) if self.assets else (self.task,):
+        for part in (self.task, *self.assets.parts) if self.assets else (self.task,):
             yield from part.literals
 
     def templates(self) -> Iterator[tuple[Path, Template]]:
         yield from (*self.guards.templates.items(), *self.task.templates.items())
-        for part in (self.assets.inputs, self.assets.outputs, self.assets.options) if self.assets else ():
+        for part in self.assets.parts if self.assets else ():
             yield from ((("assets", *path), template) for path, template in part.templates.items())
 
 

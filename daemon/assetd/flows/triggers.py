@@ -100,6 +100,10 @@ class Trigger(Model):
     reads_events: ClassVar[bool] = False
     """The dispatcher serves it, which takes a subclass of EventTrigger. The clock loop serves every other type."""
 
+    def asset_ids(self) -> list[str]:
+        """The assets that it names. In the graph they feed what its flow writes."""
+        return []
+
     def advice(self, source: Json) -> Iterator[Problem]:
         """Warnings about its properties, which `source` has as they were written."""
         return iter(())

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, NamedTuple
-from uuid import UUID
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 from typing_extensions import TypedDict
@@ -53,16 +52,6 @@ class StoredAsset:
     lock: Lock | None = None
     failed: datetime | None = None
     """When a run last failed to write it, unless one has written it since."""
-
-
-class Link(NamedTuple):
-    """An edge of the graph: a flow read or wrote an asset. The inputs of a bundle feed its outputs."""
-
-    asset_id: str
-    output: bool
-    bundle: UUID
-    namespace: str
-    flow_id: str
 
 
 class Declaration(Model):

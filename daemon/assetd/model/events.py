@@ -1,20 +1,22 @@
 """The two logs: asset events, which triggers read, and lineage events, which shippers read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, NotRequired
 
 import orjson
 from typing_extensions import TypedDict
 
 from assetd.model.assets import Asset
+from assetd.model.schemas import SchemaChangeJson
 from assetd.model.times import iso
 from assetd.model.values import Json
 
 PRODUCER = "urn:assetd:shipper"
 """Names assetd in the OpenLineage events that it sends."""
 
-Kind = Literal["CREATED", "UPDATED", "DELETED", "USED"]
+Kind = Literal["CREATED", "UPDATED", "DELETED", "USED", "SCHEMA_CHANGED"]
 
 
 class Cause(NamedTuple):
@@ -31,6 +33,7 @@ class EventJson(TypedDict):
     event: Kind
     eventTime: str
     asset: Asset
+    schemaChange: NotRequired[SchemaChangeJson]
 
 
 @dataclass(slots=True)
@@ -47,13 +50,29 @@ class AssetEvent:
     lineage: int | None = None
     output: bool | None = None
     """For a USED event: the position of its lineage event, and on which side of it the asset stands."""
+    unchanged: list[str] | None = None
+    """The metadata keys that its write carried, beside those in `changed`. A CREATED event carried them all."""
+    schema_change: SchemaChangeJson | None = None
+    known_as: Sequence[str] = ()
+    """For a stored event: the id that its asset has now, and then the asset's other names."""
+
+    @property
+    def ids(self) -> Sequence[str]:
+        """All that a trigger may call its asset. The first is the id."""
+        return self.known_as or (self.asset["id"],)
 
     def to_json(self) -> EventJson:
-        return {"position": self.position, "event": self.kind, "eventTime": iso(self.time), "asset": self.asset}
+        described = EventJson(position=self.position, event=self.kind, eventTime=iso(self.time), asset=self.asset)
+        if self.schema_change:
+            described["schemaChange"] = self.schema_change
+        return described
 
     def variable(self) -> Json:
         """The event as a flow sees it, in `trigger.asset`."""
-        return {**self.asset, "event": self.kind, "eventTime": iso(self.time)}
+        metadata, keys = self.asset["metadata"], (*(self.changed or ()), *(self.unchanged or ()))
+        written = metadata if self.kind == "CREATED" else {key: metadata.get(key) for key in keys}
+        facts: Json = {"id": self.ids[0], "event": self.kind, "eventTime": iso(self.time), "written": written}
+        return {**self.asset, **facts} | ({"schemaChange": self.schema_change} if self.schema_change else {})
 
 
 class LineageEvent(NamedTuple):
@@ -64,3 +83,10 @@ class LineageEvent(NamedTuple):
 
     def decode(self) -> Any:
         return orjson.loads(self.json)
+
+
+class ReceivedEvent(LineageEvent):
+    """An OpenLineage event as another tool sent it, for an exporter that relays."""
+
+    job: str = ""
+    """The same for all the events of one job."""

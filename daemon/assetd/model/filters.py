@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -102,10 +102,11 @@ class AssetFilter(Model):
     asset_type: Name | None = None
     metadata_query: list[Condition] = []
 
-    def checks(self, asset: Asset) -> Iterator[Check]:
-        """The result of each filter that is set."""
+    def checks(self, asset: Asset, ids: Sequence[str] = ()) -> Iterator[Check]:
+        """The result of each filter that is set. `ids` are the asset's id and its other names, where they matter."""
         if self.asset_id:
-            yield Check("assetId", self.asset_id, asset["id"], asset["id"] == self.asset_id)
+            ids = ids or (asset["id"],)
+            yield Check("assetId", self.asset_id, ids[0], self.asset_id in ids)
         if self.namespace:
             actual = asset["namespace"]
             holds = within(actual, self.namespace) if self.include_child_namespaces else actual == self.namespace

@@ -44,6 +44,31 @@ class Invalid(BadInput):
         super().__init__("; ".join([*map(str, self.problems[:MOST_PROBLEMS_SHOWN]), *more]))
 
 
+class Warnings:
+    """The first few messages of a kind, and the count of the rest."""
+
+    def __init__(self, messages: Iterable[str] = ()) -> None:
+        self._first: list[str] = []
+        self._more = 0
+        for message in messages:
+            self.add(message)
+
+    @property
+    def is_full(self) -> bool:
+        return len(self._first) == MOST_PROBLEMS_SHOWN
+
+    def add(self, message: str) -> None:
+        if self.is_full:
+            self._more += 1
+        else:
+            self._first.append(message)
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._first
+        if self._more:
+            yield f"and {self._more:,} more like these"
+
+
 def validate(model: type[M], data: Any, context: Any = None, most: int | None = None) -> M:
     """The data as a model. Raises Invalid, which explains every mistake, or only the first `most`."""
     try:

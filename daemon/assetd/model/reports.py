@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple
@@ -16,7 +16,8 @@ from assetd.model.batches import batches
 from assetd.model.errors import AssetdError, Refused, TooLarge, result_or_error
 from assetd.model.fields import ANY_CASE, Count, Model, Name, Namespace, Prose, Time
 from assetd.model.limits import Limits
-from assetd.model.problems import MOST_PROBLEMS_SHOWN, Invalid, M, validate
+from assetd.model.problems import MOST_PROBLEMS_SHOWN, Invalid, Warnings, validate
+from assetd.model.schemas import Layout, Schema, read_schemas
 
 LARGE_REPORT = 64 * 1024
 """The size in bytes above which a report is validated in a thread."""
@@ -29,6 +30,14 @@ class Bundle(Model):
 
     inputs: list[Declaration] = Field(default_factory=list)
     outputs: list[Declaration] = Field(default_factory=list)
+    schemas: Sequence[Schema] = ()
+
+    def asset_ids(self) -> list[str]:
+        """Every id that it holds, or alias."""
+        found = [declared.id for declared in (*self.inputs, *self.outputs)]
+        for schema in self.schemas:
+            found += {schema.asset, *(source.asset for column in schema.columns for source in column.sources)}
+        return found
 
 
 class Report(Bundle):
@@ -50,6 +59,17 @@ class Report(Bundle):
             return None
         return digest(self.namespace, self.flow_id, self.task_id, self.task_run_id, self.state)
 
+    @property
+    def execution(self) -> str | None:
+        """A key that the reports of one execution share."""
+        return self.execution_id and f"{self.namespace}/{self.flow_id}/{self.execution_id}"
+
+
+class ReportWithWarnings(Report):
+    """A report of which something was left out when it was read."""
+
+    warnings: tuple[str, ...] = ()
+
 
 class GuardedReport(Report):
     """A report that needs no receipt, because a lease or the state of a run already makes it happen once."""
@@ -69,6 +89,19 @@ class Receipt(NamedTuple):
     """What was left out of a report that was applied all the same."""
 
 
+class Findings(NamedTuple):
+    """What the way in knows of a run, beyond its report."""
+
+    emitted: Sequence[Bundle] = ()
+    """What its task emitted."""
+    triggered_by: Sequence[str] = ()
+    """The ids that its flow's triggers name. In the graph they feed its outputs."""
+    layouts: Mapping[str, Layout] = {}
+    """Columns by asset id, for those that do not come as `schemas`."""
+    is_linked: bool = False
+    """The way in adds the run to the graph itself."""
+
+
 def digest(*parts: Any) -> UUID:
     """A hash of JSON values, as a UUID. Digests are stored, so the way they are made must not change."""
     return UUID(bytes=hashlib.blake2b(values.dumps(parts).encode(), digest_size=16).digest())
@@ -81,7 +114,13 @@ def check_size(size: int, limits: Limits) -> None:
 
 def parse_report(value: Any, size: int, limits: Limits, mistakes: int = MOST_PROBLEMS_SHOWN) -> Report:
     check_size(size, limits)
-    return parse_bundle(Report, value, limits, mistakes)
+    if not (isinstance(value, dict) and "schemas" in value):
+        return _validated(value, limits, mistakes)
+    report = _validated(value | {"schemas": ()}, limits, mistakes)
+    schemas, warnings = [], Warnings()
+    for one in read_schemas(value["schemas"], limits) if value["schemas"] is not None else ():
+        warnings.add(one) if isinstance(one, str) else schemas.append(one)
+    return ReportWithWarnings.model_construct(**{**dict(report), "schemas": schemas}, warnings=tuple(warnings))
 
 
 async def parse_reports(
@@ -97,12 +136,12 @@ async def parse_reports(
     return parsed
 
 
-def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MOST_PROBLEMS_SHOWN) -> M:
-    """Validates a Bundle or a Report, and stops at its first mistakes: each takes far more memory than its text."""
+def _validated(value: Any, limits: Limits, mistakes: int) -> Report:
+    """Validates a report, and stops at its first mistakes: each takes far more memory than its text."""
     stopped = False
     if isinstance(value, dict):
         if len(value) > _VALIDATED_TOGETHER:  # No model has so many fields, so what is kept of the value is wrong too.
-            fields = {field.alias for field in model.model_fields.values()}
+            fields = {field.alias for field in Report.model_fields.values()}
             kept = [*islice(value, _VALIDATED_TOGETHER), *(value.keys() & fields)]
             value, stopped = {key: value[key] for key in kept}, True
         for side in ("inputs", "outputs"):
@@ -110,7 +149,7 @@ def parse_bundle(model: type[M], value: Any, limits: Limits, mistakes: int = MOS
                 value = value | {side: _up_to_first_mistakes(entries, limits)}
                 stopped |= len(value[side]) < len(entries)
     try:
-        return validate(model, value, limits, mistakes)
+        return validate(Report, value, limits, mistakes)
     except Invalid as invalid:
         if stopped:
             raise Invalid(invalid.problems, partial=True) from None

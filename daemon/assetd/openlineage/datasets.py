@@ -2,27 +2,28 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 import orjson
 
+from assetd.catalog.renaming import Claim
 from assetd.config.settings import DatasetRule
 from assetd.model.assets import BUILT_IN_TYPES, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import ASSET_ID
 from assetd.model.limits import Limits
+from assetd.model.names import FILE_SYSTEMS, Dataset, is_hashed
 from assetd.model.problems import validate
-from assetd.model.reports import digest
 from assetd.model.values import Json, storable, without_bad_values
 
-_FILE_SYSTEMS = {"file", "s3", "s3a", "gs", "hdfs", "abfs", "abfss", "wasb", "wasbs", "dbfs", "ftp", "sftp"}
 _STREAMS = {"kafka", "pubsub", "kinesis", "pulsar"}
 _WAREHOUSES = {"bigquery", "arn"}
-_HASHED_ID = re.compile(r".*:[0-9a-f]{12}")
 _HALF_PAIR = re.compile("[\ud800-\udfff]")
 _LONGEST_NAME = 100_000
+_MOST_SYMLINKS = 20
+_LONGEST_SYMLINK = 2000
 
 
 def dig(value: Any, *path: str, kind: Any = str) -> Any:
@@ -60,29 +61,63 @@ def locate(namespace: str, name: str, rules: Sequence[DatasetRule]) -> tuple[str
     """
     rule = next((rule for rule in rules if fnmatchcase(namespace, rule.match)), None)
     prefix, asset_namespace = (rule.id_prefix, rule.namespace) if rule else (None, None)
-    if prefix is not None and re.fullmatch(ASSET_ID, prefix + name) and not _HASHED_ID.fullmatch(prefix + name):
+    if prefix is not None and re.fullmatch(ASSET_ID, prefix + name) and not is_hashed(prefix + name):
         return prefix + name, asset_namespace
-    start = f"{_system(namespace)}:" if prefix is None else prefix
-    words = re.sub(r"[^a-zA-Z0-9._-]+", "_", name.replace("/", ".")).strip("._-")
-    readable = (start + words[len(start) - 137 :]).lstrip("._-") or "dataset"
-    return f"{readable}:{digest(namespace, name).hex[:12]}", asset_namespace
+    return Dataset(namespace, name).hashed_id(prefix), asset_namespace
+
+
+def claims(dataset: Dataset, rules: Sequence[DatasetRule]) -> list[Claim]:
+    """The keys of a dataset: that of this spelling, that of its canonical one, and any id that a rule gives that."""
+    canonical, stored = dataset.canonical(), Dataset(*map(storable, dataset))
+    own_id, own_namespace = locate(*dataset, rules)
+    ruled_id, namespace = locate(canonical.namespace, dataset.name, rules)
+    keys = {own_id: own_namespace}
+    for key in (canonical.hashed_id(), *(() if is_hashed(ruled_id) else (ruled_id,))):
+        keys.setdefault(key, namespace or own_namespace)
+    return [Claim(key, stored, namespace) for key, namespace in keys.items()]
+
+
+def other_names(dataset: Json, rules: Sequence[DatasetRule], warn: Callable[[str], None]) -> list[list[str | None]]:
+    """What an entry keeps under `names`: each further key with its rule's namespace, and with a symlink's name."""
+    own = Dataset(dataset["namespace"], dataset["name"])
+    names = [[claim.key, claim.namespace] for claim in claims(own, rules)[1:]]
+    # Flink lists all the topics of one source as its symlinks.
+    for symlink in _symlinks(dig(dataset, "facets", kind=dict) or {}, warn) if own.system not in _STREAMS else ():
+        names += ([claim.key, claim.namespace, *map(storable, symlink)] for claim in claims(symlink, rules))
+    return names
+
+
+def _symlinks(facets: Json, warn: Callable[[str], None]) -> Iterator[Dataset]:
+    identifiers = dig(facets, "symlinks", "identifiers", kind=object) or []
+    if not isinstance(identifiers, list) or not isinstance(facets.get("symlinks"), dict | None):
+        warn("its symlinks facet is left out: it has no list of identifiers")
+        return
+    tables = [one for one in identifiers if not isinstance(one, dict) or str(one.get("type")).upper() == "TABLE"]
+    if len(tables) > _MOST_SYMLINKS:
+        warn(f"its symlinks are left out: it has {len(tables):,}, and the limit is {_MOST_SYMLINKS}")
+        return
+    for one in tables:
+        try:
+            symlink = Dataset(*identity(one))
+            if len(str(symlink)) > _LONGEST_SYMLINK:
+                raise BadInput(f"it is longer than {_LONGEST_SYMLINK:,} characters")
+        except BadInput as error:
+            warn(f"a symlink is left out: {error}")
+            continue
+        if symlink.system not in _STREAMS:
+            yield symlink
 
 
 def declare(dataset: Json, rules: Sequence[DatasetRule]) -> Json:
     """The entry for a dataset, with the type, description and metadata that its name and its facets give."""
     namespace, name, facets = dataset["namespace"], dataset["name"], dig(dataset, "facets", kind=dict) or {}
     asset_id, asset_namespace = locate(namespace, name, rules)
-    system = _system(namespace)
+    system = Dataset(namespace, name).system
+    is_file = Dataset(namespace, "").canonical().system in FILE_SYSTEMS
     symlinks = dig(facets, "symlinks", "identifiers", kind=list) or []
     table = next((dig(link, "name") for link in symlinks if dig(link, "type") == "TABLE"), None)
-    is_database = system not in _FILE_SYSTEMS | _STREAMS and ("://" in namespace or system in _WAREHOUSES)
-    kind = (
-        "Table"
-        if is_database or (table and system not in _STREAMS)
-        else "File"
-        if system in _FILE_SYSTEMS
-        else "Dataset"
-    )
+    is_database = not is_file and system not in _STREAMS and ("://" in namespace or system in _WAREHOUSES)
+    kind = "Table" if is_database or (table and system not in _STREAMS) else "File" if is_file else "Dataset"
     parts = (name if is_database else table or name).rsplit(".", 2) if kind == "Table" else [name]
     owners = [dig(owner, "name") for owner in dig(facets, "ownership", "owners", kind=list) or []]
     rows = dig(dataset, "outputFacets", "outputStatistics", "rowCount", kind=int | float)
@@ -148,8 +183,3 @@ def _relayed_type(facets: Json) -> str | None:
         return validate(Declaration, {"id": "any", "type": given}).type if given else None
     except BadInput:
         return None
-
-
-def _system(namespace: str) -> str:
-    """The kind of system that a dataset's namespace names, such as `postgres` for postgres://host:5432."""
-    return re.sub(r"[^a-z0-9._-]+", "_", namespace.lower().partition(":")[0]).strip("._-")[:40] or "dataset"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from typing import Annotated, Any
 from uuid import UUID
 
@@ -15,16 +16,21 @@ from assetd.config.settings import DatasetRule
 from assetd.model.errors import BadInput
 from assetd.model.events import PRODUCER
 from assetd.model.fields import NO_NAN, Model
-from assetd.model.limits import Limits
-from assetd.model.problems import MOST_PROBLEMS_SHOWN, remedy, validate
+from assetd.model.limits import MIB, Limits
+from assetd.model.names import Dataset
+from assetd.model.problems import Warnings, remedy, validate
 from assetd.model.reports import digest
+from assetd.model.schemas import Layout
 from assetd.model.times import parse_time
 from assetd.model.values import Json, storable
-from assetd.openlineage.datasets import declare, dig, identity, locate, without_bad_parts
+from assetd.openlineage.columns import read_layout
+from assetd.openlineage.datasets import declare, dig, identity, locate, other_names, without_bad_parts
 
+COLUMN_FACETS = ("schema", "columnLineage")
+MOST_COLUMN_BYTES = 4 * MIB
 FACETS = frozenset(
     {"parent", "parentRun", "errorMessage", "assetd_relayed", "jobType", "sql", "symlinks", "ownership"}
-    | {"documentation", "outputStatistics", "lifecycleStateChange", "dbt_model", "assetd_asset"}
+    | {"documentation", "outputStatistics", "lifecycleStateChange", "dbt_model", "assetd_asset", *COLUMN_FACETS}
 )
 """The names of all the facets that are read. The listener leaves the others out of a large event."""
 MOST_DATASETS = 10_000
@@ -67,30 +73,21 @@ class _Envelope(Model):
     job: _Job | None = None
 
 
-@dataclass
-class Warnings:
-    """The warnings for one receipt. The first few are shown, and the rest are only counted."""
+class Abridged(dict[str, Any]):
+    """A large event, less the parts that assetd does not read."""
 
-    shown: list[str] = field(default_factory=list)
-    omitted: int = 0
-
-    @property
-    def is_full(self) -> bool:
-        return len(self.shown) >= MOST_PROBLEMS_SHOWN
-
-    def add(self, message: str) -> None:
-        if self.is_full:
-            self.omitted += 1
-        else:
-            self.shown.append(message)
-
-    def lines(self) -> list[str]:
-        return [*self.shown, f"and {self.omitted:,} more like these"] if self.omitted else [*self.shown]
+    text: memoryview
+    """The whole of it."""
+    has_columns: bool
+    """False if its COLUMN_FACETS were past MOST_COLUMN_BYTES, so that what is left of them cannot be trusted."""
 
 
 @dataclass
 class Event:
-    """What assetd needs of a RunEvent, a JobEvent or a DatasetEvent. Inputs and outputs are entries by asset id."""
+    """What assetd needs of a RunEvent, a JobEvent or a DatasetEvent.
+
+    Inputs and outputs are entries by the id that their spelling gives. `identities` finds the assets that they are.
+    """
 
     type: str
     time: datetime
@@ -100,6 +97,10 @@ class Event:
     """The assetd databases that have shipped its run, from the first to the sender."""
     origin: tuple[str, str] | None = None
     """The job namespace and the runId under which the first of those shipped it."""
+    source: Any = None
+    """The event as it came."""
+    job: tuple[str, str] | None = None
+    """The job's namespace and name."""
     namespace: str = "openlineage"
     flow_id: str = ""
     """Empty for a DatasetEvent."""
@@ -110,11 +111,15 @@ class Event:
     parent: UUID | None = None
     parent_namespace: str | None = None
     parent_run_id: str | None = None
+    parent_job: str | None = None
     traits: set[str] = field(default_factory=set)
     """What kind of job it is: test, streaming, spark, step (of a scheduler or dbt), drops or renames (by its SQL)."""
     error: str | None = None
     inputs: dict[str, Json] = field(default_factory=dict)
     outputs: dict[str, Json] = field(default_factory=dict)
+    layouts: dict[str, Layout] = field(default_factory=dict)
+    views: dict[str, Layout] = field(default_factory=dict)
+    """The columns of its outputs, and of its inputs."""
     dropped: set[str] = field(default_factory=set)
     ephemeral: set[str] = field(default_factory=set)
     left_out: Counter[str] = field(default_factory=Counter)
@@ -156,11 +161,15 @@ def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenan
     envelope = validate(_Envelope, source)
     if not envelope.job and source.get("dataset") is None:
         raise BadInput("an OpenLineage event needs a `job` or a `dataset`")
-    event = Event((envelope.event_type or "OTHER")[:80].upper(), now)
+    event = Event((envelope.event_type or "OTHER")[:80].upper(), now, source=source)
     if event.type not in _TYPES:
         raise BadInput(f"eventType: {envelope.event_type!r:.80} is unknown. {remedy(event.type, _TYPES)}")
     _read_time(event, source.get("eventTime"))
     _read_relays(event, source)
+    if not _has_columns(source):
+        event.warnings.add(
+            f"the schema and columnLineage facets are left out: together they pass {MOST_COLUMN_BYTES:,} bytes"
+        )
     if envelope.job:
         _read_job(event, envelope.job, source, tenant)
     if envelope.job and envelope.run:
@@ -179,6 +188,10 @@ def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenan
     _read_datasets(event, "inputs", source.get("inputs"), rules, limits)
     _read_datasets(event, "outputs", source.get("outputs") if envelope.job else [source["dataset"]], rules, limits)
     return event
+
+
+def _has_columns(source: Any) -> bool:
+    return not isinstance(source, Abridged) or source.has_columns
 
 
 def _read_time(event: Event, given: Any) -> None:
@@ -208,6 +221,13 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
             event.warnings.add(f"{side} is left out: it is not a list")
         return
     entries: dict[str, Json] = getattr(event, side)
+    layouts = event.layouts if side == "outputs" else event.views
+
+    @cache
+    def key_of(source: Dataset) -> str:
+        own = locate(*source, rules)[0]
+        return own if own in event.inputs else source.key
+
     for index, given in enumerate(datasets):
         if len(entries) == MOST_DATASETS or given is _SURPLUS:
             event.left_out[side] = len(datasets) - index
@@ -223,7 +243,10 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
             continue
         dataset = given | {"namespace": namespace, "name": name}
         entry = without_bad_parts(declare(dataset, rules), dataset, limits, warn)
-        entries[entry["id"]] = entry
+        entries[entry["id"]] = entry | {"names": names} if (names := other_names(dataset, rules, warn)) else entry
+        namer = key_of if side == "outputs" else None
+        if _has_columns(event.source) and any(layout := read_layout(dataset, namer, warn)):
+            layouts[entry["id"]] = layout
         if dig(dataset, "facets", "dbt_model", "config", "materialized") == "ephemeral":
             event.ephemeral.add(entry["id"])
         if side == "outputs":
@@ -242,6 +265,7 @@ def _read_job(event: Event, job: _Job, source: Any, tenant: str) -> None:
     parent = dig(run_facets, "parent", kind=dict) or dig(run_facets, "parentRun", kind=dict)
     parent_name, parent_run = dig(parent, "job", "name"), dig(parent, "run", "runId")
     event.namespace = flow_namespace(job.namespace, tenant)
+    event.job = (_short(job.namespace), _short(job.name))
     event.flow_id = _short(job.name)
     if parent_name and job.name.startswith(parent_name + "."):
         event.flow_id, event.task_id = _short(parent_name), _short(job.name[len(parent_name) + 1 :])
@@ -249,6 +273,7 @@ def _read_job(event: Event, job: _Job, source: Any, tenant: str) -> None:
         parent_namespace = dig(parent, "job", "namespace") or job.namespace
         event.parent, event.parent_run_id = digest(storable(parent_namespace), storable(parent_run)), _short(parent_run)
         event.parent_namespace = flow_namespace(parent_namespace, tenant)
+        event.parent_job = parent_name and _short(parent_name)
 
     def job_type(name: str) -> str:
         return str(dig(facets, "jobType", name)).upper()

@@ -22,15 +22,18 @@ from assetd.model.reports import Receipt, digest
 from assetd.model.values import Json
 from assetd.openlineage.change_size import assets_to_leave_out
 from assetd.openlineage.events import Event, count_datasets, flow_namespace, parse_event
+from assetd.openlineage.identities import keys_of
+from assetd.openlineage.relay import Relay
 from assetd.openlineage.runs import EMPTY_RECEIPT, RunTracker, fingerprint
 from assetd.openlineage.state import Run, merged
-from assetd.storage import assets, head, openlineage
+from assetd.storage import assets, openlineage, received
 from assetd.storage.batcher import Batcher
-from assetd.storage.openlineage import Sibling
+from assetd.storage.openlineage import RunToStore, Sibling
 from assetd.storage.queries import Transaction
 
 Results = list[Receipt | AssetdError]
-Siblings = dict[tuple[UUID | None, str], list[Sibling]]
+Keys = dict[str, set[str]]
+"""For the id that a dataset is spelled as: all the keys under which its asset may be stored."""
 
 _BATCH_WEIGHT = 2000
 _EVENT_WORK = 5
@@ -106,42 +109,55 @@ class Receiver:
             raise TooLarge("an event that leaves out assets needs a transaction of its own")
         change_size = self._catalog.limits.change_size
         async with self._db.transaction() as tx:
-            await head.lock(tx)  # This lock guards the stored runs too.
+            relays = await received.lock_head(tx)  # This lock guards the stored runs too.
             runs = await self._load_runs(tx, events)
-            named = _asset_ids_by_run(events, runs)
+            named = _keys_by_run(events, runs)
             siblings = await _load_siblings(tx, events, named)
-            sources = {id: one for of in siblings.values() for s in of for id, one in (s.sources or {}).items()}
-            asset_ids = set(sources).union(*named.values())
+            sources = {id: entry for sibling in siblings for id, entry in (sibling.sources or {}).items()}
+            keys: Keys = {spelled: {*keys_of(spelled, entry)} for spelled, entry in sources.items()}
+            for of_run in named.values():
+                keys |= {spelled: own | keys[spelled] if spelled in keys else own for spelled, own in of_run.items()}
             left_out: set[str] = set()
             if requests[0].leave_out is not _LeaveOut.NOTHING:
-                stored = await assets.sizes(tx, asset_ids)
+                sizes = await assets.sizes(tx, set().union(*keys.values()))
+                stored = {spelled: max(sizes.get(key, 0) for key in own) for spelled, own in keys.items()}
                 inputs, outputs = _entries(events[0], runs)
                 keep_outputs = requests[0].leave_out is _LeaveOut.INPUTS
                 left_out = assets_to_leave_out(
                     sources | inputs, outputs, stored, change_size, keep_outputs=keep_outputs
                 )
-            fingerprints = [fingerprint(event) for event in events if not event.key]
+            described = {spelled for event in events for spelled in (*event.layouts, *event.views)}
+            described.update(spelled for key, run in runs.items() if key in named for spelled in run.layouts)
             # This only says what the ledger must load. The events are applied below.
-            change = Change(list(asset_ids - left_out), lambda ledger: None, fingerprints)
+            change = Change(
+                [key for spelled, own in keys.items() if spelled not in left_out for key in own],
+                lambda ledger: None,
+                [fingerprint(event) for event in events if not event.key],
+                [key for spelled in described for key in keys.get(spelled, ())],
+                gives_names=True,
+            )
 
             async with self._catalog.ledger(tx, [change]) as ledger:
-                tracker = RunTracker(
-                    ledger, runs, siblings, self.config.openlineage.streaming_interval, change_size, left_out
-                )
+                by_asset: dict[tuple[UUID | None, str], list[Sibling]] = defaultdict(list)
+                for sibling in siblings:
+                    by_asset[sibling.parent, ledger.names.resolve(sibling.asset_id)].append(sibling)
+                interval = self.config.openlineage.streaming_interval
+                tracker = RunTracker(ledger, runs, by_asset, interval, change_size, left_out)
+                relay = Relay(tracker, relays)
 
-                def apply() -> tuple[list[Results], dict[UUID, str]]:
+                def apply() -> tuple[list[Results], list[RunToStore]]:
                     results = [
-                        [result_or_error(tracker.apply, event, one.actor) for event in one.events] for one in requests
+                        [result_or_error(relay.apply, event, one.actor) for event in one.events] for one in requests
                     ]
-                    return results, {
-                        key: tracker.runs[key].model_dump_json(exclude_defaults=True) for key in tracker.changed
-                    }
+                    return results, [_to_store(key, tracker.runs[key]) for key in tracker.changed]
 
-                work = len(sources) + sum(_EVENT_WORK + len(named[event.key]) for event in events)
+                work = len(sources) + sum(_work(event) + len(named[event.key]) for event in events)
                 results, states = await tx.in_thread(apply) if work > _LONG_WORK else apply()
             if tracker.run_again:
                 await openlineage.forget_outputs(tx, tracker.run_again)
-            await openlineage.store(tx, states=states, parents=tracker.parents, siblings=tracker.new_siblings)
+            await openlineage.store(tx, runs=states, parents=tracker.parents, siblings=tracker.new_siblings)
+            if relay.kept:
+                await received.store(tx, relay.kept, ledger.now)
         await self._db.wakeups.notify("events")
         return results
 
@@ -158,14 +174,25 @@ class Receiver:
         return await tx.in_thread(load) if sum(run.size for run in stored) > MIB else load()
 
 
-def _asset_ids_by_run(events: list[Event], runs: dict[UUID, Run]) -> dict[UUID | None, set[str]]:
-    """The ids of the assets of each run that has one of these events. Events with no run are under None."""
-    named: dict[UUID | None, set[str]] = defaultdict(set)
-    for event in events:
-        named[event.key] |= {*event.inputs, *event.outputs, *event.dropped}
-    for key, run in runs.items():
-        if key in named:
-            named[key] |= run.asset_ids()
+def _work(event: Event) -> int:
+    columns = sum(len(part) for layout in (*event.layouts.values(), *event.views.values()) for part in layout)
+    return _EVENT_WORK + columns // 50
+
+
+def _to_store(key: UUID, run: Run) -> RunToStore:
+    about, state = run.about, run.model_dump_json(exclude_defaults=True)
+    return RunToStore(key, state, about.run_id, about.parent_id, run.started) if about else RunToStore(key, state)
+
+
+def _keys_by_run(events: list[Event], runs: dict[UUID, Run]) -> dict[UUID | None, Keys]:
+    """The datasets of each run that has one of these events. Events with no run are under None."""
+    named: dict[UUID | None, Keys] = {event.key: {} for event in events}
+    holders: list[tuple[UUID | None, Event | Run]] = [(event.key, event) for event in events]
+    for key, holder in holders + [(key, run) for key, run in runs.items() if key in named]:
+        dropped: dict[str, Json] = {spelled: {} for spelled in holder.dropped}
+        for entries in (dropped, holder.inputs, holder.outputs):
+            for spelled, entry in entries.items():
+                named[key].setdefault(spelled, set()).update(keys_of(spelled, entry))
     return named
 
 
@@ -180,11 +207,8 @@ def _merged_entries(earlier: dict[str, Json], entries: dict[str, Json]) -> dict[
     return earlier | {asset_id: merged(earlier.get(asset_id), entry) for asset_id, entry in entries.items()}
 
 
-async def _load_siblings(tx: Transaction, events: list[Event], named: dict[UUID | None, set[str]]) -> Siblings:
+async def _load_siblings(tx: Transaction, events: list[Event], named: dict[UUID | None, Keys]) -> list[Sibling]:
     """The stored writes to the events' assets by the children and the siblings of their runs."""
     run_and_parent = {(event.key, parent) for event in events for parent in (event.key, event.parent) if parent}
-    wanted = {(parent, asset_id) for key, parent in run_and_parent for asset_id in named[key]}
-    siblings: Siblings = defaultdict(list)
-    for sibling in await openlineage.siblings(tx, wanted):
-        siblings[sibling.parent, sibling.asset_id].append(sibling)
-    return siblings
+    wanted = {(parent, key) for run, parent in run_and_parent for own in named[run].values() for key in own}
+    return await openlineage.siblings(tx, wanted)

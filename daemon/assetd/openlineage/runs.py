@@ -1,22 +1,22 @@
 """Collects the events of each run, and decides which of its outputs are writes."""
 
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from uuid import UUID
 
 from assetd.catalog.ledger import Ledger
 from assetd.model.actors import Actor
-from assetd.model.assets import EXTERNAL, Declaration
-from assetd.model.errors import Forbidden, NotFound, Refused
-from assetd.model.reports import GuardedReport, Receipt, digest
+from assetd.model.errors import Forbidden
+from assetd.model.reports import Receipt, digest
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.openlineage.attempts import Attempt, Transition, attempt_at, split
-from assetd.openlineage.events import MOST_DATASETS, Event, Warnings
+from assetd.openlineage.events import MOST_DATASETS, Event
 from assetd.openlineage.executions import execution_key
+from assetd.openlineage.recording import Recorder
 from assetd.openlineage.state import AttemptDatasets, Run
 from assetd.openlineage.streams import Stream
 from assetd.storage.openlineage import Sibling
@@ -38,9 +38,9 @@ class Effects(NamedTuple):
 
 def fingerprint(event: Event) -> UUID:
     """The key by which a duplicate of a JobEvent or a DatasetEvent is recognised, since those have no run."""
-    return digest(
-        event.namespace, event.flow_id, event.time, sorted(event.inputs), event.outputs, sorted(event.dropped)
-    )
+    outputs = {id: {key: one for key, one in entry.items() if key != "names"} for id, entry in event.outputs.items()}
+    parts = (event.namespace, event.flow_id, event.time, sorted(event.inputs), outputs, sorted(event.dropped))
+    return digest(*parts, *([*layout] for layout in event.layouts.values()))
 
 
 @dataclass
@@ -69,7 +69,7 @@ class RunTracker:
         left_out = event.left_out.copy()
         receipt = self._apply_run_event(event, left_out, actor) if event.key else self._apply_static_event(event, actor)
         warnings = [
-            *event.warnings.lines(),
+            *event.warnings,
             *(_left_out_warning(side, count) for side, count in left_out.items() if count),
         ]
         return receipt._replace(warnings=(*warnings, *receipt.warnings))
@@ -89,6 +89,7 @@ class RunTracker:
             return _DUPLICATE
         known = self._effects(event, run.datasets_of(own_attempt)) if own_attempt.end and says_more else None
         left_out.update(run.add_datasets(event, self.change_size // 2))
+        run.describe(event)
         self.changed.add(event.key)
 
         receipts = (
@@ -99,7 +100,9 @@ class RunTracker:
         )
         if event.type == "RUNNING" and "streaming" in run.traits and not own_attempt.ends:
             receipts.append(self._report_running(event, run, own_attempt, actor))
-        run.compact()
+        run.compact(self.change_size // 2)
+        if views := event.views | (event.layouts if own_attempt.end and own_attempt.end.state == "SUCCESS" else {}):
+            self._recorder(event, event.inputs, event.outputs, actor).view(views)
         return _combined(receipts)
 
     def _add_transition(self, event: Event, run: Run) -> Transition | None:
@@ -133,8 +136,7 @@ class RunTracker:
             transition.reported and transition.state == "SUCCESS" and transition.time > end.time
             for transition in run.marks
         )
-        entries = (self.ledger.entries.get(asset_id) for asset_id in effects.written if succeeded_later)
-        failures = [(entry, entry.failed) for entry in entries if entry]
+        failures = [(entry, entry.failed) for entry in self.ledger.entries.values()] if succeeded_later else []
         receipt = self._report_ended(event, datasets, effects, task_run_id, actor)
         for entry, failed in failures:
             entry.failed = failed
@@ -180,7 +182,8 @@ class RunTracker:
             return EMPTY_RECEIPT
         run.last_streamed = event.time
         effects = self._effects(event, datasets)._replace(written=due)
-        return self._report(event, datasets, effects, f"{event.run_id}@{iso(event.time)}", actor)
+        recorder = self._recorder(event, self._sources(event, datasets), datasets.outputs, actor)
+        return self._report(event, datasets, effects, f"{event.run_id}@{iso(event.time)}", recorder)
 
     def _effects(self, event: Event, datasets: AttemptDatasets) -> Effects:
         return Effects(set(self._sources(event, datasets)), datasets.written(), datasets.deleted())
@@ -189,7 +192,7 @@ class RunTracker:
         """The attempt's inputs, less the deleted ones, with each ephemeral dbt model replaced by its own inputs."""
         sources: dict[str, Json] = {}
         for asset_id in sorted(datasets.inputs.keys() & datasets.ephemeral):
-            for sibling in self.siblings.get((event.parent, asset_id), ()):
+            for sibling in self.siblings.get((event.parent, self.ledger.names.resolve(asset_id)), ()):
                 sources |= sibling.sources or {}
         gone = datasets.ephemeral | datasets.deleted()
         return {asset_id: entry for asset_id, entry in (sources | datasets.inputs).items() if asset_id not in gone}
@@ -198,7 +201,9 @@ class RunTracker:
         self, event: Event, datasets: AttemptDatasets, effects: Effects, task_run_id: str, actor: Actor
     ) -> Receipt:
         """Reports effects of an ended attempt. After a success it also deletes, and notes outputs for related runs."""
-        receipt = self._report(event, datasets, effects, task_run_id, actor)
+        inputs = {asset_id: datasets.inputs[asset_id] for asset_id in effects.deleted & datasets.inputs.keys()}
+        recorder = self._recorder(event, inputs | self._sources(event, datasets), datasets.outputs, actor)
+        receipt = self._report(event, datasets, effects, task_run_id, recorder)
         end = datasets.attempt.end
         if not end or end.state != "SUCCESS":
             return receipt
@@ -206,60 +211,60 @@ class RunTracker:
             noted: dict[str, Json | None] = dict.fromkeys(effects.written - receipt.refused.keys() - self.too_large)
             if ephemeral := datasets.outputs.keys() & datasets.ephemeral:
                 noted |= dict.fromkeys(ephemeral, self._sources(event, datasets))
-            for asset_id, sources in noted.items():
+            for spelled, sources in noted.items():
+                asset_id = recorder.ids[spelled]
                 sibling = Sibling(event.parent, asset_id, event.key, datasets.started, end.time, sources)
                 self.siblings.setdefault((event.parent, asset_id), []).append(sibling)
                 self.new_siblings.append(sibling)
-        return self._delete(effects.deleted, event, actor, receipt)
+        return recorder.delete(effects.deleted, datasets.written(), receipt)
 
     def _report(
-        self, event: Event, datasets: AttemptDatasets, effects: Effects, task_run_id: str, actor: Actor
+        self, event: Event, datasets: AttemptDatasets, effects: Effects, task_run_id: str, recorder: Recorder
     ) -> Receipt:
         """Records the reads and the writes of `effects` in the ledger, as one task run."""
         end = datasets.attempt.end or Transition(time=event.time, state="SUCCESS")
         writes = {
-            asset_id
-            for asset_id in effects.written - self.too_large
-            if end.state != "SUCCESS" or not self._is_written_by_relative(event, datasets, end.time, asset_id)
+            spelled
+            for spelled in effects.written - self.too_large
+            if end.state != "SUCCESS"
+            or not self._is_written_by_relative(event, datasets, end.time, recorder.ids.keys(spelled))
         }
         sources = self._sources(event, datasets)
         # An input that was reported already is named again only as the source of a new output.
-        read = [one for one in sources if one not in self.too_large and (writes or one in effects.read)]
-        report = _empty_report(event).model_copy(
-            update={
-                "task_run_id": task_run_id,
-                "state": end.state,
-                "error_message": end.error or (event.error if event.state in (None, end.state) else None),
-                "start_date": datasets.started,
-                "end_date": end.time,
-                "inputs": [_placeholder(sources[asset_id]) for asset_id in read],
-                "outputs": [_declared(entry) for one, entry in datasets.outputs.items() if entry and one in writes],
-            }
-        )
-        receipt = self.ledger.record(report, actor)
+        read = {one: entry for one, entry in sources.items() if writes or one in effects.read}
+        run = {
+            "task_run_id": task_run_id,
+            "state": end.state,
+            "error_message": end.error or (event.error if event.state in (None, end.state) else None),
+            "start_date": datasets.started,
+            "end_date": end.time,
+        }
+        written = [one for one, entry in datasets.outputs.items() if entry and one in writes]
+        receipt = recorder.record(run, read, written, datasets.layouts)
         if receipt.position and event.via and event.origin:
             namespace, run_id = event.origin
             self.ledger.lineage[-1]["relayed"] = {"namespace": namespace, "runId": run_id, "via": event.via}
         if receipt.position and event.parent and event.parent_run_id:
             self.parents[execution_key(event.namespace, event.parent_run_id)] = event.parent
-        if writes != datasets.written():  # The graph also shows the outputs that are no write of this report.
-            outputs = [Declaration(id=asset_id) for asset_id in datasets.written() - receipt.refused.keys()]
-            self._link(report, outputs, actor)
-        return receipt._replace(warnings=self._size_warnings([*effects.written, *effects.deleted, *effects.read]))
+        # The graph also shows the outputs that are no write of this report.
+        outputs = datasets.written() - receipt.refused.keys()
+        succeeded = end.state == "SUCCESS"
+        receipt = recorder.learn([*(outputs if succeeded else ()), *read], receipt)
+        recorder.link(sources, outputs, end.time, rewrites=succeeded)
+        return recorder.with_size_warnings([*effects.written, *effects.deleted, *effects.read], receipt)
 
-    def _size_warnings(self, asset_ids: Iterable[str]) -> tuple[str, ...]:
-        warnings = Warnings()
-        for asset_id in sorted(self.too_large & set(asset_ids)):
-            warnings.add(f"{asset_id} is left out: with it, the assets as stored are larger than limits.changeSize")
-        return tuple(warnings.lines())
+    def _is_written_by_relative(
+        self, event: Event, datasets: AttemptDatasets, ended: datetime, keys: list[str]
+    ) -> bool:
+        """Whether a child, the parent, or a sibling nested in time with this attempt has made this write already.
 
-    def _is_written_by_relative(self, event: Event, datasets: AttemptDatasets, ended: datetime, asset_id: str) -> bool:
-        """Whether a child, the parent, or a sibling nested in time with this attempt has made this write already."""
-        started, since = datasets.started, datasets.attempt.since
+        `keys` are the asset's id, and then the other keys that its dataset has.
+        """
+        started, since, asset_id = datasets.started, datasets.attempt.since, keys[0]
         if any(not since or since <= child.ended for child in self.siblings.get((event.key, asset_id), ())):
             return True
         parent = self.runs.get(event.parent) if event.parent else None
-        parent_wrote = parent.ended if parent and parent.state == "SUCCESS" and asset_id in parent.outputs else None
+        parent_wrote = parent.ended if parent and parent.state == "SUCCESS" and parent.outputs.keys() & keys else None
         if parent_wrote and (not since or since <= parent_wrote):
             return True
         return "step" not in datasets.traits and any(
@@ -270,40 +275,12 @@ class RunTracker:
         )
 
     def _apply_static_event(self, event: Event, actor: Actor) -> Receipt:
-        """Applies a DatasetEvent or a JobEvent, which says how things are and not that anything was written."""
         if not self.ledger.first_time(fingerprint(event)):
             return _DUPLICATE
-        refused: dict[str, Refused] = {}
-        quiet = actor._replace(quiet=True, namespace=event.namespace)
-        skipped = event.dropped | self.too_large
-        outputs = [_declared(entry) for asset_id, entry in event.outputs.items() if asset_id not in skipped]
-        inputs = [_placeholder(entry) for asset_id, entry in event.inputs.items() if asset_id not in self.too_large]
-        for declared in (*outputs, *inputs):
-            if declared.id not in self.ledger.entries or not event.flow_id:
-                try:
-                    self.ledger.put(declared.model_copy(update={"type": declared.type or EXTERNAL}), quiet)
-                except Refused as refusal:
-                    refused[declared.id] = refusal
-        if event.flow_id:
-            self._link(_empty_report(event).model_copy(update={"inputs": inputs}), outputs, actor)
-        warnings = self._size_warnings([*event.outputs, *event.dropped, *event.inputs])
-        return self._delete(event.dropped, event, actor, Receipt(None, refused, warnings=warnings))
+        return self._recorder(event, event.inputs, event.outputs, actor).state_facts()
 
-    def _link(self, report: GuardedReport, outputs: list[Declaration], actor: Actor) -> None:
-        """Joins the report's inputs to these outputs in the graph, without recording a write."""
-        entries = self.ledger.entries
-        visible = [one for one in outputs if one.id in entries and actor.sees(entries[one.id].asset["namespace"])]
-        self.ledger.link(report, report.model_copy(update={"outputs": visible}), {})
-
-    def _delete(self, asset_ids: Set[str], event: Event, actor: Actor, receipt: Receipt) -> Receipt:
-        for asset_id in sorted(asset_ids - self.too_large):
-            try:
-                self.ledger.delete(asset_id, actor._replace(namespace=event.namespace))
-            except NotFound:
-                pass
-            except Refused as refusal:
-                receipt.refused[asset_id] = refusal
-        return receipt
+    def _recorder(self, event: Event, inputs: dict[str, Json], outputs: dict[str, Json], actor: Actor) -> Recorder:
+        return Recorder(self.ledger, event, actor, inputs, outputs, self.too_large)
 
 
 def _left_out_warning(side: str, count: int) -> str:
@@ -319,25 +296,3 @@ def _combined(receipts: list[Receipt]) -> Receipt:
         bool(receipts) and all(receipt.duplicate for receipt in receipts),
         tuple(warning for receipt in receipts for warning in receipt.warnings),
     )
-
-
-def _empty_report(event: Event) -> GuardedReport:
-    """A report of the event's job, with no inputs or outputs yet."""
-    return GuardedReport.model_construct(
-        namespace=event.namespace,
-        flow_id=event.flow_id,
-        task_id=event.task_id,
-        execution_id=event.parent_run_id,
-        inputs=[],  # pydantic is slow to make a default.
-        outputs=[],
-    )
-
-
-def _declared(entry: Any) -> Declaration:
-    """An entry as a Declaration. It is not validated again, since that was done when its event arrived."""
-    return Declaration.model_construct(**entry)
-
-
-def _placeholder(entry: Json) -> Declaration:
-    """An input's Declaration. It has no type, so that reading an asset never changes its type."""
-    return _declared(entry | {"type": None})

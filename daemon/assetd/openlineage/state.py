@@ -9,6 +9,7 @@ from typing import Any
 import orjson
 from pydantic import BaseModel, Field
 
+from assetd.model.schemas import Layout
 from assetd.model.values import Json
 from assetd.openlineage.attempts import Attempt, Transition, split
 from assetd.openlineage.events import MOST_DATASETS, Event
@@ -30,6 +31,7 @@ class AttemptDatasets:
     dropped: set[str]
     ephemeral: set[str]
     traits: set[str]
+    layouts: dict[str, Layout]
 
     def deleted(self) -> set[str]:
         """The ids of the assets that the attempt deletes, by a facet or by SQL that drops or renames."""
@@ -42,6 +44,17 @@ class AttemptDatasets:
     def written(self) -> set[str]:
         """The ids of the assets that the attempt writes. A test writes none."""
         return set() if "test" in self.traits else self.outputs.keys() - self.ephemeral - self.deleted()
+
+
+class About(BaseModel):
+    """What `assetd job` shows of a run, beside its times and its datasets."""
+
+    run_id: str
+    namespace: str
+    job: str
+    parent_id: str | None = None
+    parent_job: str | None = None
+    error: str | None = None
 
 
 class Run(BaseModel):
@@ -65,6 +78,11 @@ class Run(BaseModel):
     last_streamed: datetime | None = None
     forgotten: datetime | None = None
     """The latest time of anything that was forgotten to bound the size. An event that old counts as a duplicate."""
+    layouts: dict[str, Layout] = Field(default_factory=dict)
+    """The columns of the outputs, until the attempt has ended."""
+    about: About | None = None
+    withheld: bool = False
+    """Something of it was refused for lack of access, so its further events are not relayed."""
 
     @classmethod
     def load(cls, stored: Any, now: datetime) -> "Run":
@@ -80,8 +98,11 @@ class Run(BaseModel):
             run.stream = Stream(seen=[seen], written=dict.fromkeys(run.outputs, last))
         return run
 
-    def asset_ids(self) -> set[str]:
-        return {*self.inputs, *self.outputs, *self.dropped}
+    def describe(self, event: Event) -> None:
+        assert event.job and event.run_id
+        self.about = self.about or About(run_id=event.run_id, namespace=event.namespace, job=event.job[1])
+        if event.parent and not self.about.parent_id:
+            self.about.parent_id, self.about.parent_job = event.parent_run_id, event.parent_job
 
     def add_transition(self, time: datetime, state: str | None = None, error: str | None = None) -> Transition | None:
         """Adds a START or an end, and returns it. Returns None for a duplicate."""
@@ -105,6 +126,7 @@ class Run(BaseModel):
             set(named("dropped")),
             set(self.ephemeral),
             set(self.traits),
+            self.layouts,
         )
 
     def learns_from(self, event: Event) -> bool:
@@ -123,11 +145,14 @@ class Run(BaseModel):
                 self.dropped.add(asset_id)
                 self._extend_span("dropped", asset_id, event.time)
         self.ephemeral.update(one for one in event.ephemeral if one in self.inputs or one in self.outputs)
+        for asset_id, (columns, sources) in event.layouts.items():
+            earlier = self.layouts.get(asset_id) or Layout({}, {})
+            self.layouts[asset_id] = Layout(columns or earlier.columns, sources or earlier.sources)
         self.traits |= event.traits
         self.started = min(self.started, event.time)
         return left_out
 
-    def compact(self) -> None:
+    def compact(self, most_bytes: int) -> None:
         """Updates `state` and `ended` after an event, and forgets what is no longer needed."""
         while len(self.marks) > _MOST_TRANSITIONS:
             oldest = self.marks.pop(0)
@@ -138,6 +163,10 @@ class Run(BaseModel):
         attempts = split(self.marks)
         end = attempts[-1].end
         self.state, self.ended = (end.state, end.time) if end else (None, None)
+        if self.about:
+            self.about.error = end.error if end else None
+        if end or (self.layouts and _size({id: [*layout] for id, layout in self.layouts.items()}) > most_bytes):
+            self.layouts = {}
         if end and len(attempts) == 1 and len(self.marks) == 1 + bool(attempts[0].start):
             self.outputs |= {one: {} for one, (_, last) in self.named.get("outputs", {}).items() if last <= end.time}
 
@@ -199,6 +228,8 @@ def merged(earlier: Json | None, entry: Json) -> Json:
     if not earlier or earlier == entry:
         return entry
     given = {name: value for name, value in entry.items() if value is not None}
+    if "names" in earlier and "names" in entry:
+        given["names"] = [*entry["names"], *(name for name in earlier["names"] if name not in entry["names"])][:100]
     return earlier | given | {"metadata": earlier["metadata"] | entry["metadata"]}
 
 

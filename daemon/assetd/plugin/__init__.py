@@ -7,7 +7,7 @@ from assetd.expressions import Place
 from assetd.formats.ion import ion_lines
 from assetd.formats.urls import as_written
 from assetd.model.errors import AssetdError
-from assetd.model.events import LineageEvent
+from assetd.model.events import LineageEvent, ReceivedEvent
 from assetd.model.executions import ExecutionKey, ExecutionStatus
 from assetd.model.fields import ANY_CASE, Duration, Map, Model, Name, Text, Url, matching
 from assetd.model.problems import Invalid, Problem, remedy
@@ -34,6 +34,7 @@ __all__ = [
     "Outcome",
     "Place",
     "Problem",
+    "ReceivedEvent",
     "Shipment",
     "State",
     "Task",

@@ -1,10 +1,10 @@
 """The interface between AssetShipper and a destination. docs/plugins.md shows how to implement it."""
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Protocol
+from typing import Annotated, Any, ClassVar, Protocol
 
 from assetd.model.events import LineageEvent
 from assetd.model.executions import ExecutionKey, ExecutionStatus
@@ -31,6 +31,9 @@ class Shipment(Protocol):
     def batches(self) -> AsyncIterator[list[LineageEvent]]:
         """The events past `position`, in order. No batch is empty. Each call reads them anew."""
 
+    async def in_detail(self, events: Sequence[LineageEvent]) -> list[Any]:
+        """The events decoded, with `dataset` on each asset, and `columns` and `sources` where those are known."""
+
     async def commit(self, position: int, note: Json | None = None) -> None:
         """Moves the offset and stores the note, in one transaction. Raises if another run has taken over."""
 
@@ -49,6 +52,9 @@ class Exporter(Model):
 
     id: Annotated[str, matching(r"[a-zA-Z0-9][a-zA-Z0-9_-]{0,63}", "1 to 64 letters, digits, _ and -")]
     type: str
+
+    can_relay: ClassVar[bool] = False
+    """It has the property `relay`. While that is true, its batches also hold ReceivedEvents."""
 
     @abstractmethod
     async def export(self, shipment: Shipment) -> None:

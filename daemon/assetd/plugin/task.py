@@ -51,7 +51,7 @@ class Context(ABC):
     memo: Json
     """What `remember` has stored, in this attempt or an earlier one."""
     emitted: list[Any]
-    """The assets that the task found itself, as maps of `inputs` and `outputs`. They count with `assets.enableAuto`."""
+    """The assets that the task found itself, as maps like an `assets` block. They count with `assets.enableAuto`."""
 
     @property
     @abstractmethod

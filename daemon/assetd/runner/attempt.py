@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from assetd.catalog.ledger import Ledger
+from assetd.catalog.writer import Change
 from assetd.config.secrets import Secrets
 from assetd.expressions import Scope
 from assetd.flows.flow import Flow
@@ -164,7 +165,9 @@ class RunnerContext(Context):
 
     async def change_catalog(self, asset_ids: Sequence[str], apply: Callable[[Ledger], Json]) -> None:
         """Changes the catalog, and adds what `apply` returns to the memo in the same transaction."""
-        run = await self._journal.change(asset_ids, lambda ledger: self.task_run(memo=self.memo | apply(ledger)))
+        run = await self._journal.change(
+            Change(asset_ids, lambda ledger: self.task_run(memo=self.memo | apply(ledger)))
+        )
         self.memo = run.memo or {}
 
     def _make_directory(self, area: str, *names: str) -> Path:

@@ -7,19 +7,22 @@ from itertools import chain
 import anyio
 
 from assetd.catalog.ledger import Ledger
+from assetd.catalog.writer import Change
 from assetd.expressions import ExpressionError
 from assetd.expressions.templated import Templated
-from assetd.flows.steps import AssetOptions, Step
+from assetd.flows.steps import AssetOptions, Schemas, Step
 from assetd.model.assets import BUILT_IN_TYPES, Declaration
 from assetd.model.errors import BadInput, Refused, TooLarge
 from assetd.model.executions import TaskRun
-from assetd.model.problems import Invalid, M
-from assetd.model.reports import Bundle, GuardedReport, Report, check_size
+from assetd.model.fields import from_json_text
+from assetd.model.problems import Invalid, M, Warnings
+from assetd.model.reports import Bundle, Findings, GuardedReport, Report, check_size
+from assetd.model.schemas import Schema, read_schemas
 from assetd.model.states import SUCCEEDED, State, worst
 from assetd.model.values import dumps
 from assetd.plugin import Outcome
 from assetd.runner.attempt import RunnerContext
-from assetd.runner.emitted import CappedMessages, EmittedAssets, overwrites
+from assetd.runner.emitted import EmittedAssets, overwrites
 from assetd.runner.journal import Journal
 
 _MANY_ASSETS = 500
@@ -39,7 +42,8 @@ class AssetRecorder:
         self._unwritten: list[str] = []
         """The problems that end the task as `assetFailureBehavior` says. The other assets are written."""
         self._problems: list[str] = []
-        self._overwrites = CappedMessages()
+        self._overwrites = Warnings()
+        self._warnings: tuple[str, ...] = ()
 
     async def record(self, outcome: Outcome, journal: Journal) -> TaskRun:
         """Stores the assets and the ended task run in one transaction, and returns that task run."""
@@ -47,21 +51,30 @@ class AssetRecorder:
         assert block
         self._options = await self._render(block.options) or AssetOptions()
         inputs, outputs = await self._render(block.inputs), await self._render(block.outputs)
-        declared = Bundle(inputs=inputs.inputs if inputs else [], outputs=outputs.outputs if outputs else [])
+        declared = Bundle(
+            inputs=inputs.inputs if inputs else [],
+            outputs=outputs.outputs if outputs else [],
+            schemas=await self._render_schemas(block.schemas) if block.schemas.source else (),
+        )
         if context.emitted or len(declared.inputs) + len(declared.outputs) > _MANY_ASSETS:
             await anyio.to_thread.run_sync(self._gather, declared)
         else:
             self._gather(declared)
 
         bundles, apply = (*self._emitted, self._declared), partial(self._apply, outcome)
-        asset_ids = [one.id for bundle in bundles for one in (*bundle.inputs, *bundle.outputs)]
+        change = Change(
+            [*context.flow.triggered_by, *(asset_id for bundle in bundles for asset_id in bundle.asset_ids())],
+            apply,
+            described=[schema.asset for bundle in bundles for schema in bundle.schemas],
+            executions=[str(self._report(outcome.state, outcome).execution)],
+        )
         try:
-            run = await journal.change(asset_ids, apply, context.subflows)
+            run = await journal.change(change, context.subflows)
         except TooLarge as error:
             self._invalid.append(f"assets: {error}")
             self._declared, self._emitted = Bundle(), []
-            run = await journal.change([], apply, context.subflows)
-        for message in self._overwrites:
+            run = await journal.change(Change([], apply), context.subflows)
+        for message in (*self._overwrites, *self._warnings):
             context.log("WARN", message)
         for problem in self._problems:
             context.log("ERROR" if run.state is State.FAILED else "WARN", problem)
@@ -76,7 +89,7 @@ class AssetRecorder:
         emitted = [_without_outputs(bundle, untyped) for bundle in self._emitted] if untyped else self._emitted
 
         def final_state(refused: dict[str, Refused]) -> State:
-            unwritten = CappedMessages(f"{id} was not written: {why}" for id, why in (untyped | refused).items())
+            unwritten = Warnings(f"{id} was not written: {why}" for id, why in (untyped | refused).items())
             problems = (*self._invalid, *self._unwritten, *unwritten)
             self._problems = [context.secrets.mask_error(problem)[:2000] for problem in problems]
             unwritten_state = _STATE_FOR_BEHAVIOR[self._options.asset_failure_behavior] if problems else State.SUCCESS
@@ -84,11 +97,12 @@ class AssetRecorder:
             return self._step.common.end_state(worst(outcome.state, unwritten_state, invalid))
 
         try:
-            receipt = ledger.record(self._report(state, outcome), context.actor, emitted, final_state)
+            findings = Findings(emitted, context.flow.triggered_by)
+            receipt = ledger.record(self._report(state, outcome), context.actor, findings, final_state)
         except BadInput as error:
             self._invalid.append(f"assets.outputs: {error}")
             return self._apply(outcome, ledger)
-        state = final_state(receipt.refused)
+        state, self._warnings = final_state(receipt.refused), receipt.warnings
         error_text = outcome.error or ("; ".join(self._problems)[:2000] if state != State.SUCCESS else None)
         return context.task_run(state=state, ended=ledger.now, outputs=outcome.outputs, error=error_text)
 
@@ -97,7 +111,7 @@ class AssetRecorder:
         outputs = [one for bundle in self._emitted for one in bundle.outputs]
         others = {one.id for one in outputs if one.type} | {one.id for one in self._declared.outputs}
         refusal = Refused(f"it is new and has no type. Add one, such as {BUILT_IN_TYPES['Table']}")
-        return {one.id: refusal for one in outputs if one.id not in others and one.id not in ledger.entries}
+        return {one.id: refusal for one in outputs if one.id not in others and not ledger.has(one.id)}
 
     async def _render(self, part: Templated[M]) -> M | None:
         try:
@@ -107,6 +121,17 @@ class AssetRecorder:
         except (ExpressionError, BadInput) as error:
             self._unwritten.append(f"assets.{'/'.join(part.source)} could not be rendered: {error}")
         return None
+
+    async def _render_schemas(self, part: Templated[Schemas]) -> list[Schema]:
+        """The block's valid schemas. A wrong one costs no write."""
+        try:
+            given = from_json_text(await part.render_one("schemas", self._context.scope))
+        except (ExpressionError, BadInput) as error:
+            self._unwritten.append(f"assets.schemas could not be rendered: {error}")
+            return []
+        found = list(read_schemas([given] if isinstance(given, dict) else given, self._limits))
+        self._unwritten += (f"assets.{one}" for one in found if isinstance(one, str))
+        return [one for one in found if isinstance(one, Schema)]
 
     def _gather(self, declared: Bundle) -> None:
         """Checks and masks what the block declares and what the task emitted."""
@@ -126,7 +151,7 @@ class AssetRecorder:
             if count := context.unreadable_emissions:
                 self._unwritten.append(f"{count} of the task's ::{{…}}:: lines with assets could not be read")
         context.emitted.clear()
-        self._overwrites = CappedMessages(chain(overwrites(self._emitted), overwrites([self._declared])))
+        self._overwrites = Warnings(chain(overwrites(self._emitted), overwrites([self._declared])))
 
     def _masked(self, bundle: Bundle) -> Bundle:
         def masked(one: Declaration) -> Declaration:
@@ -135,13 +160,25 @@ class AssetRecorder:
             hidden = self._context.secrets.mask_data(texts, public)
             return one if hidden == texts else one.model_copy(update=hidden)
 
-        return Bundle(inputs=[*map(masked, bundle.inputs)], outputs=[*map(masked, bundle.outputs)])
+        def masked_columns(schema: Schema) -> Schema:
+            texts = [[one.name, one.type, *(source.column for source in one.sources)] for one in schema.columns]
+            if (hidden := self._context.secrets.mask_data(texts)) == texts:
+                return schema
+            columns = []
+            for column, (name, type, *names) in zip(schema.columns, hidden, strict=True):
+                sources = [one.model_copy(update={"column": to}) for one, to in zip(column.sources, names, strict=True)]
+                columns.append(column.model_copy(update={"name": name, "type": type, "sources": sources}))
+            return schema.model_copy(update={"columns": columns})
+
+        inputs, outputs = [*map(masked, bundle.inputs)], [*map(masked, bundle.outputs)]
+        return Bundle(inputs=inputs, outputs=outputs, schemas=[*map(masked_columns, bundle.schemas)])
 
     def _report(self, state: State, outcome: Outcome) -> Report:
         context = self._context
         return GuardedReport.model_construct(
             inputs=self._declared.inputs,
             outputs=self._declared.outputs,
+            schemas=self._declared.schemas,
             namespace=context.flow.namespace,
             flow_id=context.flow.id,
             flow_revision=context.execution.revision,
@@ -155,4 +192,4 @@ class AssetRecorder:
 
 
 def _without_outputs(bundle: Bundle, asset_ids: Container[str]) -> Bundle:
-    return Bundle(inputs=bundle.inputs, outputs=[one for one in bundle.outputs if one.id not in asset_ids])
+    return bundle.model_copy(update={"outputs": [one for one in bundle.outputs if one.id not in asset_ids]})

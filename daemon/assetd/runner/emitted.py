@@ -1,12 +1,13 @@
 """Turns the assets that a task emitted into bundles. A bad value or entry costs only itself, and is named."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from assetd.model.assets import Declaration
 from assetd.model.limits import Limits
-from assetd.model.problems import MOST_PROBLEMS_SHOWN, Invalid, validate
+from assetd.model.problems import Invalid, Warnings, validate
 from assetd.model.reports import Bundle, check_size
+from assetd.model.schemas import Schema, read_schemas
 from assetd.model.values import Json, dumps, without_bad_values
 
 _SIDES = ("inputs", "outputs")
@@ -16,35 +17,14 @@ _SIZE_OF_A_BAD_ENTRY = 64
 """What one counts toward `limits.reportSize`, so that the work on a flood of them ends."""
 
 
-class CappedMessages:
-    """The first few messages of a kind, and the count of the rest."""
-
-    def __init__(self, messages: Iterable[str] = ()) -> None:
-        self._first: list[str] = []
-        self._more = 0
-        for message in messages:
-            self.add(message)
-
-    def add(self, message: str) -> None:
-        if len(self._first) < MOST_PROBLEMS_SHOWN:
-            self._first.append(message)
-        else:
-            self._more += 1
-
-    def __iter__(self) -> Iterator[str]:
-        yield from self._first
-        if self._more:
-            yield f"and {self._more} more like these"
-
-
 class EmittedAssets:
     """The valid entries as `bundles`, and why the rest is `left_out`. Raises TooLarge if a report cannot hold them."""
 
     def __init__(self, sources: Sequence[Any], limits: Limits) -> None:
-        self.left_out = CappedMessages()
+        self.left_out = Warnings()
         self._limits = limits
         self._size = 0
-        self.bundles = [bundle for bundle in map(self._bundle, sources) if bundle.inputs or bundle.outputs]
+        self.bundles = [bundle for bundle in map(self._bundle, sources) if bundle.asset_ids()]
 
     def _bundle(self, source: Any) -> Bundle:
         sides: dict[str, list[Declaration]] = {side: [] for side in _SIDES}
@@ -52,12 +32,26 @@ class EmittedAssets:
             self.left_out.add("emitted assets were left out: they must be a map, with inputs or outputs")
             return Bundle()
         for side, entries in source.items():
+            if side == "schemas":
+                continue
             if side not in _SIDES or not isinstance(entries, list | tuple):
-                self.left_out.add(f"the emitted assets.{side} was left out: assets takes the lists inputs and outputs")
+                takes = "assets takes the lists inputs, outputs and schemas"
+                self.left_out.add(f"the emitted assets.{side} was left out: {takes}")
                 continue
             declarations = (self._entry(entry, f"{side}[{index}]") for index, entry in enumerate(entries))
             sides[side] = [declared for declared in declarations if declared]
-        return Bundle(inputs=sides["inputs"], outputs=sides["outputs"])
+        schemas = list(self._schemas(source["schemas"])) if "schemas" in source else ()
+        return Bundle(inputs=sides["inputs"], outputs=sides["outputs"], schemas=schemas)
+
+    def _schemas(self, given: Any) -> Iterator[Schema]:
+        """The valid schemas. They have limits of their own, so that wide tables cannot cost a task its writes."""
+        for one in read_schemas(given, self._limits):
+            if isinstance(one, Schema):
+                yield one
+            else:
+                self.left_out.add(f"the emitted {one}")
+                self._size += _SIZE_OF_A_BAD_ENTRY
+                check_size(self._size, self._limits)
 
     def _entry(self, entry: Any, place: str) -> Declaration | None:
         try:

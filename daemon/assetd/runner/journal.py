@@ -1,13 +1,12 @@
 """What an execution has done and not yet stored. One commit saves the journals of many."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 import anyio
 
-from assetd.catalog.ledger import Ledger
 from assetd.catalog.writer import Change, run_changes
 from assetd.model.errors import result_or_error
 from assetd.model.executions import LogLine, NewExecution, TaskRun
@@ -95,11 +94,9 @@ class Journal:
         if self.inputs or any(run.state not in UNFINISHED for run in self.unsaved.values()):
             await self.save()
 
-    async def change(
-        self, asset_ids: Sequence[str], apply: Callable[[Ledger], TaskRun], subflows: Sequence[NewExecution] = ()
-    ) -> TaskRun:
-        """Changes the catalog, and stores the task run that `apply` gives, in one transaction."""
-        run: TaskRun = await self._writer.submit(self, Change(asset_ids, apply), subflows)
+    async def change(self, change: Change, subflows: Sequence[NewExecution] = ()) -> TaskRun:
+        """Changes the catalog, and stores the task run that the change gives, in one transaction."""
+        run: TaskRun = await self._writer.submit(self, change, subflows)
         return run
 
     async def release_lease(self, release: Release) -> None:

@@ -8,6 +8,7 @@ from datetime import datetime
 import structlog
 
 from assetd.config.settings import Config
+from assetd.flows.declared import declared_links
 from assetd.flows.loading import Loaded
 from assetd.flows.store import Differences, compare
 from assetd.flows.triggers import TYPES, Trigger
@@ -15,7 +16,7 @@ from assetd.model.errors import BadInput
 from assetd.model.values import dumps, storable
 from assetd.runtime import Runtime
 from assetd.shipper.task import configured_exporters
-from assetd.storage import cursor, daemons, exporters, flows, triggers
+from assetd.storage import cursor, daemons, exporters, flows, links, triggers
 from assetd.storage.daemons import Deployer
 from assetd.storage.exporters import ConfiguredExporter, Offset
 from assetd.storage.queries import Transaction
@@ -45,6 +46,7 @@ async def deploy(
     db, configured = runtime.db, _exporters(loaded)
     sources = (dumps(one.source) for one in sorted(loaded, key=lambda one: one.flow.key))
     digest = hashlib.sha256("".join(sources).encode()).digest()
+    declared = [link for one in loaded for link in declared_links(one.flow)]
     if remove:
         await forget_missing_flows(db, runtime.config.retention.missing_flows)
     async with db.transaction() as tx:
@@ -58,6 +60,7 @@ async def deploy(
         await flows.store(tx, [_revision(one, changes) for one in loaded if one.flow.key in changed], removed)
         await _store_triggers(tx, loaded, db.now(), is_first_load)
         await exporters.replace(tx, list(changes.revisions), configured)
+        await links.declare(tx, [(one.flow.namespace, one.flow.id) for one in loaded], declared)
         if deployer:
             await daemons.note_deployment(tx, deployer, digest)
     for one in loaded:
@@ -79,7 +82,7 @@ async def deploy(
 def _exporters(loaded: list[Loaded]) -> list[ConfiguredExporter]:
     configured = [exporter for one in loaded for exporter in configured_exporters(one.flow)]
     owners: dict[Offset, str] = {}
-    for flow, task_id, offset, _ in configured:
+    for flow, task_id, offset, *_ in configured:
         if (other := owners.setdefault(offset, flow)) != flow:
             raise BadInput(f"{flow}: {task_id} would share its offsets with {other}. Give one an `offsetKey`")
     return configured
@@ -95,6 +98,7 @@ def _revision(loaded: Loaded, changes: Differences) -> flows.Revision:
         disabled=flow.disabled,
         concurrency_limit=flow.concurrency.limit if flow.concurrency else None,
         concurrency_behavior=flow.concurrency.behavior if flow.concurrency else None,
+        reporting=[step.id for _, step in flow.steps() if step.assets and not step.common.disabled],
         source=loaded.source,
     )
 

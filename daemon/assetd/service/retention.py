@@ -3,7 +3,7 @@
 import shutil
 from collections import Counter
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import anyio
@@ -12,13 +12,15 @@ import structlog
 from assetd.model.batches import batches
 from assetd.runtime import Runtime
 from assetd.shipper.offsets import exporter_positions
-from assetd.storage import retention
+from assetd.storage import names, received, retention, schemas
+from assetd.storage.received import LAST, Place
 from assetd.storage.retention import Ended
 from assetd.triggers.given_up import forget_missing_flows, log_given_up
 
 log = structlog.get_logger()
 
 _BEGINNING = Ended(datetime(1970, 1, 1, tzinfo=UTC), "")
+_EARLIER_READS_KEPT = timedelta(days=7)
 
 
 class Retention:
@@ -32,13 +34,16 @@ class Retention:
         keep, now, removed = self._runtime.config.retention, self._db.now(), Counter[str]()
         await forget_missing_flows(self._db, keep.missing_flows)
         await log_given_up(self._db)
+        removed["received"] = await received.delete_unless_relayed(self._db)
         if keep.events:
             await retention.delete_given_up(self._db, now - keep.events)
             removed["events"] = await retention.delete_events(self._db, now - keep.events)
-            passed_by_all = min(
-                (exporter.position for exporter in await exporter_positions(self._db)), default=2**63 - 1
-            )
-            removed["lineage"] = await retention.delete_lineage(self._db, now - keep.events, passed_by_all)
+            passed_by_all = min((one.place for one in await exporter_positions(self._db)), default=Place(LAST, LAST))
+            removed["lineage"] = await retention.delete_lineage(self._db, now - keep.events, passed_by_all.position)
+            removed["received"] += await received.delete_old(self._db, now - keep.events, passed_by_all)
+            await names.delete_orphans(self._db, now - keep.events)
+        await schemas.delete_past(self._db)
+        await retention.delete_earlier_reads(self._db, now - _EARLIER_READS_KEPT)
         if keep.executions:
             await self._walk_ended(now - keep.executions, _BEGINNING, removed, whole=True)
         if keep.logs:

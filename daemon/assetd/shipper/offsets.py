@@ -11,9 +11,10 @@ import anyio
 from assetd.model.errors import AssetdError, Unavailable
 from assetd.model.times import iso
 from assetd.model.values import Json
-from assetd.storage import exporters, kv, lineage
+from assetd.storage import exporters, kv, lineage, received
 from assetd.storage.database import Database
 from assetd.storage.exporters import Lease, Offset
+from assetd.storage.received import LAST, Place
 
 
 def _entry_in(value: Any, offset: Offset) -> Json | None:
@@ -36,16 +37,27 @@ def _is_position(value: Any) -> bool:
 
 
 class ExporterPosition(NamedTuple):
-    """A configured exporter, and the position up to which it needs nothing."""
+    """A configured exporter, and the place up to which it needs nothing."""
 
     flow: str
     task_id: str
     offset: Offset
-    position: int
+    place: Place
+    relays: bool
+
+
+async def place_at(db: Database, moment: datetime) -> Place:
+    """The place just before the first event at or after a time."""
+    return await received.place_at(db, await lineage.position_before(db, moment), moment)
 
 
 async def entry_at(db: Database, moment: datetime) -> Json:
-    return {"position": await lineage.position_before(db, moment), "date": iso(moment)}
+    position, seq = await place_at(db, moment)
+    return {"position": position, "date": iso(moment)} | ({"received": seq} if seq else {})
+
+
+def place_of(entry: Json) -> Place:
+    return Place(entry["position"], entry["received"] if _is_position(entry.get("received")) else 0)
 
 
 def sent_after(entry: Json, filters: Json) -> int:
@@ -60,7 +72,8 @@ async def exporter_positions(db: Database) -> list[ExporterPosition]:
     found = []
     for exporter, value in await exporters.configured(db):
         entry = _entry_in(value, exporter.offset) or await entry_at(db, db.now() - exporter.lookback)
-        found.append(ExporterPosition(exporter.flow, exporter.task_id, exporter.offset, entry["position"]))
+        place = place_of(entry) if exporter.relays else Place(entry["position"], LAST)
+        found.append(ExporterPosition(exporter.flow, exporter.task_id, exporter.offset, place, exporter.relays))
     return found
 
 

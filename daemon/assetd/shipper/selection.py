@@ -6,8 +6,10 @@ from typing import Any
 from assetd.model.events import LineageEvent
 from assetd.model.fields import Many, Model, Name, Namespace
 from assetd.model.values import Json, dumps
-from assetd.storage import lineage
+from assetd.storage import lineage, received
 from assetd.storage.database import Database
+from assetd.storage.lineage import Filters
+from assetd.storage.received import Place, Relayed
 
 _PAGE = 2000
 
@@ -22,16 +24,24 @@ class Selection(Model):
     def filters(self) -> Json:
         return self.model_dump(include=set(Selection.model_fields), exclude_defaults=True, by_alias=True)
 
+    @property
+    def jobs(self) -> Filters:
+        return Filters(self.flow_namespace, self.flow_id, self.task_id)
+
     async def pages(self, db: Database, after: int, up_to: int) -> AsyncIterator[list[LineageEvent]]:
         """The events of the right flows and tasks."""
         while after < up_to:
             end = min(after + _PAGE, up_to)
-            page = await lineage.page(
-                db, after=after, up_to=end, namespace=self.flow_namespace, flow_id=self.flow_id, task_id=self.task_id
-            )
+            page = await lineage.page(db, after, end, self.jobs)
             # An empty page lies in a stretch that was deleted.
             after = page.read_to or min((await lineage.next_position(db, end) or up_to + 1) - 1, up_to)
             yield page.events
+
+    async def relayed_pages(self, db: Database, after: Place, up_to: Place) -> AsyncIterator[list[Relayed]]:
+        """The same for an exporter that relays, with the received events in the places of their summaries."""
+        while page := await received.page(db, after, up_to, self.jobs):
+            after = Place(page[-1].position, page[-1].seq)
+            yield [one for one in page if one.body]
 
     def trimmed(self, event: LineageEvent) -> LineageEvent | None:
         """The event with only the wanted assets: itself if all are wanted, and None if none is."""

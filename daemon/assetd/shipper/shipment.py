@@ -1,43 +1,72 @@
 """What an exporter is handed: its events, and the way to its offset."""
 
 from bisect import bisect_right
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 from copy import deepcopy
+from typing import Any, NamedTuple
 
 from assetd.model.errors import AssetdError
-from assetd.model.events import PRODUCER, LineageEvent
+from assetd.model.events import PRODUCER, LineageEvent, ReceivedEvent
 from assetd.model.executions import ExecutionKey, ExecutionStatus
 from assetd.model.values import Json
 from assetd.openlineage.executions import find_executions
 from assetd.runner.attempt import RunnerContext
-from assetd.shipper.offsets import sent_after
+from assetd.shipper.details import in_detail
+from assetd.shipper.offsets import place_of, sent_after
 from assetd.shipper.selection import Selection
 from assetd.storage import exporters, parked
 from assetd.storage.exporters import Lease, Offset
 from assetd.storage.queries import Transaction
+from assetd.storage.received import Place, Relayed
 
 TAKEN_OVER = "another run has taken over this exporter"
+
+_SEQ_BITS = 64
+
+
+class Destination(NamedTuple):
+    """An exporter, as the run that holds its lease knows it."""
+
+    offset: Offset
+    lease: Lease
+    relays: bool
+
+    def position(self, place: Place) -> int:
+        """The position that the exporter is told. For one that relays it holds both numbers, and keeps their order."""
+        return (place.position << _SEQ_BITS) + place.seq if self.relays else place.position
+
+    def place(self, position: int) -> Place:
+        return Place(*divmod(position, 1 << _SEQ_BITS)) if self.relays else Place(position)
+
+    def event(self, stored: Relayed) -> LineageEvent:
+        fields = self.position(Place(stored.position, stored.seq)), stored.time, str(stored.body)
+        if not stored.seq:
+            return LineageEvent(*fields)
+        event = ReceivedEvent(*fields)
+        event.job = stored.job
+        return event
 
 
 class RangeShipment:
     """Hands out the events in (after, up_to], and moves no offset. Implements `assetd.plugin.Shipment`."""
 
     def __init__(
-        self, context: RunnerContext, offset: Offset, lease: Lease, selection: Selection, after: int, up_to: int
+        self, context: RunnerContext, destination: Destination, selection: Selection, after: Place, up_to: Place
     ) -> None:
+        offset, lease, _ = self.destination = destination
         self.name = offset.name
         self.producer = f"{PRODUCER}:{context.runtime.db.id}"
         self.state_dir = context.runtime.config.state_dir
         self.started = lease.since
-        self.position = after
+        self.position = destination.position(after)
         self.note = lease.note
         self.outputs: Json = deepcopy(context.memo.get(offset.exporter, {}).get("outputs", {}))
-        self.up_to = up_to
+        self.up_to = destination.position(up_to)
         self.sent = 0
         self.parked = 0
         self.read_all = False
-        self._first = after
-        self._read = after
+        self._first, self._last = after, up_to
+        self._read = self.position
         self._uncommitted: list[int] = []
         self._context = context
         self._db = context.runtime.db
@@ -45,6 +74,10 @@ class RangeShipment:
         self._lease = lease
         self._selection = selection
         self._warned: set[str] = set()
+
+    @property
+    def place(self) -> Place:
+        return self.destination.place(self.position)
 
     async def batches(self) -> AsyncIterator[list[LineageEvent]]:
         async for page in self._pages():
@@ -67,12 +100,13 @@ class RangeShipment:
         self.position, self.note, self.sent = position, note, self.sent + done
         if done:
             self._context.logger.info(
-                "shipper.batch_sent", exporter=self._offset.exporter, position=position, events=done
+                "shipper.batch_sent", exporter=self._offset.exporter, position=self.place.position, events=done
             )
 
     async def save_progress(self, **more: object) -> None:
         """Saves the outputs for a later attempt, and the progress for whoever follows this one."""
-        progress = {"position": self.position, "done": self.position - self._first, "total": self.up_to - self._first}
+        first, position = self._first.position, self.place.position
+        progress = {"position": position, "done": position - first, "total": self._last.position - first}
         facts = {
             "outputs": deepcopy(self.outputs),
             "sent": self.sent - self.parked,
@@ -84,14 +118,15 @@ class RangeShipment:
 
     async def park(self, event: LineageEvent, reason: str) -> None:
         reason = self._context.secrets.mask(reason)[:1000]
-        await parked.park_event(self._db, self.name, event, reason)
+        exporter, place = self._offset.exporter, self.destination.place(event.position)
+        await parked.park_event(self._db, self.name, place, event.json, reason)
         self.parked += 1
-        self._context.logger.warning(
-            "shipper.parked", exporter=self._offset.exporter, position=event.position, reason=reason
-        )
-        self._context.store_line(
-            "WARN", f"{self._offset.exporter}: parked the event at position {event.position}: {reason}"
-        )
+        self._context.logger.warning("shipper.parked", exporter=exporter, position=place.position, reason=reason)
+        which = "a received event after" if place.seq else "the event at"
+        self._context.store_line("WARN", f"{exporter}: parked {which} position {place.position}: {reason}")
+
+    async def in_detail(self, events: Sequence[LineageEvent]) -> list[Any]:
+        return await in_detail(self._db, events)
 
     async def executions(self, keys: Collection[ExecutionKey]) -> dict[ExecutionKey, ExecutionStatus]:
         return await find_executions(self._db, keys)
@@ -102,8 +137,12 @@ class RangeShipment:
             self._context.log("WARN", f"{self._offset.exporter}: {message}")
 
     async def _pages(self) -> AsyncIterator[list[LineageEvent]]:
-        async for page in self._selection.pages(self._db, self.position, self.up_to):
-            yield page
+        if self.destination.relays:
+            async for relayed in self._selection.relayed_pages(self._db, self.place, self._last):
+                yield [*map(self.destination.event, relayed)]
+        else:
+            async for page in self._selection.pages(self._db, self.position, self.up_to):
+                yield page
 
     async def _move(self, tx: Transaction, position: int) -> None:
         pass
@@ -113,14 +152,15 @@ class OffsetShipment(RangeShipment):
     """The shipment of a usual run, in which each commit moves the offset."""
 
     def __init__(
-        self, context: RunnerContext, offset: Offset, lease: Lease, selection: Selection, entry: Json, head: int
+        self, context: RunnerContext, destination: Destination, selection: Selection, entry: Json, head: Place
     ) -> None:
-        super().__init__(context, offset, lease, selection, entry["position"], max(entry["position"], head))
+        super().__init__(context, destination, selection, place_of(entry), max(place_of(entry), head))
         self._sent_range = {"after": sent_after(entry, selection.filters()), "filters": selection.filters()}
 
     async def _move(self, tx: Transaction, position: int) -> None:
-        sent = self._sent_range | {"upTo": position}
-        if not await exporters.move_offset(tx, self._offset, old=self.position, new=position, sent=sent):
+        new = self.destination.place(position)
+        sent = self._sent_range | {"upTo": new.position}
+        if not await exporters.move_offset(tx, self._offset, old=self.place.position, new=new, sent=sent):
             raise AssetdError(f"the KV key {self._offset.key} was changed or deleted during the run")
 
 
@@ -128,10 +168,11 @@ class ParkedShipment(RangeShipment):
     """Hands out the parked events that are marked for a retry. One that is not parked again leaves the list."""
 
     async def _pages(self) -> AsyncIterator[list[LineageEvent]]:
-        after = self.position
-        while page := await parked.marked(self._db, self.name, after):
-            yield page
-            after = page[-1].position
+        after = self.place
+        while page := await parked.marked(self._db, self.name, after, relays=self.destination.relays):
+            yield [*map(self.destination.event, page)]
+            after = Place(page[-1].position, page[-1].seq)
 
     async def _move(self, tx: Transaction, position: int) -> None:
-        await parked.delete_marked(tx, self.name, [at for at in self._uncommitted if at <= position])
+        done = [self.destination.place(at) for at in self._uncommitted if at <= position]
+        await parked.delete_marked(tx, self.name, done)

@@ -1,12 +1,13 @@
 """The AssetShipper task."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any, NamedTuple
 
 import anyio
 import structlog
-from pydantic import Field, PlainValidator, WithJsonSchema
+from pydantic import Field, PlainValidator, TypeAdapter, WithJsonSchema
 
 from assetd.expressions import is_template
 from assetd.flows import plugins
@@ -21,10 +22,11 @@ from assetd.plugin import AssetdError, Context, Duration, Exporter, Invalid, Out
 from assetd.runner.attempt import RunnerContext, is_task_failure
 from assetd.shipper import offsets
 from assetd.shipper.selection import Selection
-from assetd.shipper.shipment import TAKEN_OVER, OffsetShipment, ParkedShipment, RangeShipment
-from assetd.storage import exporters, lineage, parked
-from assetd.storage.exporters import ConfiguredExporter, Lease, Offset
+from assetd.shipper.shipment import TAKEN_OVER, Destination, OffsetShipment, ParkedShipment, RangeShipment
+from assetd.storage import exporters, lineage, parked, received
+from assetd.storage.exporters import ConfiguredExporter, Offset
 from assetd.storage.head import read as read_head
+from assetd.storage.received import LAST, Place
 
 log = structlog.get_logger()
 
@@ -33,8 +35,8 @@ _LOOKBACK = timedelta(days=1)
 
 
 class _Range(NamedTuple):
-    after: int
-    up_to: int
+    after: Place
+    up_to: Place
 
 
 def _parse_exporter(source: Any) -> Exporter:
@@ -42,6 +44,15 @@ def _parse_exporter(source: Any) -> Exporter:
         raise Invalid([Problem((), "must be an exporter: a map with an id and a type")])
     exporter: Exporter = validate(plugins.find("assetd.exporters", source.get("type")), source)
     return exporter
+
+
+def _relays(source: Any) -> bool:
+    """Whether an exporter, as it is written, relays. Validation says what is wrong with one that cannot be read."""
+    with suppress(ValueError):
+        if isinstance(source, dict) and source.get("relay") is not None:
+            kind = plugins.find("assetd.exporters", source.get("type"))
+            return bool(kind.can_relay) and TypeAdapter(bool).validate_python(source["relay"])
+    return False
 
 
 class AssetShipper(Task, Selection):
@@ -66,6 +77,15 @@ class AssetShipper(Task, Selection):
         for index, name in enumerate(ids):
             if name in ids[:index] or is_template(name):
                 yield Problem(("assetExporters", index, "id"), "must be plain text, and differ from the other ids")
+        for index, one in enumerate(given if isinstance(given, list) else ()):
+            path = ("assetExporters", index, "relay")
+            if isinstance(one, dict) and is_template(str(one.get("relay"))):
+                yield Problem(path, "cannot be an expression. Write true or false")
+            for name in ("assetNamespace", "assetTypes") if _relays(one) else ():
+                if source.get(name):
+                    yield Problem(
+                        path, f"sends events whole, and `{name}` cuts assets out of them. Remove one of the two"
+                    )
 
     @classmethod
     def advice(cls, source: Json) -> Iterator[Problem]:
@@ -79,7 +99,7 @@ class AssetShipper(Task, Selection):
         assert isinstance(context, RunnerContext)
         db, key = context.runtime.db, _kv_key(self.offset_key, context.flow, context.task_id)
         ours = {exporter.id: Offset(context.flow.namespace, key, exporter.id) for exporter in self.asset_exporters}
-        head = (await read_head(db)).lineage
+        head = await received.place_at(db, (await read_head(db)).lineage)
         resend = await self._resend_range(context, head)
         if not resend:
             first = await offsets.entry_at(db, db.now() - self.lookback_period)
@@ -112,49 +132,50 @@ class AssetShipper(Task, Selection):
         message = "; ".join(f"{name}: {_message_of(error)}" for name, error in failures.items())
         return Outcome(State.FAILED if failures else State.SUCCESS, outputs, message or None)
 
-    async def _resend_range(self, context: RunnerContext, head: int) -> _Range | None:
+    async def _resend_range(self, context: RunnerContext, head: Place) -> _Range | None:
         """The positions that `ship --since --until` asked for."""
         asked, db = context.scope.variables["trigger"].get("resend"), context.runtime.db
         if not asked:
             return None
-        after = await lineage.position_before(db, parse_time(asked["since"])) if asked["since"] else 0
-        up_to = await lineage.position_before(db, parse_time(asked["until"])) if asked["until"] else head
+        after = await offsets.place_at(db, parse_time(asked["since"])) if asked["since"] else Place(0)
+        up_to = await offsets.place_at(db, parse_time(asked["until"])) if asked["until"] else head
         return _Range(min(after, up_to), up_to)
 
     async def _ship(
-        self, context: RunnerContext, exporter: Exporter, offset: Offset, head: int, resend: _Range | None
+        self, context: RunnerContext, exporter: Exporter, offset: Offset, head: Place, resend: _Range | None
     ) -> None:
         db, ttl = context.runtime.db, context.runtime.config.lease
         async with offsets.leased(db, offset, ttl) as lease:
             retried: Json = {}
+            destination = Destination(offset, lease, exporter.can_relay and vars(exporter)["relay"])
             if resend:
-                shipment = RangeShipment(context, offset, lease, self, *resend)
+                shipment = RangeShipment(context, destination, self, *resend)
             else:
-                lease, retried = await _redeliver(context, exporter, offset, lease)
+                destination, retried = await _redeliver(context, exporter, destination)
                 entry = await offsets.read(db, offset)
-                await _warn_of_deleted(context, offset, entry, head)
-                shipment = OffsetShipment(context, offset, lease, self, entry, head)
+                await _warn_of_deleted(context, offset, entry, head.position)
+                shipment = OffsetShipment(context, destination, self, entry, head)
             try:
-                await _export(context, exporter, shipment, offset, lease)
+                await _export(context, exporter, shipment)
             except Exception as error:
                 await shipment.save_progress(error=context.secrets.mask(_message_of(error)), **retried)
                 raise
             await shipment.save_progress(
                 date=None if resend else (await offsets.read(db, offset)).get("date"), **retried
             )
-        context.log(
-            "INFO", f"{exporter.id}: sent {shipment.sent - shipment.parked} events, up to position {shipment.position}"
-        )
+        sent = shipment.sent - shipment.parked
+        context.log("INFO", f"{exporter.id}: sent {sent} events, up to position {shipment.place.position}")
 
     async def _delete(self, context: RunnerContext, ours: list[Offset]) -> None:
         """Deletes what every exporter of this task got whole, as far as every configured exporter has come."""
         db = context.runtime.db
         entries = [await offsets.read(db, offset) for offset in ours]
         after = max(offsets.sent_after(entry, self.filters()) for entry in entries)
-        up_to = min(
-            [entry["position"] for entry in entries]
-            + [other.position for other in await offsets.exporter_positions(db)]
-        )
+        others = await offsets.exporter_positions(db)
+        passed = min([Place(entry["position"], LAST) for entry in entries] + [other.place for other in others])
+        up_to = passed.position
+        if any(other.relays and other.offset in ours for other in others):
+            await received.delete_sent(db, after, passed, self.jobs)
         deleted = 0
         async for page in self.pages(db, after, up_to):
             deleted += await lineage.delete(db, [one.position for one in page if self.trimmed(one) is one])
@@ -173,17 +194,18 @@ async def _warn_of_deleted(context: RunnerContext, offset: Offset, entry: Json, 
             log.warning("shipper.events_given_up", flow=context.flow.key, exporter=offset.exporter, events=gone)
 
 
-async def _redeliver(context: RunnerContext, exporter: Exporter, offset: Offset, lease: Lease) -> tuple[Lease, Json]:
+async def _redeliver(context: RunnerContext, exporter: Exporter, destination: Destination) -> tuple[Destination, Json]:
     """Sends the parked events that are marked for a retry. If they still fail, that keeps no new event back.
 
-    Returns the lease with its latest note, and the counts for the memo.
+    Returns the destination with its latest note, and the counts for the memo.
     """
-    db = context.runtime.db
-    if not (marked := await parked.count_marked(db, offset.name)):
-        return lease, {}
-    shipment = ParkedShipment(context, offset, lease, Selection(), 0, (await read_head(db)).lineage)
+    db, (offset, lease, relays) = context.runtime.db, destination
+    if not (marked := await parked.count_marked(db, offset.name, relays=relays)):
+        return destination, {}
+    head = Place((await read_head(db)).lineage, LAST)
+    shipment = ParkedShipment(context, destination, Selection(), Place(0), head)
     try:
-        await _export(context, exporter, shipment, offset, lease)
+        await _export(context, exporter, shipment)
     except Unavailable:
         raise
     except Exception as error:
@@ -191,13 +213,12 @@ async def _redeliver(context: RunnerContext, exporter: Exporter, offset: Offset,
         await parked.unmark(db, offset.name)
     recovered = shipment.sent - shipment.parked
     context.log("INFO", f"{exporter.id}: delivered {recovered} of {marked} parked events")
-    return lease._replace(note=shipment.note), {"retried": marked, "recovered": recovered}
+    return destination._replace(lease=lease._replace(note=shipment.note)), {"retried": marked, "recovered": recovered}
 
 
-async def _export(
-    context: RunnerContext, exporter: Exporter, shipment: RangeShipment, offset: Offset, lease: Lease
-) -> None:
+async def _export(context: RunnerContext, exporter: Exporter, shipment: RangeShipment) -> None:
     """Runs the exporter to the end of the shipment, and renews its lease meanwhile."""
+    offset, lease, _ = shipment.destination
 
     async def watch(scope: anyio.CancelScope) -> None:
         await offsets.renew_until_lost(context.runtime.db, offset, lease, context.runtime.config.lease)
@@ -239,4 +260,5 @@ def configured_exporters(flow: Flow) -> Iterator[ConfiguredExporter]:
             key = _kv_key(source.get("offsetKey", _PREFIX), flow, step.id)
             lookback = parse_duration(source.get("lookbackPeriod", _LOOKBACK))
             for exporter in source["assetExporters"]:
-                yield ConfiguredExporter(flow.key, step.id, Offset(flow.namespace, key, str(exporter["id"])), lookback)
+                offset = Offset(flow.namespace, key, str(exporter["id"]))
+                yield ConfiguredExporter(flow.key, step.id, offset, lookback, _relays(exporter))

@@ -1,60 +1,96 @@
-"""Reads the catalog's assets, and the links between them. `changes` writes them."""
+"""Reads the catalog's assets. `changes` writes them."""
 
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
+from uuid import UUID
 
 from assetd.model.assets import Asset, Lock, StoredAsset
+from assetd.model.links import EarlierReads
+from assetd.model.names import Dataset, OtherName
 from assetd.storage.connection import Row
+from assetd.storage.names import resolved
 from assetd.storage.queries import Queries, Transaction
 
 MANY = 4000
 """Work on more assets than this would hold up the event loop."""
 
 
-class Neighbour(NamedTuple):
-    """A flow that links the asset `asset_id` to `other`, and what a graph shows of that one."""
+class Loaded(NamedTuple):
+    """What a ledger starts from."""
 
-    asset_id: str
-    namespace: str
-    flow_id: str
-    other: str | None
-    """None if the flow links to no asset, or to one that is deleted. So are the fields below."""
-    other_namespace: str | None
-    other_type: str | None
-    other_updated: datetime | None
-    other_failed: datetime | None
+    assets: dict[str, StoredAsset]
+    names: dict[str, OtherName]
+    receipts: set[UUID]
+    earlier_reads: dict[str, EarlierReads]
 
 
-async def find(db: Queries, asset_id: str) -> StoredAsset | None:
-    """The asset, with its lock unless that has run out."""
-    sql = """
+class Brief(NamedTuple):
+    """The id that a key leads to, and that asset's namespace if it has one."""
+
+    id: str
+    namespace: str | None
+
+
+class Named(NamedTuple):
+    """The asset that a key leads to, with the first dataset that it is known as."""
+
+    id: str
+    asset: Asset | None
+    dataset: Dataset | None
+
+
+async def find(db: Queries, key: str) -> StoredAsset | None:
+    """The asset that an id or another name leads to, with its lock unless that has run out."""
+    sql = f"""
         SELECT body, failed, CASE WHEN lock_until > now() THEN lock_owner END AS lock_owner, lock_until, lock_ttl
-        FROM assetd.assets WHERE id = $id
+        FROM assetd.assets WHERE id = {resolved("$key::text")}
     """
-    row = await db.row(sql, id=asset_id)
+    row = await db.row(sql, key=key)
     return _stored(row) if row else None
 
 
-async def load(tx: Transaction, ids: Collection[str], most_bytes: int) -> dict[str, StoredAsset] | None:
-    """Those of these assets that exist, by id. None if together they are too large."""
-    sql = """
-        SELECT CASE WHEN sum(size) OVER () <= $most_bytes THEN body END AS body,
-            failed, lock_owner, lock_until, lock_ttl
-        FROM assetd.assets WHERE id = ANY ($ids::text[])
+async def load(
+    tx: Transaction, keys: Collection[str], fingerprints: Sequence[UUID], executions: Collection[str], most_bytes: int
+) -> Loaded | None:
+    """The assets that these keys lead to, and what else is stored of these reports. None if the assets are too large.
+
+    It is one statement, because each round trip is made under the lock that every writer waits for.
     """
-    rows = await tx.fetch(sql, ids=ids, most_bytes=most_bytes)
+    sql = """
+        WITH named AS (SELECT * FROM assetd.names WHERE key = ANY ($keys::text[]))
+        SELECT NULL AS body, NULL AS failed, NULL AS lock_owner, NULL AS lock_until, NULL AS lock_ttl, json_build_array(
+            ARRAY(SELECT json_build_array(key, asset_id, dataset, is_alias) FROM named),
+            ARRAY(SELECT fingerprint FROM assetd.receipts WHERE fingerprint = ANY ($fingerprints::uuid[])),
+            ARRAY(
+                SELECT json_build_array(name, reads) FROM unnest($executions::text[]) name, LATERAL (
+                    SELECT reads FROM assetd.earlier_reads WHERE execution = hashtextextended(name, 0) LIMIT 1
+                ) r
+            )
+        ) AS rest
+        UNION ALL
+        SELECT CASE WHEN sum(size) OVER () <= $most_bytes THEN body END, failed, lock_owner, lock_until, lock_ttl, NULL
+        FROM assetd.assets WHERE id = ANY ($keys || ARRAY(SELECT asset_id FROM named))
+    """
+    found = await tx.fetch(sql, keys=keys, fingerprints=fingerprints, executions=executions, most_bytes=most_bytes)
+    [(names, receipts, reads)] = [row["rest"] for row in found if row["rest"]]
+    rows = [row for row in found if not row["rest"]]
     if rows and rows[0]["body"] is None:
         return None
 
-    def by_id() -> dict[str, StoredAsset]:
+    def loaded() -> Loaded:
         shared: dict[str | None, str | None] = {}
         for row in rows if len(rows) > MANY else ():  # Small assets are mostly the same few texts.
             for name in ("namespace", "type", "created", "updated", "tenantId"):
                 row["body"][name] = shared.setdefault(row["body"][name], row["body"][name])
-        return {row["body"]["id"]: _stored(row) for row in rows}
+        return Loaded(
+            {row["body"]["id"]: _stored(row) for row in rows},
+            {one[0]: OtherName.stored(*one) for one in names},
+            set(map(UUID, receipts)),
+            {execution: EarlierReads(*one) for execution, one in reads},
+        )
 
-    return await tx.in_thread(by_id) if len(rows) > MANY else by_id()
+    return await tx.in_thread(loaded) if len(rows) > MANY else loaded()
 
 
 def _stored(row: Row) -> StoredAsset:
@@ -62,10 +98,28 @@ def _stored(row: Row) -> StoredAsset:
     return StoredAsset(row["body"], lock, row["failed"])
 
 
-async def sizes(db: Queries, ids: Collection[str]) -> dict[str, int]:
-    """The bytes of each asset's JSON."""
-    rows = await db.fetch("SELECT id, size FROM assetd.assets WHERE id = ANY ($ids::text[])", ids=ids)
-    return {row["id"]: row["size"] for row in rows}
+async def sizes(db: Queries, keys: Collection[str]) -> dict[str, int]:
+    """The bytes of the JSON of the asset that each key leads to."""
+    sql = f"SELECT w.key, size FROM unnest($keys::text[]) w (key), assetd.assets WHERE id = {resolved('w.key')}"
+    return {row["key"]: row["size"] for row in await db.fetch(sql, keys=keys)}
+
+
+async def briefly(db: Queries, keys: Collection[str]) -> dict[str, Brief]:
+    sql = f"""
+        SELECT w.key, a.id, (SELECT namespace FROM assetd.assets WHERE id = a.id)
+        FROM unnest($keys::text[]) w (key), LATERAL (SELECT {resolved("w.key")} AS id OFFSET 0) a
+    """
+    return {key: Brief(*brief) for key, *brief in await db.fetch(sql, keys=keys)}
+
+
+async def named(db: Queries, keys: Collection[str], *, with_assets: bool) -> dict[str, Named]:
+    sql = f"""
+        SELECT w.key, a.id, CASE WHEN $with_assets THEN (SELECT body FROM assetd.assets WHERE id = a.id) END,
+            (SELECT dataset FROM assetd.names WHERE asset_id = a.id AND dataset IS NOT NULL ORDER BY seq LIMIT 1)
+        FROM unnest($keys::text[]) w (key), LATERAL (SELECT {resolved("w.key")} AS id OFFSET 0) a
+    """
+    rows = await db.fetch(sql, keys=keys, with_assets=with_assets)
+    return {key: Named(asset_id, asset, dataset and Dataset(*dataset)) for key, asset_id, asset, dataset in rows}
 
 
 async def page(
@@ -92,21 +146,3 @@ async def page(
     return await db.values(
         sql, after=after, id=asset_id, namespace=namespace, types=types or None, updated_by=updated_by
     )
-
-
-async def neighbours(db: Queries, ids: Sequence[str], *, upstream: bool, limit: int) -> list[Neighbour]:
-    """Upstream, the flows that write these assets, with their inputs. Else their readers, with their outputs."""
-    sql = """
-        SELECT near.asset_id, near.namespace, near.flow_id, other.id AS other, other.namespace AS other_namespace,
-            other.type AS other_type, other.updated AS other_updated, other.failed AS other_failed
-        FROM unnest($ids::text[]) AS wanted (id),
-            LATERAL (SELECT * FROM assetd.links WHERE asset_id = wanted.id AND output = $upstream LIMIT $limit) near
-            LEFT JOIN LATERAL (
-                SELECT asset_id FROM assetd.links WHERE bundle = near.bundle AND output = NOT $upstream LIMIT $limit
-            ) far ON true
-            LEFT JOIN LATERAL (
-                SELECT id, namespace, type, updated, failed FROM assetd.assets WHERE id = far.asset_id LIMIT 1
-            ) other ON true
-        LIMIT $limit
-    """
-    return await db.records(Neighbour, sql, ids=ids, upstream=upstream, limit=limit)

@@ -1,6 +1,7 @@
-"""Stores what one transaction changes in the catalog: assets, events, lineage, links and receipts."""
+"""Stores what one transaction changes in the catalog: assets, events, lineage, links, jobs and receipts."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import zip_longest
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -8,13 +9,14 @@ from uuid import UUID
 import anyio
 import orjson
 
-from assetd.model.assets import Asset, Link, StoredAsset
+from assetd.model.assets import Asset, StoredAsset
 from assetd.model.batches import batches
 from assetd.model.events import AssetEvent
 from assetd.model.limits import MIB
+from assetd.model.links import Job, Link
 from assetd.model.values import Json, dumps
 from assetd.storage.head import Head
-from assetd.storage.queries import Queries, Transaction
+from assetd.storage.queries import Transaction
 
 _ROWS_PER_STATEMENT = 200
 _LARGE_CHANGE = 4 * MIB
@@ -29,7 +31,13 @@ class Changes(NamedTuple):
     events: Sequence[AssetEvent]
     lineage: list[Json]
     """Emptied if it is large, to free its memory early."""
+    received: Mapping[int, bool]
+    """For the position of each lineage event that sums up an OpenLineage run: whether its own event is kept."""
     links: Iterable[Link]
+    jobs: Mapping[Job, int | None]
+    """The jobs that have reported, each with the revision of its last success."""
+    fresh_since: datetime
+    """A link or a job that was seen since then is not written again only to say that it was seen."""
     receipts: Sequence[UUID]
     size: int
     """The bytes of the events' assets."""
@@ -37,28 +45,25 @@ class Changes(NamedTuple):
     """Encodes an asset. One is stored several times, so the caller may have a cache."""
 
 
-async def known_receipts(db: Queries, fingerprints: Sequence[UUID]) -> set[UUID]:
-    """Those of these reports that have been applied."""
-    sql = "SELECT fingerprint FROM assetd.receipts WHERE fingerprint = ANY ($fingerprints::uuid[])"
-    return set(await db.values(sql, fingerprints=fingerprints)) if fingerprints else set()
-
-
 async def store(tx: Transaction, changes: Changes) -> None:
     """Stores the changes, and moves the head. The transaction must hold the head's lock."""
     if changes.deleted:
         sql = """
-            WITH unlinked AS (DELETE FROM assetd.links WHERE asset_id = ANY ($ids::text[]))
-            DELETE FROM assetd.assets WHERE id = ANY ($ids::text[])
+            WITH links AS (DELETE FROM assetd.links WHERE asset_id = ANY ($ids::text[]) AND NOT declared),
+            rewrites AS (DELETE FROM assetd.rewrites WHERE asset_id = ANY ($ids)),
+            names AS (UPDATE assetd.names SET orphaned = $now WHERE asset_id = ANY ($ids)),
+            shared AS (DELETE FROM assetd.shared_names WHERE asset_id = ANY ($ids))
+            DELETE FROM assetd.assets WHERE id = ANY ($ids)
         """
-        await tx.fetch(sql, ids=changes.deleted)
+        await tx.fetch(sql, ids=changes.deleted, now=changes.head.now)
     if changes.size > _LARGE_CHANGE:
-        columns = ("position", "time", "namespace", "flow_id", "task_id", "body")
-        await tx.copy("lineage_events", columns, _as_copy_text(changes.lineage))
+        columns = ("position", "time", "namespace", "flow_id", "task_id", "received", "body")
+        await tx.copy("lineage_events", columns, _as_copy_text(changes.lineage, changes.received))
         changes.lineage.clear()
     await tx.execute_many(_WRITE, _arguments(changes))
 
 
-# One statement for all six tables, because each round trip is made under the lock that every writer waits for.
+# One statement for all these tables, because each round trip is made under the lock that every writer waits for.
 _WRITE = """
 WITH assets AS (
     INSERT INTO assetd.assets (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl)
@@ -73,27 +78,44 @@ WITH assets AS (
         lock_ttl = excluded.lock_ttl
 ), events AS (
     INSERT INTO assetd.asset_events
-        (position, kind, time, asset_id, asset, origin, chain, changed, quiet, lineage, output)
+        (position, kind, time, asset_id, asset, origin, chain, changed, quiet, lineage, output, details)
     SELECT position, kind, $now, asset_id, asset::json, coalesce(origin, $now), chain::json, changed::json, quiet,
-        lineage, output
+        lineage, output, details::json
     FROM unnest(
         $event_position::bigint[], $event_kind::text[], $event_asset_id::text[], $event_asset::text[],
         $event_origin::timestamptz[], $event_chain::text[], $event_changed::text[], $event_quiet::boolean[],
-        $event_lineage::bigint[], $event_output::boolean[]
-    ) AS new (position, kind, asset_id, asset, origin, chain, changed, quiet, lineage, output)
+        $event_lineage::bigint[], $event_output::boolean[], $event_details::text[]
+    ) AS new (position, kind, asset_id, asset, origin, chain, changed, quiet, lineage, output, details)
 ), lineage AS (
-    INSERT INTO assetd.lineage_events (time, position, namespace, flow_id, task_id, body)
+    INSERT INTO assetd.lineage_events (time, position, namespace, flow_id, task_id, body, received)
     SELECT $now, * FROM unnest(
         $lineage_position::bigint[], $lineage_namespace::text[], $lineage_flow_id::text[], $lineage_task_id::text[],
-        $lineage_body::text[]
+        $lineage_body::text[], $lineage_received::boolean[]
     )
 ), links AS (
-    INSERT INTO assetd.links (asset_id, output, bundle, namespace, flow_id)
-    SELECT * FROM unnest(
+    INSERT INTO assetd.links AS kept (seen, asset_id, output, bundle, namespace, flow_id, task_id, revision, ran)
+    SELECT $now, * FROM unnest(
         $link_asset_id::text[], $link_output::boolean[], $link_bundle::uuid[], $link_namespace::text[],
-        $link_flow_id::text[]
-    )
-    ON CONFLICT DO NOTHING
+        $link_flow_id::text[], $link_task_id::text[], $link_revision::integer[], $link_ran::timestamptz[]
+    ) AS new (asset_id, output, bundle, namespace, flow_id, task_id, revision, ran)
+    WHERE ran IS NOT NULL OR (
+        SELECT seen >= $fresh_since AND revision >= new.revision FROM assetd.links
+        WHERE (asset_id, output, bundle, task_id) = (new.asset_id, new.output, new.bundle, new.task_id)
+    ) IS NOT TRUE
+    ON CONFLICT (asset_id, output, bundle, task_id) DO UPDATE SET
+        seen = excluded.seen, revision = greatest(kept.revision, excluded.revision),
+        ran = greatest(kept.ran, excluded.ran)
+), jobs AS (
+    INSERT INTO assetd.jobs AS kept (flow, task_id, revision, seen)
+    SELECT assetd.flow_hash(namespace, flow_id), task_id, revision, $now
+    FROM unnest($job_namespace::text[], $job_flow_id::text[], $job_task_id::text[], $job_revision::integer[])
+        AS new (namespace, flow_id, task_id, revision)
+    WHERE (
+        SELECT seen >= $fresh_since AND (new.revision IS NULL OR revision = new.revision) FROM assetd.jobs
+        WHERE flow = assetd.flow_hash(new.namespace, new.flow_id) AND task_id = new.task_id
+    ) IS NOT TRUE
+    ON CONFLICT (flow, task_id) DO UPDATE SET
+        seen = excluded.seen, revision = coalesce(excluded.revision, kept.revision)
 ), receipts AS (
     INSERT INTO assetd.receipts (fingerprint, time) SELECT unnest($receipts::uuid[]), $now
 )
@@ -105,10 +127,12 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
     """The arguments of _WRITE, for a few hundred rows of each table at a time."""
     head, json = changes.head, changes.json
     tables: list[Iterable[Any]] = [changes.assets, changes.events, changes.lineage, changes.links, changes.receipts]
+    tables += [changes.jobs]
     pieces = zip_longest(*(batches(rows, _ROWS_PER_STATEMENT) for rows in tables), fillvalue=())
-    for assets, events, lineage, links, receipts in pieces:
+    for assets, events, lineage, links, receipts, jobs in pieces:
         yield {
             "now": head.now,
+            "fresh_since": changes.fresh_since,
             "last_event": head.event,
             "last_lineage": head.lineage,
             "asset_id": [one.asset["id"] for one in assets],
@@ -130,26 +154,41 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
             "event_quiet": [event.quiet for event in events],
             "event_lineage": [event.lineage for event in events],
             "event_output": [event.output for event in events],
+            "event_details": [_details(event) if event.unchanged or event.schema_change else None for event in events],
             "lineage_position": [event["position"] for event in lineage],
             "lineage_namespace": [event["namespace"] for event in lineage],
             "lineage_flow_id": [event["flowId"] for event in lineage],
             "lineage_task_id": [event["taskId"] for event in lineage],
             "lineage_body": [dumps(event) for event in lineage],
+            "lineage_received": [changes.received.get(event["position"]) for event in lineage],
             "link_asset_id": [link.asset_id for link in links],
             "link_output": [link.output for link in links],
             "link_bundle": [link.bundle for link in links],
-            "link_namespace": [link.namespace for link in links],
-            "link_flow_id": [link.flow_id for link in links],
+            "link_namespace": [link.job.namespace for link in links],
+            "link_flow_id": [link.job.flow_id for link in links],
+            "link_task_id": [link.job.task_id for link in links],
+            "link_revision": [link.revision for link in links],
+            "link_ran": [link.ran for link in links],
+            "job_namespace": [job.namespace for job in jobs],
+            "job_flow_id": [job.flow_id for job in jobs],
+            "job_task_id": [job.task_id for job in jobs],
+            "job_revision": [changes.jobs[job] for job in jobs],
             "receipts": receipts,
         }
 
 
-async def _as_copy_text(lineage: Sequence[Json]) -> AsyncIterator[bytes]:
+def _details(event: AssetEvent) -> str:
+    given = {"unchanged": event.unchanged, "schemaChange": event.schema_change}
+    return dumps({name: value for name, value in given.items() if value})
+
+
+async def _as_copy_text(lineage: Sequence[Json], received: Mapping[int, bool]) -> AsyncIterator[bytes]:
     """The lineage events as COPY reads them. As an argument, one of many MiB would be in memory four times."""
     text = bytearray()
     for event in lineage:
         for name in ("position", "timestamp", "namespace", "flowId", "taskId"):
             text += str(event[name]).translate(_COPY_ESCAPES).encode() + b"\t"
+        text += {None: b"\\N\t", True: b"t\t", False: b"f\t"}[received.get(event["position"])]
         for part in _json_parts(event):
             text += part.replace(b"\\", b"\\\\")
             if len(text) > MIB // 4:

@@ -13,7 +13,7 @@ import asyncpg
 from assetd.model.events import AssetEvent
 from assetd.model.executions import NewExecution
 from assetd.model.values import Json, dumps
-from assetd.storage.events import asset_event
+from assetd.storage.events import KNOWN_AS, asset_event
 from assetd.storage.queries import Queries, Transaction
 
 
@@ -76,14 +76,14 @@ class AlreadyFired(Exception):
 
 async def unread(db: Queries, *, kinds: Sequence[str], limit: int) -> Unread:
     """Reads the next `limit` events, or 8 MiB of them. It is one statement, as it is on the way of every event."""
-    sql = """
+    sql = f"""
         SELECT c.turn, c.loads, c.position AS cursor, (SELECT event FROM assetd.head) AS head, clock_timestamp() AS now,
-            (SELECT min(due) FROM assetd.triggers WHERE NOT timed AND NOT suspended) AS due, e.*,
+            (SELECT min(due) FROM assetd.triggers WHERE NOT timed AND NOT suspended) AS due, e.*, {KNOWN_AS},
             ARRAY(SELECT flow || '/' || trigger_id FROM assetd.firings WHERE position = e.position) AS replayed_by
         FROM (TABLE assetd.cursor LIMIT 1) c LEFT JOIN LATERAL (
             SELECT *, lead(position) OVER log IS NULL AS is_last, sum(size) OVER log - size AS bytes_before
             FROM (
-                SELECT position, kind, time, origin, chain, changed, quiet,
+                SELECT position, kind, time, origin, chain, changed, quiet, asset_id, details,
                     CASE WHEN wanted THEN asset END AS asset, CASE WHEN wanted THEN size ELSE 0 END AS size
                 FROM assetd.asset_events, LATERAL (SELECT kind = ANY ($kinds::text[]) AND NOT quiet AS wanted) filter
                 WHERE position > c.position ORDER BY position LIMIT $limit

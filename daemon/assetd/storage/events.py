@@ -10,13 +10,16 @@ from assetd.model.events import AssetEvent, Cause
 from assetd.model.limits import MIB
 from assetd.model.values import Json
 from assetd.storage.connection import Row
+from assetd.storage.names import known_as, resolved
 from assetd.storage.queries import Queries
 
 # The columns of an event `e`, with only the id and the namespace of its asset.
 _BRIEF = """
-    e.position, e.kind, e.time, e.origin, e.quiet, NULL::json AS chain, NULL::json AS changed,
+    e.position, e.kind, e.time, e.origin, e.quiet, NULL::json AS chain, NULL::json AS changed, NULL::json AS details,
     json_build_object('id', e.asset_id, 'namespace', e.asset -> 'namespace') AS asset
 """
+KNOWN_AS = f"{known_as('e.asset_id')} AS known_as"
+"""The column that an event `e` needs for triggers to judge it. A rename changes its `asset_id`, and not its `asset`."""
 
 
 class Page(NamedTuple):
@@ -43,13 +46,16 @@ class Explained(NamedTuple):
 
 
 def asset_event(row: Row) -> AssetEvent:
-    cause = Cause(row["origin"], tuple(row["chain"] or ()))
-    return AssetEvent(row["position"], row["kind"], row["time"], row["asset"], cause, row["changed"], row["quiet"])
+    cause, details = Cause(row["origin"], tuple(row["chain"] or ())), row["details"] or {}
+    event = AssetEvent(row["position"], row["kind"], row["time"], row["asset"], cause, row["changed"], row["quiet"])
+    event.unchanged, event.schema_change = details.get("unchanged"), details.get("schemaChange")
+    event.known_as = row.get("known_as", ())
+    return event
 
 
 def _of_asset(asset_id: str | None) -> str:
     """An optional condition. It makes a statement of its own, and so a plan that uses the index on assets."""
-    return "AND e.asset_id = $asset_id" if asset_id else ""
+    return f"AND e.asset_id = {resolved('$asset_id::text')}" if asset_id else ""
 
 
 async def after(db: Queries, position: int, asset_id: str | None = None, limit: int = 500) -> list[AssetEvent]:
@@ -74,14 +80,14 @@ async def between(
     until: datetime | None = None,
 ) -> Page:
     """The next 500 events of these kinds in (after, up_to], or 8 MiB of them. `until` itself is left out."""
-    sql = """
-        SELECT * FROM (
+    sql = f"""
+        SELECT *, {KNOWN_AS} FROM (
             SELECT *, sum(size) OVER (ORDER BY position) - size AS bytes_before FROM assetd.asset_events
             WHERE position > $after AND position <= $up_to AND kind = ANY ($kinds::text[])
               AND time >= coalesce($since::timestamptz, '-infinity')
               AND time < coalesce($until::timestamptz, 'infinity')
             ORDER BY position LIMIT $limit
-        ) page
+        ) e
         WHERE bytes_before < $most_bytes ORDER BY position
     """
     limit, most_bytes = 500, 8 * MIB
@@ -102,19 +108,21 @@ async def position_before_last(db: Queries, count: int, asset_id: str | None) ->
 
 async def latest_briefly(db: Queries, asset_id: str, limit: int) -> list[AssetEvent]:
     """An asset's last events, newest first. Their assets have only an id and a namespace."""
-    sql = f"SELECT {_BRIEF} FROM assetd.asset_events e WHERE asset_id = $asset_id ORDER BY position DESC LIMIT $limit"
+    sql = f"""
+        SELECT {_BRIEF} FROM assetd.asset_events e WHERE true {_of_asset(asset_id)} ORDER BY position DESC LIMIT $limit
+    """
     return [*map(asset_event, await db.fetch(sql, asset_id=asset_id, limit=limit))]
 
 
 async def latest_to_explain(db: Queries, asset_id: str, limit: int | None) -> list[Explained]:
     """An asset's last events, oldest first. Its last write is among them, however many reads came after it."""
-    sql = """
-        SELECT e.*, CASE WHEN e.output THEN l.body::json ->> 'state' END AS writer_state
+    sql = f"""
+        SELECT e.*, {KNOWN_AS}, CASE WHEN e.output THEN l.body::json ->> 'state' END AS writer_state
         FROM assetd.asset_events e LEFT JOIN assetd.lineage_events l ON l.position = e.lineage
         WHERE e.position = ANY (ARRAY(
             (SELECT position FROM assetd.asset_events WHERE asset_id = $id ORDER BY position DESC LIMIT $limit)
             UNION
-            (SELECT position FROM assetd.asset_events WHERE asset_id = $id AND kind <> 'USED'
+            (SELECT position FROM assetd.asset_events WHERE asset_id = $id AND kind NOT IN ('USED', 'SCHEMA_CHANGED')
                 ORDER BY position DESC LIMIT 1)
         ))
         ORDER BY e.position

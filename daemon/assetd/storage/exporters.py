@@ -7,14 +7,16 @@ from uuid import UUID
 
 from assetd.model.values import Json
 from assetd.storage.queries import Queries, Transaction
+from assetd.storage.received import Place
 
 
 class Offset(NamedTuple):
     """Where an exporter's offset is kept: under its id, in the map that a KV key holds.
 
-    The entry is {position, date, sent}. `sent` is {after, upTo, filters}: the unbroken range that the exporter really
-    went through with one set of filters, less what `delete` has dealt with. Only a commit writes it, so no reset, edit
-    of the key or change of the filters makes a skipped event look delivered.
+    The entry is {position, date, sent}, and `received` for the `seq` of a relaying exporter's place.
+    `sent` is {after, upTo, filters}: the unbroken range that the exporter really went through with one set of filters,
+    less what `delete` has dealt with. Only a commit writes it, so no reset, edit of the key or change of the filters
+    makes a skipped event look delivered.
     """
 
     namespace: str
@@ -31,6 +33,7 @@ class ConfiguredExporter(NamedTuple):
     task_id: str
     offset: Offset
     lookback: timedelta
+    relays: bool
 
 
 class Lease(NamedTuple):
@@ -45,9 +48,10 @@ async def replace(tx: Transaction, flows: Sequence[str], exporters: Sequence[Con
     """Replaces the exporters of these flows."""
     sql = """
         WITH gone AS (DELETE FROM assetd.exporters WHERE flow = ANY ($flows::text[]))
-        INSERT INTO assetd.exporters (flow, task_id, id, namespace, offset_key, lookback)
+        INSERT INTO assetd.exporters (flow, task_id, id, namespace, offset_key, lookback, relays)
         SELECT * FROM unnest(
-            $flow::text[], $task_id::text[], $id::text[], $namespace::text[], $offset_key::text[], $lookback::interval[]
+            $flow::text[], $task_id::text[], $id::text[], $namespace::text[], $offset_key::text[],
+            $lookback::interval[], $relays::boolean[]
         )
     """
     await tx.fetch(
@@ -59,19 +63,20 @@ async def replace(tx: Transaction, flows: Sequence[str], exporters: Sequence[Con
         namespace=[one.offset.namespace for one in exporters],
         offset_key=[one.offset.key for one in exporters],
         lookback=[one.lookback for one in exporters],
+        relays=[one.relays for one in exporters],
     )
 
 
 async def configured(db: Queries) -> list[tuple[ConfiguredExporter, Any]]:
     """Each exporter, with the value of its KV key."""
     sql = """
-        SELECT flow, task_id, x.namespace, offset_key, id, lookback, kv.value
+        SELECT flow, task_id, x.namespace, offset_key, id, lookback, relays, kv.value
         FROM assetd.exporters x LEFT JOIN assetd.kv ON (kv.namespace, kv.key) = (x.namespace, x.offset_key)
         ORDER BY flow, task_id, id
     """
     return [
-        (ConfiguredExporter(flow, task_id, Offset(*offset), lookback), value)
-        for flow, task_id, *offset, lookback, value in await db.fetch(sql)
+        (ConfiguredExporter(flow, task_id, Offset(*offset), lookback, relays), value)
+        for flow, task_id, *offset, lookback, relays, value in await db.fetch(sql)
     ]
 
 
@@ -94,7 +99,7 @@ async def set_offset(db: Queries, offset: Offset, entry: Json) -> None:
     await db.fetch(sql, namespace=offset.namespace, key=offset.key, entries={offset.exporter: entry})
 
 
-async def move_offset(db: Queries, offset: Offset, *, old: int, new: int, sent: Json) -> bool:
+async def move_offset(db: Queries, offset: Offset, *, old: int, new: Place, sent: Json) -> bool:
     """Moves an offset if it still stands at `old`, and says whether it did."""
     sql = """
         UPDATE assetd.kv SET updated = now(), value = jsonb_set(
@@ -102,17 +107,19 @@ async def move_offset(db: Queries, offset: Offset, *, old: int, new: int, sent: 
             ARRAY[$exporter],
             (value -> $exporter::text) || jsonb_strip_nulls(jsonb_build_object(
                 'position', $new::bigint,
+                'received', nullif($seq::bigint, 0),
                 'sent', $sent::jsonb,
-                'date', (
-                    SELECT to_char(time AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"') FROM assetd.lineage_events
-                    WHERE position <= $new AND position > $old ORDER BY position DESC LIMIT 1
-                )
+                'date', to_char(coalesce(
+                    (SELECT time FROM assetd.received_events WHERE (after, seq) = ($new, $seq)),
+                    (SELECT time FROM assetd.lineage_events
+                        WHERE position <= $new AND position > $old ORDER BY position DESC LIMIT 1)
+                ) AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
             ))
         )
         WHERE namespace = $namespace AND key = $key AND value -> $exporter::text -> 'position' = to_jsonb($old::bigint)
         RETURNING true
     """
-    return bool(await db.fetch(sql, **offset._asdict(), old=old, new=new, sent=sent))
+    return bool(await db.fetch(sql, **offset._asdict(), old=old, new=new.position, seq=new.seq, sent=sent))
 
 
 async def mark_deleted(db: Queries, offset: Offset, up_to: int) -> None:

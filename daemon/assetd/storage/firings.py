@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from assetd.model.events import AssetEvent
-from assetd.storage.events import asset_event
+from assetd.storage.events import KNOWN_AS, asset_event
 from assetd.storage.queries import Queries
 
 
@@ -49,8 +49,8 @@ async def started_by(db: Queries, positions: Collection[int]) -> list[Started]:
 
 async def latest_waiting(db: Queries, flow: str, trigger_id: str) -> dict[str, AssetEvent]:
     """For each asset, the last of its events that wait in a trigger."""
-    sql = """
-        SELECT * FROM assetd.asset_events WHERE position = ANY (ARRAY(
+    sql = f"""
+        SELECT *, {KNOWN_AS} FROM assetd.asset_events e WHERE position = ANY (ARRAY(
             SELECT max(position) FROM assetd.firings JOIN assetd.asset_events USING (position)
             WHERE flow = $flow AND trigger_id = $trigger_id AND execution_id IS NULL GROUP BY asset_id
         ))

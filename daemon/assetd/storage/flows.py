@@ -31,6 +31,8 @@ class Revision(NamedTuple):
     disabled: bool
     concurrency_limit: int | None
     concurrency_behavior: str | None
+    reporting: list[str]
+    """The ids of its tasks that have an `assets` block."""
     source: Json
 
 
@@ -71,13 +73,15 @@ async def store(tx: Transaction, revisions: Sequence[Revision], removed: Sequenc
             UPDATE assetd.triggers t SET suspended = true, position = greatest(t.position, c.position)
             FROM assetd.cursor c WHERE flow = ANY ($removed::text[]) AND NOT suspended
         )
-        INSERT INTO assetd.flows (key, namespace, id, revision, disabled, concurrency_limit, concurrency_behavior)
-        SELECT key, namespace, id, revision, disabled, concurrency_limit, concurrency_behavior
+        INSERT INTO assetd.flows
+            (key, namespace, id, revision, disabled, concurrency_limit, concurrency_behavior, reporting)
+        SELECT key, namespace, id, revision, disabled, concurrency_limit, concurrency_behavior, reporting
         FROM json_populate_recordset(NULL::assetd.flows, $flows)
         ON CONFLICT (key) DO UPDATE SET
             namespace = excluded.namespace, id = excluded.id, revision = excluded.revision,
             disabled = excluded.disabled, concurrency_limit = excluded.concurrency_limit,
-            concurrency_behavior = excluded.concurrency_behavior, removed = false, missing_since = NULL
+            concurrency_behavior = excluded.concurrency_behavior, reporting = excluded.reporting,
+            removed = false, missing_since = NULL
     """
     await tx.fetch(
         sql,

@@ -7,6 +7,20 @@ from typing import NamedTuple
 from assetd.model.events import LineageEvent
 from assetd.storage.queries import Queries
 
+WANTED = """
+    ($namespace::text IS NULL OR namespace = $namespace OR starts_with(namespace, $namespace || '.'))
+    AND ($flow_id::text IS NULL OR flow_id = $flow_id) AND ($task_id::text IS NULL OR task_id = $task_id)
+"""
+"""The condition for `Filters`."""
+
+
+class Filters(NamedTuple):
+    """The flows and tasks whose events are wanted. A namespace includes its children."""
+
+    namespace: str | None
+    flow_id: str | None
+    task_id: str | None
+
 
 class Page(NamedTuple):
     events: list[LineageEvent]
@@ -14,23 +28,18 @@ class Page(NamedTuple):
     """The position of the last event that was looked at, wanted or not. None if there was none."""
 
 
-async def page(
-    db: Queries, *, after: int, up_to: int, namespace: str | None, flow_id: str | None, task_id: str | None
-) -> Page:
-    """The matching events in (after, up_to], as far as the first 8 MiB go. A namespace includes its children."""
-    sql = """
+async def page(db: Queries, after: int, up_to: int, filters: Filters) -> Page:
+    """The matching events in (after, up_to], as far as the first 8 MiB go."""
+    sql = f"""
         SELECT position, time, CASE WHEN wanted THEN body END
         FROM (
-            SELECT position, time, body,
-                sum(octet_length(body)) OVER (ORDER BY position) - octet_length(body) AS bytes_before,
-                ($namespace::text IS NULL OR namespace = $namespace OR starts_with(namespace, $namespace || '.'))
-                AND ($flow_id::text IS NULL OR flow_id = $flow_id)
-                AND ($task_id::text IS NULL OR task_id = $task_id) AS wanted
+            SELECT position, time, body, {WANTED} AS wanted,
+                sum(octet_length(body)) OVER (ORDER BY position) - octet_length(body) AS bytes_before
             FROM assetd.lineage_events WHERE position > $after AND position <= $up_to
         ) page
         WHERE bytes_before < 8388608 ORDER BY position
     """
-    rows = await db.fetch(sql, after=after, up_to=up_to, namespace=namespace, flow_id=flow_id, task_id=task_id)
+    rows = await db.fetch(sql, after=after, up_to=up_to, **filters._asdict())
     return Page([LineageEvent(*row) for row in rows if row[2]], rows[-1][0] if rows else None)
 
 
@@ -63,7 +72,7 @@ async def delete(db: Queries, positions: Sequence[int]) -> int:
         WITH deleted AS (
             DELETE FROM assetd.lineage_events
             WHERE position = ANY ($positions::bigint[]) AND NOT dropped
-                AND position NOT IN (SELECT position FROM assetd.parked WHERE position IS NOT NULL)
+                AND position NOT IN (SELECT position FROM assetd.parked WHERE position IS NOT NULL AND seq = 0)
             RETURNING 1
         )
         SELECT count(*) FROM deleted

@@ -14,11 +14,14 @@ import structlog
 
 from assetd.model.errors import AssetdError
 from assetd.storage.connection import Connection, connect, is_transient
+from assetd.storage.names import name_stored_datasets
 
 log = structlog.get_logger()
 
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("*.sql"))
 PROGRESS_SECONDS = 10.0
+_FOLLOWED_BY = {"0003_lineage.sql": name_stored_datasets}
+"""The part of a migration that needs rules which only Python has. It runs in the same transaction."""
 
 # The role's time-outs are turned off, since a migration may take long. The server is asked to notice a client that was
 # killed meanwhile, so that it frees the lock. A server that cannot do so refuses that setting, which is then skipped.
@@ -123,6 +126,8 @@ class Migrator:
             await connection.execute("COMMIT")
             self._rows += rows
             return
+        if file.name in _FOLLOWED_BY:
+            await _FOLLOWED_BY[file.name](connection)
         await connection.execute(_RECORD, version + 1)
         await connection.execute(_COMMIT_AND_TELL_DAEMONS)
         log.info("migration.applied", migration=file.name, rows=self._rows or None)

@@ -8,6 +8,7 @@ from uuid import UUID
 from assetd.model.executions import ExecutionStatus
 from assetd.model.values import Json, dumps
 from assetd.storage.assets import MANY
+from assetd.storage.names import resolved
 from assetd.storage.queries import Queries, Transaction
 
 
@@ -16,6 +17,14 @@ class StoredRun(NamedTuple):
     size: int
     state: str
     """All that the run's events have said so far, as JSON."""
+
+
+class RunToStore(NamedTuple):
+    key: UUID
+    state: str
+    run_id: str | None = None
+    parent_id: str | None = None
+    started: datetime | None = None
 
 
 class Sibling(NamedTuple):
@@ -44,9 +53,12 @@ async def runs(tx: Transaction, keys: Collection[UUID], most_bytes: int) -> list
 
 
 async def siblings(tx: Transaction, wanted: Collection[tuple[UUID, str]]) -> list[Sibling]:
-    """For each parent run and asset id, the last 100 children that wrote that asset."""
-    sql = """
-        SELECT o.* FROM unnest($parents::uuid[], $asset_ids::text[]) AS wanted (parent, asset_id), LATERAL (
+    """For each parent run and name of an asset, the last 100 children that wrote that asset."""
+    sql = f"""
+        SELECT o.* FROM (
+            SELECT DISTINCT parent, unnest(ARRAY[w.key, {resolved("w.key")}]) AS asset_id
+            FROM unnest($parents::uuid[], $asset_ids::text[]) AS w (parent, key)
+        ) wanted, LATERAL (
             SELECT parent, asset_id, run, started, ended, sources FROM assetd.openlineage_outputs
             WHERE parent = wanted.parent AND asset_id = wanted.asset_id ORDER BY ended DESC LIMIT 100
         ) o
@@ -59,7 +71,7 @@ async def forget_outputs(tx: Transaction, runs: Collection[UUID]) -> None:
 
 
 async def store(
-    tx: Transaction, *, states: Mapping[UUID, str], parents: Mapping[UUID, UUID], siblings: Sequence[Sibling]
+    tx: Transaction, *, runs: Sequence[RunToStore], parents: Mapping[UUID, UUID], siblings: Sequence[Sibling]
 ) -> None:
     """Stores the runs' states, and the outputs of finished children.
 
@@ -68,9 +80,13 @@ async def store(
     """
     sql = """
         WITH runs AS (
-            INSERT INTO assetd.openlineage_runs (key, state)
-            SELECT key, state::json FROM unnest($keys::uuid[], $states::text[]) new (key, state)
-            ON CONFLICT (key) DO UPDATE SET state = excluded.state, updated = now()
+            INSERT INTO assetd.openlineage_runs (key, state, run_id, parent_id, started)
+            SELECT key, state::json, run_id, parent_id, started FROM unnest(
+                $keys::uuid[], $states::text[], $run_ids::text[], $parent_ids::text[], $starts::timestamptz[]
+            ) new (key, state, run_id, parent_id, started)
+            ON CONFLICT (key) DO UPDATE SET
+                state = excluded.state, run_id = excluded.run_id, parent_id = excluded.parent_id,
+                started = excluded.started, updated = now()
         )
         INSERT INTO assetd.openlineage_outputs
         SELECT parent, asset_id, run, started, ended, sources::json
@@ -84,10 +100,14 @@ async def store(
         return [None if one.sources is None else dumps(one.sources) for one in siblings]
 
     is_long = sum(len(one.sources or ()) for one in siblings) > MANY
+    rows = [*runs, *(RunToStore(key, dumps({"run": str(run)})) for key, run in parents.items())]
     await tx.fetch(
         sql,
-        keys=[*states, *parents],
-        states=[*states.values(), *(dumps({"run": str(run)}) for run in parents.values())],
+        keys=[one.key for one in rows],
+        states=[one.state for one in rows],
+        run_ids=[one.run_id for one in rows],
+        parent_ids=[one.parent_id for one in rows],
+        starts=[one.started for one in rows],
         parent=[one.parent for one in siblings],
         asset_id=[one.asset_id for one in siblings],
         run=[one.run for one in siblings],

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from assetd.model.events import LineageEvent
 from assetd.storage.queries import Queries, Transaction
+from assetd.storage.received import Place, Relayed
 
 
 class Item(NamedTuple):
@@ -49,39 +49,44 @@ async def drop(tx: Transaction, ids: Sequence[int] | None) -> list[int]:
     wanted = "$ids::bigint[] IS NULL OR id = ANY ($ids)"
     sql = f"""
         UPDATE assetd.lineage_events SET dropped = true
-        WHERE position IN (SELECT position FROM assetd.parked WHERE {wanted})
+        WHERE position IN (SELECT position FROM assetd.parked WHERE seq = 0 AND ({wanted}))
     """
     await tx.fetch(sql, ids=ids)
     return await tx.values(f"DELETE FROM assetd.parked WHERE {wanted} RETURNING id", ids=ids)
 
 
-async def park_event(db: Queries, exporter: str, event: LineageEvent, reason: str) -> None:
+async def park_event(db: Queries, exporter: str, place: Place, body: str, reason: str) -> None:
     sql = """
-        INSERT INTO assetd.parked (source, position, reason, body) VALUES ($exporter, $position, $reason, $body)
-        ON CONFLICT (source, position) DO UPDATE SET reason = excluded.reason, retry = false, time = now()
+        INSERT INTO assetd.parked (source, position, seq, reason, body)
+        VALUES ($exporter, $position, $seq, $reason, $body)
+        ON CONFLICT (source, position, seq) DO UPDATE SET reason = excluded.reason, retry = false, time = now()
     """
-    await db.fetch(sql, exporter=exporter, position=event.position, reason=reason, body=event.json)
+    await db.fetch(sql, exporter=exporter, **place._asdict(), reason=reason, body=body)
 
 
-async def count_marked(db: Queries, exporter: str) -> int:
-    """How many of an exporter's events are marked for a retry."""
-    sql = "SELECT count(*) FROM assetd.parked WHERE source = $exporter AND retry"
-    return int(await db.value(sql, exporter=exporter))
+async def count_marked(db: Queries, exporter: str, *, relays: bool) -> int:
+    """How many of an exporter's events are marked for a retry. Received ones wait until it relays."""
+    sql = "SELECT count(*) FROM assetd.parked WHERE source = $exporter AND retry AND (seq = 0 OR $relays)"
+    return int(await db.value(sql, exporter=exporter, relays=relays))
 
 
-async def marked(db: Queries, exporter: str, after: int) -> list[LineageEvent]:
-    """The next few of an exporter's events that are marked for a retry."""
+async def marked(db: Queries, exporter: str, after: Place, *, relays: bool) -> list[Relayed]:
+    """The next few of those events."""
     sql = """
-        SELECT position, time, body AS json FROM assetd.parked
-        WHERE source = $exporter AND retry AND position > $after ORDER BY position LIMIT 20
+        SELECT position, seq, time, '' AS job, body FROM assetd.parked
+        WHERE source = $exporter AND retry AND (seq = 0 OR $relays) AND (position, seq) > ($position, $seq)
+        ORDER BY position, seq LIMIT 20
     """
-    return await db.records(LineageEvent, sql, exporter=exporter, after=after)
+    return await db.records(Relayed, sql, exporter=exporter, **after._asdict(), relays=relays)
 
 
-async def delete_marked(db: Queries, exporter: str, positions: Sequence[int]) -> None:
+async def delete_marked(db: Queries, exporter: str, places: Sequence[Place]) -> None:
     """Deletes the events that were retried. One that was parked again has lost its mark, and stays."""
-    sql = "DELETE FROM assetd.parked WHERE source = $exporter AND retry AND position = ANY ($positions::bigint[])"
-    await db.fetch(sql, exporter=exporter, positions=positions)
+    sql = """
+        DELETE FROM assetd.parked WHERE source = $exporter AND retry
+            AND (position, seq) IN (SELECT * FROM unnest($positions::bigint[], $seqs::bigint[]))
+    """
+    await db.fetch(sql, exporter=exporter, positions=[one.position for one in places], seqs=[one.seq for one in places])
 
 
 async def unmark(db: Queries, exporter: str) -> None:

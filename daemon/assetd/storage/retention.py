@@ -105,6 +105,15 @@ async def delete_receipts(db: Queries, before: datetime) -> int:
     return await _until_none(db, sql, before=before)
 
 
+async def delete_earlier_reads(db: Queries, before: datetime) -> None:
+    sql = """
+        DELETE FROM assetd.earlier_reads WHERE time < $before AND execution = ANY (ARRAY(
+            SELECT execution FROM assetd.earlier_reads WHERE time < $before ORDER BY time LIMIT 1000
+        ))
+    """
+    await _until_none(db, sql, before=before)
+
+
 async def delete_openlineage_runs(db: Queries, before: datetime) -> int:
     sql = """
         WITH gone AS (

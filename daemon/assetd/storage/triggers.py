@@ -79,6 +79,12 @@ async def reading_events(db: Queries, flow: str | None = None) -> list[StoredTri
     return await db.records(StoredTrigger, sql, flow=flow)
 
 
+async def naming_assets(db: Queries) -> list[StoredTrigger]:
+    """The triggers that are at work, less most of those that name no asset."""
+    sql = f"""{_SELECT} WHERE NOT suspended AND source::text ~ '"(assetId|allOf)"' ORDER BY flow, t.id"""
+    return await db.records(StoredTrigger, sql)
+
+
 async def waiting(db: Queries, wanted: Collection[tuple[str, str]], due_by: datetime) -> list[Waiting]:
     """What waits in these triggers, each given by its flow and id, and in any that is due."""
     sql = """

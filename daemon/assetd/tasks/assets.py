@@ -131,7 +131,7 @@ class Release(Task):
         assert isinstance(context, RunnerContext)
 
         def release(ledger: Ledger) -> Json:
-            exists = self.asset_id in ledger.entries
+            exists = ledger.has(self.asset_id)
             return {"released": exists and ledger.unlock(self.asset_id, context.actor, anyones=False)}
 
         await context.change_catalog([self.asset_id], release)

@@ -13,6 +13,7 @@ import orjson
 from assetd.model.assets import BUILT_IN_TYPES
 from assetd.model.errors import BadInput
 from assetd.model.fields import ASSET_ID
+from assetd.model.schemas import LONGEST_TYPE
 from assetd.model.values import Json, dumps
 from assetd.plugin import ANY_CASE, AssetdError, Context, Map, Place, Problem, Text, run_process
 from assetd.runner.attempt import RunnerContext
@@ -68,12 +69,14 @@ class _Query(WithFiles):
     async def _execute(
         self, context: RunnerContext, statements: list[str], transaction: bool
     ) -> tuple[list[Json], Json]:
+        created = sql_text.created_tables(statements)
         job: Job = {
             "engine": self.engine,
             "url": self.address(),
             "username": self.username,
             "password": self.password,
             "statements": statements,
+            "tables": created,
             "transaction": transaction and not any(map(_CONTROLS_TRANSACTIONS.match, statements)),
             "fetchType": self.fetch_type,
             "store": str(context.files_dir) if self.fetch_type == "STORE" else "",
@@ -83,13 +86,13 @@ class _Query(WithFiles):
         answer = await self.call(context, job)
         if "error" in answer:
             raise AssetdError(f"{self.engine}: {answer['error']}")
-        for table in filter(None, map(sql_text.created_table, statements)):
+        for table in created:
             asset_id = f"{answer['database']}.{table}"
             if re.fullmatch(ASSET_ID, asset_id):
                 metadata = {"system": self.engine, "database": answer["database"], "name": table}
-                context.emitted.append(
-                    {"outputs": [{"id": asset_id, "type": BUILT_IN_TYPES["Table"], "metadata": metadata}]}
-                )
+                output = {"id": asset_id, "type": BUILT_IN_TYPES["Table"], "metadata": metadata}
+                columns = [{"name": name, "type": type[:LONGEST_TYPE]} for name, type in answer["columns"][table]]
+                context.emitted.append({"outputs": [output], "schemas": [{"asset": asset_id, "columns": columns}]})
             else:
                 context.log("WARN", f"No asset is emitted for {asset_id!r}: that is not a valid id. Declare one.")
         return answer["results"], {"outputFiles": await self.collect_files(context)} if self.output_files else {}

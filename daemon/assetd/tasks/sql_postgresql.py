@@ -26,6 +26,10 @@ _READ_AS_TEXT = """
     JOIN pg_catalog.pg_type item ON item.oid = CASE given.typcategory WHEN 'A' THEN given.typelem ELSE given.oid END
     WHERE given.oid = ANY($1::oid[]) AND (item.typcategory IN ('R', 'C', 'V') OR item.typname IN ('path', 'polygon'))
 """
+_COLUMNS = """
+    SELECT attname::text, pg_catalog.format_type(atttypid, atttypmod) FROM pg_catalog.pg_attribute
+    WHERE attrelid = pg_catalog.to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum
+"""
 _RECORDS = ("record", "record[]")
 
 
@@ -76,6 +80,13 @@ class Session:
             # This is what `set_type_codec` calls, which itself refuses a range, and text for a row.
             settings.add_python_codec(oid, name, "", [], "scalar", str, str, "text")
         return [column.name for column in columns]
+
+    async def columns_of_table(self, table: str) -> list[tuple[str, str]]:
+        """The names and types of a table's columns. One that is gone again, or that is out of reach, has none."""
+        with suppress(asyncpg.PostgresError):
+            async with self.transaction():
+                return [(name, type) for name, type in await self.connection.fetch(_COLUMNS, table)]
+        return []
 
     async def _apply_settings(self) -> None:
         if self._set_locally and self.connection.is_in_transaction():

@@ -35,6 +35,8 @@ class Job(TypedDict):
     username: str | None
     password: str | None
     statements: list[str]
+    tables: dict[str, str]
+    """The tables whose columns are wanted afterwards, each with how the SQL spells it."""
     transaction: bool
     fetchType: str
     store: str
@@ -122,7 +124,9 @@ async def _postgresql(job: Job) -> dict[str, Any]:
                         await connection.execute(statement)
         if connection.is_in_transaction() and await connection.fetchval("SELECT txid_current_if_assigned()"):
             raise ValueError(_NOT_COMMITTED)
-        return {"database": await connection.fetchval("SELECT current_database()"), "results": results}
+        columns = {name: await session.columns_of_table(table) for name, table in job["tables"].items()}
+        database = await connection.fetchval("SELECT current_database()")
+        return {"database": database, "results": results, "columns": columns}
     except TimeoutError:
         raise TimeoutError("the server did not answer within socketTimeout") from None
     finally:
@@ -174,7 +178,11 @@ async def _duckdb(job: Job) -> dict[str, Any]:
             with suppress(duckdb.TransactionException):  # No transaction is open.
                 connection.execute("ROLLBACK")
                 raise ValueError(_NOT_COMMITTED)
-    return {"database": database, "results": results}
+        columns: dict[str, list[Any]] = {name: [] for name in job["tables"]}
+        for name, table in job["tables"].items():
+            with suppress(duckdb.Error):  # A later statement has dropped it.
+                columns[name] = [column[:2] for column in connection.execute(f"DESCRIBE {table}").fetchall()]
+    return {"database": database, "results": results, "columns": columns}
 
 
 def main(file: Path) -> None:

@@ -11,7 +11,7 @@ _IN_CODE = re.compile(r":: | :(?P<parameter> [^\W\d]\w* ) | \w[\w$]* | \s+ | .",
 _CREATE_ROUTINE = re.compile(r"\s*CREATE\s+(?:OR\s+REPLACE\s+)?(?:FUNCTION|PROCEDURE)\b", re.I)
 _NAME = r'(?:"(?:[^"]|"")+"|[\w$]+)'
 _CREATE_TABLE = re.compile(
-    rf"CREATE\s+(?:OR\s+REPLACE\s+)?(?:UNLOGGED\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?(?:{_NAME}\s*\.\s*)*({_NAME})",
+    rf"CREATE\s+(?:OR\s+REPLACE\s+)?(?:UNLOGGED\s+)?TABLE\s+(?:IF\s+NOT\s+EXISTS\s+)?((?:{_NAME}\s*\.\s*)*({_NAME}))",
     re.I,
 )
 
@@ -36,10 +36,10 @@ def statements(sql: str, parameters: Json) -> list[str]:
     return [text for pieces in found if (text := "".join(pieces).strip())]
 
 
-def created_table(statement: str) -> str | None:
-    """The name of the table that the statement creates, unless that is temporary."""
-    found = _CREATE_TABLE.match(statement)
-    return (found and found[1].strip('"')) or None
+def created_tables(statements: list[str]) -> dict[str, str]:
+    """The tables that the statements create, but for temporary ones: each name, with how the SQL spells it in full."""
+    found = filter(None, map(_CREATE_TABLE.match, statements))
+    return {name: one[1] for one in found if (name := one[2].strip('"'))}
 
 
 def _pieces(sql: str) -> Iterator[tuple[str, str]]:

@@ -53,6 +53,9 @@ class EventTrigger(AssetTrigger):
             message = "USED fires on every read, write and failed run. For new data, use CREATED and UPDATED"
             yield Problem(("events",), message)
 
+    def asset_ids(self) -> list[str]:
+        return self.all_of or super().asset_ids()
+
     @cached_property
     def awaited(self) -> frozenset[str]:
         return frozenset(self.all_of)
@@ -66,8 +69,8 @@ class EventTrigger(AssetTrigger):
         """The one definition of a match: all of these hold."""
         yield Check("events", self.events, event.kind, event.kind in self.events)
         if self.all_of:
-            yield Check("allOf", self.all_of, event.asset["id"], event.asset["id"] in self.awaited)
-        yield from self.checks(event.asset)
+            yield Check("allOf", self.all_of, event.ids[0], not self.awaited.isdisjoint(event.ids))
+        yield from self.checks(event.asset, event.ids)
         if self.only_if_changed and event.kind == "UPDATED":
             changed = event.changed or []
             yield Check(
@@ -95,7 +98,8 @@ class EventTrigger(AssetTrigger):
         group = Group.from_json(summary)
         if group.awaited != self.awaited:
             waiting = await firings.latest_waiting(db, flow, self.id)
-            group.awaited, group.seen = self.awaited, waiting.keys() & self.awaited
+            group.awaited = self.awaited
+            group.seen = {name for event in waiting.values() for name in self.awaited.intersection(event.ids)}
         return group
 
     async def explain(self, db: Database, question: Question) -> list[Explanation]:

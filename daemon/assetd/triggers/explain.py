@@ -10,7 +10,7 @@ from assetd.flows.flow import Flow
 from assetd.flows.triggers import Explanation, Question, Trigger, TriggerState, parse_trigger
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.times import iso
-from assetd.storage import cursor, given_up, triggers
+from assetd.storage import cursor, given_up, names, triggers
 from assetd.storage.database import Database
 from assetd.storage.given_up import GivenUp
 
@@ -46,6 +46,7 @@ async def explain(
     db: Database, flow: Flow, asset_id: str, limit: int, *, in_files: bool = False
 ) -> list[ExplanationJson]:
     """The answers of all its triggers. `in_files` says that the flow is as its file has it, and not as it is stored."""
+    asset_id = await names.resolve(db, asset_id)
     losses = await given_up.of_flow(db, flow.key)
     states = await _states(db, flow, in_files)
     dropped: dict[str, Trigger] = {}

@@ -23,6 +23,9 @@ class AssetTrigger(Trigger, AssetFilter):
             raise Invalid(problems)
         return self
 
+    def asset_ids(self) -> list[str]:
+        return [self.asset_id] if self.asset_id else []
+
     def advice(self, source: Json) -> Iterator[Problem]:
         if full := full_type(self.asset_type):
             message = f"matches only assets whose type is the very text {self.asset_type}. Did you mean {full}?"

@@ -9,7 +9,7 @@ from assetd.model.filters import Check
 from assetd.model.limits import MIB
 from assetd.model.times import iso
 from assetd.model.values import dumps
-from assetd.storage import assets
+from assetd.storage import assets, names
 from assetd.storage.database import Database
 from assetd.storage.triggers import StoredTrigger
 from assetd.triggers.filters import AssetTrigger, unmatched
@@ -40,7 +40,8 @@ class FreshnessTrigger(AssetTrigger):
             return []
         now, state = db.now(), question.state
         updated = datetime.fromisoformat(str(stored.asset["updated"]))
-        checks = list(self.checks(stored.asset))
+        others = await names.of_asset(db, stored.asset["id"])
+        checks = list(self.checks(stored.asset, [stored.asset["id"], *(one.key for one in others)]))
         is_stale = now - updated >= self.max_staleness
         if not state:
             fate = DISABLED

@@ -28,12 +28,10 @@ class Group:
     latest: dict[str, AssetEvent] = field(default_factory=dict)
 
     def add(self, event: AssetEvent) -> None:
-        asset_id = event.asset["id"]
         self.last = event.time
         self.positions.append(event.position)
-        self.latest[asset_id] = event
-        if asset_id in self.awaited:
-            self.seen.add(asset_id)
+        self.latest[event.ids[0]] = event
+        self.seen |= self.awaited.intersection(event.ids)
         if event.cause is not self.cause:
             # Merge the two chains of triggers. The longer one keeps its order, and each trigger appears as often as in
             # the chain that has it most.

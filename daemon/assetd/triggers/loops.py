@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from assetd.flows.flow import Flow
-from assetd.flows.steps import Step
+from assetd.flows.steps import Step, plain_entries
 from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput
 from assetd.model.problems import Problem, validate
@@ -31,7 +31,7 @@ class Loops:
         for flow in flows.values():
             for trigger in flow.enabled_triggers:
                 if isinstance(trigger, EventTrigger):
-                    for asset_id in trigger.all_of or [trigger.asset_id or ""]:
+                    for asset_id in trigger.asset_ids() or [""]:
                         self._watchers[asset_id].append((flow.key, trigger))
 
     def through(self, flow: Flow) -> Iterator[Problem]:
@@ -69,7 +69,7 @@ class Loops:
             else ()
         )
         for part, verb, kinds in sides:
-            for entry in next((entries for entries in part.source.values() if isinstance(entries, list)), []):
+            for entry in plain_entries(part):
                 asset = _as_asset(entry, self._flows[key].namespace)
                 for watcher, trigger in (*self._watchers[""], *self._watchers.get(asset["id"], ())):
                     its_own = watcher == key and "trigger.asset.id" in asset["id"]

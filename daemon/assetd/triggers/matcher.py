@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from assetd.model.assets import Asset
 from assetd.model.events import AssetEvent
 from assetd.model.filters import look_up
 from assetd.model.values import as_text
@@ -53,11 +52,14 @@ class Matcher:
                         self._paths[first_key].add(feature[1])
 
     def matching(self, event: AssetEvent) -> list[LoadedTrigger]:
-        candidates = {one: None for feature in self._features(event.asset) for one in self._index.get(feature, ())}
+        candidates = {one: None for feature in self._features(event) for one in self._index.get(feature, ())}
         return [one for one in candidates if one.trigger.matches(event)]
 
-    def _features(self, asset: Asset) -> Iterator[Feature]:
-        yield from (_ANY, ("id", asset["id"]), ("type", asset["type"]))
+    def _features(self, event: AssetEvent) -> Iterator[Feature]:
+        asset = event.asset
+        yield from (_ANY, ("type", asset["type"]))
+        for name in event.ids:
+            yield "id", name
         namespace = asset["namespace"]
         while namespace:
             yield "namespace", namespace
@@ -69,8 +71,8 @@ class Matcher:
 
 def _requirements(trigger: EventTrigger) -> Iterator[set[Feature]]:
     """What a trigger requires: an asset that matches has one feature from each of these sets."""
-    if trigger.asset_id or trigger.all_of:
-        yield {("id", asset_id) for asset_id in trigger.all_of or [str(trigger.asset_id)]}
+    if asset_ids := trigger.asset_ids():
+        yield {("id", asset_id) for asset_id in asset_ids}
     for condition in trigger.metadata_query:
         if condition.type in ("EQUAL_TO", "IN"):
             wanted = condition.value if condition.type == "IN" else [condition.value]

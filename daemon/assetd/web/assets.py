@@ -1,4 +1,4 @@
-"""Kestra's asset routes."""
+"""Kestra's asset routes, and those for names and impact."""
 
 import asyncio
 from typing import Annotated, Any
@@ -7,12 +7,13 @@ from aiohttp import web
 from pydantic import BeforeValidator, Field, create_model
 from typing_extensions import TypedDict
 
-from assetd.app import assets
+from assetd.app import assets, lineage
 from assetd.app.assets import AssetKey, LockJson, UsageJson
 from assetd.catalog.graph import GraphJson
+from assetd.catalog.impact import ImpactJson
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.errors import BadInput
-from assetd.model.fields import AssetId, Duration
+from assetd.model.fields import AssetId, Duration, Name
 from assetd.model.filters import AssetFilter
 from assetd.model.problems import validate
 from assetd.model.reports import LARGE_REPORT, check_size
@@ -22,6 +23,7 @@ from assetd.web.routes import Call, Route
 from assetd.web.search import QUERY, Search
 
 _SET_BY_ASSETD = ("created", "updated", "tenantId", "lock", "lastFailure", "deleted")
+_SHOWN_BESIDE = ("names", "columns")
 _MOST_NODES = 5000
 
 Flag = Annotated[bool, BeforeValidator(lambda text: text.lower() == "true")]
@@ -44,12 +46,20 @@ async def _declaration(call: Call, **fixed: str) -> Declaration:
     check_size(len(call.body), limits)
     entry: Any = loads(call.body) if "json" in call.request.content_type else await one_document(call)
     if isinstance(entry, dict):
-        if any(entry.get(name, value) != value for name, value in fixed.items()):
+        if fixed and not await _is_same_asset(call, entry.get("id", fixed["id"]), fixed["id"]):
             raise BadInput("the id in the body is not the one in the path")
-        entry = {name: value for name, value in entry.items() if name not in _SET_BY_ASSETD} | fixed
+        # In a body that is not one that was read, `names` and `columns` are metadata, as any other key is.
+        left_out = (*_SET_BY_ASSETD, *(_SHOWN_BESIDE if entry.keys() >= {*_SHOWN_BESIDE} else ()))
+        entry = {name: value for name, value in entry.items() if name not in left_out} | fixed
     if len(call.body) > LARGE_REPORT:
         return await asyncio.to_thread(validate, Declaration, entry, limits)
     return validate(Declaration, entry, limits)
+
+
+async def _is_same_asset(call: Call, one: Any, other: str) -> bool:
+    if one == other or not isinstance(one, str):
+        return bool(one == other)
+    return await call(assets.resolve, one) == await call(assets.resolve, other)
 
 
 async def create(call: Call) -> Asset:
@@ -79,6 +89,7 @@ async def unlock(
 async def search(call: Call) -> web.StreamResponse:
     """Search the assets, in the order of their ids."""
     query = Search(call, ("id", "namespace", "type", "metadata", "created", "updated"))
+    await query.follow_alias("id")
     narrowed = AssetFilter.model_construct(
         asset_id=query.equal.get("id"), namespace=query.equal.get("namespace"), asset_type=query.equal.get("type")
     )
@@ -88,6 +99,7 @@ async def search(call: Call) -> web.StreamResponse:
 async def usages(call: Call) -> web.StreamResponse:
     """Search the task runs that read or wrote assets, newest first."""
     query = Search(call, ("assetId", "namespace", "flowId", "executionId", "taskId", "taskRunId", "state", "created"))
+    await query.follow_alias("assetId")
     return await query.answer(call(assets.usages, query.equal.get("assetId")))
 
 
@@ -96,10 +108,21 @@ async def dependencies(
     id: AssetKey,
     destination_only: Annotated[Flag, Field(description="true leaves out what is upstream.")] = False,
     expand_all: Annotated[Flag, Field(description="true goes past the nearest neighbours.")] = False,
+    all: Annotated[Flag, Field(description="true adds the stale edges.")] = False,
 ) -> GraphJson:
     """The assets and flows next to an asset, or with `expandAll` all that feeds it and all that it feeds."""
-    depth = _MOST_NODES if expand_all else 1
-    return (await call(assets.graph, id, depth=depth, most_nodes=_MOST_NODES, upstream=not destination_only)).to_json()
+    depth, upstream = _MOST_NODES if expand_all else 1, not destination_only
+    return (await call(lineage.graph, id, depth=depth, most_nodes=_MOST_NODES, upstream=upstream, all=all)).to_json()
+
+
+async def impact(
+    call: Call,
+    id: AssetKey,
+    column: Annotated[Name | None, Field(description="Follow this column alone.")] = None,
+    upstream: Annotated[Flag, Field(description="true lists what it depends on instead.")] = False,
+) -> list[ImpactJson]:
+    """What depends on an asset or on one of its columns, nearest first."""
+    return [found async for found in call(lineage.impact, id, column=column, upstream=upstream)]
 
 
 _ASSETS = "/api/v1/{tenant}/assets"
@@ -113,4 +136,8 @@ ROUTES = [
     Route("POST", _ASSETS + "/{id}/lock", lock),
     Route("DELETE", _ASSETS + "/{id}/lock", unlock),
     Route("GET", _ASSETS + "/{id}/dependencies", dependencies),
+    Route("GET", _ASSETS + "/{id}/impact", impact),
+    Route("POST", _ASSETS + "/{id}/alias", lineage.alias),
+    Route("POST", _ASSETS + "/{id}/rename", lineage.rename),
+    Route("POST", _ASSETS + "/{id}/merge", lineage.merge),
 ]

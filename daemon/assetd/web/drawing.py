@@ -31,7 +31,7 @@ class Drawing(NamedTuple):
 
 def draw(graph: Graph) -> Drawing:
     """Lays out a graph. Among the nodes, an integer stands for a bend: a place where a long edge passes a column."""
-    placed, segments = _layout(graph.edges()[:MOST_EDGES], graph.root)
+    placed, segments = _layout(list(graph.edges())[:MOST_EDGES], graph.root)
     names = {uid: hop.flow_id for uid, hop in graph.flows().items()} | {id: id for id in graph.assets}
     labels = {node: fit(names.get(node, ""), _MOST_LETTERS) for node, _ in placed}
     widths = dict.fromkeys(sorted({layer for _, (_, layer) in placed}, reverse=True), 0.0)

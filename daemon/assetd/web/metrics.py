@@ -26,7 +26,7 @@ Samples = Iterable[tuple[tuple[str, ...], float]]
 async def exposition(call: Call) -> bytes:
     status = None
     with anyio.move_on_after(5), suppress(Unavailable):
-        status = await call(show_status)
+        status = await call(show_status, warnings=False)
     return generate_latest(_Scrape(call, status))
 
 

@@ -11,7 +11,7 @@ import anyio
 import jinja2
 from aiohttp import web
 
-from assetd.app import assets, events, executions, flows, status
+from assetd.app import assets, events, executions, flows, lineage, status
 from assetd.app.executions import NEWEST, started_by
 from assetd.catalog.graph import Graph
 from assetd.model.assets import Asset
@@ -57,7 +57,8 @@ def _listed(asset: Asset) -> Json:
 
 
 async def asset(call: Call, id: str) -> web.Response:
-    near = await call(assets.graph, id, depth=1, most_nodes=500)
+    near = await call(lineage.graph, id, depth=1, most_nodes=500)
+    id = near.root
     asked = call.number("depth", 1, _DEEPEST) if call.text("depth") else None
     shown, drawn, depth = await _legible_graph(call, id, asked)
     usages, _ = await _page(call(assets.usages, id), 20)
@@ -86,7 +87,7 @@ async def _legible_graph(call: Call, id: str, depth: int | None) -> _DrawnGraph:
     """The graph as deep as was asked for, or else as deep as fits the page."""
 
     async def walk(level: int, most_nodes: int) -> _DrawnGraph:
-        found = await call(assets.graph, id, depth=level, most_nodes=most_nodes)
+        found = await call(lineage.graph, id, depth=level, most_nodes=most_nodes)
         return _DrawnGraph(found, await anyio.to_thread.run_sync(drawing.draw, found), level)
 
     best = await (walk(depth, _MOST_NODES) if depth else walk(1, _LEGIBLE_NODES))

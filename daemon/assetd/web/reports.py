@@ -18,14 +18,13 @@ from assetd.app.reports import ReceiptJson, RefusalJson
 from assetd.config import documents
 from assetd.model.batches import batches
 from assetd.model.errors import AssetdError, BadInput, TooLarge, skipping_errors
-from assetd.model.limits import MIB
 from assetd.model.problems import MOST_PROBLEMS_SHOWN
 from assetd.model.reports import LARGE_REPORT, Receipt, Report, check_size, parse_reports
 from assetd.model.values import Json, storable
 from assetd.openlineage.datasets import dig
-from assetd.openlineage.events import FACETS, free_excess_datasets
 from assetd.web import outages
-from assetd.web.pieces import PIECE, Keys, Span
+from assetd.web.abridging import read_event
+from assetd.web.pieces import PIECE, Span
 from assetd.web.problems import problem, status_of
 from assetd.web.routes import Call, Route, answer
 
@@ -36,7 +35,6 @@ _TOLD_IN_FULL = 100
 """The wrong items of an array past this many get one short line each."""
 _yaml_readers = ThreadPoolExecutor(2)
 """Apart from the loop's few threads, which other requests need."""
-_HOLDERS_OF_FACETS = ("run", "job", "dataset", "inputs", "outputs")
 
 Results = list[Receipt | AssetdError]
 Sized = list[tuple[Any, int]]
@@ -151,7 +149,7 @@ async def post_reports(call: Call) -> web.Response:
 
 async def post_event(call: Call) -> web.Response:
     """Take one OpenLineage event."""
-    item = await _read_event(_json(call))
+    item = await read_event(_json(call))
     receive = partial(call, reports.apply_openlineage, [item[0]])
     held = partial(outages.held, call.runtime, call.request, receive)
     return _single(await _commit(call, [item], held))
@@ -160,10 +158,10 @@ async def post_event(call: Call) -> web.Response:
 async def post_events(call: Call) -> web.Response:
     """Take an array of OpenLineage events. `failed_events` names those that were wrong."""
     if (body := _json(call)).opening != b"[":
-        await _read_event(body)
+        await read_event(body)
         raise BadInput("the body must be an array of events")
     tally, failed, refused, warnings, count = _Tally(), _Listed(), _Listed(), _Listed(), 0
-    async for chunk in _array(body, _read_event):
+    async for chunk in _array(body, read_event):
         receive = partial(call, reports.apply_openlineage, [event for event, _ in chunk])
         for result in await _commit(call, chunk, receive):
             if isinstance(result, AssetdError):
@@ -261,33 +259,6 @@ def _sized(item: Any) -> tuple[Any, int]:
 def _check_count(items: int) -> None:
     if items > _MOST_ITEMS:
         raise TooLarge(f"a request may hold {_MOST_ITEMS:,} items. Split it")
-
-
-async def _read_event(event: Span) -> tuple[Any, int]:
-    seen: dict[Keys, set[tuple[str, str]]] = {("inputs",): set(), ("outputs",): set()}
-
-    def trim(keys: Keys, part: Any) -> None:
-        if keys in seen and isinstance(part, list):
-            free_excess_datasets(part, seen[keys])
-        _drop_unread_facets(keys, part)
-
-    return await (event.read(trim) if event.size > MIB else event.read()), event.size
-
-
-def _drop_unread_facets(keys: Keys, part: Any) -> None:
-    """Removes the facets that assetd does not use. Schemas, plans and the like are nearly all of a large event."""
-    if isinstance(part, list) and len(keys) == 1:
-        for dataset in filter(None, part):
-            if isinstance(dataset, dict):
-                _drop_unread_facets(keys, dataset)
-                if dataset.get("facets") == {}:
-                    del dataset["facets"]
-    elif isinstance(part, dict) and len(keys) < 2:
-        for key in part.keys() & (("facets", "inputFacets", "outputFacets") if keys else _HOLDERS_OF_FACETS):
-            _drop_unread_facets((*keys, key), part[key])
-    elif isinstance(part, dict) and len(keys) == 2 and keys[1].lower().endswith("facets"):
-        for name in part.keys() - FACETS:
-            del part[name]
 
 
 ROUTES = [

@@ -8,6 +8,7 @@ import anyio
 import orjson
 from aiohttp import web
 
+from assetd.app.assets import resolve
 from assetd.model.errors import BadInput, Unavailable
 from assetd.model.filters import Comparison, Condition
 from assetd.model.limits import MIB
@@ -19,6 +20,7 @@ from assetd.web.routes import Call
 
 _FILTER = re.compile(r"filters\[(\w+)\]\[(\w+)\](?:\[(.+)\])?")
 _OPERATORS = {name: name for name in get_args(Comparison)} | {"EQUALS": "EQUAL_TO", "NOT_EQUALS": "NOT_EQUAL_TO"}
+_IDS = ("id", "assetId")
 _COUNTED = 10_000
 _PART = 4 * MIB
 
@@ -39,7 +41,7 @@ class Search:
     def __init__(self, call: Call, fields: Sequence[str]) -> None:
         self.equal: dict[str, str] = {}
         """The fields that must have one value, by which the database can narrow the search."""
-        self._request = call.request
+        self._call, self._request = call, call.request
         self._page, self._size = call.number("page", 1, 10**6), call.number("size", 10, 1000)
         self._tests: list[Callable[[Any], bool]] = []
         for name, value in call.request.query.items():
@@ -69,9 +71,14 @@ class Search:
         wanted: Any = iso(parse_time(value)) if field in ("created", "updated") and "NULL" not in operator else value
         wanted = None if "NULL" in operator else value.split(",") if operator in ("IN", "NOT_IN") else wanted
         condition = validate(Condition, {"field": key or field, "type": comparison, "value": wanted})
-        if comparison == "EQUAL_TO":
-            self.equal[field] = value
+        if comparison == "EQUAL_TO" and not key and self.equal.setdefault(field, value) == value and field in _IDS:
+            return lambda item: item[field] == self.equal[field]
         return lambda item: condition.check(item["metadata"] if key else item).holds
+
+    async def follow_alias(self, field: str) -> None:
+        """Puts an asset's id in the place of an alias that the field must equal."""
+        if field in self.equal:
+            self.equal[field] = await self._call(resolve, self.equal[field])
 
     async def answer(self, items: AsyncIterator[Any]) -> web.StreamResponse:
         """A large page is sent as it is found. A failure after its first part can only break the connection."""

@@ -7,11 +7,11 @@ Without that evidence the run stops, and the offset stays before the event.
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import anyio
 
-from assetd.plugin import AssetdError, LineageEvent, Shipment
+from assetd.plugin import AssetdError, LineageEvent, ReceivedEvent, Shipment
 from assetd_exporters.openlineage.endpoint import Endpoint, Failure
 from assetd_exporters.openlineage.parents import JobKey, Parents, ParentUpdate
 
@@ -30,6 +30,19 @@ class Translating(Protocol):
     def translate_parent(self, update: ParentUpdate) -> list[bytes]: ...
 
 
+class _Item(NamedTuple):
+    """An event to send. A received one has no `body`, since it goes as it is."""
+
+    event: LineageEvent
+    body: Any
+
+    @property
+    def job(self) -> JobKey | str:
+        if isinstance(self.event, ReceivedEvent):
+            return self.event.job
+        return JobKey(self.body["namespace"], self.body["flowId"], self.body["taskId"])
+
+
 class Delivery:
     def __init__(
         self, shipment: Shipment, endpoint: Endpoint, translator: Translating, parents: Parents | None, concurrency: int
@@ -40,7 +53,7 @@ class Delivery:
         self._parents = parents
         self._concurrency = concurrency
         self._probe = b""
-        """The last terminal event that passed. Sending it again shows whether the endpoint works, and harms nothing."""
+        """The last request of the last event that passed. Sending it again shows whether the endpoint works."""
         self._outcomes: dict[int, Failure | None] = {}
         """The result of each event by position, until it is committed. A failure is proven to be the event's own."""
 
@@ -49,7 +62,7 @@ class Delivery:
             if not self._probe:
                 await self._find_probe(page[0])
             for start in range(0, len(page), _BATCH):
-                batch = page[start : start + _BATCH]
+                batch = await self._items(page[start : start + _BATCH])
                 try:
                     await self._send_batch(batch)
                 except AssetdError:
@@ -60,36 +73,53 @@ class Delivery:
         if not self._probe:  # An execution may have ended since the last run.
             await self._send_parents()
 
+    async def _items(self, events: list[LineageEvent]) -> list[_Item]:
+        bodies = iter(await self._shipment.in_detail([one for one in events if not isinstance(one, ReceivedEvent)]))
+        return [_Item(one, None if isinstance(one, ReceivedEvent) else next(bodies)) for one in events]
+
     async def _find_probe(self, first: LineageEvent) -> None:
         """Finds an event that passes: the first, or else another out of turn, which is sent again in its turn."""
-        if not (failure := await self._send(first.decode())):
+        if not (failure := await self._send(*await self._items([first]))):
             self._outcomes[first.position] = None
             return
         deadline = time.monotonic() + self._endpoint.retry_for
-        for tried, event in enumerate(await self._candidates(first), 1):
-            if not (other := await self._send(event.decode(), retry=False)):
+        for tried, event in enumerate(await self._candidates(first, failure), 1):
+            if not (other := await self._send(*await self._items([event]), retry=False)):
                 return
             if not other.refused and tried >= 2 and time.monotonic() > deadline:
                 break
         raise AssetdError(f"no event was accepted, so none is parked: {failure.reason}")
 
-    async def _candidates(self, first: LineageEvent) -> list[LineageEvent]:
-        """The next events and the newest, by turns. So no run of bad events holds back the good ones that follow it."""
+    async def _candidates(self, first: LineageEvent, failure: Failure) -> list[LineageEvent]:
+        """The next events and the newest, by turns. So no run of bad events holds back the good ones that follow it.
+
+        Unless the endpoint is up and has refused the first, no received event overtakes another of its job.
+        """
         oldest: list[LineageEvent] = []
         newest: deque[LineageEvent] = deque(maxlen=_CANDIDATES)
+        jobs: set[str] = set()
+
+        def may_overtake(event: LineageEvent) -> bool:
+            if failure.refused or not isinstance(event, ReceivedEvent):
+                return True
+            is_first_of_job = event.job not in jobs
+            jobs.add(event.job)
+            return is_first_of_job
+
         async for page in self._shipment.batches():
-            later = [event for event in page if event.position > first.position]
+            later = [event for event in page if may_overtake(event) and event.position > first.position]
             oldest += later[: _CANDIDATES - len(oldest)]
             newest += later
         return list(dict.fromkeys(event for pair in zip(oldest, reversed(newest), strict=True) for event in pair))
 
-    async def _send_batch(self, batch: list[LineageEvent]) -> None:
-        jobs: dict[JobKey, list[Any]] = {}
-        for body in (event.decode() for event in batch if event.position not in self._outcomes):
-            jobs.setdefault(JobKey(body["namespace"], body["flowId"], body["taskId"]), []).append(body)
+    async def _send_batch(self, batch: list[_Item]) -> None:
+        jobs: dict[JobKey | str, list[_Item]] = {}
+        for item in batch:
+            if item.event.position not in self._outcomes:
+                jobs.setdefault(item.job, []).append(item)
 
-        async def send(body: Any) -> None:
-            self._outcomes[body["position"]] = await self._send(body)
+        async def send(item: _Item) -> None:
+            self._outcomes[item.event.position] = await self._send(item)
 
         await self._concurrently(jobs.values(), send)
 
@@ -140,8 +170,8 @@ class Delivery:
         except ExceptionGroup as errors:  # Debian 12's Python would wrap what an `except*` raises in another group.
             raise errors.exceptions[0] from None
 
-    async def _send(self, body: Any, *, retry: bool = True) -> Failure | None:
-        requests = self._translator.translate(body)
+    async def _send(self, item: _Item, *, retry: bool = True) -> Failure | None:
+        requests = self._translator.translate(item.body) if item.body else [item.event.json.encode()]
         for request in requests:
             failure = await self._endpoint.send(request, retry=retry)
             if failure and self._probe:
@@ -165,15 +195,15 @@ class Delivery:
         if await self._endpoint.send(self._probe, retry=False):
             raise AssetdError(f"an event that was accepted before fails too, so none is parked: {failure.reason}")
 
-    async def _commit(self, batch: list[LineageEvent]) -> None:
+    async def _commit(self, batch: list[_Item]) -> None:
         """Commits up to the first event that has no outcome, and parks those that failed."""
         position = self._shipment.position
-        for event in batch:
+        for event, body in batch:
             if event.position not in self._outcomes:
                 break
             if failure := self._outcomes.pop(event.position):
                 await self._shipment.park(event, failure.reason)
-            if self._parents:
-                self._parents.add(event.decode())
+            if self._parents and body:
+                self._parents.add(body)
             position = event.position
         await self._shipment.commit(position, self._parents.note() if self._parents else None)

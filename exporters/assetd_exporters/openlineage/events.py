@@ -10,12 +10,14 @@ from openlineage.client.event_v2 import InputDataset, Job, OutputDataset, Run, R
 from openlineage.client.facet_v2 import (
     DatasetFacet,
     RunFacet,
+    column_lineage_dataset,
     documentation_dataset,
     error_message_run,
     job_type_job,
     ownership_dataset,
     parent_run,
     processing_engine_run,
+    schema_dataset,
 )
 
 from assetd.plugin import as_text
@@ -131,8 +133,32 @@ class Translator:
                 ownership_dataset.Owner(as_text(owner)) for owner in (owners if isinstance(owners, list) else [owners])
             ]
             facets["ownership"] = ownership_dataset.OwnershipDatasetFacet(names, **self._producer)
-        namespace, name = dataset_name(asset, self._mappings.get(asset["type"]), self._warn)
+        if columns := asset.get("columns"):
+            fields = [{"name": name, "type": type} if type else {"name": name} for name, type in columns.items()]
+            facets["schema"] = schema_dataset.SchemaDatasetFacet(_as_is(fields), **self._producer)
+        if any(asset.get("sources", {}).values()):
+            facets["columnLineage"] = self._column_lineage(asset["sources"])
+        namespace, name = self._name(asset)
         return {"namespace": namespace, "name": name, "facets": facets}
+
+    def _column_lineage(self, sources: dict[str, list[tuple[Any, str]]]) -> DatasetFacet:
+        assets = {id(asset): asset for pairs in sources.values() for asset, _ in pairs}
+        names = {key: dict(zip(("namespace", "name"), self._name(one), strict=True)) for key, one in assets.items()}
+        fields = {
+            column: {"inputFields": [names[id(asset)] | {"field": origin} for asset, origin in pairs]}
+            for column, pairs in sources.items()
+            if pairs
+        }
+        of_all_rows = fields.pop("", {}).get("inputFields")
+        return column_lineage_dataset.ColumnLineageDatasetFacet(_as_is(fields), _as_is(of_all_rows), **self._producer)
+
+    def _name(self, asset: Any) -> tuple[str, str]:
+        return dataset_name(asset, self._mappings.get(asset["type"]), self._warn)
+
+
+def _as_is(value: Any) -> Any:
+    """Plain JSON in the place of the library's classes, which are slow for hundreds of columns."""
+    return value
 
 
 def _fields(value: Any) -> dict[str, Any]:

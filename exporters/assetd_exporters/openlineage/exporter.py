@@ -51,6 +51,9 @@ class OpenLineageExporter(Exporter):
     timeout: Duration = timedelta(seconds=10)
     retry_for: Duration = timedelta(seconds=10)
     tls: Tls | None = None
+    relay: bool = False
+
+    can_relay = True
 
     @property
     def url(self) -> str:

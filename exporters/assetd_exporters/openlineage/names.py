@@ -49,9 +49,11 @@ def dataset_name(asset: Any, mapping: Mapping | None, warn: Callable[[str], None
         return (key and value(key)) or as_text(arrived or usual)
 
     by, place = mapping or _NO_MAPPING, asset["namespace"] or asset["tenantId"]
+    arrived = metadata.get("openlineage_namespace"), metadata.get("openlineage_name")
+    namespace, name = arrived if any(arrived) else asset.get("dataset") or arrived
     return (
-        part(by.namespace, by.namespace_format, metadata.get("openlineage_namespace"), place),
-        part(by.name, by.name_format, metadata.get("openlineage_name"), asset["id"]),
+        part(by.namespace, by.namespace_format, namespace, place),
+        part(by.name, by.name_format, name, asset["id"]),
     )
 
 

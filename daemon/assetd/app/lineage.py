@@ -1,0 +1,127 @@
+"""The graph, what a change would reach, and the names of assets."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+import structlog
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from assetd.app.actions import Key, action
+from assetd.app.assets import AssetKey, show
+from assetd.catalog import graph as graphs
+from assetd.catalog import impact as impacts
+from assetd.catalog import renaming
+from assetd.catalog.impact import ImpactJson
+from assetd.catalog.renaming import Claim
+from assetd.model.actors import Actor
+from assetd.model.assets import Declaration
+from assetd.model.errors import BadInput, NotFound
+from assetd.model.fields import AssetId, Name
+from assetd.model.names import Dataset
+from assetd.model.problems import Invalid, remedy, validate
+from assetd.model.values import Json
+from assetd.openlineage.datasets import claims
+from assetd.runtime import Runtime
+from assetd.storage import assets, links
+
+log = structlog.get_logger()
+
+
+class RenamedJson(TypedDict):
+    id: str
+    formerId: str
+
+
+async def _root(runtime: Runtime, actor: Actor, id: str) -> Json:
+    """The asset, or a stand-in with no type for one that a flow's file names and that does not exist."""
+    try:
+        return dict(await show(runtime, actor, id))
+    except NotFound:
+        found = (await assets.briefly(runtime.db, [id]))[id]
+        if not (
+            actor.sees(found.namespace) and any(map(actor.sees, await links.declaring_namespaces(runtime.db, found.id)))
+        ):
+            raise
+        return dict.fromkeys(("namespace", "type", "updated", "lastFailure")) | {"id": found.id, "columns": []}
+
+
+@action("read")
+async def graph(
+    runtime: Runtime,
+    actor: Actor,
+    id: AssetKey,
+    *,
+    depth: int,
+    most_nodes: int,
+    upstream: bool = True,
+    all: bool = False,
+) -> graphs.Graph:
+    """Show what feeds an asset, and what it feeds."""
+    root, kept = await _root(runtime, actor, id), runtime.config.retention.events
+    return await graphs.walk(
+        runtime.db, root, actor, depth=depth, most_nodes=most_nodes, upstream=upstream, kept=kept, stale_too=all
+    )
+
+
+@action("read")
+async def impact(
+    runtime: Runtime,
+    actor: Actor,
+    id: AssetKey,
+    *,
+    column: Annotated[Name | None, Field(description="Follow this column alone.")] = None,
+    upstream: Annotated[bool, Field(description="List what it depends on instead.")] = False,
+) -> AsyncIterator[ImpactJson]:
+    """List what depends on an asset or on one of its columns, nearest first."""
+    root, kept, is_empty = await _root(runtime, actor, id), runtime.config.retention.events, True
+    async for found in impacts.impact(runtime.db, (root["id"], column), actor, upstream=upstream, kept=kept):
+        is_empty = False
+        yield found
+    known = [one["name"] for one in root["columns"]]
+    if is_empty and column and known and column.lower() not in map(str.lower, known):  # A typo must not look harmless.
+        raise NotFound(f"{root['id']} has no column {column!r:.80}. {remedy(column, known):.500}")
+
+
+@action("write")
+async def alias(
+    runtime: Runtime,
+    actor: Actor,
+    id: AssetKey,
+    other: Annotated[Key, Field(max_length=2000, description="An id, or a dataset as NAMESPACE/NAME.")],
+    *,
+    remove: bool = False,
+) -> str:
+    """Make another name mean an asset, or with `remove` no longer. Gives the asset's id."""
+    if remove:
+        asset_id = await renaming.remove_alias(runtime.catalog, id, other, actor)
+        log.info("asset.alias_removed", asset=asset_id, alias=other, by=actor.owner)
+    else:
+        asset_id = await renaming.add_alias(runtime.catalog, id, _claims(runtime, other), actor)
+        log.info("asset.alias_added", asset=asset_id, alias=other, by=actor.owner)
+    return asset_id
+
+
+def _claims(runtime: Runtime, other: str) -> list[Claim]:
+    if "/" in other:
+        return claims(Dataset.parse(other), runtime.config.openlineage.datasets)
+    try:
+        return [Claim(validate(Declaration, {"id": other}).id)]
+    except Invalid as invalid:
+        raise BadInput(f"{invalid.problems[0].message}, or a dataset as NAMESPACE/NAME") from None
+
+
+@action("write")
+async def rename(runtime: Runtime, actor: Actor, id: AssetKey, to: AssetId) -> RenamedJson:
+    """Change an asset's id, and keep the old one as an alias."""
+    old = await renaming.rename(runtime.catalog, id, to, actor)
+    log.info("asset.renamed", asset=to, former=old, by=actor.owner)
+    return RenamedJson(id=to, formerId=old)
+
+
+@action("write")
+async def merge(runtime: Runtime, actor: Actor, id: AssetKey, into: AssetKey) -> RenamedJson:
+    """Make an asset part of another, and keep its id as an alias of that one."""
+    old, new = await renaming.merge(runtime.catalog, id, into, actor)
+    log.info("asset.merged", asset=new, former=old, by=actor.owner)
+    return RenamedJson(id=new, formerId=old)

@@ -1,0 +1,51 @@
+"""The other names that one transaction knows, and those that it gives."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from assetd.model.assets import Declaration
+from assetd.model.errors import TooLarge
+from assetd.model.names import MOST_NAMES, OtherName
+from assetd.model.reports import Bundle
+
+
+@dataclass
+class Names:
+    known: dict[str, OtherName] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    """How many each asset has. They are loaded only for a change that may give one."""
+    given: dict[str, OtherName] = field(default_factory=dict)
+    shared: set[OtherName] = field(default_factory=set)
+    """The names that assets turned out to have, and that lead to other assets."""
+
+    def resolve(self, key: str) -> str:
+        """The id that a key leads to. The id of a deleted asset may itself have become a name just now."""
+        while (name := self.known.get(key)) and name.asset_id != key:
+            key = name.asset_id
+        return key
+
+    def give(self, name: OtherName) -> None:
+        if name.key not in self.known or self.resolve(name.key) != name.asset_id:
+            if self.counts[name.asset_id] >= MOST_NAMES:
+                raise TooLarge(f"{name.asset_id} has {MOST_NAMES:,} aliases and spellings, which is the limit")
+            self.counts[name.asset_id] += 1
+        self.known[name.key] = self.given[name.key] = name
+
+    def declared(self, declaration: Declaration) -> Declaration:
+        """The declaration with its asset's id in the place of an alias."""
+        asset_id = self.resolve(declaration.id)
+        return declaration if asset_id == declaration.id else declaration.model_copy(update={"id": asset_id})
+
+    def bundles(self, bundles: Sequence[Bundle]) -> Sequence[Bundle]:
+        """The bundles with ids in the places of the aliases among their inputs and outputs."""
+        if not self.known:
+            return bundles
+        return [
+            Bundle.model_construct(
+                inputs=[*map(self.declared, one.inputs)],
+                outputs=[*map(self.declared, one.outputs)],
+                schemas=one.schemas,
+            )
+            for one in bundles
+        ]

@@ -1,0 +1,34 @@
+"""What the graph is made of."""
+
+from datetime import datetime
+from typing import NamedTuple
+from uuid import UUID
+
+
+class Job(NamedTuple):
+    """A task of a flow, be it assetd's own or one that reports from outside."""
+
+    namespace: str
+    flow_id: str
+    task_id: str
+
+
+class Link(NamedTuple):
+    """An edge of the graph: a job read or wrote an asset. The inputs of a bundle feed its outputs."""
+
+    asset_id: str
+    output: bool
+    bundle: UUID
+    job: Job
+    revision: int = 0
+    """That of the flow, or 0 if it has none."""
+    ran: datetime | None = None
+    """For a run that came over OpenLineage: when it ended."""
+
+
+class EarlierReads(NamedTuple):
+    """What the tasks of one execution have read without writing anything. It feeds what later tasks write."""
+
+    by_task: dict[str, list[str]]
+    passed_on: list[str]
+    """The tasks whose reads have fed a write. In a loop, their next read is of another item, and starts anew."""

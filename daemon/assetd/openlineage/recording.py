@@ -1,0 +1,124 @@
+"""Records in the ledger what an event has done. Datasets are given by the ids that their spellings give."""
+
+from collections.abc import Iterable, Mapping, Set
+from datetime import datetime, timedelta
+
+from assetd.catalog.ledger import Ledger
+from assetd.model.actors import Actor
+from assetd.model.assets import EXTERNAL
+from assetd.model.errors import NotFound, Refused
+from assetd.model.links import Job
+from assetd.model.problems import Warnings
+from assetd.model.reports import Findings, GuardedReport, Receipt
+from assetd.model.schemas import Layout
+from assetd.model.values import Json
+from assetd.openlineage.events import Event
+from assetd.openlineage.identities import Identities
+
+_MOST_SKEW = timedelta(days=1)
+
+
+class Recorder:
+    """`too_large` are the datasets that the ledger has not loaded, so that it must not be given them."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        event: Event,
+        actor: Actor,
+        inputs: Mapping[str, Json],
+        outputs: Mapping[str, Json],
+        too_large: Set[str],
+    ) -> None:
+        self._ledger = ledger
+        self._event = event
+        self._actor = actor._replace(namespace=event.namespace)
+        self._too_large = too_large
+        self.ids = Identities(ledger, self._actor, inputs, outputs)
+
+    def _loaded(self, spelled: Iterable[str]) -> list[str]:
+        return [one for one in spelled if one not in self._too_large]
+
+    def record(self, run: Json, read: Mapping[str, Json], written: list[str], layouts: Mapping[str, Layout]) -> Receipt:
+        """Records a task run of the event's job. `run` holds its other fields."""
+        event, ids = self._event, self.ids
+        report = GuardedReport.model_construct(
+            namespace=event.namespace,
+            flow_id=event.flow_id,
+            task_id=event.task_id,
+            execution_id=event.parent_run_id,
+            inputs=[ids.as_input(one, read[one]) for one in self._loaded(read)],
+            outputs=[*map(ids.as_output, written)],
+            **run,
+        )
+        findings = Findings(layouts={ids[one]: layouts[one] for one in written if one in layouts}, is_linked=True)
+        receipt = self._ledger.record(report, self._actor, findings)
+        return receipt._replace(refused=ids.as_spelled(receipt.refused, (*read, *written)))
+
+    def state_facts(self) -> Receipt:
+        """Applies a DatasetEvent or a JobEvent, which says how things are and not that anything was written."""
+        event, ids, ledger = self._event, self.ids, self._ledger
+        outputs, inputs = (
+            self._loaded(one for one in event.outputs if one not in event.dropped),
+            self._loaded(event.inputs),
+        )
+        declarations = [(one, ids.as_output(one)) for one in outputs]
+        declarations += ((one, ids.as_input(one, event.inputs[one])) for one in inputs)
+        refused: dict[str, Refused] = {}
+        for spelled, declared in declarations:
+            if declared.id not in ledger.entries or not event.flow_id:
+                try:
+                    typed = declared.model_copy(update={"type": declared.type or EXTERNAL})
+                    ledger.put(
+                        typed, self._actor._replace(quiet=True), None if event.flow_id else event.layouts.get(spelled)
+                    )
+                except Refused as refusal:
+                    refused[spelled] = refusal
+        receipt = self.learn([*outputs, *inputs], Receipt(None, refused))
+        if event.flow_id:
+            self.view(event.views | event.layouts)
+            self.link(inputs, outputs, event.time, rewrites=False)
+        receipt = self.with_size_warnings([*event.outputs, *event.dropped, *event.inputs], receipt)
+        return self.delete(event.dropped, set(outputs), receipt)
+
+    def learn(self, spelled: Iterable[str], receipt: Receipt) -> Receipt:
+        """Keeps the names of these datasets, unless the receipt refuses the dataset itself."""
+        warnings = Warnings()
+        refused = self.ids.learn(sorted(set(self._loaded(spelled)) - receipt.refused.keys()), warnings)
+        return receipt._replace(refused=receipt.refused | refused, warnings=(*receipt.warnings, *warnings))
+
+    def view(self, layouts: Mapping[str, Layout]) -> None:
+        self.ids.view({one: layouts[one] for one in self._loaded(layouts)})
+
+    def link(self, inputs: Iterable[str], outputs: Iterable[str], ran: datetime, *, rewrites: bool) -> None:
+        """Joins the inputs to the outputs in the graph. With `rewrites`, they replace the job's earlier inputs."""
+        event, ledger, entries = self._event, self._ledger, self._ledger.entries
+        job, outputs = Job(event.namespace, event.flow_id, event.task_id), self._loaded(outputs)
+        ran = ran if ran < ledger.now + _MOST_SKEW else ledger.now  # A wrong clock must not outrank all later runs.
+        found = (entries.get(self.ids[one]) for one in outputs)
+        written = [entry.asset for entry in found if entry and self._actor.sees(entry.asset["namespace"])]
+        read = {self.ids[one] for one in self._loaded(inputs)} & entries.keys()
+        ledger.links.note_run(job, 0, succeeded=rewrites)
+        ledger.links.join(job, read, written, ran=ran)
+        for asset in written if rewrites and read else ():
+            ledger.links.note_rewrite(job, asset["id"], ran)
+
+    def delete(self, spelled: Set[str], written: Set[str], receipt: Receipt) -> Receipt:
+        """Deletes these datasets' assets. A table that was renamed may be the very asset that is `written`."""
+        kept = {self.ids[one] for one in written} if spelled else set()
+        for one in sorted(self._loaded(spelled)):
+            try:
+                if self.ids[one] not in kept:
+                    self._ledger.delete(self.ids[one], self._actor)
+            except NotFound:
+                pass
+            except Refused as refusal:
+                receipt.refused[one] = refusal
+        return receipt
+
+    def with_size_warnings(self, spelled: Iterable[str], receipt: Receipt) -> Receipt:
+        warnings = Warnings(
+            f"{one} is left out: with it, the assets as stored are larger than limits.changeSize"
+            for one in sorted(self._too_large & set(spelled))
+        )
+        return receipt._replace(warnings=(*receipt.warnings, *warnings))
