@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from bench import growth, limits, queueing, shipping, writing
+from bench import growth, limits, lineage, queueing, shipping, writing
 from bench.comparison import compare
 from bench.rig import measure
 
@@ -14,6 +14,9 @@ BENCHMARKS = {
     "matching": queueing.matching,
     "files": shipping.files,
     "openlineage": shipping.openlineage,
+    "relay": lineage.relay,
+    "columns": lineage.columns,
+    "impact": lineage.impact,
     "growth": growth.growth,
     "idle": growth.idle,
     "fairness": queueing.fairness,
@@ -24,7 +27,7 @@ BENCHMARKS = {
 def print_ratios(names, scale, rounds):
     print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
     for name in names:
-        repeats = 1 if name in ("growth", "idle", "fairness", "limits") else rounds  # These take minutes.
+        repeats = 1 if name in ("columns", "growth", "idle", "fairness", "limits") else rounds  # These take minutes.
         for rows in zip(*(measure(BENCHMARKS[name], scale) for _ in range(repeats)), strict=True):
             rows = sorted(rows, key=lambda row: row.ratio)
             print(rows[len(rows) // 2].line(rows[0].ratio, rows[-1].ratio), flush=True)
@@ -37,7 +40,8 @@ parser.add_argument("--rounds", type=int, default=3, help="each row shows the me
 parser.add_argument(
     "--against",
     metavar="COMMIT",
-    help="compares the working tree with this commit instead of the peers; runs limits only if it is named",
+    help="compares the working tree with this commit instead of the peers; "
+    "runs limits, relay, columns and impact only if they are named",
 )
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
@@ -45,7 +49,7 @@ if unknown := set(arguments.names) - set(BENCHMARKS):
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, scale {arguments.scale:g}\n")
 if arguments.against:
-    names = arguments.names or [name for name in BENCHMARKS if name != "limits"]
+    names = arguments.names or [name for name in BENCHMARKS if name not in ("limits", "relay", "columns", "impact")]
     compare(arguments.against, [BENCHMARKS[name] for name in names], arguments.scale, arguments.rounds)
 else:
     print_ratios(arguments.names or BENCHMARKS, arguments.scale, arguments.rounds)

@@ -27,7 +27,6 @@ def openlineage(file, url):
     """Prints the seconds that the library's transport takes. Building the events is not counted."""
     import attrs
     from openlineage.client.event_v2 import RunState
-    from openlineage.client.transport.http import HttpConfig, HttpTransport
 
     from assetd_exporters.openlineage.events import Translator
 
@@ -35,6 +34,17 @@ def openlineage(file, url):
     for line in Path(file).read_text().splitlines():
         start = translator.start(json.loads(line))
         events += [start, attrs.evolve(start, eventType=RunState.COMPLETE)]
+    _emit(events, url)
+
+
+def relay(file, url):
+    """The same for events that are JSON already."""
+    _emit([json.loads(line) for line in Path(file).read_text().splitlines()], url)
+
+
+def _emit(events, url):
+    from openlineage.client.transport.http import HttpConfig, HttpTransport
+
     transport = HttpTransport(HttpConfig(url=url))
     began = time.perf_counter()
     for event in events:
@@ -48,4 +58,4 @@ if __name__ == "__main__":
 
         uvloop.run(pgqueuer(*sys.argv[2:]))
     else:
-        openlineage(*sys.argv[2:])
+        {"openlineage": openlineage, "relay": relay}[sys.argv[1]](*sys.argv[2:])

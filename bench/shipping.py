@@ -15,7 +15,7 @@ def shipper(site, name, type, **properties):
     return site.flow(name, task("ship", "ee.assets.AssetShipper", assetExporters=[task(name, type, **properties)]))
 
 
-def _ship(site, flow, count):
+def ship(site, flow, count):
     [shipped] = site.run(flow)["taskRuns"]
     assert shipped["outputs"]["size"] == count
     return (datetime.fromisoformat(shipped["endDate"]) - datetime.fromisoformat(shipped["startDate"])).total_seconds()
@@ -48,12 +48,12 @@ def files(rig):
     ion, json = (shipper(site, form.lower(), "ee.assets.FileAssetExporter", format=form) for form in ("ION", "JSON"))
     site.daemon()
     rig.fill(site, map(numbered, range(few)))
-    ours = _ship(site, ion, few)
+    ours = ship(site, ion, few)
     yield rates("Shipping ION files", few, ours, "amazon-ion", _encode_ion(site) if rig.baselines else SKIPPED, 0.7)
 
     rig.fill(site, map(numbered, range(few, many)))
     site.sql("VACUUM assetd.lineage_events")  # Otherwise the first to read would pay for the hint bits.
-    ours = _ship(site, json, many)
+    ours = ship(site, json, many)
     yield rates("Shipping JSON files", many, ours, "`COPY`", _copy_out(site) if rig.baselines else SKIPPED, 0.5)
 
 
@@ -62,7 +62,7 @@ def openlineage(rig):
     flow = shipper(site, "out", "ee.openlineage.OpenLineageAssetExporter", uri=rig.sink.url)
     site.daemon()
     rig.fill(site, map(numbered, range(count)))
-    ours, theirs = _ship(site, flow, count), SKIPPED
+    ours, theirs = ship(site, flow, count), SKIPPED
     requests = rig.sink.arrivals["/api/v1/lineage"]
     sent = len(requests)
     assert sent in (2 * count, 4 * count)  # A start and an end, and the same for the parent run if the commit has one.

@@ -5,12 +5,15 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import aiohttp
 import pytest
 from aiohttp import web
 
+from assetd.app import jobs
+from support.api import listen
+from support.lineage import hops
 from support.peers import environment
 from support.postgres import run
 from support.site import on_events, report, table
@@ -32,6 +35,17 @@ def refresh():
 
 refresh()
 """
+PRODUCER = """
+from datetime import UTC, datetime
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.sdk import DAG
+from openlineage.client.event_v2 import Dataset
+
+with DAG("nightly", schedule="@once", start_date=datetime(2026, 1, 1, tzinfo=UTC), is_paused_upon_creation=False):
+    raw, orders = Dataset("s3a://lake", "/raw/orders/"), Dataset("postgresql://warehouse", "shop.public.orders")
+    load = BashOperator(task_id="load", bash_command="true", inlets=[raw], outlets=[orders])
+    load >> BashOperator(task_id="publish", bash_command="exit 3", inlets=[orders])
+"""
 
 
 async def call(method, url, **request):
@@ -44,15 +58,14 @@ def is_up(url):
         return run(call("GET", f"{url}/api/v2/version"))[0] == 200
 
 
-@pytest.fixture
-def airflow(tmp_path):
-    programs = environment(
-        "airflow", "--only-binary=:all:", "apache-airflow-core>=3.3,<3.4", "apache-airflow-providers-standard"
-    )
-    home, port = tmp_path / "airflow", free_port()
+@contextmanager
+def serving(home, dag, **settings):
+    providers = ("apache-airflow-providers-standard", "apache-airflow-providers-openlineage")
+    programs = environment("airflow", "--only-binary=:all:", "apache-airflow-core>=3.3,<3.4", *providers)
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     (home / "dags").mkdir(parents=True)
-    (home / "dags/refresh.py").write_text(DAG)
+    (home / "dags/refresh.py").write_text(dag)
     (home / "passwords.json").write_text(json.dumps({"assetd": "for-assetd"}))
     env = os.environ | {
         "PATH": f"{programs}:{os.environ['PATH']}",
@@ -66,6 +79,7 @@ def airflow(tmp_path):
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
         "AIRFLOW__API__BASE_URL": url,
         "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "120",
+        **settings,
     }
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     for arguments in (["db", "migrate"], ["dags", "reserialize"]):
@@ -85,6 +99,12 @@ def airflow(tmp_path):
             with suppress(ProcessLookupError):
                 os.killpg(server.pid, signal.SIGKILL)
             server.wait()
+
+
+@pytest.fixture
+def airflow(tmp_path):
+    with serving(tmp_path / "airflow", DAG) as found:
+        yield found
 
 
 @pytest.mark.timeout(1800)
@@ -128,3 +148,26 @@ def test_an_asset_event_starts_one_dag_run_though_assetd_is_killed_before_it_hea
 
     site.send(report("orders"))  # Another execution, and so another run id, for the same logical date.
     assert "already has another run for the logicalDate" in site.ended(flow, 2)[1]["error"]
+
+
+@pytest.mark.timeout(1800)
+def test_a_dag_that_reports_over_openlineage_starts_a_flow_and_its_runs_are_shown(site, tmp_path):
+    site.report(report("orders"))
+    site.cli("asset", "alias", "orders", "postgres://warehouse:5432/shop.public.orders")
+    flow = site.flow("on_orders", triggers=[on_events(events=["UPDATED"], assetId="orders")])
+    transport = json.dumps({"type": "http", "url": listen(site).url})
+    settings = {"AIRFLOW__OPENLINEAGE__TRANSPORT": transport, "AIRFLOW__OPENLINEAGE__NAMESPACE": "acme"}
+    settings["AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT"] = "120"
+
+    def states():
+        return {one["job"]: one["state"] for one in site.call(jobs.search) if one["job"].startswith("nightly")}
+
+    with serving(tmp_path / "airflow", PRODUCER, **settings):
+        wait_for(lambda: states().get("nightly") == "FAILED" and "RUNNING" not in states().values(), 600)
+
+    [dag_run] = site.json("job", "show", "nightly")
+    publish, load = dag_run["children"]
+    assert (load["job"], load["state"], load["outputs"]) == ("nightly.load", "SUCCESS", ["orders"])
+    assert (publish["state"], publish["inputs"]) == ("FAILED", ["orders"]) and "exit code 3" in publish["error"]
+    assert hops(site, "s3://lake/raw/orders") == {(load["inputs"][0], "orders")}
+    assert len(site.ended(flow)) == 1

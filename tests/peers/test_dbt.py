@@ -1,54 +1,83 @@
 """A real dbt, through its OpenLineage wrapper."""
 
-import os
-import subprocess
+import json
 
 import pytest
 
 from support.api import ASSETS, listen
-from support.peers import environment
+from support.lineage import hops, impact, shown, warnings
+from support.shipping import shipper, to_endpoint
 from support.site import on_events
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+in_both_modes = pytest.mark.parametrize(
+    "flags", [[], ["--consume-structured-logs"]], ids=["artifacts", "structured logs"]
+)
 
-PROJECT = {
-    "dbt_project.yml": "{name: shop, profile: shop}",
-    "profiles.yml": "shop: {target: dev, outputs: {dev: {type: duckdb, path: analytics.duckdb, threads: 1}}}",
-    "models/orders.sql": "{{ config(materialized='table') }} select 1 as id, 5 as amount",
-    "models/paid.sql": "{{ config(materialized='ephemeral') }} select * from {{ ref('orders') }} where amount > 0",
-    "models/revenue.sql": "select sum(amount) as total from {{ ref('paid') }}",
-    "models/broken.sql": "select no_such_column from {{ ref('orders') }}",
-    "models/schema.yml": "models: [{name: orders, columns: [{name: id, data_tests: [unique, not_null]}]}]",
-}
+ORDERS = "{{ config(materialized='table') }} select 1 as id, 5 as amount"
 
 
-@pytest.mark.timeout(1200)
-@pytest.mark.parametrize("flags", [[], ["--consume-structured-logs"]], ids=["artifacts", "structured logs"])
-def test_dbt_build_starts_a_flow_once_for_each_model_built(site, tmp_path, flags):
-    programs = environment("dbt", "--only-binary=:all:", "openlineage-dbt", "dbt-duckdb", "dbt-core<1.12")
-    (tmp_path / "shop/models").mkdir(parents=True)
-    for name, text in PROJECT.items():
-        (tmp_path / "shop" / name).write_text(text)
-    flow = site.flow("on_model", triggers=[on_events(assetType="io.kestra.plugin.ee.assets.Table")])
+def listening(site):
     site.configure(openlineage={"datasets": [{"match": "duckdb://*", "namespace": "acme", "idPrefix": ""}]})
-    api = listen(site, tokens=[{"name": "dbt", "token": "for-dbt", "access": "write", "namespaces": ["acme"]}])
-    env = os.environ | {
-        "PATH": f"{programs}:{os.environ['PATH']}",
-        "OPENLINEAGE_URL": api.url,
-        "OPENLINEAGE_API_KEY": "for-dbt",
-        "OPENLINEAGE_NAMESPACE": "acme",
-        "DO_NOT_TRACK": "1",
-        "DBT_SEND_ANONYMOUS_USAGE_STATS": "False",
-    }
+    return listen(site, tokens=[{"name": "dbt", "token": "for-dbt", "access": "write", "namespaces": ["acme"]}])
 
-    command = [programs / "dbt-ol", *flags, "build", "--profiles-dir", "."]
-    done = subprocess.run(command, cwd=tmp_path / "shop", env=env, capture_output=True, text=True)
+
+@in_both_modes
+def test_dbt_build_starts_a_flow_once_for_each_model_built(site, dbt, flags):
+    models = {
+        "orders.sql": ORDERS,
+        "paid.sql": "{{ config(materialized='ephemeral') }} select * from {{ ref('orders') }} where amount > 0",
+        "revenue.sql": "select sum(amount) as total from {{ ref('paid') }}",
+        "broken.sql": "select no_such_column from {{ ref('orders') }}",
+        "schema.yml": "models: [{name: orders, columns: [{name: id, data_tests: [unique, not_null]}]}]",
+    }
+    flow = site.flow("on_model", triggers=[on_events(assetType="io.kestra.plugin.ee.assets.Table")])
+    api = listening(site)
+
+    printed = dbt(api.url, models, flags)
     site.settle()
 
-    assert "ERROR=1" in done.stdout, done.stdout + done.stderr
+    assert "ERROR=1" in printed, printed
     started = sorted(row["trigger"]["asset"]["id"] for row in site.executions(flow))
-    assert started == ["analytics.main.orders", "analytics.main.revenue"], done.stdout + done.stderr
+    assert started == ["analytics.main.orders", "analytics.main.revenue"], printed
     path = f"{ASSETS}/analytics.main.revenue/dependencies"
     nodes = api.get(path, headers={"Authorization": "Bearer for-dbt"})["nodes"]
     if flags:  # Otherwise dbt-ol does not say what an ephemeral model read.
         assert "analytics.main.orders" in [node["id"] for node in nodes]
+    assert any("broken" in one["job"] for one in site.json("job", "list", "--state", "FAILED"))
+
+
+@in_both_modes
+def test_a_renamed_model_leaves_the_graph_and_feast_gets_dbts_own_events(site, dbt, feast, flags):
+    def models(name):
+        columns = "[{name: id, data_type: int, data_tests: [unique]}, {name: amount, data_type: int}]"
+        return {
+            f"{name}.sql": ORDERS,
+            "revenue.sql": f"select sum(amount) as total, max(id) as last from {{{{ ref('{name}') }}}}",
+            "schema.yml": f"models: [{{name: {name}, columns: {columns}}}]",
+        }
+
+    orders, sales, revenue = (f"analytics.main.{name}" for name in ("orders", "sales", "revenue"))
+    watcher = site.flow("watch", triggers=[on_events(assetId=orders)])
+    shipper(site, to_endpoint(feast.url, timeout="PT60S", relay=True, concurrency=1))
+    api = listening(site)
+
+    dbt(api.url, models("orders"), flags)
+    assert [one["name"] for one in shown(site, orders)["columns"]] == ["id", "amount"]
+    assert impact(site, orders, column="amount") == [(1, revenue, "total")]
+
+    dbt(api.url, models("sales") | {"orders.sql": None}, flags)
+    assert hops(site, revenue) == {(sales, revenue)}
+    assert warnings(site) == [("NO_WRITER", orders)]
+    site.cli("asset", "merge", orders, sales)
+    dbt(api.url, {}, flags)
+    assert ([row["trigger"]["asset"]["id"] for row in site.ended(watcher, 2)], warnings(site)) == ([orders, sales], [])
+
+    site.cli("ship")
+    runs = site.json("job", "list")
+    [job] = {one["job"] for one in runs if one["outputs"] == [revenue]}
+    assert {(sales, job), (job, revenue)} <= feast.edges()
+    events = json.dumps(feast.get("events?limit=1000"))
+    assert all(one["id"] in events for one in runs)
+    assert all(facet in events for facet in ("columnLineage", "dataQualityAssertions", "sum(amount)"))
+    assert "urn:assetd" not in events and site.json("parked", "list") == []
