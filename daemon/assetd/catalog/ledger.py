@@ -1,6 +1,6 @@
 """The merge rules. A ledger holds the assets that one transaction touches, and collects what happens to them."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from uuid import UUID
@@ -95,8 +95,7 @@ class Ledger:
         if fingerprint:
             self.first_time(fingerprint)
 
-        layouts = {self.names.resolve(one.asset): one.layout() for bundle in bundles for one in bundle.schemas}
-        layouts = {**layouts, **findings.layouts} if succeeded else {}
+        layouts = self._layouts(bundles, findings) if succeeded else {}
         refused: dict[str, Refused] = {}
         for asset_id, declared in (inputs | outputs).items():
             try:
@@ -109,16 +108,18 @@ class Ledger:
                     self._mark_failed(declared, actor)
             except Refused as refusal:
                 refused[asset_id] = refusal.with_traceback(None)
-        unwritten = {asset_id: layout for asset_id, layout in layouts.items() if asset_id not in writes}
-        refused_views, warnings = self._view_all(unwritten, inputs, actor) if unwritten else ({}, ())
-        if isinstance(report, ReportWithWarnings):
-            warnings = (*report.warnings, *warnings)
-        state = final_state(refused_views | refused) if final_state else report.state
+        warnings = report.warnings if type(report) is ReportWithWarnings else ()
+        all_refused, feeding = refused, findings.triggered_by
+        if layouts:
+            unwritten = {asset_id: layout for asset_id, layout in layouts.items() if asset_id not in writes}
+            refused_views, left_out = self._view_all(unwritten, inputs, actor)
+            all_refused, warnings = refused_views | refused, (*warnings, *left_out)
+            feeding = [*feeding, *(one for id in layouts.keys() & writes for one in layouts[id].source_assets())]
+        state = final_state(all_refused) if final_state else report.state
         if not findings.is_linked:
-            sources = [one for id, layout in layouts.items() if id in writes for one in layout.source_assets()]
-            self._link(report, bundles, refused, (*findings.triggered_by, *sources))
+            self._link(report, bundles, refused, feeding)
         position = self._record_lineage(report, state, inputs, outputs, refused, actor)
-        return Receipt(position, self._as_given(refused_views | refused, given), warnings=warnings)
+        return Receipt(position, self._as_given(all_refused, given), False, warnings)
 
     def first_time(self, fingerprint: UUID) -> bool:
         """Notes a report's fingerprint, and says whether it is new."""
@@ -187,6 +188,13 @@ class Ledger:
     def require_right(self, entry: StoredAsset | None, namespace: str | None, actor: Actor) -> None:
         """Raises Forbidden unless the actor may write the asset, and in that namespace. A lock does not count."""
         check_right(entry, namespace, actor, self.allowed_namespaces)
+
+    def _layouts(self, bundles: Sequence[Bundle], findings: Findings) -> dict[str, Layout]:
+        layouts = dict(findings.layouts)
+        for bundle in bundles:
+            for schema in bundle.schemas:
+                layouts[self.names.resolve(schema.asset)] = schema.layout()
+        return layouts
 
     def _as_given(self, refused: dict[str, Refused], bundles: Sequence[Bundle]) -> dict[str, Refused]:
         """The refusals under the names that the report used. Its sender may not know, or may not learn, the ids."""
@@ -339,24 +347,31 @@ class Ledger:
         """
         job, revision = Job(report.namespace, report.flow_id, report.task_id), report.flow_revision or 0
         self.links.note_run(job, revision, succeeded=report.state in ("SUCCESS", "WARNING"))
-        entries, execution = self.entries, report.execution
+        entries = self.entries
         only_read: list[str] = []
-        all_written: dict[str, Asset] = {}
+        all_written: dict[str, str | None] = {}
         for bundle in bundles:
             read = [one.id for one in bundle.inputs if one.id in entries]
-            written = {one.id: entries[one.id].asset for one in bundle.outputs if one.id in entries}
-            written = {asset_id: asset for asset_id, asset in written.items() if asset_id not in refused}
-            self.links.join(job, read, written.values(), revision)
-            only_read += () if bundle.outputs else read
+            written = {
+                one.id: entries[one.id].asset["created"]
+                for one in bundle.outputs
+                if one.id in entries and one.id not in refused
+            }
+            self.links.join(job, read, written, revision)
             all_written |= written
-        if execution and only_read and not any(bundle.outputs for bundle in bundles):
-            self.links.keep_reads(execution, report.task_id, only_read)
-        earlier = self.links.pass_reads_on(execution) if execution and all_written else ()
+            if not bundle.outputs:
+                only_read += read
+        earlier: Collection[str] = ()
+        if execution := report.execution:
+            if all_written:
+                earlier = self.links.pass_reads_on(execution)
+            elif only_read and not any(bundle.outputs for bundle in bundles):
+                self.links.keep_reads(execution, report.task_id, only_read)
         if all_written and (others or only_read or earlier):
             joined = {one.id for bundle in bundles if bundle.outputs for one in bundle.inputs}
             feeding = {*only_read, *earlier, *(self.names.resolve(one) for one in others if self.has(one))}
             if feeding := feeding - joined - all_written.keys():
-                self.links.join(job, feeding, all_written.values(), revision)
+                self.links.join(job, feeding, all_written, revision)
 
 
 def _combined(declarations: list[Declaration]) -> dict[str, Declaration]:

@@ -1,15 +1,16 @@
 """What one transaction adds to the graph."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from uuid import UUID
 
-from assetd.model.assets import Asset
 from assetd.model.links import EarlierReads, Job, Link
-from assetd.model.reports import digest
+from assetd.model.reports import hex_digest
 
 _MOST_EARLIER_READS = 1000
+
+Created = Mapping[str, str | None]
+"""When each of some assets was created, by id."""
 
 
 @dataclass
@@ -18,28 +19,31 @@ class Links:
     """By execution."""
     changed_reads: dict[str, EarlierReads] = field(default_factory=dict)
     jobs: dict[Job, int | None] = field(default_factory=dict)
-    """The jobs that have reported, each with the revision of its last success."""
+    """The tasks that have succeeded, each with its revision. A flow that has reported otherwise is there with no task."""
     rewrites: dict[tuple[str, Job], datetime] = field(default_factory=dict)
     """For an asset and an OpenLineage job: the end of the last successful run that wrote it from some inputs."""
-    _by_asset: dict[str, dict[tuple[bool, UUID, str], Link]] = field(default_factory=dict)
+    _by_asset: dict[str, dict[tuple[bool, str, str], Link]] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Link]:
         return (link for of_asset in self._by_asset.values() for link in of_asset.values())
 
     def note_run(self, job: Job, revision: int, *, succeeded: bool) -> None:
-        self.jobs[job] = revision if succeeded else self.jobs.get(job)
+        if revision and succeeded:
+            self.jobs[job] = revision
+        else:  # Then only the time matters, which counts for the whole flow.
+            self.jobs[Job(job.namespace, job.flow_id, "")] = None
 
     def join(
-        self, job: Job, read: Iterable[str], written: Iterable[Asset], revision: int = 0, ran: datetime | None = None
+        self, job: Job, read: Iterable[str], written: Created, revision: int = 0, ran: datetime | None = None
     ) -> None:
         """Joins what a run read to what it wrote."""
-        created = {asset["id"]: asset["created"] for asset in written}
-        outputs = sorted(created)
+        outputs = sorted(written)
         # Runs with the same outputs share a bundle. An output that was deleted and made again starts a new one.
-        bundle = digest(job.namespace, job.flow_id, outputs, [created[asset_id] for asset_id in outputs])
+        bundle = hex_digest(job.namespace, job.flow_id, outputs, [*map(written.get, outputs)])
         for output, asset_ids in ((False, read), (True, outputs)):
+            key = (output, bundle, job.task_id)
             for asset_id in asset_ids:
-                of_asset, key = self._by_asset.setdefault(asset_id, {}), (output, bundle, job.task_id)
+                of_asset = self._by_asset.setdefault(asset_id, {})
                 old = of_asset.get(key)
                 if not old or old.revision < revision or (ran and not (old.ran and old.ran > ran)):
                     of_asset[key] = Link(asset_id, output, bundle, job, revision, ran)

@@ -9,7 +9,7 @@ from assetd.flows.flow import Flow
 from assetd.flows.steps import plain_entries
 from assetd.model.fields import ASSET_ID
 from assetd.model.links import Job, Link
-from assetd.model.reports import digest
+from assetd.model.reports import hex_digest
 
 
 def declared_links(flow: Flow) -> set[Link]:
@@ -32,7 +32,7 @@ def _plain_ids(part: Templated[Any]) -> set[str]:
 def _bundle(flow: Flow, inputs: Collection[str], outputs: Collection[str]) -> Iterator[Link]:
     job, key = (
         Job(flow.namespace, flow.id, ""),
-        digest("declared", flow.namespace, flow.id, sorted(inputs), sorted(outputs)),
+        hex_digest("declared", flow.namespace, flow.id, sorted(inputs), sorted(outputs)),
     )
     yield from (Link(asset_id, False, key, job) for asset_id in inputs)
     yield from (Link(asset_id, True, key, job) for asset_id in outputs)

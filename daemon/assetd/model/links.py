@@ -2,7 +2,6 @@
 
 from datetime import datetime
 from typing import NamedTuple
-from uuid import UUID
 
 
 class Job(NamedTuple):
@@ -18,7 +17,8 @@ class Link(NamedTuple):
 
     asset_id: str
     output: bool
-    bundle: UUID
+    bundle: str
+    """A digest."""
     job: Job
     revision: int = 0
     """That of the flow, or 0 if it has none."""

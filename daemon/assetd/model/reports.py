@@ -8,9 +8,9 @@ from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
+import orjson
 from pydantic import Field, ValidationError
 
-from assetd.model import values
 from assetd.model.assets import Declaration
 from assetd.model.batches import batches
 from assetd.model.errors import AssetdError, Refused, TooLarge, result_or_error
@@ -34,7 +34,7 @@ class Bundle(Model):
 
     def asset_ids(self) -> list[str]:
         """Every id that it holds, or alias."""
-        found = [declared.id for declared in (*self.inputs, *self.outputs)]
+        found = [declared.id for declared in self.inputs + self.outputs]
         for schema in self.schemas:
             found += {schema.asset, *(source.asset for column in schema.columns for source in column.sources)}
         return found
@@ -104,7 +104,11 @@ class Findings(NamedTuple):
 
 def digest(*parts: Any) -> UUID:
     """A hash of JSON values, as a UUID. Digests are stored, so the way they are made must not change."""
-    return UUID(bytes=hashlib.blake2b(values.dumps(parts).encode(), digest_size=16).digest())
+    return UUID(hex_digest(*parts))
+
+
+def hex_digest(*parts: Any) -> str:
+    return hashlib.blake2b(orjson.dumps(parts, option=orjson.OPT_UTC_Z), digest_size=16).hexdigest()
 
 
 def check_size(size: int, limits: Limits) -> None:

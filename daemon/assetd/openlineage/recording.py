@@ -96,12 +96,13 @@ class Recorder:
         job, outputs = Job(event.namespace, event.flow_id, event.task_id), self._loaded(outputs)
         ran = ran if ran < ledger.now + _MOST_SKEW else ledger.now  # A wrong clock must not outrank all later runs.
         found = (entries.get(self.ids[one]) for one in outputs)
-        written = [entry.asset for entry in found if entry and self._actor.sees(entry.asset["namespace"])]
+        seen = (entry.asset for entry in found if entry and self._actor.sees(entry.asset["namespace"]))
+        written = {asset["id"]: asset["created"] for asset in seen}
         read = {self.ids[one] for one in self._loaded(inputs)} & entries.keys()
-        ledger.links.note_run(job, 0, succeeded=rewrites)
+        ledger.links.note_run(job, 0, succeeded=True)
         ledger.links.join(job, read, written, ran=ran)
-        for asset in written if rewrites and read else ():
-            ledger.links.note_rewrite(job, asset["id"], ran)
+        for asset_id in written if rewrites and read else ():
+            ledger.links.note_rewrite(job, asset_id, ran)
 
     def delete(self, spelled: Set[str], written: Set[str], receipt: Receipt) -> Receipt:
         """Deletes these datasets' assets. A table that was renamed may be the very asset that is `written`."""

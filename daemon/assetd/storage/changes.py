@@ -35,7 +35,7 @@ class Changes(NamedTuple):
     """For the position of each lineage event that sums up an OpenLineage run: whether its own event is kept."""
     links: Iterable[Link]
     jobs: Mapping[Job, int | None]
-    """The jobs that have reported, each with the revision of its last success."""
+    """The jobs that have reported, each with the revision of its last success, if that is known."""
     fresh_since: datetime
     """A link or a job that was seen since then is not written again only to say that it was seen."""
     receipts: Sequence[UUID]
@@ -69,8 +69,9 @@ WITH assets AS (
     INSERT INTO assetd.assets (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl)
     SELECT id, namespace, type, updated::timestamptz, body::json, failed, lock_owner, lock_until, lock_ttl
     FROM unnest(
-        $asset_id::text[], $asset_namespace::text[], $asset_type::text[], $asset_updated::text[], $asset_body::text[],
-        $asset_failed::timestamptz[], $lock_owner::text[], $lock_until::timestamptz[], $lock_ttl::interval[]
+        $asset_id::text::text[], $asset_namespace::text::text[], $asset_type::text[], $asset_updated::text::text[],
+        $asset_body::text[], $asset_failed::text::timestamptz[], $lock_owner::text[], $lock_until::text::timestamptz[],
+        $lock_ttl::interval[]
     ) AS new (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl)
     ON CONFLICT (id) DO UPDATE SET
         namespace = excluded.namespace, type = excluded.type, updated = excluded.updated, body = excluded.body,
@@ -82,21 +83,23 @@ WITH assets AS (
     SELECT position, kind, $now, asset_id, asset::json, coalesce(origin, $now), chain::json, changed::json, quiet,
         lineage, output, details::json
     FROM unnest(
-        $event_position::bigint[], $event_kind::text[], $event_asset_id::text[], $event_asset::text[],
-        $event_origin::timestamptz[], $event_chain::text[], $event_changed::text[], $event_quiet::boolean[],
-        $event_lineage::bigint[], $event_output::boolean[], $event_details::text[]
+        $event_position::text::bigint[], $event_kind::text::text[], $event_asset_id::text::text[], $event_asset::text[],
+        $event_origin::text::timestamptz[], $event_chain::text::text[], $event_changed::text::text[],
+        $event_quiet::text::boolean[], $event_lineage::text::bigint[], $event_output::text::boolean[],
+        $event_details::text::text[]
     ) AS new (position, kind, asset_id, asset, origin, chain, changed, quiet, lineage, output, details)
 ), lineage AS (
     INSERT INTO assetd.lineage_events (time, position, namespace, flow_id, task_id, body, received)
     SELECT $now, * FROM unnest(
-        $lineage_position::bigint[], $lineage_namespace::text[], $lineage_flow_id::text[], $lineage_task_id::text[],
-        $lineage_body::text[], $lineage_received::boolean[]
+        $lineage_position::text::bigint[], $lineage_namespace::text::text[], $lineage_flow_id::text[],
+        $lineage_task_id::text[], $lineage_body::text[], $lineage_received::text::boolean[]
     )
 ), links AS (
     INSERT INTO assetd.links AS kept (seen, asset_id, output, bundle, namespace, flow_id, task_id, revision, ran)
     SELECT $now, * FROM unnest(
-        $link_asset_id::text[], $link_output::boolean[], $link_bundle::uuid[], $link_namespace::text[],
-        $link_flow_id::text[], $link_task_id::text[], $link_revision::integer[], $link_ran::timestamptz[]
+        $link_asset_id::text::text[], $link_output::text::boolean[], $link_bundle::text::uuid[],
+        $link_namespace::text::text[], $link_flow_id::text[], $link_task_id::text[], $link_revision::text::integer[],
+        $link_ran::text::timestamptz[]
     ) AS new (asset_id, output, bundle, namespace, flow_id, task_id, revision, ran)
     WHERE ran IS NOT NULL OR (
         SELECT seen >= $fresh_since AND revision >= new.revision FROM assetd.links
@@ -106,18 +109,18 @@ WITH assets AS (
         seen = excluded.seen, revision = greatest(kept.revision, excluded.revision),
         ran = greatest(kept.ran, excluded.ran)
 ), jobs AS (
-    INSERT INTO assetd.jobs AS kept (flow, task_id, revision, seen)
+    INSERT INTO assetd.jobs (flow, task_id, revision, seen)
     SELECT assetd.flow_hash(namespace, flow_id), task_id, revision, $now
-    FROM unnest($job_namespace::text[], $job_flow_id::text[], $job_task_id::text[], $job_revision::integer[])
-        AS new (namespace, flow_id, task_id, revision)
+    FROM unnest(
+        $job_namespace::text::text[], $job_flow_id::text[], $job_task_id::text[], $job_revision::text::integer[]
+    ) AS new (namespace, flow_id, task_id, revision)
     WHERE (
-        SELECT seen >= $fresh_since AND (new.revision IS NULL OR revision = new.revision) FROM assetd.jobs
+        SELECT seen >= $fresh_since AND revision IS NOT DISTINCT FROM new.revision FROM assetd.jobs
         WHERE flow = assetd.flow_hash(new.namespace, new.flow_id) AND task_id = new.task_id
     ) IS NOT TRUE
-    ON CONFLICT (flow, task_id) DO UPDATE SET
-        seen = excluded.seen, revision = coalesce(excluded.revision, kept.revision)
+    ON CONFLICT (flow, task_id) DO UPDATE SET seen = excluded.seen, revision = excluded.revision
 ), receipts AS (
-    INSERT INTO assetd.receipts (fingerprint, time) SELECT unnest($receipts::uuid[]), $now
+    INSERT INTO assetd.receipts (fingerprint, time) SELECT unnest($receipts::text::uuid[]), $now
 )
 UPDATE assetd.head SET event = $last_event, lineage = $last_lineage, time = $now
 """
@@ -135,51 +138,59 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
             "fresh_since": changes.fresh_since,
             "last_event": head.event,
             "last_lineage": head.lineage,
-            "asset_id": [one.asset["id"] for one in assets],
-            "asset_namespace": [one.asset["namespace"] for one in assets],
+            "asset_id": _literal([one.asset["id"] for one in assets]),
+            "asset_namespace": _literal([one.asset["namespace"] for one in assets]),
             "asset_type": [one.asset["type"] for one in assets],
-            "asset_updated": [one.asset["updated"] for one in assets],
+            "asset_updated": _literal([one.asset["updated"] for one in assets]),
             "asset_body": [json(one.asset) for one in assets],
-            "asset_failed": [one.failed for one in assets],
+            "asset_failed": _literal([one.failed for one in assets]),
             "lock_owner": [one.lock and one.lock.owner for one in assets],
-            "lock_until": [one.lock and one.lock.until for one in assets],
+            "lock_until": _literal([one.lock and one.lock.until for one in assets]),
             "lock_ttl": [one.lock and one.lock.ttl for one in assets],
-            "event_position": [event.position for event in events],
-            "event_kind": [event.kind for event in events],
-            "event_asset_id": [event.asset["id"] for event in events],
+            "event_position": _literal([event.position for event in events]),
+            "event_kind": _literal([event.kind for event in events]),
+            "event_asset_id": _literal([event.asset["id"] for event in events]),
             "event_asset": [json(event.asset) for event in events],
-            "event_origin": [None if event.cause.origin is head.now else event.cause.origin for event in events],
-            "event_chain": [dumps(event.cause.chain) if event.cause.chain else None for event in events],
-            "event_changed": [dumps(event.changed) if event.changed else None for event in events],
-            "event_quiet": [event.quiet for event in events],
-            "event_lineage": [event.lineage for event in events],
-            "event_output": [event.output for event in events],
-            "event_details": [_details(event) if event.unchanged or event.schema_change else None for event in events],
-            "lineage_position": [event["position"] for event in lineage],
-            "lineage_namespace": [event["namespace"] for event in lineage],
+            "event_origin": _literal(
+                [None if event.cause.origin is head.now else event.cause.origin for event in events]
+            ),
+            "event_chain": _literal([dumps(event.cause.chain) if event.cause.chain else None for event in events]),
+            "event_changed": _literal([dumps(event.changed) if event.changed else None for event in events]),
+            "event_quiet": _literal([event.quiet for event in events]),
+            "event_lineage": _literal([event.lineage for event in events]),
+            "event_output": _literal([event.output for event in events]),
+            "event_details": _literal([_details(event) for event in events]),
+            "lineage_position": _literal([event["position"] for event in lineage]),
+            "lineage_namespace": _literal([event["namespace"] for event in lineage]),
             "lineage_flow_id": [event["flowId"] for event in lineage],
             "lineage_task_id": [event["taskId"] for event in lineage],
             "lineage_body": [dumps(event) for event in lineage],
-            "lineage_received": [changes.received.get(event["position"]) for event in lineage],
-            "link_asset_id": [link.asset_id for link in links],
-            "link_output": [link.output for link in links],
-            "link_bundle": [link.bundle for link in links],
-            "link_namespace": [link.job.namespace for link in links],
+            "lineage_received": _literal([changes.received.get(event["position"]) for event in lineage]),
+            "link_asset_id": _literal([link.asset_id for link in links]),
+            "link_output": _literal([link.output for link in links]),
+            "link_bundle": _literal([link.bundle for link in links]),
+            "link_namespace": _literal([link.job.namespace for link in links]),
             "link_flow_id": [link.job.flow_id for link in links],
             "link_task_id": [link.job.task_id for link in links],
-            "link_revision": [link.revision for link in links],
-            "link_ran": [link.ran for link in links],
-            "job_namespace": [job.namespace for job in jobs],
+            "link_revision": _literal([link.revision for link in links]),
+            "link_ran": _literal([link.ran for link in links]),
+            "job_namespace": _literal([job.namespace for job in jobs]),
             "job_flow_id": [job.flow_id for job in jobs],
             "job_task_id": [job.task_id for job in jobs],
-            "job_revision": [changes.jobs[job] for job in jobs],
-            "receipts": receipts,
+            "job_revision": _literal([changes.jobs[job] for job in jobs]),
+            "receipts": _literal([*receipts]),
         }
 
 
-def _details(event: AssetEvent) -> str:
-    given = {"unchanged": event.unchanged, "schemaChange": event.schema_change}
-    return dumps({name: value for name, value in given.items() if value})
+def _literal(values: list[Any]) -> str:
+    """An array as text, for values that hold no control character. The driver takes far longer over each item."""
+    return f"{{{dumps(values)[1:-1]}}}"
+
+
+def _details(event: AssetEvent) -> str | None:
+    if event.schema_change:
+        return dumps({"unchanged": event.unchanged, "schemaChange": event.schema_change})
+    return dumps({"unchanged": event.unchanged}) if event.unchanged else None
 
 
 async def _as_copy_text(lineage: Sequence[Json], received: Mapping[int, bool]) -> AsyncIterator[bytes]:

@@ -53,8 +53,8 @@ CREATE FUNCTION assetd.flow_hash(namespace text, flow_id text) RETURNS bigint LA
     $$ SELECT hashtextextended(namespace || '/' || flow_id, 0) $$;
 REVOKE ALL ON FUNCTION assetd.flow_hash FROM PUBLIC;
 
--- When each task last reported, and the revision of its last success. A flow's name may be too long for an index, so
--- here and in `rewrites` it is given by its hash.
+-- When each task last succeeded, and in which revision. A flow's row with no task holds the time of its other reports.
+-- A flow's name may be too long for an index, so here and in `rewrites` it is given by its hash.
 CREATE TABLE assetd.jobs (
     flow bigint,
     task_id text,
