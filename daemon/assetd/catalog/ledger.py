@@ -287,7 +287,8 @@ class Ledger:
 
     def _emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
         """Adds an asset event at the next position. Raises LedgerFull if it does not fit."""
-        self.bytes_left -= len(self.json(asset).encode())
+        text = self.json(asset)
+        self.bytes_left -= len(text) if text.isascii() else len(text.encode())
         if self.bytes_left < 0:
             raise LedgerFull
         self.event_position += 1
@@ -376,6 +377,8 @@ class Ledger:
 
 def _combined(declarations: list[Declaration]) -> dict[str, Declaration]:
     """The declarations by id. Those of one id are merged, so that it is written once."""
+    if len(each_once := {declared.id: declared for declared in declarations}) == len(declarations):
+        return each_once
     by_id: dict[str, list[Declaration]] = {}
     for declared in declarations:
         by_id.setdefault(declared.id, []).append(declared)

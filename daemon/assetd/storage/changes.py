@@ -183,8 +183,11 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
 
 
 def _literal(values: list[Any]) -> str:
-    """An array as text, for values that hold no control character. The driver takes far longer over each item."""
-    return f"{{{dumps(values)[1:-1]}}}"
+    """An array as text, for values that hold no control character. The driver takes far longer over each item.
+
+    One that holds only nulls is left empty, since `unnest` fills it up.
+    """
+    return "{}" if values.count(None) == len(values) else f"{{{dumps(values)[1:-1]}}}"
 
 
 def _details(event: AssetEvent) -> str | None:
