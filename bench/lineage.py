@@ -10,7 +10,7 @@ from support.api import ASSETS, LINEAGE, WAREHOUSE, dataset, event
 from support.lineage import fields, schema
 from support.site import feeds
 
-_TABLES = "SELECT relid::regclass::text FROM pg_stat_user_tables WHERE schemaname = 'assetd'"
+_TABLES = "SELECT relid::regclass::text AS name FROM pg_stat_user_tables WHERE schemaname = 'assetd'"
 
 
 def _call(site, path, body=None):
@@ -43,7 +43,7 @@ def _stored_bytes(rig, count, columns):
     _receive(site, _model_runs(count, columns))
     daemon.stop()
     assert len(site.sql("TABLE assetd.schemas")) == bool(columns)
-    sizes = (f"SELECT coalesce(sum(octet_length(t::text)), 0) FROM {name} t" for (name,) in site.sql(_TABLES))
+    sizes = (f"SELECT coalesce(sum(octet_length(t::text)), 0) FROM {row['name']} t" for row in site.sql(_TABLES))
     return sum(map(site.sql.value, sizes))
 
 
