@@ -55,13 +55,13 @@ def columns(rig):
 
 
 def _fill_trees(rig, site, assets):
-    """Trees of 1,000 assets, in which each has ten children, and takes each of its 50 columns from its parent."""
+    """Trees of 1,000 assets, each with ten children and its 50 columns from its parent. One flow makes all, as in dbt."""
     reports = []
     for number in range(assets):
         tree, place = divmod(number, 1000)
         own, parent = f"t{tree}.a{place}", f"t{tree}.a{(place - 1) // 10}" if place else "raw"
         made = schema(own, **{f"c{n}": ("int", f"{parent}.c{n}") for n in range(50)})
-        reports.append(feeds(parent, own, flowId=own, schemas=[made]))
+        reports.append(feeds(parent, own, taskId=own, schemas=[made]))
     for start in range(0, assets, 200):
         rig.fill(site, reports[start : start + 200])
     site.sql("VACUUM ANALYZE")

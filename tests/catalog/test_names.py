@@ -8,7 +8,7 @@ from assetd.app import assets, events, lineage
 from assetd.catalog import names as catalog_names
 from assetd.model.errors import BadInput, Exists, Forbidden, Locked, NotFound, TooLarge
 from assetd.service.retention import Retention
-from support.api import ASSETS, WAREHOUSE, event, listen
+from support.api import ASSETS, WAREHOUSE, dataset, event, listen
 from support.lineage import TEAM, apply, hops, ids, impact, schema, shown
 from support.postgres import run
 from support.site import OPERATOR, feeds, log, on_events, report, table, task
@@ -223,6 +223,23 @@ def test_names_outlive_a_deletion_until_retention_or_another_asset_takes_them(si
     wait_for(lambda: run(Retention(site.runtime).sweep()) and len(site.sql("TABLE assetd.names")) == 1)
     apply(site, report("one", "two"))
     assert ids(site) == ["one", "other"]
+
+
+@pytest.mark.parametrize("way", ["report", "old name", "alias", "rename"])
+def test_a_token_that_takes_a_foreign_deleted_id_gets_none_of_its_names(site, way):
+    site.configure(openlineage={"datasets": [{"match": "s3://vault", "namespace": "other"}]})
+    apply(site, report(table("secret", "other")))
+    for name in ("s3://vault/keys", "hidden"):
+        site.call(lineage.alias, "secret", name)
+    site.call(assets.delete, "secret")
+
+    apply(site, report({"report": "secret", "old name": "hidden"}.get(way, "mine")), actor=TEAM)
+    if way in ("alias", "rename"):
+        site.call(getattr(lineage, way), "mine", "secret", actor=TEAM)
+    apply(site, event("COMPLETE", namespace="other", outputs=[dataset("keys", "s3://vault")]))
+
+    assert shown(site, "secret", actor=TEAM)["names"] == {"alias": ["secret"], "rename": ["mine"]}.get(way, [])
+    assert shown(site, "s3://vault/keys")["namespace"] == "other"
 
 
 def test_the_id_of_a_deleted_asset_brings_its_names_along(site):

@@ -9,6 +9,7 @@ import tempfile
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -61,6 +62,16 @@ def test_the_readme_links_every_page_and_the_reference_has_every_command():
     for name in (name for name in app if not name.startswith("-")):
         commands = [f"{name} {sub}" for sub in app[name] if not sub.startswith("-")] or [name]
         assert [command for command in commands if f"`{command}" not in reference] == []
+
+
+def test_the_impact_question_and_the_rename_print_what_the_lineage_page_shows(site):
+    page = ROOT / "docs/lineage.md"
+    [(_, reports)] = blocks(page, "json")
+    site.write("shop.jsonl", reports)
+    shown = re.findall(r"^    \$ assetd ((?:report|asset) .*)\n((?:    [^$].*\n)*)", page.read_text(), re.M)
+    assert len(shown) == 4
+    for command, lines in shown:
+        assert site.cli(*command.split()).stdout == dedent(lines)
 
 
 @pytest.mark.timeout(600)

@@ -197,3 +197,14 @@ def test_a_summary_has_the_columns_of_its_time_and_the_name_that_a_reader_gave_i
         "id": {"inputFields": [{"namespace": "s3://lake", "name": "raw", "field": "key"}]}
     }
     assert "columnLineage" not in second["facets"]
+
+
+def test_a_run_that_began_before_the_relay_is_also_summed_up(site, receiver):
+    apply(site, event("START", inputs=["a"], outputs=["b"]))
+    shipper(site, to_endpoint(receiver.url, relay=True, sendParent=False))
+    store_flows(site)
+    apply(site, event("COMPLETE", at=1))
+    site.cli("ship")
+
+    ends = [one for one in taken(receiver) if one["eventType"] == "COMPLETE"]
+    assert event("COMPLETE", at=1) in ends and sorted(len(one["outputs"]) for one in ends) == [0, 1]

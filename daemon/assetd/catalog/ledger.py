@@ -56,7 +56,7 @@ class Ledger:
     """For the position of each lineage event that sums up an OpenLineage run: whether its own event is kept."""
     receipts: list[UUID] = field(default_factory=list)
     touched: set[str] = field(default_factory=set)
-    deleted: set[str] = field(default_factory=set)
+    deleted: dict[str, str | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._time = iso(self.now)
@@ -154,7 +154,7 @@ class Ledger:
         self.links.remove(asset_id)
         self.schemas.end(asset_id, self.lineage_position + 1)
         self.touched.discard(asset_id)
-        self.deleted.add(asset_id)
+        self.deleted[asset_id] = self.names.orphans[asset_id] = entry.asset["namespace"]
         self._emit("DELETED", entry.asset, actor)
         return entry.asset
 
@@ -247,6 +247,8 @@ class Ledger:
         """Merges a declaration into its asset, renews any lock on it, and emits its events."""
         entry = self.entries.get(declared.id)
         self._authorise(entry, declared.namespace, actor)
+        if not entry and self.names.orphans:
+            self.names.take_id(declared.id, actor)
         old = entry.asset if entry else None
         asset = self._merged(old, declared, self._time)
         if remove_nulls:

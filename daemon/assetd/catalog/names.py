@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from assetd.model.actors import Actor
 from assetd.model.assets import Declaration
 from assetd.model.errors import TooLarge
 from assetd.model.names import MOST_NAMES, OtherName
@@ -18,6 +19,10 @@ class Names:
     given: dict[str, OtherName] = field(default_factory=dict)
     shared: set[OtherName] = field(default_factory=set)
     """The names that assets turned out to have, and that lead to other assets."""
+    orphans: dict[str, str | None] = field(default_factory=dict)
+    """The ids of deleted assets that have left names, each with its namespace."""
+    forgotten: set[str] = field(default_factory=set)
+    """The ids whose stored names are to be removed."""
 
     def resolve(self, key: str) -> str:
         """The id that a key leads to. The id of a deleted asset may itself have become a name just now."""
@@ -25,11 +30,19 @@ class Names:
             key = name.asset_id
         return key
 
-    def give(self, name: OtherName) -> None:
+    def take_id(self, asset_id: str, actor: Actor) -> None:
+        """Notes that a free id is put to use. Names that it had come along only if the actor could see that asset."""
+        if asset_id in self.orphans and not actor.sees(self.orphans.pop(asset_id)):
+            self.forgotten.add(asset_id)
+            self.known = {key: name for key, name in self.known.items() if name.asset_id != asset_id}
+            self.given = {key: name for key, name in self.given.items() if name.asset_id != asset_id}
+
+    def give(self, name: OtherName, actor: Actor) -> None:
         if name.key not in self.known or self.resolve(name.key) != name.asset_id:
             if self.counts[name.asset_id] >= MOST_NAMES:
                 raise TooLarge(f"{name.asset_id} has {MOST_NAMES:,} aliases and spellings, which is the limit")
             self.counts[name.asset_id] += 1
+        self.take_id(name.key, actor)
         self.known[name.key] = self.given[name.key] = name
 
     def declared(self, declaration: Declaration) -> Declaration:

@@ -63,7 +63,7 @@ async def add_alias(catalog: Catalog, key: str, claims: Sequence[Claim], actor: 
             _require_free(ledger, claim.key, str(claim.dataset or claim.key), asset_id, actor)
             known = ledger.names.known.get(claim.key)
             kept = known.dataset if known and known.asset_id == asset_id else None
-            ledger.names.give(claim.name_of(asset_id)._replace(dataset=claim.dataset or kept))
+            ledger.names.give(claim.name_of(asset_id)._replace(dataset=claim.dataset or kept), actor)
     return asset_id
 
 
@@ -101,6 +101,9 @@ async def rename(catalog: Catalog, old: str, new: str, actor: Actor) -> str:
             raise Exists(f"{new} belongs to another asset{advice}")
         if (taken := ledger.names.known.pop(new, None)) and not (taken.dataset and taken.asset_id == old):
             await names.remove(tx, [new])
+        ledger.names.take_id(new, actor)
+        await names.forget(tx, ledger.names.forgotten)  # Before the asset's own names get that id.
+        ledger.names.forgotten.clear()
         await _move(tx, ledger, old, StoredAsset(entry.asset | {"id": new}, entry.lock, entry.failed))
     return old
 

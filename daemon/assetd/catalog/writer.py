@@ -113,6 +113,7 @@ class Catalog:
         if not (loaded := await assets.load(tx, keys, fingerprints, executions, limit)):
             raise _too_large(limit)
         counts_names = loaded.assets and len(loaded.names) < len(keys) and any(one.gives_names for one in changes)
+        counts = Counter(await names.counts(tx, list(loaded.assets)) if counts_names else ())
         return Ledger(
             now=before.now,
             tenant=self.db.tenant,
@@ -122,12 +123,14 @@ class Catalog:
             event_position=before.event,
             lineage_position=before.lineage,
             bytes_left=limit,
-            names=Names(loaded.names, Counter(await names.counts(tx, list(loaded.assets)) if counts_names else ())),
+            names=Names(loaded.names, counts, orphans=loaded.orphans),
             schemas=Schemas(await schemas.current(tx, described) if described else {}),
             links=Links(loaded.earlier_reads),
         )
 
     async def _store(self, tx: Transaction, ledger: Ledger) -> None:
+        if ledger.names.forgotten:
+            await names.forget(tx, ledger.names.forgotten)
         if ledger.names.given or ledger.names.shared:
             await names.store(tx, list(ledger.names.given.values()), list(ledger.names.shared))
         if ledger.schemas.ended:

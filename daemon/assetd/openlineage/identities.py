@@ -131,7 +131,7 @@ class Identities:
                     ledger.names.shared.add(claim.name_of(asset_id))
                 else:
                     try:
-                        ledger.names.give(claim.name_of(asset_id))
+                        ledger.names.give(claim.name_of(asset_id), self._actor)
                     except TooLarge as error:
                         warnings.add(f"the name {claim.dataset!s:.160} is not kept: {error}")
                         break

@@ -29,6 +29,7 @@ class Relay:
         tracker, ledger = self.tracker, self.tracker.ledger
         before = ledger.lineage_position
         is_forbidden = self.is_on and self._is_forbidden(event, actor)
+        is_whole = event.key not in tracker.runs or tracker.runs[event.key].relayed
         receipt = tracker.apply(event, actor)
         is_refused = any(isinstance(refusal, Forbidden) for refusal in receipt.refused.values())
         run = tracker.runs[event.key] if event.key else None
@@ -42,7 +43,10 @@ class Relay:
         elif self.is_on and not is_refused:
             why = "it is nested too deep" if is_kept else "its sender may not write all that its job names"
             is_kept, receipt = False, receipt._replace(warnings=(*receipt.warnings, f"the event is not relayed: {why}"))
-        ledger.received |= dict.fromkeys(range(before + 1, ledger.lineage_position + 1), is_kept)
+        is_whole = is_whole and is_kept
+        if run and event.key in tracker.changed:
+            run.relayed = is_whole
+        ledger.received |= dict.fromkeys(range(before + 1, ledger.lineage_position + 1), is_whole)
         return receipt
 
     def _is_forbidden(self, event: Event, actor: Actor) -> bool:

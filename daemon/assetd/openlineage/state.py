@@ -83,6 +83,8 @@ class Run(BaseModel):
     about: About | None = None
     withheld: bool = False
     """Something of it was refused for lack of access, so its further events are not relayed."""
+    relayed: bool = False
+    """All of its events so far were kept for relaying, so that they can stand in for its summary."""
 
     @classmethod
     def load(cls, stored: Any, now: datetime) -> "Run":

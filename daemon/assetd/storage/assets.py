@@ -21,6 +21,8 @@ class Loaded(NamedTuple):
 
     assets: dict[str, StoredAsset]
     names: dict[str, OtherName]
+    orphans: dict[str, str | None]
+    """The ids of the deleted ones that have left names, each with its namespace."""
     receipts: set[UUID]
     earlier_reads: dict[str, EarlierReads]
 
@@ -61,6 +63,11 @@ async def load(
         WITH named AS (SELECT * FROM assetd.names WHERE key = ANY ($keys::text[]))
         SELECT NULL AS body, NULL AS failed, NULL AS lock_owner, NULL AS lock_until, NULL AS lock_ttl, json_build_array(
             ARRAY(SELECT json_build_array(key, asset_id, dataset, is_alias) FROM named),
+            ARRAY(
+                SELECT json_build_array(asset_id, orphaned_in) FROM assetd.names n
+                WHERE orphaned IS NOT NULL AND asset_id = ANY ($keys || ARRAY(SELECT asset_id FROM named))
+                    AND (SELECT true FROM assetd.assets WHERE id = n.asset_id) IS NULL
+            ),
             ARRAY(SELECT fingerprint FROM assetd.receipts WHERE fingerprint = ANY ($fingerprints::uuid[])),
             ARRAY(
                 SELECT json_build_array(name, reads) FROM unnest($executions::text[]) name, LATERAL (
@@ -73,7 +80,7 @@ async def load(
         FROM assetd.assets WHERE id = ANY ($keys || ARRAY(SELECT asset_id FROM named))
     """
     found = await tx.fetch(sql, keys=keys, fingerprints=fingerprints, executions=executions, most_bytes=most_bytes)
-    [(names, receipts, reads)] = [row["rest"] for row in found if row["rest"]]
+    [(names, orphans, receipts, reads)] = [row["rest"] for row in found if row["rest"]]
     rows = [row for row in found if not row["rest"]]
     if rows and rows[0]["body"] is None:
         return None
@@ -86,6 +93,7 @@ async def load(
         return Loaded(
             {row["body"]["id"]: _stored(row) for row in rows},
             {one[0]: OtherName.stored(*one) for one in names},
+            dict(orphans),
             set(map(UUID, receipts)),
             {execution: EarlierReads(*one) for execution, one in reads},
         )

@@ -1,6 +1,6 @@
 """Stores what one transaction changes in the catalog: assets, events, lineage, links, jobs and receipts."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -26,7 +26,8 @@ _COPY_ESCAPES = str.maketrans({"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r
 class Changes(NamedTuple):
     head: Head
     """The head after these changes."""
-    deleted: Collection[str]
+    deleted: Mapping[str, str | None]
+    """The ids of the deleted assets, each with its namespace."""
     assets: Iterable[StoredAsset]
     events: Sequence[AssetEvent]
     lineage: list[Json]
@@ -51,11 +52,14 @@ async def store(tx: Transaction, changes: Changes) -> None:
         sql = """
             WITH links AS (DELETE FROM assetd.links WHERE asset_id = ANY ($ids::text[]) AND NOT declared),
             rewrites AS (DELETE FROM assetd.rewrites WHERE asset_id = ANY ($ids)),
-            names AS (UPDATE assetd.names SET orphaned = $now WHERE asset_id = ANY ($ids)),
+            names AS (
+                UPDATE assetd.names SET orphaned = $now, orphaned_in = gone.namespace
+                FROM unnest($ids, $namespaces::text[]) gone (id, namespace) WHERE asset_id = gone.id
+            ),
             shared AS (DELETE FROM assetd.shared_names WHERE asset_id = ANY ($ids))
             DELETE FROM assetd.assets WHERE id = ANY ($ids)
         """
-        await tx.fetch(sql, ids=changes.deleted, now=changes.head.now)
+        await tx.fetch(sql, ids=[*changes.deleted], namespaces=[*changes.deleted.values()], now=changes.head.now)
     if changes.size > _LARGE_CHANGE:
         columns = ("position", "time", "namespace", "flow_id", "task_id", "received", "body")
         await tx.copy("lineage_events", columns, _as_copy_text(changes.lineage, changes.received))

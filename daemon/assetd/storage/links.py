@@ -37,32 +37,35 @@ class Watched(NamedTuple):
     """Each OpenLineage job that made something from it has turned to other inputs, and it was not written since."""
 
 
+def _of_task(rows: str, link: str) -> str:
+    """SQL for those rows that are of a link's task, or for all if it has none. A flow may have thousands of tasks."""
+    return f"(SELECT * FROM {rows} AND task_id = {link}.task_id UNION ALL SELECT * FROM {rows} AND {link}.task_id = '')"
+
+
 def _is_stale(link: str) -> str:
     """SQL that says whether a link is stale because of its flow or its job. `$kept` is `retention.events`."""
+    jobs = f"assetd.jobs WHERE flow = assetd.flow_hash({link}.namespace, {link}.flow_id)"
     return f"""(
         {link}.revision > 0 AND coalesce((
             SELECT removed OR {link}.revision < revision AND {link}.task_id <> ALL (ARRAY[''] || reporting)
                 AND reporting IS NOT NULL
             FROM assetd.flows WHERE key = {link}.namespace || '.' || {link}.flow_id
         ), false)
-        OR NOT {link}.declared AND coalesce((
-            SELECT bool_or(
-                {link}.revision BETWEEN 1 AND revision - 1 AND {link}.task_id IN (task_id, '')
-                OR seen > {link}.seen + $kept::interval
-            )
-            FROM assetd.jobs WHERE flow = assetd.flow_hash({link}.namespace, {link}.flow_id)
-        ), false)
+        OR NOT {link}.declared AND (
+            {link}.revision > 0 AND (SELECT max(revision) FROM {_of_task(jobs, link)} j) > {link}.revision
+            OR (SELECT max(seen) FROM {jobs}) > {link}.seen + $kept::interval
+        ) IS TRUE
     )"""
 
 
 def _is_rewritten(source: str, target: str) -> str:
     """SQL that says whether a later OpenLineage run of the job wrote the target without reading the source."""
+    flow = f"assetd.flow_hash({source}.namespace, {source}.flow_id)"
+    rewrites = _of_task(f"assetd.rewrites WHERE asset_id = {target}.asset_id AND flow = {flow}", source)
     return f"""(
-        NOT {source}.declared AND coalesce((
-            SELECT bool_or((ran, seen) > (coalesce({source}.ran, '-infinity'), {source}.seen)) FROM assetd.rewrites
-            WHERE asset_id = {target}.asset_id AND flow = assetd.flow_hash({source}.namespace, {source}.flow_id)
-                AND {source}.task_id IN (task_id, '')
-        ), false)
+        NOT {source}.declared AND (
+            SELECT bool_or((ran, seen) > (coalesce({source}.ran, '-infinity'), {source}.seen)) FROM {rewrites} r
+        ) IS TRUE
     )"""
 
 

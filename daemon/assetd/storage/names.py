@@ -75,6 +75,10 @@ async def remove(tx: Transaction, keys: Collection[str]) -> None:
     await tx.fetch("DELETE FROM assetd.names WHERE key = ANY ($keys::text[])", keys=keys)
 
 
+async def forget(tx: Transaction, asset_ids: Collection[str]) -> None:
+    await tx.fetch("DELETE FROM assetd.names WHERE asset_id = ANY ($ids::text[])", ids=asset_ids)
+
+
 async def move_history(tx: Transaction, old: str, new: str) -> None:
     """Gives the asset `new` the events, the links and the names of `old`, and its schemas if it has none itself."""
     sql = """

@@ -7,7 +7,8 @@ CREATE TABLE assetd.names (
     dataset text[],  -- a namespace and a name
     is_alias boolean NOT NULL DEFAULT false,
     seq bigint GENERATED ALWAYS AS IDENTITY,
-    orphaned timestamptz  -- when its asset was last deleted
+    orphaned timestamptz,  -- when its asset was last deleted
+    orphaned_in text  -- and that asset's namespace then
 );
 CREATE INDEX ON assetd.names (asset_id);
 CREATE INDEX ON assetd.names (orphaned) WHERE orphaned IS NOT NULL;
@@ -62,6 +63,7 @@ CREATE TABLE assetd.jobs (
     seen timestamptz NOT NULL,
     PRIMARY KEY (flow, task_id)
 );
+CREATE INDEX ON assetd.jobs (flow, seen);
 
 -- The latest successful OpenLineage run of each job that wrote an asset from some inputs.
 CREATE TABLE assetd.rewrites (
