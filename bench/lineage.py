@@ -55,7 +55,7 @@ def columns(rig):
 
 
 def _fill_trees(rig, site, assets):
-    """Trees of 1,000 assets, each with ten children and its 50 columns from its parent. One flow makes all, as in dbt."""
+    """Trees of 1,000 assets, each with ten children and its 50 columns from its parent. One flow's tasks make all."""
     reports = []
     for number in range(assets):
         tree, place = divmod(number, 1000)

@@ -9,7 +9,7 @@ from assetd.model.errors import NotFound
 from assetd.model.schemas import MOST_COLUMNS
 from support.api import WAREHOUSE, dataset, event
 from support.intake import RULES
-from support.lineage import TEAM, apply, fields, impact, schema, shown
+from support.lineage import TEAM, apply, fields, impact, schema, shown, table_link
 from support.site import feeds, log, on_events, report, shell, table, task
 
 
@@ -206,3 +206,61 @@ def test_a_mistyped_column_does_not_look_harmless(shop):
 def test_impact_ends_at_what_a_token_cannot_see(shop):
     apply(shop, report(table("secret", "other"), inputs=[{"id": "board"}]), feeds("secret", "beyond"))
     assert [one["id"] for one in shop.call(lineage.impact, "revenue", actor=TEAM)] == ["board"]
+
+
+def traced(name, **sources):
+    """A dataset whose columns each come from one `table.column`."""
+    pairs = {column: source.split(".", 1) for column, source in sources.items()}
+    given = {column: [{"namespace": WAREHOUSE, "name": one, "field": of}] for column, (one, of) in pairs.items()}
+    return dataset(name, columnLineage={"fields": {column: {"inputFields": one} for column, one in given.items()}})
+
+
+def test_a_nested_field_and_its_parent_reach_each_others_dependants(site):
+    site.configure(openlineage=RULES)
+    for name, source in (("all", "address"), ("city", "address.city"), ("zip", "address.zip")):
+        apply(site, event("COMPLETE", name, job=name, inputs=["src"], outputs=[traced(name, c=f"src.{source}")]))
+    assert impact(site, "src", column="address.city") == [(1, "all", "c"), (1, "city", "c")]
+    assert len(impact(site, "src", column="Address")) == 3
+
+
+def test_one_jobs_column_lineage_does_not_speak_for_another(site):
+    def write(task_id, **given):
+        apply(site, feeds("src", "t", taskId=task_id, schemas=[schema("t", **{"a": "int", "b": "int"} | given)]))
+
+    write("insert", a=("int", "src.x"))
+    write("update", b=("int", "src.y"))
+    assert impact(site, "src", column="x") == [(1, "t", None)]
+    write("insert", b=("int", "src.y"))
+    assert (impact(site, "src", column="x"), impact(site, "src", column="y")) == ([], [(1, "t", "b")])
+
+
+def test_a_columns_source_feeds_it_even_if_the_run_does_not_list_it(site):
+    site.configure(openlineage=RULES)
+    apply(site, report("dim"))
+    apply(site, event("COMPLETE", inputs=["src"], outputs=[traced("t", a="src.x", b="dim.y")]))
+    assert impact(site, "dim", column="y") == [(1, "t", "b")]
+
+
+def test_a_dataset_event_does_not_hide_the_change_that_the_next_write_makes(site):
+    narrow = dataset("t", schema=fields(a="int"))
+    apply(site, event("COMPLETE", "1", outputs=[dataset("t", schema=fields(a="int", b="int"))]))
+    apply(site, {"eventTime": "2026-03-01T06:00:01Z", "producer": "https://example.com/tool", "dataset": narrow})
+    assert changes(site) == []
+    apply(site, event("COMPLETE", "2", at=2, outputs=[narrow]))
+    assert changes(site) == [{"added": [], "removed": ["b"], "retyped": []}]
+
+
+def test_columns_are_compared_under_a_name_that_the_same_batch_brings(site):
+    apply(site, event("COMPLETE", "1", outputs=[dataset("t", "hive://metastore", schema=fields(a="int", b="int"))]))
+    apply(
+        site,
+        event("COMPLETE", "2", outputs=[dataset("t", "s3://lake", symlinks=table_link("t"))]),
+        event("COMPLETE", "3", outputs=[dataset("t", "s3a://lake", schema=fields(a="int"))]),
+    )
+    assert changes(site) == [{"added": [], "removed": ["b"], "retyped": []}]
+
+
+def test_a_merge_keeps_the_only_columns_that_are_known(site):
+    apply(site, report("a", "b"), feeds("b", "c", schemas=[schema("b", x="int")]))
+    site.call(lineage.merge, "a", "b")
+    assert columns(site, "b") == {"x": "int"}

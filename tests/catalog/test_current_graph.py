@@ -63,7 +63,7 @@ def test_a_run_with_a_clock_far_ahead_does_not_outrank_those_after_it(ruled):
 
 
 def test_an_edge_is_stale_once_its_job_has_gone_on_without_it_for_the_retention_of_events(site):
-    apply(site, feeds("a", "x"), feeds("idle", "y", flowId="idle"))
+    apply(site, feeds("a", "x"), feeds("idle", "y", taskId="yearly"))
     for name in ("links", "jobs"):
         site.sql(f"UPDATE assetd.{name} SET seen = seen - interval '91 days'")
     assert hops(site, "x") == {("a", "x")}

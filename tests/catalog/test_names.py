@@ -249,3 +249,15 @@ def test_the_id_of_a_deleted_asset_brings_its_names_along(site):
     site.call(lineage.alias, "sales", "orders")
     apply(site, report("older"))
     assert ids(site) == ["sales"]
+
+
+def test_usages_do_not_give_away_the_id_of_an_asset_that_has_moved_out_of_sight(site):
+    apply(site, report("mine"), report(table("mine", "other"), namespace="other"))
+    site.call(lineage.rename, "mine", "secret")
+    assert [one["assetId"] for one in site.call(assets.usages, "mine", actor=TEAM)] == ["mine"]
+
+
+def test_a_merge_into_a_global_asset_keeps_the_namespace(site):
+    apply(site, report(table("private", "other"), table("open", None)))
+    site.call(lineage.merge, "private", "open")
+    assert site.asset("open")["namespace"] == "other"

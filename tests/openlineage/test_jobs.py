@@ -4,7 +4,7 @@ import pytest
 
 from assetd.app import assets, jobs, lineage
 from assetd.model.errors import NotFound
-from support.api import event
+from support.api import dataset, event
 from support.intake import RULES
 from support.lineage import TEAM, apply
 from support.site import feeds, log, report, table
@@ -83,3 +83,23 @@ def test_a_token_sees_only_its_own_runs_and_assets(site):
     assert [(one["id"], one["inputs"]) for one in site.call(jobs.search, actor=TEAM)] == [("ours", [])]
     with pytest.raises(NotFound, match="assetd job list"):
         site.call(jobs.show, "theirs", actor=TEAM)
+
+
+def test_a_back_dated_report_is_listed_by_its_start(site):
+    for name, year in (("recent", 2026), ("backfill", 2025)):
+        apply(site, report("a", taskRunId=name, startDate=f"{year}-06-01T00:00:00Z", endDate=f"{year}-06-02T00:00:00Z"))
+    apply(site, event("COMPLETE", "march"))
+    assert [one["id"] for one in site.call(jobs.search)] == ["recent", "march", "backfill"]
+    assert site.call(jobs.show, "outside.load")["id"] == "recent"
+
+
+def test_a_failed_run_shows_the_asset_that_a_new_spelling_means(site):
+    apply(site, event("COMPLETE", "good", outputs=[dataset("t", "s3://lake")]))
+    apply(site, failed("bad", at=1, outputs=[dataset("t", "s3a://lake")]))
+    assert site.call(jobs.show, "bad")["outputs"] == site.call(jobs.show, "good")["outputs"]
+
+
+def test_a_job_is_found_by_the_name_that_the_graph_shows(site):
+    apply(site, report("a", taskRunId="one"))
+    for name in ("acme.outside", "acme.outside.load", "outside"):
+        assert [one["id"] for one in site.call(jobs.search, job=name)] == [site.call(jobs.show, name)["id"]] == ["one"]

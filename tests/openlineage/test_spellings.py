@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from assetd.app import lineage
 from assetd.model.names import Dataset
 from assetd.openlineage.datasets import locate
-from support.api import dataset, event
-from support.intake import forget_intake, receive, receive_with_warnings
+from support.api import WAREHOUSE, dataset, event
+from support.intake import RULES, forget_intake, receive, receive_with_warnings
 from support.lineage import TEAM, apply, hops, ids, recorded, shown, table_link, warnings
 from support.site import report, table
 
@@ -208,3 +208,64 @@ def test_no_order_of_spellings_and_symlinks_loses_a_write_or_joins_two_tables(si
     for number, as_path, _, _, linked in (sighting for pair in runs for sighting in pair if sighting):
         found = assets_of.get((number, True), set()) | assets_of.get((number, False), set())
         assert not (as_path and linked) or len(found) == 1 or found in told
+
+
+def renamed_from(namespace, name):
+    return {"lifecycleStateChange": "RENAME", "previousIdentifier": {"namespace": namespace, "name": name}}
+
+
+DROP = {"lifecycleStateChange": "DROP"}
+
+
+@pytest.mark.parametrize("rules", [RULES, {}], ids=["readable", "hashed"])
+def test_dropping_the_old_table_after_a_merge_leaves_the_asset(site, rules):
+    site.configure(openlineage=rules)
+    apply(site, writes("1", "orders"), writes("2", "sales"))
+    site.call(lineage.merge, f"{WAREHOUSE}/orders", f"{WAREHOUSE}/sales")
+    [merged] = ids(site)
+
+    [receipt] = apply(site, writes("3", "orders", sql={"query": "DROP TABLE orders"}))
+    assert ids(site) == [merged] and "its asset stays" in receipt.warnings[0]
+    apply(site, writes("4", dataset("sales", lifecycleStateChange=DROP)))
+    assert ids(site) == []
+
+
+def test_dropping_a_table_by_its_name_deletes_the_asset_of_its_path(site):
+    apply(site, writes("1", dataset("t", "s3://lake", symlinks=table_link("t"))))
+    apply(site, writes("2", dataset("t", HIVE, lifecycleStateChange=DROP)))
+    assert ids(site) == []
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_name_that_a_table_has_left_is_free_for_another(site, together):
+    moved = renamed_from(HIVE, "t")
+    swap = [
+        writes("1", dataset("v1", "s3://lake", symlinks=table_link("t"))),
+        writes("2", dataset("v1", "s3://lake", symlinks=table_link("old"), lifecycleStateChange=moved)),
+        writes("3", dataset("v2", "s3://lake", symlinks=table_link("t"))),
+        writes("4", dataset("v1", "s3://lake", symlinks=table_link("old"), lifecycleStateChange=DROP)),
+    ]
+    for batch in [swap] if together else zip(swap):
+        apply(site, *batch)
+    assert [shown(site, one)["names"] for one in ids(site)] == [["s3://lake/v2", f"{HIVE}/t"]]
+
+
+def test_a_rename_finds_the_old_table_in_any_spelling(site):
+    apply(site, writes("1", dataset("old", "postgres://wh:5432")))
+    apply(site, writes("2", dataset("new", "postgres://wh", lifecycleStateChange=renamed_from("postgres://wh", "old"))))
+    assert [site.asset(one)["metadata"]["name"] for one in ids(site)] == ["new"]
+
+
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+def test_the_rule_of_the_canonical_spelling_places_a_new_asset(site, side):
+    site.configure(openlineage={"datasets": [{"match": "s3://vault", "namespace": "other"}]})
+    apply(site, event("COMPLETE", **{side: [dataset("keys", "s3a://vault")]}))
+    assert shown(site, "s3://vault/keys")["namespace"] == "other"
+
+
+def test_another_spelling_gives_no_way_into_a_ruled_namespace(site):
+    site.configure(openlineage={"datasets": [{"match": "postgres://wh:5432", "namespace": "other"}]})
+    linked = dataset("mine", "s3://lake", symlinks=table_link("theirs", "postgres://wh"))
+    [receipt] = apply(site, writes("1", linked, dataset("new", "postgres://wh")), actor=TEAM)
+    assert len(receipt.refused) == 2
+    assert [shown(site, one)["names"] for one in ids(site)] == [["s3://lake/mine"]]

@@ -208,3 +208,40 @@ def test_a_run_that_began_before_the_relay_is_also_summed_up(site, receiver):
 
     ends = [one for one in taken(receiver) if one["eventType"] == "COMPLETE"]
     assert event("COMPLETE", at=1) in ends and sorted(len(one["outputs"]) for one in ends) == [0, 1]
+
+
+def test_a_window_finds_received_events_whose_summaries_are_deleted(site, receiver):
+    shipper(site, to_endpoint(receiver.url, relay=True), flow="relay")
+    shipper(site, to_files(), flow="archive", delete=True)
+    store_flows(site)
+    before, events = site.db.now().isoformat(), one_run("1", outputs=["orders"])
+    apply(site, *events)
+    for flow in ("acme.relay", "acme.archive"):
+        site.cli("ship", flow)
+    assert (taken(receiver), site.lineage()) == (events, [])
+
+    site.cli("ship", "acme.relay", "--until", before)
+    assert taken(receiver) == []
+    site.cli("ship", "acme.relay", "--since", before)
+    assert taken(receiver) == events
+
+
+def test_a_job_event_with_a_refused_input_is_not_relayed_when_it_is_repeated(site, receiver):
+    site.configure(openlineage={"datasets": [{"match": "s3://vault", "namespace": "other"}]})
+    shipper(site, to_endpoint(receiver.url, relay=True))
+    store_flows(site)
+    planned = STATIC | {"job": {"namespace": "acme", "name": "j"}, "inputs": [dataset("keys", "s3://vault")]}
+    for _ in range(2):
+        apply(site, planned, actor=TEAM)
+    assert site.sql("TABLE assetd.received_events") == []
+
+
+def test_writes_from_before_a_merge_are_shipped_with_their_own_columns(site, receiver):
+    shipper(site, to_endpoint(receiver.url, sendStart=False, sendParent=False, concurrency=1))
+    for name, column in (("orders", "a"), ("sales", "b"), ("orders", "c")):
+        apply(site, report(name, schemas=[schema(name, **{column: "int"})]))
+    site.call(lineage.merge, "orders", "sales")
+    site.call(lineage.rename, "sales", "deals")
+    apply(site, report("orders"))
+    site.cli("ship")
+    assert [one["outputs"][0]["facets"]["schema"]["fields"][0]["name"] for one in taken(receiver)] == [*"abcb"]

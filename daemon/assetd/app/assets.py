@@ -95,10 +95,11 @@ async def usages(
     """List the task runs that read or wrote an asset, newest first."""
     before = 2**63 - 1
     while page := await events.usages(runtime.db, id, before):
+        present = await assets.briefly(runtime.db, {one.asset_id for one in page})
         for one in page:
             if actor.sees(one.namespace) and actor.sees(one.run["namespace"]):
                 yield UsageJson(
-                    assetId=one.asset_id,
+                    assetId=one.asset_id if actor.sees(present[one.asset_id].namespace) else one.id_then,
                     direction="OUTPUT" if one.output else "INPUT",
                     namespace=one.run["namespace"],
                     flowId=one.run["flowId"],

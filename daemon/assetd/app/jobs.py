@@ -20,6 +20,8 @@ from assetd.storage import assets, jobs
 from assetd.storage.database import Database
 
 _MOST_CHILDREN = 1000
+_MOST_SORTED = 1000
+"""The reports that are held back to be sorted. Their log is in the order of arrival, not of their start."""
 _STATES = ("RUNNING", "FAILED", "KILLED", "WARNING", "SUCCESS")
 """A run that is known only by its children has the first of these that one of them has."""
 _END_OF_TIME = datetime.max.replace(tzinfo=UTC)
@@ -57,7 +59,7 @@ async def search(
 ) -> AsyncIterator[RunJson]:
     """List the runs of outside jobs, newest first."""
     async for run in _newest_first(runtime.db, actor):
-        if state in (None, run["state"]) and job in (None, run["job"], run["parentJob"]):
+        if state in (None, run["state"]) and (not job or _is_called(job, run, run["job"], run["parentJob"])):
             yield run
 
 
@@ -76,12 +78,16 @@ async def show(
     if details := _details(id, await _reports_of(runtime.db, id, actor)):
         return details
     async for run in _newest_first(runtime.db, actor):
-        if (
-            id in (run["job"], f"{run['namespace']}.{run['job']}", f"{run['namespace']}/{run['job']}")
-            and run["id"] != id
-        ):
-            return await show(runtime, actor, run["id"])
+        if _is_called(id, run, run["job"], run["parentJob"]) and id not in (run["id"], run["parent"]):
+            parent = None if _is_called(id, run, run["job"]) else run["parent"]
+            return await show(runtime, actor, parent or run["id"])
     raise NotFound(f"there is no outside run or job {id!r:.160}. `assetd job list` shows them")
+
+
+def _is_called(name: str, run: RunJson, *jobs: str | None) -> bool:
+    """Whether the name is that of one of these jobs, with or without the run's namespace."""
+    prefixes = ("", f"{run['namespace']}.", f"{run['namespace']}/")
+    return any(name == prefix + job for job in jobs if job for prefix in prefixes)
 
 
 def _details(run_id: str, found: list[RunJson]) -> RunDetailsJson | None:
@@ -132,13 +138,14 @@ async def _newest_first(db: Database, actor: Actor) -> AsyncIterator[RunJson]:
     async def reports_since(time: str) -> AsyncIterator[RunJson]:
         nonlocal position, read_to
         while True:
-            while reports and reports[0]["startDate"] >= time:
+            while reports and reports[0]["startDate"] >= (time if len(reports) > _MOST_SORTED else max(time, read_to)):
                 yield reports.pop(0)
-            if reports or position is None or read_to < time:
+            if len(reports) > _MOST_SORTED or position is None or read_to < time:
                 return
             page = await jobs.reports_before(db, position)
             position, read_to = (page.read_to, iso(page.time)) if page else (None, "")
             reports.extend(await _visible(db, [*map(_report, page.bodies)], actor) if page else ())
+            reports.sort(key=lambda report: report["startDate"], reverse=True)
 
     last = (_END_OF_TIME, UUID(int=0))
     while runs := await jobs.runs_before(db, *last):

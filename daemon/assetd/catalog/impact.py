@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator
 from datetime import timedelta
-from itertools import count
+from itertools import accumulate, count
 
 from typing_extensions import TypedDict
 
@@ -12,6 +12,7 @@ from assetd.model.batches import batches
 from assetd.model.schemas import ALL_COLUMNS
 from assetd.storage import assets, links, schemas
 from assetd.storage.database import Database
+from assetd.storage.links import Neighbour
 from assetd.storage.schemas import StoredSchema
 
 Place = tuple[str, str | None]
@@ -48,6 +49,8 @@ async def impact(
             for link in found:
                 near, far, flow = link.asset_id, str(link.other), f"{link.namespace}.{link.flow_id}"
                 known = pairs.get((far, near) if upstream else (near, far))
+                if known and not _tells_of(stored[near if upstream else far], link):
+                    known = None
                 if known and upstream and not _are_traced(columns[near], stored[near]):
                     reached[far, None].add(flow)
                 for column in _across(columns[near], known, upstream=upstream) if known or near != far else ():
@@ -60,9 +63,23 @@ async def impact(
             yield ImpactJson(id=asset_id, column=column, depth=depth, flows=sorted(reached[asset_id, column]))
 
 
+def _tells_of(schema: StoredSchema, link: Neighbour) -> bool:
+    """Whether the schema's sources say how the link's job makes the columns."""
+    return not schema.jobs or any(
+        (job.namespace, job.flow_id) == (link.namespace, link.flow_id) and link.task_id in ("", job.task_id)
+        for job in schema.jobs
+    )
+
+
+def _with_parents(column: str) -> set[str]:
+    """A column and the fields that it is nested in. Tools differ in the case of a name, so it does not count."""
+    return set(accumulate(column.lower().split("."), "{}.{}".format))
+
+
 def _are_traced(columns: list[str | None], schema: StoredSchema) -> bool:
     """Whether the sources of all these columns are known."""
-    return {column.lower() for column in columns if column} <= {name.lower() for name in schema.layout.sources}
+    traced = {name.lower() for name in schema.layout.sources}
+    return all(_with_parents(column) & traced for column in columns if column)
 
 
 async def _column_pairs(db: Database, stored: Collection[StoredSchema]) -> Pairs:
@@ -76,12 +93,17 @@ async def _column_pairs(db: Database, stored: Collection[StoredSchema]) -> Pairs
 
 
 def _across(columns: list[str | None], known: list[tuple[str, str]] | None, *, upstream: bool) -> Iterator[str | None]:
-    """The columns at the far end of an edge. Tools differ in the case of a name, so it does not count."""
+    """The columns at the far end of an edge. A nested field goes with its parents, and a parent with its fields."""
     if not known or None in columns:
         yield None
     wanted = {column.lower() for column in columns if column}
+    holding = {parent for column in wanted for parent in _with_parents(column)}
+
+    def is_wanted(name: str) -> bool:
+        return name.lower() in holding or ("." in name and not wanted.isdisjoint(_with_parents(name)))
+
     for origin, column in known if known and wanted else ():
-        if upstream and (column == ALL_COLUMNS or column.lower() in wanted):
+        if upstream and (column == ALL_COLUMNS or is_wanted(column)):
             yield origin
-        elif not upstream and origin.lower() in wanted:
+        elif not upstream and is_wanted(origin):
             yield None if column == ALL_COLUMNS else column

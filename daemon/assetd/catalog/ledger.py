@@ -96,11 +96,14 @@ class Ledger:
             self.first_time(fingerprint)
 
         layouts = self._layouts(bundles, findings) if succeeded else {}
+        job = Job(report.namespace, report.flow_id, report.task_id)
         refused: dict[str, Refused] = {}
         for asset_id, declared in (inputs | outputs).items():
             try:
                 if asset_id in writes:
-                    self._write(declared, actor, layouts.get(asset_id))
+                    asset = self._write(declared, actor)
+                    if asset_id in layouts:
+                        self._write_columns(asset, declared, layouts[asset_id], job, actor)
                     continue
                 if asset_id in inputs:
                     self._read(inputs[asset_id], actor, retype=succeeded)
@@ -112,12 +115,12 @@ class Ledger:
         all_refused, feeding = refused, findings.triggered_by
         if layouts:
             unwritten = {asset_id: layout for asset_id, layout in layouts.items() if asset_id not in writes}
-            refused_views, left_out = self._view_all(unwritten, inputs, actor)
+            refused_views, left_out = self._view_all(unwritten, inputs, job, actor)
             all_refused, warnings = refused_views | refused, (*warnings, *left_out)
             feeding = [*feeding, *(one for id in layouts.keys() & writes for one in layouts[id].source_assets())]
         state = final_state(all_refused) if final_state else report.state
         if not findings.is_linked:
-            self._link(report, bundles, refused, feeding)
+            self._link(report, job, bundles, refused, feeding)
         position = self._record_lineage(report, state, inputs, outputs, refused, actor)
         return Receipt(position, self._as_given(all_refused, given), False, warnings)
 
@@ -134,17 +137,17 @@ class Ledger:
             raise Exists(f"the asset {declared.id} exists already")
         return self.put(declared, actor)
 
-    def put(self, declared: Declaration, actor: Actor, layout: Layout | None = None) -> Asset:
+    def put(self, declared: Declaration, actor: Actor) -> Asset:
         """Creates or updates an asset directly, without a report. A null removes a metadata key."""
         declared = self.names.declared(declared)
         self._require_type(declared)
-        return self._write(declared, actor, layout, remove_nulls=True)
+        return self._write(declared, actor, remove_nulls=True)
 
-    def view(self, asset_id: str, layout: Layout, actor: Actor) -> bool:
+    def view(self, asset_id: str, layout: Layout, job: Job, actor: Actor) -> bool:
         """Takes columns that no write gives, and says whether they are now the asset's. A write's columns win."""
         entry = self.entries[self.names.resolve(asset_id)]
         self.require_right(entry, None, actor)
-        return self.schemas.view(entry.asset["id"], layout, self.lineage_position + 1)
+        return self.schemas.view(entry.asset["id"], layout, job, self.lineage_position + 1)
 
     def delete(self, asset_id: str, actor: Actor) -> Asset:
         entry = self.find(asset_id, actor)
@@ -204,7 +207,7 @@ class Ledger:
         return {key: refused[asset_id] for key, asset_id in ids.items() if asset_id in refused}
 
     def _view_all(
-        self, layouts: Mapping[str, Layout], inputs: Container[str], actor: Actor
+        self, layouts: Mapping[str, Layout], inputs: Container[str], job: Job, actor: Actor
     ) -> tuple[dict[str, Refused], tuple[str, ...]]:
         """Takes the schemas that a report gives for assets that it does not write. Gives refusals and warnings."""
         refused: dict[str, Refused] = {}
@@ -213,7 +216,7 @@ class Ledger:
             try:
                 if asset_id not in self.entries:
                     warnings.add(f"the schema of {asset_id} is left out: there is no such asset. List it in outputs")
-                elif not self.view(asset_id, layout, actor) and asset_id not in inputs:
+                elif not self.view(asset_id, layout, job, actor) and asset_id not in inputs:
                     warnings.add(f"the schema of {asset_id} is left out: only a write changes the last write's columns")
             except Forbidden as refusal:
                 refused[asset_id] = refusal.with_traceback(None)
@@ -241,9 +244,7 @@ class Ledger:
             entry.failed = self.now
             self.touched.add(declared.id)
 
-    def _write(
-        self, declared: Declaration, actor: Actor, layout: Layout | None = None, *, remove_nulls: bool = False
-    ) -> Asset:
+    def _write(self, declared: Declaration, actor: Actor, *, remove_nulls: bool = False) -> Asset:
         """Merges a declaration into its asset, renews any lock on it, and emits its events."""
         entry = self.entries.get(declared.id)
         self._authorise(entry, declared.namespace, actor)
@@ -263,10 +264,12 @@ class Ledger:
             if len(event.changed) < len(declared.metadata):
                 changed = set(event.changed)
                 event.unchanged = [key for key in declared.metadata if key not in changed]
-        if layout and (change := self.schemas.write(declared.id, layout, self.lineage_position + 1)):
+        return asset
+
+    def _write_columns(self, asset: Asset, declared: Declaration, layout: Layout, job: Job, actor: Actor) -> None:
+        if change := self.schemas.write(declared.id, layout, job, self.lineage_position + 1):
             event = self._emit("SCHEMA_CHANGED", asset, actor)
             event.schema_change, event.unchanged = change, list(declared.metadata)
-        return asset
 
     def _merged(self, old: Asset | None, new: Declaration, time: str | None) -> Asset:
         return {
@@ -343,12 +346,14 @@ class Ledger:
         )
         return self.lineage_position
 
-    def _link(self, report: Report, bundles: Sequence[Bundle], refused: Container[str], others: Sequence[str]) -> None:
+    def _link(
+        self, report: Report, job: Job, bundles: Sequence[Bundle], refused: Container[str], others: Sequence[str]
+    ) -> None:
         """Joins each bundle's inputs to those of its outputs that were not refused.
 
         All of the outputs are also fed by `others`, and by what the task or an earlier one has read without writing.
         """
-        job, revision = Job(report.namespace, report.flow_id, report.task_id), report.flow_revision or 0
+        revision = report.flow_revision or 0
         self.links.note_run(job, revision, succeeded=report.state in ("SUCCESS", "WARNING"))
         entries = self.entries
         only_read: list[str] = []

@@ -19,7 +19,7 @@ class Links:
     """By execution."""
     changed_reads: dict[str, EarlierReads] = field(default_factory=dict)
     jobs: dict[Job, int | None] = field(default_factory=dict)
-    """The tasks that have succeeded, each with its revision. A flow that has reported otherwise is there with no task."""
+    """The jobs that have reported, each with the revision of its last success, if that is known."""
     rewrites: dict[tuple[str, Job], datetime] = field(default_factory=dict)
     """For an asset and an OpenLineage job: the end of the last successful run that wrote it from some inputs."""
     _by_asset: dict[str, dict[tuple[bool, str, str], Link]] = field(default_factory=dict)
@@ -28,10 +28,7 @@ class Links:
         return (link for of_asset in self._by_asset.values() for link in of_asset.values())
 
     def note_run(self, job: Job, revision: int, *, succeeded: bool) -> None:
-        if revision and succeeded:
-            self.jobs[job] = revision
-        else:  # Then only the time matters, which counts for the whole flow.
-            self.jobs[Job(job.namespace, job.flow_id, "")] = None
+        self.jobs[job] = revision if revision and succeeded else self.jobs.get(job)
 
     def join(
         self, job: Job, read: Iterable[str], written: Created, revision: int = 0, ran: datetime | None = None

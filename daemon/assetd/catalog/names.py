@@ -21,8 +21,9 @@ class Names:
     """The names that assets turned out to have, and that lead to other assets."""
     orphans: dict[str, str | None] = field(default_factory=dict)
     """The ids of deleted assets that have left names, each with its namespace."""
+    removed: set[str] = field(default_factory=set)
     forgotten: set[str] = field(default_factory=set)
-    """The ids whose stored names are to be removed."""
+    """The stored names that are to go: by their keys, and by their assets' ids."""
 
     def resolve(self, key: str) -> str:
         """The id that a key leads to. The id of a deleted asset may itself have become a name just now."""
@@ -44,6 +45,11 @@ class Names:
             self.counts[name.asset_id] += 1
         self.take_id(name.key, actor)
         self.known[name.key] = self.given[name.key] = name
+
+    def remove(self, key: str) -> None:
+        del self.known[key]
+        self.given.pop(key, None)
+        self.removed.add(key)
 
     def declared(self, declaration: Declaration) -> Declaration:
         """The declaration with its asset's id in the place of an alias."""

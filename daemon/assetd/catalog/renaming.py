@@ -28,7 +28,7 @@ class Claim(NamedTuple):
 
 @asynccontextmanager
 async def _ledger(catalog: Catalog, *keys: str) -> AsyncIterator[tuple[Transaction, Ledger]]:
-    change = Change(keys, lambda ledger: None, gives_names=True)
+    change = Change(keys, lambda ledger: None, described=keys, gives_names=True)
     async with catalog.db.transaction() as tx, catalog.ledger(tx, [change]) as ledger:
         yield tx, ledger
 
@@ -81,7 +81,7 @@ async def remove_alias(catalog: Catalog, key: str, other: str, actor: Actor) -> 
             if one.key == other or (one.dataset and (str(one.dataset) == other or one.dataset.canonical() == dataset))
         }
         if asset_id in (*gone, other):
-            raise BadInput(f"the asset's id comes from {other}. First give it another with `assetd asset rename`")
+            raise BadInput(f"{other} gives the asset its id. First give it another with `assetd asset rename`")
         if not gone:
             raise NotFound(f"{other} is no name of {asset_id}. `assetd asset show {asset_id}` lists its names")
         await names.remove(tx, gone)
@@ -102,7 +102,7 @@ async def rename(catalog: Catalog, old: str, new: str, actor: Actor) -> str:
         if (taken := ledger.names.known.pop(new, None)) and not (taken.dataset and taken.asset_id == old):
             await names.remove(tx, [new])
         ledger.names.take_id(new, actor)
-        await names.forget(tx, ledger.names.forgotten)  # Before the asset's own names get that id.
+        await names.remove(tx, (), ledger.names.forgotten)  # Before the asset's own names get that id.
         ledger.names.forgotten.clear()
         await _move(tx, ledger, old, StoredAsset(entry.asset | {"id": new}, entry.lock, entry.failed))
     return old
@@ -127,6 +127,7 @@ async def merge(catalog: Catalog, source: str, into: str, actor: Actor) -> tuple
 def _merged(gone: Asset, kept: Asset) -> Asset:
     """The asset that stays keeps what it has, and the other fills its gaps."""
     return kept | {
+        "namespace": kept["namespace"] or gone["namespace"],
         "type": gone["type"] if kept["type"] == EXTERNAL else kept["type"],
         "displayName": kept["displayName"] or gone["displayName"],
         "description": kept["description"] or gone["description"],
@@ -143,6 +144,7 @@ async def _move(tx: Transaction, ledger: Ledger, old: str, entry: StoredAsset) -
     if len(own.keys() | {old}) > MOST_NAMES:
         raise TooLarge(f"{new} would have more than {MOST_NAMES:,} aliases and spellings. Remove some first")
     await names.move_history(tx, old, new)
+    ledger.schemas.move(old, new, ledger.lineage_position + 1)
     ledger.entries[new] = entry
     ledger.touched.add(new)
     ledger.names.given[old] = OtherName(old, new, own[old].dataset if old in own else None, is_alias=True)

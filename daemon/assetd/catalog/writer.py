@@ -129,8 +129,8 @@ class Catalog:
         )
 
     async def _store(self, tx: Transaction, ledger: Ledger) -> None:
-        if ledger.names.forgotten:
-            await names.forget(tx, ledger.names.forgotten)
+        if ledger.names.removed or ledger.names.forgotten:
+            await names.remove(tx, ledger.names.removed, ledger.names.forgotten)
         if ledger.names.given or ledger.names.shared:
             await names.store(tx, list(ledger.names.given.values()), list(ledger.names.shared))
         if ledger.schemas.ended:

@@ -12,7 +12,7 @@ from assetd.model.reports import digest
 
 MOST_NAMES = 1000
 """The limit on the keys of one asset."""
-FILE_SYSTEMS = frozenset({"file", "s3", "gs", "hdfs", "abfs", "abfss", "wasb", "wasbs", "dbfs", "ftp", "sftp"})
+_FILE_SYSTEMS = frozenset({"file", "s3", "gs", "hdfs", "abfs", "abfss", "wasb", "wasbs", "dbfs", "ftp", "sftp"})
 
 _SCHEMES = {"s3a": "s3", "s3n": "s3", "postgresql": "postgres"}
 _WITHOUT_HOST = ("file", "dbfs", "bigquery", "pubsub")
@@ -53,7 +53,12 @@ class Dataset(NamedTuple):
     name: str
 
     def __str__(self) -> str:
-        return f"{self.namespace.removesuffix('/')}/{self.name.removeprefix('/')}"
+        namespace = self.namespace if self.namespace.endswith("://") else self.namespace.removesuffix("/")
+        return f"{namespace}/{self.name.removeprefix('/')}"
+
+    @property
+    def is_file(self) -> bool:
+        return Dataset(self.namespace, "").canonical().system in _FILE_SYSTEMS
 
     @classmethod
     def parse(cls, text: str) -> "Dataset":
@@ -73,7 +78,7 @@ class Dataset(NamedTuple):
         """The spelling that all of this dataset's spellings have in common."""
         namespace, name = _canonical_namespace(self.namespace), self.name
         scheme = namespace.partition(":")[0]
-        if scheme in FILE_SYSTEMS:
+        if scheme in _FILE_SYSTEMS:
             name = _path(name)
         elif scheme == "snowflake":
             name = _UNQUOTED.sub(lambda found: found[1] or found[0].upper(), name)

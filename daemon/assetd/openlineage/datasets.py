@@ -14,7 +14,7 @@ from assetd.model.assets import BUILT_IN_TYPES, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import ASSET_ID
 from assetd.model.limits import Limits
-from assetd.model.names import FILE_SYSTEMS, Dataset, is_hashed
+from assetd.model.names import Dataset, is_hashed
 from assetd.model.problems import validate
 from assetd.model.values import Json, storable, without_bad_values
 
@@ -71,7 +71,7 @@ def claims(dataset: Dataset, rules: Sequence[DatasetRule]) -> list[Claim]:
     canonical, stored = dataset.canonical(), Dataset(*map(storable, dataset))
     own_id, own_namespace = locate(*dataset, rules)
     ruled_id, namespace = locate(canonical.namespace, dataset.name, rules)
-    keys = {own_id: own_namespace}
+    keys = {own_id: own_namespace or namespace}
     for key in (canonical.hashed_id(), *(() if is_hashed(ruled_id) else (ruled_id,))):
         keys.setdefault(key, namespace or own_namespace)
     return [Claim(key, stored, namespace) for key, namespace in keys.items()]
@@ -113,7 +113,7 @@ def declare(dataset: Json, rules: Sequence[DatasetRule]) -> Json:
     namespace, name, facets = dataset["namespace"], dataset["name"], dig(dataset, "facets", kind=dict) or {}
     asset_id, asset_namespace = locate(namespace, name, rules)
     system = Dataset(namespace, name).system
-    is_file = Dataset(namespace, "").canonical().system in FILE_SYSTEMS
+    is_file = Dataset(namespace, name).is_file
     symlinks = dig(facets, "symlinks", "identifiers", kind=list) or []
     table = next((dig(link, "name") for link in symlinks if dig(link, "type") == "TABLE"), None)
     is_database = not is_file and system not in _STREAMS and ("://" in namespace or system in _WAREHOUSES)

@@ -17,7 +17,7 @@ from assetd.model.errors import BadInput
 from assetd.model.events import PRODUCER
 from assetd.model.fields import NO_NAN, Model
 from assetd.model.limits import MIB, Limits
-from assetd.model.names import Dataset
+from assetd.model.names import Dataset, is_hashed
 from assetd.model.problems import Warnings, remedy, validate
 from assetd.model.reports import digest
 from assetd.model.schemas import Layout
@@ -226,7 +226,7 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
     @cache
     def key_of(source: Dataset) -> str:
         own = locate(*source, rules)[0]
-        return own if own in event.inputs else source.key
+        return own if own in event.inputs or not is_hashed(own) else source.key
 
     for index, given in enumerate(datasets):
         if len(entries) == MOST_DATASETS or given is _SURPLUS:
@@ -249,8 +249,11 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
             layouts[entry["id"]] = layout
         if dig(dataset, "facets", "dbt_model", "config", "materialized") == "ephemeral":
             event.ephemeral.add(entry["id"])
-        if side == "outputs":
-            event.dropped.update(_dropped(dataset, entry["id"], rules))
+        if side == "outputs" and _lifecycle(dataset) == "DROP":
+            event.dropped.add(entry["id"])
+        elif side == "outputs" and (former := _former(dataset, rules)) and former["id"] != entry["id"]:
+            event.dropped.add(former["id"])
+            entries[entry["id"]]["former"] = former
 
 
 def _label(dataset: Any) -> str:
@@ -293,16 +296,19 @@ def _read_job(event: Event, job: _Job, source: Any, tenant: str) -> None:
     event.error = storable((dig(run_facets, "errorMessage", "message") or "")[:4000]) or None
 
 
-def _dropped(dataset: Json, asset_id: str, rules: Sequence[DatasetRule]) -> list[str]:
-    """The ids of the assets that a dataset's lifecycleStateChange deletes: its own, or the one it was renamed from."""
-    facet = dig(dataset, "facets", "lifecycleStateChange", kind=dict)
-    change = str(dig(facet, "lifecycleStateChange")).upper()
-    if change == "RENAME" and (name := dig(facet, "previousIdentifier", "name")):
-        namespace = dig(facet, "previousIdentifier", "namespace") or dataset["namespace"]
+def _lifecycle(dataset: Json) -> str:
+    return str(dig(dataset, "facets", "lifecycleStateChange", "lifecycleStateChange")).upper()
+
+
+def _former(dataset: Json, rules: Sequence[DatasetRule]) -> Json | None:
+    """The entry of the dataset that this one was renamed from, if any."""
+    previous = dig(dataset, "facets", "lifecycleStateChange", "previousIdentifier", kind=dict)
+    if _lifecycle(dataset) == "RENAME" and (name := dig(previous, "name")):
+        former = {"namespace": dig(previous, "namespace") or dataset["namespace"], "name": name}
         with suppress(BadInput):
-            previous, _ = locate(*identity({"namespace": namespace, "name": name}), rules)
-            return [previous] if previous != asset_id else []
-    return [asset_id] if change == "DROP" else []
+            identity(former)
+            return declare(former, rules) | {"names": other_names(former, rules, lambda warning: None)}
+    return None
 
 
 def flow_namespace(job_namespace: str, tenant: str) -> str:

@@ -1,7 +1,6 @@
 """Finds the asset that each dataset of a report is, and gives that asset the names that the report brings."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.renaming import Claim
@@ -10,7 +9,6 @@ from assetd.model.assets import EXTERNAL, Declaration
 from assetd.model.errors import Forbidden, Refused, TooLarge
 from assetd.model.names import Dataset
 from assetd.model.problems import Warnings
-from assetd.model.schemas import Layout
 from assetd.model.values import Json
 
 _OF_A_SPELLING = frozenset({"system", "name", "schema", "database", "openlineage_namespace", "openlineage_name"})
@@ -22,11 +20,19 @@ def keys_of(spelled: str, entry: Json) -> list[str]:
     return [spelled, *(name[0] for name in entry.get("names", ()))]
 
 
+def former_entries(outputs: Mapping[str, Json]) -> dict[str, Json]:
+    """The entries of the datasets that these were renamed from."""
+    return {entry["former"]["id"]: entry["former"] for entry in outputs.values() if "former" in entry}
+
+
+def _dataset_in(metadata: Json) -> Dataset | None:
+    namespace, name = metadata.get("openlineage_namespace"), metadata.get("openlineage_name")
+    return Dataset(namespace, name) if name and isinstance(name, str) and isinstance(namespace, str) else None
+
+
 def _claims(spelled: str, entry: Json) -> Iterator[tuple[Claim, bool]]:
     """An entry's keys, its own spelling's first, each with whether it is a symlink's."""
-    metadata = entry.get("metadata", {})
-    namespace, name = metadata.get("openlineage_namespace"), metadata.get("openlineage_name")
-    own = Dataset(namespace, name) if name and namespace is not None else None
+    own = _dataset_in(entry.get("metadata", {}))
     yield Claim(spelled, own, entry.get("namespace")), False
     for key, ruled, *symlink in entry.get("names", ()):
         yield Claim(key, Dataset(*symlink) if symlink else own, ruled), bool(symlink)
@@ -38,13 +44,14 @@ class Identities:
     def __init__(self, ledger: Ledger, actor: Actor, inputs: Mapping[str, Json], outputs: Mapping[str, Json]) -> None:
         self._ledger = ledger
         self._actor = actor
-        self._entries = {**inputs, **outputs}
+        former = former_entries(outputs)
+        self._entries = {**former, **inputs, **outputs}
         self._outputs = outputs
         self._claimed: dict[str, str] = {}
         """The asset that each key of this report will lead to, so that two spellings of a new dataset are one."""
         self._found_by: dict[str, str] = {}
         # One with symlinks goes first, since it may join two of the others.
-        ordered = sorted((*outputs, *inputs), key=lambda spelled: -len(self._entries[spelled].get("names", ())))
+        ordered = sorted((*outputs, *inputs, *former), key=lambda one: -len(self._entries[one].get("names", ())))
         self._ids = {spelled: self._find(spelled) for spelled in dict.fromkeys(ordered)}
 
     def __getitem__(self, spelled: str) -> str:
@@ -86,17 +93,46 @@ class Identities:
         claims = _claims(spelled, self._entries.get(spelled, {}))
         return any(self._refusal(claim, self[spelled], claim.key) for claim, _ in claims)
 
+    def has_symlinks(self, spelled: str) -> bool:
+        return any(is_symlink for _, is_symlink in _claims(spelled, self._entries.get(spelled, {})))
+
+    def is_another_table(self, spelled: str) -> bool:
+        """Whether the dataset leads to an asset that is a different table, as a merged one's former table does.
+
+        A path and a table are taken for one thing, since a symlink joins those.
+        """
+        stored = self._ledger.entries.get(self[spelled])
+        if not stored or self[spelled] == spelled or not (own := _dataset_in(stored.asset["metadata"])):
+            return False
+        given = {one.dataset.canonical() for one, _ in _claims(spelled, self._entries.get(spelled, {})) if one.dataset}
+        return own.canonical() not in given and own.is_file in {one.is_file for one in given}
+
+    def release(self, spelled: str) -> None:
+        """Frees the name that a table has left for another, but for the keys that people may know as ids."""
+        names, asset_id = self._ledger.names, self[spelled]
+        self._ledger.require_right(self._ledger.entries.get(asset_id), None, self._actor)
+        for key in keys_of(spelled, self._entries.get(spelled, {})):
+            if (name := names.known.get(key)) and name.asset_id == asset_id != key and not name.is_alias:
+                names.remove(key)
+
     def as_input(self, spelled: str, entry: Json) -> Declaration:
         """It has no type, so that reading an asset never changes its type."""
-        fields: Json = entry | {"id": self[spelled], "type": None}
-        return Declaration.model_construct(**fields)
+        return Declaration.model_construct(**self._placed(spelled, entry | {"type": None}))
+
+    def _placed(self, spelled: str, entry: Json) -> Json:
+        """The entry with its asset's id. If no rule fits a new one's spelling, that of the canonical one places it."""
+        entry = entry | {"id": self[spelled]}
+        if "names" in entry and not entry["namespace"] and entry["id"] not in self._ledger.entries:
+            ruled = (claim.namespace for claim, is_symlink in _claims(spelled, entry) if not is_symlink)
+            entry["namespace"] = next(filter(None, ruled), None)
+        return entry
 
     def as_output(self, spelled: str) -> Declaration:
         """The entry is not validated again, since that was done when its event arrived.
 
         Under another of its names a dataset changes neither its asset's type nor its namespace, nor how it is shipped.
         """
-        entry: Json = self._outputs[spelled] | {"id": self[spelled]}
+        entry = self._placed(spelled, self._outputs[spelled])
         stored, name = (
             self._ledger.entries.get(entry["id"]),
             self._ledger.names.known.get(self._found_by.get(spelled, "")),
@@ -136,10 +172,3 @@ class Identities:
                         warnings.add(f"the name {claim.dataset!s:.160} is not kept: {error}")
                         break
         return refused
-
-    def view(self, layouts: Mapping[str, Layout]) -> None:
-        """Keeps the columns that no write gives, for the assets that the actor could write."""
-        for spelled, layout in layouts.items():
-            with suppress(Forbidden):
-                if self[spelled] in self._ledger.entries:
-                    self._ledger.view(self[spelled], layout, self._actor)

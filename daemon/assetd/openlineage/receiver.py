@@ -22,7 +22,7 @@ from assetd.model.reports import Receipt, digest
 from assetd.model.values import Json
 from assetd.openlineage.change_size import assets_to_leave_out
 from assetd.openlineage.events import Event, count_datasets, flow_namespace, parse_event
-from assetd.openlineage.identities import keys_of
+from assetd.openlineage.identities import former_entries, keys_of
 from assetd.openlineage.relay import Relay
 from assetd.openlineage.runs import EMPTY_RECEIPT, RunTracker, fingerprint
 from assetd.openlineage.state import Run, merged
@@ -126,8 +126,13 @@ class Receiver:
                 left_out = assets_to_leave_out(
                     sources | inputs, outputs, stored, change_size, keep_outputs=keep_outputs
                 )
-            described = {spelled for event in events for spelled in (*event.layouts, *event.views)}
-            described.update(spelled for key, run in runs.items() if key in named for spelled in run.layouts)
+            layouts = [one for event in events for one in (*event.layouts.items(), *event.views.items())]
+            layouts += (one for key, run in runs.items() if key in named for one in run.layouts.items())
+            described = {spelled for spelled, _ in layouts}
+            # One event may make a dataset a name of the very asset whose columns the next one gives.
+            described.update(spelled for spelled, own in keys.items() if layouts and len(own) > 1)
+            if requests[0].leave_out is _LeaveOut.NOTHING:
+                keys = {key: {key} for _, layout in layouts for key in layout.source_assets()} | keys
             # This only says what the ledger must load. The events are applied below.
             change = Change(
                 [key for spelled, own in keys.items() if spelled not in left_out for key in own],
@@ -190,7 +195,7 @@ def _keys_by_run(events: list[Event], runs: dict[UUID, Run]) -> dict[UUID | None
     holders: list[tuple[UUID | None, Event | Run]] = [(event.key, event) for event in events]
     for key, holder in holders + [(key, run) for key, run in runs.items() if key in named]:
         dropped: dict[str, Json] = {spelled: {} for spelled in holder.dropped}
-        for entries in (dropped, holder.inputs, holder.outputs):
+        for entries in (dropped, former_entries(holder.outputs), holder.inputs, holder.outputs):
             for spelled, entry in entries.items():
                 named[key].setdefault(spelled, set()).update(keys_of(spelled, entry))
     return named

@@ -1,12 +1,13 @@
 """Records in the ledger what an event has done. Datasets are given by the ids that their spellings give."""
 
 from collections.abc import Iterable, Mapping, Set
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from assetd.catalog.ledger import Ledger
 from assetd.model.actors import Actor
 from assetd.model.assets import EXTERNAL
-from assetd.model.errors import NotFound, Refused
+from assetd.model.errors import Forbidden, NotFound, Refused
 from assetd.model.links import Job
 from assetd.model.problems import Warnings
 from assetd.model.reports import Findings, GuardedReport, Receipt
@@ -33,6 +34,7 @@ class Recorder:
         self._ledger = ledger
         self._event = event
         self._actor = actor._replace(namespace=event.namespace)
+        self._job = Job(event.namespace, event.flow_id, event.task_id)
         self._too_large = too_large
         self.ids = Identities(ledger, self._actor, inputs, outputs)
 
@@ -69,14 +71,12 @@ class Recorder:
             if declared.id not in ledger.entries or not event.flow_id:
                 try:
                     typed = declared.model_copy(update={"type": declared.type or EXTERNAL})
-                    ledger.put(
-                        typed, self._actor._replace(quiet=True), None if event.flow_id else event.layouts.get(spelled)
-                    )
+                    ledger.put(typed, self._actor._replace(quiet=True))
                 except Refused as refusal:
                     refused[spelled] = refusal
         receipt = self.learn([*outputs, *inputs], Receipt(None, refused))
+        self.view(event.views | event.layouts)
         if event.flow_id:
-            self.view(event.views | event.layouts)
             self.link(inputs, outputs, event.time, rewrites=False)
         receipt = self.with_size_warnings([*event.outputs, *event.dropped, *event.inputs], receipt)
         return self.delete(event.dropped, set(outputs), receipt)
@@ -88,14 +88,17 @@ class Recorder:
         return receipt._replace(refused=receipt.refused | refused, warnings=(*receipt.warnings, *warnings))
 
     def view(self, layouts: Mapping[str, Layout]) -> None:
-        self.ids.view({one: layouts[one] for one in self._loaded(layouts)})
+        """Keeps the columns that no write gives, for the assets that the actor could write."""
+        for spelled in self._loaded(layouts):
+            with suppress(Forbidden):
+                if self.ids[spelled] in self._ledger.entries:
+                    self._ledger.view(self.ids[spelled], layouts[spelled], self._job, self._actor)
 
     def link(self, inputs: Iterable[str], outputs: Iterable[str], ran: datetime, *, rewrites: bool) -> None:
         """Joins the inputs to the outputs in the graph. With `rewrites`, they replace the job's earlier inputs."""
-        event, ledger, entries = self._event, self._ledger, self._ledger.entries
-        job, outputs = Job(event.namespace, event.flow_id, event.task_id), self._loaded(outputs)
+        job, ledger, entries = self._job, self._ledger, self._ledger.entries
         ran = ran if ran < ledger.now + _MOST_SKEW else ledger.now  # A wrong clock must not outrank all later runs.
-        found = (entries.get(self.ids[one]) for one in outputs)
+        found = (entries.get(self.ids[one]) for one in self._loaded(outputs))
         seen = (entry.asset for entry in found if entry and self._actor.sees(entry.asset["namespace"]))
         written = {asset["id"]: asset["created"] for asset in seen}
         read = {self.ids[one] for one in self._loaded(inputs)} & entries.keys()
@@ -107,15 +110,23 @@ class Recorder:
     def delete(self, spelled: Set[str], written: Set[str], receipt: Receipt) -> Receipt:
         """Deletes these datasets' assets. A table that was renamed may be the very asset that is `written`."""
         kept = {self.ids[one] for one in written} if spelled else set()
+        has_symlinks = any(map(self.ids.has_symlinks, written if spelled else ()))
+        warnings = Warnings()
         for one in sorted(self._loaded(spelled)):
             try:
-                if self.ids[one] not in kept:
+                if self.ids[one] in kept:
+                    if has_symlinks:
+                        self.ids.release(one)
+                elif self.ids.is_another_table(one):
+                    self._ledger.find(self.ids[one], self._actor)
+                    warnings.add(f"{one} is dropped, and its asset stays, since that is known as another table")
+                else:
                     self._ledger.delete(self.ids[one], self._actor)
             except NotFound:
                 pass
             except Refused as refusal:
                 receipt.refused[one] = refusal
-        return receipt
+        return receipt._replace(warnings=(*receipt.warnings, *warnings))
 
     def with_size_warnings(self, spelled: Iterable[str], receipt: Receipt) -> Receipt:
         warnings = Warnings(

@@ -50,12 +50,16 @@ class Relay:
         return receipt
 
     def _is_forbidden(self, event: Event, actor: Actor) -> bool:
-        """Whether the event names an output that its sender may not write. A START is refused nothing for that."""
+        """Whether the event names an output or a new input that its sender may not write.
+
+        The receipt of a START or of a repeat does not show that.
+        """
         ledger = self.tracker.ledger
         if actor.scope is None and not ledger.allowed_namespaces:
             return False
-        identities = Identities(ledger, actor._replace(namespace=event.namespace), {}, event.outputs)
-        return any(map(identities.is_forbidden, {*event.outputs, *event.dropped}))
+        ids = Identities(ledger, actor._replace(namespace=event.namespace), event.inputs, event.outputs)
+        new = (one for one in event.inputs.keys() - self.tracker.too_large if ids[one] not in ledger.entries)
+        return any(map(ids.is_forbidden, {*event.outputs, *event.dropped, *new}))
 
 
 def _encoded(source: Any) -> tuple[UUID, str] | None:

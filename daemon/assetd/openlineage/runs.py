@@ -38,7 +38,10 @@ class Effects(NamedTuple):
 
 def fingerprint(event: Event) -> UUID:
     """The key by which a duplicate of a JobEvent or a DatasetEvent is recognised, since those have no run."""
-    outputs = {id: {key: one for key, one in entry.items() if key != "names"} for id, entry in event.outputs.items()}
+    outputs = {  # As the first release did, whose fingerprints are stored.
+        id: {key: one for key, one in entry.items() if key not in ("names", "former")}
+        for id, entry in event.outputs.items()
+    }
     parts = (event.namespace, event.flow_id, event.time, sorted(event.inputs), outputs, sorted(event.dropped))
     return digest(*parts, *([*layout] for layout in event.layouts.values()))
 
@@ -249,8 +252,9 @@ class RunTracker:
         # The graph also shows the outputs that are no write of this report.
         outputs = datasets.written() - receipt.refused.keys()
         succeeded = end.state == "SUCCESS"
-        receipt = recorder.learn([*(outputs if succeeded else ()), *read], receipt)
-        recorder.link(sources, outputs, end.time, rewrites=succeeded)
+        receipt = recorder.learn([*outputs, *read], receipt)
+        origins = {key for one in outputs & datasets.layouts.keys() for key in datasets.layouts[one].source_assets()}
+        recorder.link({*sources, *(origins - outputs)}, outputs, end.time, rewrites=succeeded)
         return recorder.with_size_warnings([*effects.written, *effects.deleted, *effects.read], receipt)
 
     def _is_written_by_relative(

@@ -21,7 +21,7 @@ async def in_detail(db: Database, events: Sequence[LineageEvent]) -> list[Any]:
     named = await assets.named(db, keys, with_assets=False)
     positions = [body["position"] for body in bodies]
     history: dict[str, list[StoredSchema]] = defaultdict(list)
-    for one in await schemas.between(db, {one.id for one in named.values()}, min(positions), max(positions)):
+    for one in await schemas.between(db, keys, min(positions), max(positions)):
         history[one.asset_id].append(one)
     source_keys = {key for of_asset in history.values() for one in of_asset for key in one.layout.source_assets()}
     sources = await assets.named(db, source_keys, with_assets=True) if source_keys else {}
@@ -30,9 +30,8 @@ async def in_detail(db: Database, events: Sequence[LineageEvent]) -> list[Any]:
         has_written = body["state"] in ("SUCCESS", "WARNING")
         for side in ("inputs", "outputs"):
             for asset in body[side]:
-                known = named[asset["id"]]
-                asset["dataset"] = known.dataset
-                if schema := _as_of(history.get(known.id, ()), body["position"]):
+                asset["dataset"] = named[asset["id"]].dataset
+                if schema := _as_of(history.get(asset["id"], ()), body["position"]):
                     asset["columns"] = schema.layout.columns
                     if side == "outputs" and has_written:
                         asset["sources"] = _sources(schema, sources, inputs)

@@ -47,8 +47,9 @@ class ExporterPosition(NamedTuple):
 
 
 async def place_at(db: Database, moment: datetime) -> Place:
-    """The place just before the first event at or after a time."""
-    return await received.place_at(db, await lineage.position_before(db, moment), moment)
+    """The place just before the first event at or after a time. A received event may outlast the lineage events."""
+    positions = (await lineage.position_before(db, moment), await received.first_after(db, moment))
+    return await received.place_at(db, min(one for one in positions if one is not None), moment)
 
 
 async def entry_at(db: Database, moment: datetime) -> Json:

@@ -113,16 +113,17 @@ WITH assets AS (
         seen = excluded.seen, revision = greatest(kept.revision, excluded.revision),
         ran = greatest(kept.ran, excluded.ran)
 ), jobs AS (
-    INSERT INTO assetd.jobs (flow, task_id, revision, seen)
+    INSERT INTO assetd.jobs AS kept (flow, task_id, revision, seen)
     SELECT assetd.flow_hash(namespace, flow_id), task_id, revision, $now
     FROM unnest(
         $job_namespace::text::text[], $job_flow_id::text[], $job_task_id::text[], $job_revision::text::integer[]
     ) AS new (namespace, flow_id, task_id, revision)
     WHERE (
-        SELECT seen >= $fresh_since AND revision IS NOT DISTINCT FROM new.revision FROM assetd.jobs
+        SELECT seen >= $fresh_since AND (new.revision IS NULL OR revision = new.revision) FROM assetd.jobs
         WHERE flow = assetd.flow_hash(new.namespace, new.flow_id) AND task_id = new.task_id
     ) IS NOT TRUE
-    ON CONFLICT (flow, task_id) DO UPDATE SET seen = excluded.seen, revision = excluded.revision
+    ON CONFLICT (flow, task_id) DO UPDATE SET
+        seen = excluded.seen, revision = coalesce(excluded.revision, kept.revision)
 ), receipts AS (
     INSERT INTO assetd.receipts (fingerprint, time) SELECT unnest($receipts::text::uuid[]), $now
 )

@@ -32,7 +32,9 @@ class Usage(NamedTuple):
 
     position: int
     asset_id: str
+    id_then: str
     namespace: str | None
+    """The asset's id and namespace at the time."""
     output: bool
     time: datetime
     run: Json
@@ -144,8 +146,8 @@ async def usages(db: Queries, asset_id: str | None, before: int) -> list[Usage]:
     # A lineage event holds all of its assets, so only its first keys are read. The inner LIMIT keeps a plan that was
     # made for a small table from joining both logs whole.
     sql = f"""
-        SELECT e.position, e.asset_id, e.asset ->> 'namespace' AS namespace, e.output, l.time,
-            split_part(substr(l.body, 1, 16384), ',"errorMessage":', 1) || '}}' AS run
+        SELECT e.position, e.asset_id, e.asset ->> 'id' AS id_then, e.asset ->> 'namespace' AS namespace, e.output,
+            l.time, split_part(substr(l.body, 1, 16384), ',"errorMessage":', 1) || '}}' AS run
         FROM assetd.asset_events e,
             LATERAL (SELECT time, body FROM assetd.lineage_events WHERE position = e.lineage LIMIT 1) l
         WHERE e.position < $before {_of_asset(asset_id)} ORDER BY e.position DESC LIMIT 100

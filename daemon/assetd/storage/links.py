@@ -16,6 +16,8 @@ class Neighbour(NamedTuple):
     asset_id: str
     namespace: str
     flow_id: str
+    task_id: str
+    """Empty if the link is of no one task."""
     stale: bool
     other: str | None
     """None if the flow links to no asset."""
@@ -44,7 +46,7 @@ def _of_task(rows: str, link: str) -> str:
 
 def _is_stale(link: str) -> str:
     """SQL that says whether a link is stale because of its flow or its job. `$kept` is `retention.events`."""
-    jobs = f"assetd.jobs WHERE flow = assetd.flow_hash({link}.namespace, {link}.flow_id)"
+    jobs = _of_task(f"assetd.jobs WHERE flow = assetd.flow_hash({link}.namespace, {link}.flow_id)", link)
     return f"""(
         {link}.revision > 0 AND coalesce((
             SELECT removed OR {link}.revision < revision AND {link}.task_id <> ALL (ARRAY[''] || reporting)
@@ -52,8 +54,8 @@ def _is_stale(link: str) -> str:
             FROM assetd.flows WHERE key = {link}.namespace || '.' || {link}.flow_id
         ), false)
         OR NOT {link}.declared AND (
-            {link}.revision > 0 AND (SELECT max(revision) FROM {_of_task(jobs, link)} j) > {link}.revision
-            OR (SELECT max(seen) FROM {jobs}) > {link}.seen + $kept::interval
+            SELECT bool_or({link}.revision BETWEEN 1 AND revision - 1 OR seen > {link}.seen + $kept::interval)
+            FROM {jobs} j
         ) IS TRUE
     )"""
 
@@ -81,7 +83,8 @@ async def neighbours(
     # A writer whose inputs are all stale still writes. A reader whose outputs are all stale no longer reads.
     rewritten = _is_rewritten("l", "near") if upstream else _is_rewritten("near", "l")
     sql = f"""
-        SELECT wanted.id AS asset_id, near.namespace, near.flow_id, near.stale OR coalesce(far.stale, false) AS stale,
+        SELECT wanted.id AS asset_id, near.namespace, near.flow_id, near.task_id,
+            near.stale OR coalesce(far.stale, false) AS stale,
             CASE WHEN far.declared OR other.type IS NOT NULL THEN far.id END AS other, other.type AS other_type,
             other.namespace AS other_namespace, other.updated AS other_updated, other.failed AS other_failed
         FROM unnest($ids::text[]) AS wanted (id),

@@ -71,16 +71,13 @@ def _rows(names: Sequence[OtherName]) -> list[dict[str, object]]:
     return [one._asdict() | {"dataset": one.dataset and [*one.dataset]} for one in names]
 
 
-async def remove(tx: Transaction, keys: Collection[str]) -> None:
-    await tx.fetch("DELETE FROM assetd.names WHERE key = ANY ($keys::text[])", keys=keys)
-
-
-async def forget(tx: Transaction, asset_ids: Collection[str]) -> None:
-    await tx.fetch("DELETE FROM assetd.names WHERE asset_id = ANY ($ids::text[])", ids=asset_ids)
+async def remove(tx: Transaction, keys: Collection[str], of_assets: Collection[str] = ()) -> None:
+    sql = "DELETE FROM assetd.names WHERE key = ANY ($keys::text[]) OR asset_id = ANY ($ids::text[])"
+    await tx.fetch(sql, keys=keys, ids=of_assets)
 
 
 async def move_history(tx: Transaction, old: str, new: str) -> None:
-    """Gives the asset `new` the events, the links and the names of `old`, and its schemas if it has none itself."""
+    """Gives the asset `new` the events, the links and the names of `old`, which it deletes."""
     sql = """
         WITH events AS (
             UPDATE assetd.asset_events SET asset_id = $new WHERE asset_id = $old
@@ -99,22 +96,13 @@ async def move_history(tx: Transaction, old: str, new: str) -> None:
             INSERT INTO assetd.rewrites AS kept SELECT $new, flow, task_id, ran, seen FROM rewritten
             ON CONFLICT (asset_id, flow, task_id) DO UPDATE SET ran = excluded.ran, seen = excluded.seen
                 WHERE excluded.ran > kept.ran
-        ), described AS (
-            SELECT EXISTS (SELECT FROM assetd.schemas WHERE asset_id = $new AND until IS NULL AND written) AS already
-        ), replaced AS (
-            DELETE FROM assetd.schemas USING described
-            WHERE asset_id = CASE WHEN already THEN $old ELSE $new END AND until IS NULL
         ), shared AS (
             DELETE FROM assetd.shared_names WHERE asset_id = $old RETURNING *
         ), still_shared AS (
             INSERT INTO assetd.shared_names SELECT $new, key, dataset FROM shared ON CONFLICT DO NOTHING
+        ), names AS (
+            UPDATE assetd.names SET asset_id = $new WHERE asset_id = $old
         )
-        UPDATE assetd.names SET asset_id = $new WHERE asset_id = $old
-    """
-    await tx.fetch(sql, old=old, new=new)
-    sql = """
-        WITH past AS (UPDATE assetd.schemas SET asset_id = $new WHERE asset_id = $old AND until IS NOT NULL),
-        current AS (UPDATE assetd.schemas SET asset_id = $new WHERE asset_id = $old AND until IS NULL)
         DELETE FROM assetd.assets WHERE id = $old
     """
     await tx.fetch(sql, old=old, new=new)

@@ -59,6 +59,13 @@ async def store(tx: Transaction, events: Sequence[NewEvent], now: datetime) -> N
     await tx.execute_many(sql, (one._asdict() | {"now": now} for one in events))
 
 
+async def first_after(db: Queries, moment: datetime) -> int | None:
+    """The position of the last lineage event before the first received one at or after a time."""
+    sql = "SELECT after FROM assetd.received_events WHERE time >= $moment ORDER BY time, after LIMIT 1"
+    position: int | None = await db.value(sql, moment=moment)
+    return position
+
+
 async def place_at(db: Queries, position: int, before: datetime | None = None) -> Place:
     """The place of the last event that came after this lineage event and before the next, and before that time."""
     sql = """

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from assetd.model.links import Job
 from assetd.model.schemas import Layout
 from assetd.model.values import dumps
 from assetd.storage.connection import Row
@@ -18,10 +19,13 @@ class StoredSchema(NamedTuple):
     since: int
     until: int | None = None
     """It holds for the lineage events from `since` to before `until`."""
+    jobs: tuple[Job, ...] = ()
+    """Those that have given these sources. How other jobs make the columns is unknown. With none, they hold for all."""
 
 
 def _schema(row: Row) -> StoredSchema:
-    return StoredSchema(row["asset_id"], Layout(*row["layout"]), row["written"], row["since"], row["until"])
+    jobs = tuple(Job(*one) for one in row["jobs"])
+    return StoredSchema(row["asset_id"], Layout(*row["layout"]), row["written"], row["since"], row["until"], jobs)
 
 
 async def current(db: Queries, keys: Collection[str]) -> dict[str, StoredSchema]:
@@ -52,10 +56,11 @@ async def store(tx: Transaction, ended: dict[str, int], new: Sequence[StoredSche
     """
     await tx.fetch(sql, ids=list(ended), positions=list(ended.values()))
     sql = """
-        INSERT INTO assetd.schemas (asset_id, layout, written, since, until)
-        VALUES ($asset_id, $layout::text::json, $written, $since, $until)
+        INSERT INTO assetd.schemas (asset_id, layout, written, since, until, jobs)
+        VALUES ($asset_id, $layout::text::json, $written, $since, $until, $jobs::text::json)
     """
-    await tx.execute_many(sql, (one._asdict() | {"layout": dumps([*one.layout])} for one in new))
+    rows = (one._asdict() | {"layout": dumps([*one.layout]), "jobs": dumps([*map(list, one.jobs)])} for one in new)
+    await tx.execute_many(sql, rows)
 
 
 async def delete_past(db: Queries) -> None:

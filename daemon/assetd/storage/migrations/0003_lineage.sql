@@ -28,7 +28,8 @@ CREATE TABLE assetd.schemas (
     since bigint NOT NULL,
     until bigint,
     written boolean NOT NULL,
-    layout json NOT NULL
+    layout json NOT NULL,
+    jobs json NOT NULL  -- those that have given these sources
 );
 CREATE UNIQUE INDEX ON assetd.schemas (asset_id) WHERE until IS NULL;
 CREATE INDEX ON assetd.schemas (asset_id, until) WHERE until IS NOT NULL;
@@ -54,7 +55,7 @@ CREATE FUNCTION assetd.flow_hash(namespace text, flow_id text) RETURNS bigint LA
     $$ SELECT hashtextextended(namespace || '/' || flow_id, 0) $$;
 REVOKE ALL ON FUNCTION assetd.flow_hash FROM PUBLIC;
 
--- When each task last succeeded, and in which revision. A flow's row with no task holds the time of its other reports.
+-- When each task last reported, and in which revision it last succeeded.
 -- A flow's name may be too long for an index, so here and in `rewrites` it is given by its hash.
 CREATE TABLE assetd.jobs (
     flow bigint,
@@ -63,7 +64,6 @@ CREATE TABLE assetd.jobs (
     seen timestamptz NOT NULL,
     PRIMARY KEY (flow, task_id)
 );
-CREATE INDEX ON assetd.jobs (flow, seen);
 
 -- The latest successful OpenLineage run of each job that wrote an asset from some inputs.
 CREATE TABLE assetd.rewrites (
@@ -97,6 +97,7 @@ CREATE TABLE assetd.received_events (
     body text NOT NULL,
     PRIMARY KEY (after, seq)
 );
+CREATE INDEX ON assetd.received_events (time, after);
 
 -- Null unless the event sums up an OpenLineage run. Then it says whether the run's own event is in `received_events`.
 ALTER TABLE assetd.lineage_events ADD COLUMN received boolean;
