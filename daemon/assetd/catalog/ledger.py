@@ -15,7 +15,7 @@ from assetd.model.errors import BadInput, Exists, Forbidden, Locked, NotFound, R
 from assetd.model.events import AssetEvent, Cause, Kind
 from assetd.model.links import Job
 from assetd.model.problems import Warnings
-from assetd.model.reports import Bundle, Findings, Receipt, Report, ReportWithWarnings
+from assetd.model.reports import WRITING_STATES, Bundle, Findings, Receipt, Report, ReportWithWarnings
 from assetd.model.schemas import Layout
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps
@@ -86,7 +86,7 @@ class Ledger:
             return Receipt(None, {}, duplicate=True)
         actor = actor._replace(namespace=report.namespace)
         given = (*findings.emitted, report)
-        bundles, succeeded = self.names.bundles(given), report.state in ("SUCCESS", "WARNING")
+        bundles, succeeded = self.names.bundles(given), report.state in WRITING_STATES
         inputs = _combined([declared for bundle in bundles for declared in bundle.inputs])
         outputs = _combined([declared for bundle in bundles for declared in bundle.outputs])
         writes = outputs if succeeded else {}
@@ -354,7 +354,7 @@ class Ledger:
         All of the outputs are also fed by `others`, and by what the task or an earlier one has read without writing.
         """
         revision = report.flow_revision or 0
-        self.links.note_run(job, revision, succeeded=report.state in ("SUCCESS", "WARNING"))
+        self.links.note_run(job, revision, succeeded=report.state in WRITING_STATES)
         entries = self.entries
         only_read: list[str] = []
         all_written: dict[str, str | None] = {}

@@ -99,10 +99,10 @@ async def rename(catalog: Catalog, old: str, new: str, actor: Actor) -> str:
             is_id = new in ledger.entries and actor.sees(ledger.entries[new].asset["namespace"])
             advice = f". If the two are one, run `assetd asset merge {old} {new}`" if is_id else ""
             raise Exists(f"{new} belongs to another asset{advice}")
-        if (taken := ledger.names.known.pop(new, None)) and not (taken.dataset and taken.asset_id == old):
-            await names.remove(tx, [new])
+        taken = ledger.names.known.pop(new, None)
+        freed = [new] if taken and not (taken.dataset and taken.asset_id == old) else []
         ledger.names.take_id(new, actor)
-        await names.remove(tx, (), ledger.names.forgotten)  # Before the asset's own names get that id.
+        await names.remove(tx, freed, ledger.names.forgotten)  # Before the asset's own names get that id.
         ledger.names.forgotten.clear()
         await _move(tx, ledger, old, StoredAsset(entry.asset | {"id": new}, entry.lock, entry.failed))
     return old

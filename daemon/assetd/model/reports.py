@@ -24,6 +24,9 @@ LARGE_REPORT = 64 * 1024
 _VALIDATED_TOGETHER = 25
 """How many keys or assets are validated together. No more than these can be wrong before the search stops."""
 
+WRITING_STATES = ("SUCCESS", "WARNING")
+"""A run that ends in one of these has written its outputs."""
+
 
 class Bundle(Model):
     """Inputs and outputs that belong together: the graph joins each of the first to each of the second."""
@@ -87,6 +90,9 @@ class Receipt(NamedTuple):
     duplicate: bool = False
     warnings: tuple[str, ...] = ()
     """What was left out of a report that was applied all the same."""
+
+    def with_warnings(self, warnings: Iterable[str]) -> "Receipt":
+        return self._replace(warnings=(*self.warnings, *warnings))
 
 
 class Findings(NamedTuple):

@@ -85,7 +85,7 @@ class Recorder:
         """Keeps the names of these datasets, unless the receipt refuses the dataset itself."""
         warnings = Warnings()
         refused = self.ids.learn(sorted(set(self._loaded(spelled)) - receipt.refused.keys()), warnings)
-        return receipt._replace(refused=receipt.refused | refused, warnings=(*receipt.warnings, *warnings))
+        return receipt._replace(refused=receipt.refused | refused).with_warnings(warnings)
 
     def view(self, layouts: Mapping[str, Layout]) -> None:
         """Keeps the columns that no write gives, for the assets that the actor could write."""
@@ -126,11 +126,11 @@ class Recorder:
                 pass
             except Refused as refusal:
                 receipt.refused[one] = refusal
-        return receipt._replace(warnings=(*receipt.warnings, *warnings))
+        return receipt.with_warnings(warnings)
 
     def with_size_warnings(self, spelled: Iterable[str], receipt: Receipt) -> Receipt:
         warnings = Warnings(
             f"{one} is left out: with it, the assets as stored are larger than limits.changeSize"
             for one in sorted(self._too_large & set(spelled))
         )
-        return receipt._replace(warnings=(*receipt.warnings, *warnings))
+        return receipt.with_warnings(warnings)

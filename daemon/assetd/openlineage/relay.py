@@ -42,7 +42,7 @@ class Relay:
             self.kept.append(NewEvent(before, *encoded, event.namespace, event.flow_id, event.task_id, job))
         elif self.is_on and not is_refused:
             why = "it is nested too deep" if is_kept else "its sender may not write all that its job names"
-            is_kept, receipt = False, receipt._replace(warnings=(*receipt.warnings, f"the event is not relayed: {why}"))
+            is_kept, receipt = False, receipt.with_warnings([f"the event is not relayed: {why}"])
         is_whole = is_whole and is_kept
         if run and event.key in tracker.changed:
             run.relayed = is_whole

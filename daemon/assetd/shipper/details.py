@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from assetd.model.events import LineageEvent
+from assetd.model.reports import WRITING_STATES
 from assetd.model.values import Json
 from assetd.storage import assets, schemas
 from assetd.storage.assets import Named
@@ -27,7 +28,7 @@ async def in_detail(db: Database, events: Sequence[LineageEvent]) -> list[Any]:
     sources = await assets.named(db, source_keys, with_assets=True) if source_keys else {}
     for body in bodies:
         inputs = {named[asset["id"]].id: asset for asset in body["inputs"]}
-        has_written = body["state"] in ("SUCCESS", "WARNING")
+        has_written = body["state"] in WRITING_STATES
         for side in ("inputs", "outputs"):
             for asset in body[side]:
                 asset["dataset"] = named[asset["id"]].dataset
