@@ -354,7 +354,7 @@ class Ledger:
         All of the outputs are also fed by `others`, and by what the task or an earlier one has read without writing.
         """
         revision = report.flow_revision or 0
-        self.links.note_run(job, revision, succeeded=report.state in WRITING_STATES)
+        self.links.note_run(job, revision if report.state in WRITING_STATES else 0)
         entries = self.entries
         only_read: list[str] = []
         all_written: dict[str, str | None] = {}

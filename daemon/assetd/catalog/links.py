@@ -27,8 +27,9 @@ class Links:
     def __iter__(self) -> Iterator[Link]:
         return (link for of_asset in self._by_asset.values() for link in of_asset.values())
 
-    def note_run(self, job: Job, revision: int, *, succeeded: bool) -> None:
-        self.jobs[job] = revision if revision and succeeded else self.jobs.get(job)
+    def note_run(self, job: Job, succeeded_in: int = 0) -> None:
+        """`succeeded_in` is the run's revision, if it has one and has succeeded."""
+        self.jobs[job] = succeeded_in or self.jobs.get(job)
 
     def join(
         self, job: Job, read: Iterable[str], written: Created, revision: int = 0, ran: datetime | None = None

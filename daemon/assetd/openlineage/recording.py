@@ -102,7 +102,7 @@ class Recorder:
         seen = (entry.asset for entry in found if entry and self._actor.sees(entry.asset["namespace"]))
         written = {asset["id"]: asset["created"] for asset in seen}
         read = {self.ids[one] for one in self._loaded(inputs)} & entries.keys()
-        ledger.links.note_run(job, 0, succeeded=True)
+        ledger.links.note_run(job)
         ledger.links.join(job, read, written, ran=ran)
         for asset_id in written if rewrites and read else ():
             ledger.links.note_rewrite(job, asset_id, ran)
