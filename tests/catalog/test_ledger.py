@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from assetd.catalog import reports
 from assetd.catalog.ledger import Ledger
 from assetd.model.actors import Actor
 from assetd.model.assets import EXTERNAL, Declaration
@@ -30,7 +31,7 @@ def later(ledger, minutes=1):
 
 
 def record(ledger, *outputs, actor=ANYONE, **fields):
-    return ledger.record(validate(Report, report(*outputs, **fields)), actor)
+    return reports.record(ledger, validate(Report, report(*outputs, **fields)), actor)
 
 
 def holding(*outputs, **fields):
@@ -121,8 +122,9 @@ def test_reading_changes_an_asset_only_if_it_gives_another_type():
 def test_a_failed_run_uses_its_outputs_and_writes_none(state):
     ledger = holding(table("old", rows=1))
     record(ledger, table("old", rows=2), table("new", rows=3), state=state)
-    assert events(ledger) == [("USED", "old"), ("USED", "new")]
-    assert [event.asset["metadata"]["rows"] for event in ledger.events] == [1, 3]
+    failures = [("FAILED", "old"), ("FAILED", "new")] if state == "FAILED" else []
+    assert events(ledger) == [*failures, ("USED", "old"), ("USED", "new")]
+    assert [event.asset["metadata"]["rows"] for event in ledger.events[-2:]] == [1, 3]
     assert list(ledger.entries) == ["old"]
     assert ledger.entries["old"].failed == ledger.now
     record(ledger, "old")

@@ -28,7 +28,7 @@ def test_real_producers_events_give_the_stated_number_of_writes_also_when_sent_t
                     assert not any(api.post(LINEAGE, line)["refused"] for line in lines), file.name
                 else:
                     assert api.post(f"{LINEAGE}/batch", b"[%s]" % b",".join(lines))["status"] == "success", file.name
-                histories.append(site.events())
+                histories.append([one for one in site.events() if one[0] != "CHECK_PASSED"])  # That comes later.
         assert histories == [histories[0]] * 4, file.name
         rows = site.sql("SELECT asset -> 'metadata' AS m FROM assetd.asset_events WHERE kind IN ('CREATED', 'UPDATED')")
         names = [(row["m"]["openlineage_namespace"], row["m"]["openlineage_name"]) for row in rows]

@@ -81,7 +81,7 @@ def test_a_failed_task_records_lineage_and_placeholders_but_writes_no_output(sit
     block = {"inputs": [{"id": "failed.in"}], "outputs": [table("kept", v=2), table("never")]}
     assert site.play(fail(assets=block)).state == "FAILED"
     assert last_lineage(site) == ("FAILED", ["failed.in"], ["kept", "never"])
-    assert (site.asset("kept"), site.asset("never"), events(site, "never")) == (before, None, ["USED"])
+    assert (site.asset("kept"), site.asset("never"), events(site, "never")) == (before, None, ["FAILED", "USED"])
     assert site.asset("failed.in")["type"] == EXTERNAL
 
 

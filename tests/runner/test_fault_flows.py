@@ -19,7 +19,7 @@ def play(site, flow):
 
 
 def writes(site, asset_id):
-    return sum(about == asset_id and kind != "USED" for kind, about in site.events())
+    return sum(about == asset_id and kind in ("CREATED", "UPDATED") for kind, about in site.events())
 
 
 def test_an_asset_line_after_a_progress_bar_is_one_write(site):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.shipping import positions, shipped, shipper, to_files
-from support.site import FAR_CRON, LOG, on_events, report, task
+from support.site import FAR_CRON, on_events, report, task
 from support.waiting import wait_for
 
 
@@ -335,19 +335,6 @@ def test_a_stored_trigger_that_cannot_be_read_fails_alone_and_keeps_its_place(si
     assert [len(row["trigger"]["assets"]) for row in site.executions(bad) if row["trigger_id"] == "on"] == [2]
     assert len(site.executions(good)) == 1
     assert status(site)["failedTriggers"] == []
-
-
-def test_an_unreadable_summary_of_waiting_events_fails_only_its_trigger(site):
-    site.flow("bad", LOG, triggers=[on_events(allOf=["a", "b"])])
-    good = site.flow("good", triggers=[on_events(assetId="b")])
-    site.report(report("a"))
-    site.cli("catch-up")
-    site.sql("UPDATE assetd.triggers SET waiting = '{}' WHERE waiting IS NOT NULL")
-    site.report(report("b"))
-    site.cli("status")
-
-    assert "the trigger on of acme.bad has failed: the summary" in site.cli("catch-up", status=1).stderr
-    assert len(site.executions(good)) == 1
 
 
 def test_an_edit_keeps_a_triggers_place_and_disabling_it_does_not(site):

@@ -3,12 +3,14 @@
 from assetd.catalog.writer import Catalog
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError
+from assetd.model.events import WRITES
 from assetd.openlineage.receiver import Receiver
 from support.postgres import run
 
 RULES = {"datasets": [{"match": "postgres://*", "namespace": "acme", "idPrefix": ""}], "streamingInterval": "PT10S"}
 _FILLED = ("assets", "links", "asset_events", "lineage_events", "receipts", "openlineage_runs", "openlineage_outputs")
-_FILLED += ("names", "shared_names", "schemas", "jobs", "rewrites")
+_FILLED += ("names", "shared_names", "schemas", "jobs", "rewrites", "results", "partitions", "started_runs")
+_FILLED += ("deferred_checks",)
 
 
 def receiving(site, events):
@@ -23,13 +25,13 @@ def receive_with_warnings(site, *events, singly=True):
     requests = [[one] for one in events] if singly else [events]
     receipts = [receipt for request in requests for receipt in run(receiving(site, request))]
     assert [one for one in receipts if isinstance(one, AssetdError)] == []
-    query = "SELECT * FROM assetd.asset_events WHERE position > $1 AND kind <> 'USED' AND NOT quiet ORDER BY 1"
-    caused = [f"{row['kind']} {row['asset_id']}" for row in site.sql(query, before)]
+    query = "SELECT * FROM assetd.asset_events WHERE position > $1 AND kind = ANY ($2) AND NOT quiet ORDER BY 1"
+    caused = [f"{row['kind']} {row['asset_id']}" for row in site.sql(query, before, [*WRITES, "DELETED"])]
     return caused, [warning for receipt in receipts for warning in receipt.warnings]
 
 
 def receive(site, *events, singly=True):
-    """Returns the asset events that these caused and that can start a flow, USED aside."""
+    """Returns the events of the writes and deletions that these caused, and that can start a flow."""
     return receive_with_warnings(site, *events, singly=singly)[0]
 
 

@@ -229,6 +229,7 @@ class Site:
         busy = """
             SELECT EXISTS (TABLE assetd.inbox) OR EXISTS (SELECT FROM assetd.executions WHERE ended IS NULL)
                 OR (SELECT event FROM assetd.head) > (SELECT position FROM assetd.cursor)
+                OR EXISTS (TABLE assetd.signals) OR EXISTS (SELECT FROM assetd.groups WHERE due <= now())
         """
         wait_for(lambda: not self.sql.value(busy))
 

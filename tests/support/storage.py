@@ -36,5 +36,6 @@ def remove_read_events(site):
 def age_history(site, days):
     """Makes all that retention judges by its age that much older."""
     columns = {"asset_events": "time", "lineage_events": "time", "receipts": "time", "executions": "ended"}
+    columns["groups"] = "first"
     for table, column in columns.items():
         site.sql(f"UPDATE assetd.{table} SET {column} = {column} - interval '{days} days'")

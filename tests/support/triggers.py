@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
+from assetd.catalog.deferred import announce_ended
 from assetd.model.actors import Actor
 from assetd.model.events import Cause
 from assetd.model.reports import Report
@@ -16,14 +17,17 @@ from support.site import loaded, report
 LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 
 _AGE = """
-WITH events AS (UPDATE assetd.asset_events SET time = time - $1::interval),
+WITH events AS (UPDATE assetd.asset_events SET time = time - $1::interval, origin = origin - $1),
 head AS (UPDATE assetd.head SET time = time - $1),
 assets AS (
     UPDATE assetd.assets SET updated = updated - $1, body = body::jsonb || jsonb_build_object('updated', updated - $1)
-)
-UPDATE assetd.triggers SET due = due - $1, waiting = waiting::jsonb || jsonb_build_object(
-    'first', (waiting ->> 'first')::timestamptz - $1, 'last', (waiting ->> 'last')::timestamptz - $1
-)
+), groups AS (
+    UPDATE assetd.groups SET first = first - $1, last = last - $1, due = due - $1, ready = ready - $1,
+        origin = origin - $1
+), runs AS (UPDATE assetd.started_runs SET heard = heard - $1, origin = origin - $1),
+executions AS (UPDATE assetd.executions SET ended = ended - $1, origin = origin - $1)
+UPDATE assetd.triggers SET due = due - $1,
+    memo = memo::jsonb || jsonb_build_object('staleBy', (memo ->> 'staleBy')::timestamptz - $1)
 """
 
 _STARTS = """
@@ -54,27 +58,28 @@ def delete(site, asset_id):
 
 
 def new_dispatcher(site, *batch_size):
-    return Dispatcher(site.db, *batch_size)
+    return Dispatcher(site.runtime, *batch_size)
 
 
 def drain(site, dispatcher=None):
     """Steps until the dispatcher would sleep, and returns for how long."""
     dispatcher = dispatcher or new_dispatcher(site)
     unread = site.sql.value("SELECT event - position FROM assetd.head, assetd.cursor")
-    for _ in range(unread + 3):
-        if (pause := run(dispatcher.step())) > 0:
+    for _ in range(3 * unread + 20):
+        timeout = site.runtime.config.openlineage.run_timeout
+        if (pause := run(dispatcher.step())) > 0 and not run(announce_ended(site.runtime.catalog, timeout)):
             return pause
     raise AssertionError("the dispatcher never rests")
 
 
 def tick(site):
     """Fires the schedules and freshness checks that are due."""
-    run(ticks.step(site.db))
+    run(ticks.step(site.runtime))
 
 
 def replay_steps(site, since=LONG_AGO, until=None, force=False, dry_run=False):
     """An async iterator that replays, and gives the positions of each execution's events."""
-    steps = Replay(site.db, "acme.mart", force=force, dry_run=dry_run).run(since, until)
+    steps = Replay(site.runtime, "acme.mart", force=force, dry_run=dry_run).run(since, until)
     return (start.group.positions async for start in steps)
 
 
@@ -88,7 +93,7 @@ def replay(site, **options):
 
 def explain(site, asset_id, limit=0):
     [mart] = loaded(site.home / "flows")
-    return run(explain_events(site.db, mart.flow, asset_id, limit))
+    return run(explain_events(site.runtime, mart.flow, asset_id, limit))
 
 
 def starts(site):

@@ -105,7 +105,7 @@ def test_a_plain_match_costs_one_read_and_one_write_though_another_trigger_waits
     write(site, "a")
     monkeypatch.setattr(site.db.wakeups, "notify_here", lambda topic: True)
     statements = watch_statements(site, monkeypatch)
-    drain(site, dispatcher)
+    assert run(dispatcher.step()) > 0
     assert (started(site), len(statements)) == ([["a"]], 2)
 
 

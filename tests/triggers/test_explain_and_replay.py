@@ -62,7 +62,7 @@ def test_explain_shows_the_last_write_behind_later_reads_and_a_failed_run(site):
     write(site, "a", quiet=True)
     write(site, *"bcd", inputs=[{"id": "a"}])
     write(site, "a", state="FAILED")
-    created, read, failure = explain(site, "a", limit=2)
+    created, read, _, failure = explain(site, "a", limit=3)
     assert (created["event"], read["event"], read["hints"]) == ("CREATED", "USED", [])
     assert "--no-trigger" in created["reason"]
     assert "ended FAILED" in failure["hints"][0]

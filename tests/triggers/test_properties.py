@@ -201,7 +201,7 @@ class Story:
         ]
         assert sorted(started, key=lambda one: one[0]) == sorted(self.model.starts, key=lambda one: one[0])
         self.model.starts.clear()
-        waiting = self.site.sql("SELECT trigger_id, position FROM assetd.firings WHERE execution_id IS NULL")
+        waiting = self.site.sql("SELECT f.* FROM assetd.firings f JOIN assetd.groups g ON g.id = f.execution_id")
         assert {(row["trigger_id"], row["position"]) for row in waiting} == {
             (name, event["position"]) for name, group in self.model.waiting.items() for event in group
         }

@@ -12,12 +12,18 @@ from assetd.catalog.ledger import Ledger
 from assetd.catalog.search import scan
 from assetd.model.actors import Actor
 from assetd.model.assets import Asset, Declaration
+from assetd.model.checks import CheckJson
 from assetd.model.errors import NotFound
 from assetd.model.filters import AssetFilter
 from assetd.model.names import key_of
+from assetd.model.runs import TaskRunRef
 from assetd.model.times import iso
+from assetd.model.values import Json
 from assetd.runtime import Runtime
-from assetd.storage import assets, events, names, schemas
+from assetd.storage import assets, events, names, results, schemas
+from assetd.storage.results import StandingResult
+
+_MOST_RESULTS = 100
 
 AssetKey = Annotated[Key, AfterValidator(key_of), Field(description="The asset's id, or another of its names.")]
 
@@ -32,11 +38,24 @@ class ColumnJson(TypedDict):
     type: str | None
 
 
+class ResultJson(CheckJson):
+    time: str
+    run: Annotated[Json | None, Field(description="The run that reported it, or null if the token may not see that.")]
+
+
+class FailureJson(TypedDict):
+    partition: str | None
+    time: str
+    run: Json | None
+
+
 class AssetDetailsJson(Asset):
     lock: LockJson | None
     lastFailure: str | None
     names: Annotated[list[str], Field(description="Its aliases, and its datasets as NAMESPACE/NAME.")]
     columns: list[ColumnJson]
+    checks: Annotated[list[ResultJson], Field(description="The results that stand, failed ones first.")]
+    failures: Annotated[list[FailureJson], Field(description="The failed runs since which it has not been written.")]
 
 
 class UsageJson(TypedDict):
@@ -62,13 +81,33 @@ async def show(runtime: Runtime, actor: Actor, id: AssetKey) -> AssetDetailsJson
     id = stored.asset["id"]
     others, schema = await names.of_asset(runtime.db, id), (await schemas.current(runtime.db, [id])).get(id)
     aliases = [one.key for one in others if one.is_alias and one.key != id]
+    standing = [describe_result(one, actor) for one in await results.of_asset(runtime.db, id, _MOST_RESULTS)]
     return {
         **stored.asset,
         "lock": lock,
         "lastFailure": iso(stored.failed) if stored.failed else None,
         "names": list(dict.fromkeys([*aliases, *(str(one.dataset) for one in others if one.dataset)])),
         "columns": [ColumnJson(name=name, type=type) for name, type in schema.layout.columns.items()] if schema else [],
+        "checks": [one for one in standing if one["name"]],
+        "failures": [
+            FailureJson(partition=one["partition"], time=one["time"], run=one["run"])
+            for one in standing
+            if not one["name"]
+        ],
     }
+
+
+def describe_result(result: StandingResult, actor: Actor) -> ResultJson:
+    run = TaskRunRef(*result.run)
+    return ResultJson(
+        name=result.name,
+        passed=result.passed,
+        severity=result.severity,
+        partition=result.key or None,
+        message=result.message,
+        time=iso(result.time),
+        run=run.to_json() if actor.sees(run.namespace) else None,
+    )
 
 
 @action("read")

@@ -26,7 +26,7 @@ class OutcomeJson(TypedDict):
 @action("read", all_namespaces=True)
 async def is_done(runtime: Runtime, actor: Actor, began: datetime) -> bool:
     """Say whether all of that work has ended."""
-    return not await status.has_work_left(runtime.db, began)
+    return not await status.has_work_left(runtime.db, began, runtime.config.openlineage.run_timeout)
 
 
 @action("read", all_namespaces=True)

@@ -1,25 +1,36 @@
 """Reading executions, and starting, killing and retrying them by hand."""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
+from datetime import UTC
 
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Key, action
 from assetd.app.flows import FlowKey
+from assetd.app.readiness import judge_of
 from assetd.expressions import Scope
 from assetd.flows.inputs import resolve_inputs
 from assetd.model.actors import Actor
 from assetd.model.errors import BadInput, NotFound, Refused
 from assetd.model.events import EventJson
 from assetd.model.executions import NewExecution, TaskRun
+from assetd.model.partitions import Partition, checked_key
 from assetd.model.states import State
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.runtime import Runtime
 from assetd.storage import events, executions, flows
 from assetd.storage.executions import BriefTaskRun, StoredExecution
+from assetd.storage.flows import StoredFlow
+from assetd.triggers.backfill import PartitionFiller, partition_named, trigger_to_fill
+from assetd.triggers.event import EventTrigger
+from assetd.triggers.matcher import LoadedTrigger
+from assetd.triggers.plan import Start
 
 NEWEST = 2**63 - 1
+_NAMING_ANY_NAMESPACE = ("stopped a loop", "the group expired", "the group was dropped", "the trigger was edited")
+"""How the errors begin that name the flows and assets of any namespace."""
 
 
 class ExecutionJson(TypedDict):
@@ -33,6 +44,7 @@ class ExecutionJson(TypedDict):
     trigger: Json | None
     inputs: Json
     parentId: str | None
+    partition: str | None
     created: str
     startDate: str | None
     endDate: str | None
@@ -76,12 +88,19 @@ class QueuedJson(TypedDict):
 
 @action("read")
 async def newest(
-    runtime: Runtime, actor: Actor, *, flow: FlowKey | None = None, state: State | None = None, before: int = NEWEST
+    runtime: Runtime,
+    actor: Actor,
+    *,
+    flow: FlowKey | None = None,
+    state: State | None = None,
+    partition: Key | None = None,
+    before: int = NEWEST,
 ) -> AsyncIterator[ListedExecutionJson]:
     """List executions, newest first."""
     if flow and await flows.every(runtime.db):  # Before the first load, any name may yet be that of a flow.
         await runtime.flows.find(flow, actor, even_removed=True)
-    async for execution in executions.newest(runtime.db, flow=flow, state=state, before=before):
+    keys = [] if partition is None else [partition, Partition.of(partition, UTC).name]
+    async for execution in executions.newest(runtime.db, flow=flow, state=state, before=before, partitions=keys):
         if actor.sees(execution.namespace):
             yield {**_describe(execution, actor), "seq": execution.seq}
 
@@ -124,9 +143,33 @@ async def logs(runtime: Runtime, actor: Actor, id: Key, *, after: int = 0) -> As
 
 
 @action("operate")
-async def start(runtime: Runtime, actor: Actor, flow: FlowKey, *, inputs: Json | None = None) -> QueuedJson:
-    """Queue an execution of a flow."""
-    return await enqueue(runtime, actor, flow, inputs or {}, trigger=None)
+async def start(
+    runtime: Runtime,
+    actor: Actor,
+    flow: FlowKey,
+    *,
+    inputs: Json | None = None,
+    partition: Key | None = None,
+    trigger: Key | None = None,
+) -> QueuedJson:
+    """Queue an execution of a flow. For a partition it gets the variables that its trigger would give, and no hold."""
+    if partition is None:
+        if trigger is not None:
+            raise BadInput("--trigger only says whose partition is meant. Add --partition")
+        return await enqueue(runtime, actor, flow, inputs or {}, trigger=None)
+    stored = await _runnable(runtime, actor, flow, inputs or {})
+    parsed = await runtime.flows.revision(flow, stored.revision)
+    chosen = trigger_to_fill(parsed, trigger, or_schedule=False)
+    if isinstance(chosen, EventTrigger):
+        loaded = LoadedTrigger(flow, stored.revision, chosen)
+        filler = await PartitionFiller(await judge_of(runtime), loaded).open()
+        [group], _ = await filler.groups_for([partition_named(chosen, partition)])
+        execution = replace(Start(loaded, group).execution, backfill=False)
+    else:
+        variables = Partition.of(checked_key(partition), UTC).variables()
+        execution = NewExecution(flow, stored.revision, runtime.db.now(), trigger=variables)
+        execution.partition = variables["partition"]
+    return await _queue(runtime, stored, replace(execution, inputs=inputs or None))
 
 
 @action("operate")
@@ -155,18 +198,27 @@ async def find(runtime: Runtime, actor: Actor, execution_id: str) -> StoredExecu
 
 
 async def enqueue(runtime: Runtime, actor: Actor, key: str, inputs: Json, trigger: Json | None) -> QueuedJson:
-    """Queues an execution. Its inputs are checked here, as far as that needs no expression."""
-    db, stored = runtime.db, await runtime.flows.find(key, actor)
+    stored = await _runnable(runtime, actor, key, inputs)
+    execution = NewExecution(key, stored.revision, runtime.db.now(), trigger=trigger, inputs=inputs or None)
+    return await _queue(runtime, stored, execution)
+
+
+async def _runnable(runtime: Runtime, actor: Actor, key: str, inputs: Json) -> StoredFlow:
+    """The flow, if it can run with these inputs. They are checked as far as that needs no expression."""
+    stored = await runtime.flows.find(key, actor)
     if stored.disabled:
         raise BadInput(f"the flow {key} is disabled. Remove `disabled: true` to run it")
     flow = await runtime.flows.revision(key, stored.revision)
     later = {one.id for one in flow.inputs if one.rendered.templates or one.condition.templates}
     plain = [one for one in flow.inputs if one.id not in later]
     await resolve_inputs(plain, {name: value for name, value in inputs.items() if name not in later}, Scope())
-    execution = NewExecution(key, stored.revision, db.now(), trigger=trigger, inputs=inputs or None)
-    await executions.enqueue(db, [execution])
-    await db.wakeups.notify("queue")
-    return QueuedJson(id=execution.id, paused=stored.paused)
+    return stored
+
+
+async def _queue(runtime: Runtime, flow: StoredFlow, execution: NewExecution) -> QueuedJson:
+    await executions.enqueue(runtime.db, [execution])
+    await runtime.db.wakeups.notify("queue")
+    return QueuedJson(id=execution.id, paused=flow.paused)
 
 
 def started_by(execution: ExecutionJson) -> str:
@@ -181,8 +233,7 @@ def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
     trigger, error = execution.trigger, execution.error
     if actor.scope is not None:
         trigger = trigger and _without_hidden_assets(trigger, actor)
-        if error and error.startswith("stopped a loop"):
-            error = "stopped a loop"  # The message names the flows and assets of any namespace.
+        error = next((start for start in _NAMING_ANY_NAMESPACE if error and error.startswith(start)), error)
     return ExecutionJson(
         id=execution.id,
         namespace=execution.namespace,
@@ -194,6 +245,7 @@ def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
         trigger=trigger,
         inputs=execution.inputs or {},
         parentId=execution.parent,
+        partition=execution.partition,
         created=iso(execution.created),
         startDate=iso(execution.started) if execution.started else None,
         endDate=iso(execution.ended) if execution.ended else None,
@@ -201,9 +253,16 @@ def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
 
 
 def _without_hidden_assets(trigger: Json, actor: Actor) -> Json:
-    shown = {name: value for name, value in trigger.items() if name != "asset" or actor.sees(value["namespace"])}
+    """The variables, less the assets and runs that the actor may not see. A Deadline's reasons may name any."""
+
+    def seen(asset: Json) -> Json:
+        return asset | {"run": None} if asset.get("run") and not actor.sees(asset["run"]["namespace"]) else asset
+
+    shown = {name: value for name, value in trigger.items() if name not in ("asset", "reasons")}
+    if "asset" in trigger and actor.sees(trigger["asset"]["namespace"]):
+        shown["asset"] = seen(trigger["asset"])
     if "assets" in shown:
-        shown["assets"] = [asset for asset in shown["assets"] if actor.sees(asset["namespace"])]
+        shown["assets"] = [seen(asset) for asset in shown["assets"] if actor.sees(asset["namespace"])]
     return shown
 
 

@@ -1,26 +1,30 @@
 """What is behind, what waits, and what is wrong."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
 from assetd.app.actions import action
+from assetd.app.assets import ResultJson, describe_result
+from assetd.app.readiness import MOST_HOLDS_SHOWN, judge_of
 from assetd.app.warnings import WarningJson, lineage_warnings
 from assetd.model.actors import Actor
-from assetd.model.errors import BadInput
+from assetd.model.groups import HoldJson
 from assetd.model.times import iso
+from assetd.model.values import Json
 from assetd.runtime import Runtime
 from assetd.shipper.offsets import ExporterPosition, exporter_positions
-from assetd.storage import daemons, flows, received, status
+from assetd.storage import daemons, flows, groups, jobs, received, results, status
 from assetd.storage.database import Database
-from assetd.triggers.event import read_event_trigger
-from assetd.triggers.groups import Group
+from assetd.triggers.waiting import held_groups
 
 MAX_LAG = timedelta(minutes=1)
 MAX_EXPORT_LAG = timedelta(hours=26)
+_MOST_LISTED = 10
+"""How many failed checks and failed jobs it lists, and how many groups of each trigger."""
+_FAILED_JOBS_KEPT = timedelta(days=7)
 
 
 class DaemonJson(TypedDict):
@@ -82,6 +86,18 @@ class WaitingJson(TypedDict):
     until: str | None
     missing: list[str]
     holdsRetention: bool
+    id: str
+    partition: str | None
+    holds: list[HoldJson]
+
+
+class FailedCheckJson(ResultJson):
+    asset: str
+
+
+class FailedJobJson(TypedDict):
+    time: str
+    run: Json
 
 
 class SuspendedJson(TypedDict):
@@ -124,6 +140,11 @@ class StatusJson(TypedDict):
     parked: int
     problems: list[str]
     warnings: list[WarningJson]
+    waitingGroups: int
+    failedChecks: list[FailedCheckJson]
+    failedCheckCount: int
+    failedJobs: list[FailedJobJson]
+    failedJobCount: int
 
 
 @action("read")
@@ -139,9 +160,12 @@ async def show(
     *,
     max_lag: timedelta = MAX_LAG,
     max_export_lag: timedelta = MAX_EXPORT_LAG,
-    warnings: bool = True,
+    details: bool = True,
 ) -> StatusJson:
-    """Show daemons, lag, the queue, next ticks and parked items, and what among these is a problem."""
+    """Show daemons, lag, the queue, next ticks and parked items, and what among these is a problem.
+
+    Without `details` it leaves out the warnings and the list of what waits, which take the longest.
+    """
     db, config = runtime.db, runtime.config
     backlog = await status.backlog(db)
     ages = _Ages(backlog.now, config.retention.events)
@@ -149,7 +173,9 @@ async def show(
     missing_flows = await flows.missing(db) if backlog.any_missing else {}
     queues = await status.queues(db)
     suspended = await status.suspended_triggers(db) if backlog.any_suspended else []
-    waiting = await status.waiting_triggers(db) if backlog.any_waiting else []
+    checks = await results.failed_checks(db, _MOST_LISTED) if backlog.any_failed_check else []
+    jobs_since = backlog.now - _FAILED_JOBS_KEPT
+    failed_jobs, job_count = await jobs.failed(db, jobs_since, _MOST_LISTED) if backlog.any_failed_job else ([], 0)
     failing = await status.failing_flows(db) if backlog.any_failed else []
     found = StatusJson(
         daemons=[_daemon(one) for one in await daemons.alive(db)],
@@ -171,14 +197,19 @@ async def show(
             TickJson(flow=one.flow, triggerId=one.id, next=iso(one.due), lagSeconds=ages.of(one.due))
             for one in await status.next_ticks(db)
         ],
-        waiting=list(_waiting(waiting, ages)),
+        waiting=await _waiting(runtime, ages) if backlog.any_waiting and details else [],
         missingTriggers=list(_missing(suspended, config.retention.missing_flows)),
         missingExporters=[one for one in exporters if one["flow"] in missing_flows],
         failedTriggers=[{**_suspended(one), "error": one.error} for one in suspended if not one.missing_since],
         failedExecutions=[_failing(one) for one in failing],
         parked=backlog.parked,
         problems=[],
-        warnings=await lineage_warnings(runtime) if warnings else [],
+        warnings=await lineage_warnings(runtime) if details else [],
+        waitingGroups=sum(one.groups for one in await groups.counts(db)) if backlog.any_waiting else 0,
+        failedChecks=[{**describe_result(one, actor), "asset": one.asset_id} for one in checks],
+        failedCheckCount=checks[0].total if checks else 0,
+        failedJobs=[FailedJobJson(time=one.time, run=one.run.to_json()) for one in failed_jobs],
+        failedJobCount=job_count,
     )
     found["problems"] = problems(found, max_lag, max_export_lag)
     return found
@@ -233,18 +264,25 @@ def _missing(suspended: list[status.SuspendedTrigger], kept_for: timedelta | Non
             yield {**_suspended(one), "since": iso(since), "keptUntil": iso(since + kept_for) if kept_for else None}
 
 
-def _waiting(triggers: list[status.WaitingTrigger], ages: _Ages) -> Iterator[WaitingJson]:
-    for one in triggers:
-        with suppress(BadInput):  # The next daemon to read that trigger suspends it.
-            trigger, group = read_event_trigger(one.source), Group.from_json(one.summary)
-            yield WaitingJson(
-                flow=one.flow,
-                triggerId=one.id,
+async def _waiting(runtime: Runtime, ages: _Ages) -> list[WaitingJson]:
+    found = []
+    async for _, group, holds in held_groups(await judge_of(runtime), None, most_each=_MOST_LISTED):
+        missing = [name for hold in holds if hold.kind == "INPUT" for name in hold.assets]
+        until = next((hold.until for hold in holds if hold.kind == "DEBOUNCE"), None) if holds else group.due
+        found.append(
+            WaitingJson(
+                flow=group.key.flow,
+                triggerId=group.key.trigger_id,
                 since=iso(group.first),
-                until=iso(one.due) if one.due else None,
-                missing=trigger.missing(group),
-                holdsRetention=ages.is_past_retention(one.oldest),
+                until=iso(max(until, group.last)) if until and not missing else None,
+                missing=missing,
+                holdsRetention=ages.is_past_retention(group.first),
+                id=group.id,
+                partition=group.key.partition or None,
+                holds=[hold.to_json() for hold in holds[:MOST_HOLDS_SHOWN]],
             )
+        )
+    return found
 
 
 def problems(status: StatusJson, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG) -> list[str]:

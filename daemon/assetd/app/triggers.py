@@ -10,6 +10,7 @@ from assetd.app.flows import FlowKey
 from assetd.flows.flow import Flow
 from assetd.flows.store import unknown_flow
 from assetd.model.actors import Actor
+from assetd.model.groups import Hold, HoldJson
 from assetd.model.states import State
 from assetd.model.values import Json
 from assetd.runtime import Runtime
@@ -32,6 +33,14 @@ class ReplayedJson(TypedDict):
     trigger: Json
 
 
+class HeldJson(TypedDict):
+    """Replayed events that start nothing."""
+
+    triggerId: str
+    partition: str | None
+    holds: list[HoldJson]
+
+
 class ReplayStepJson(TypedDict):
     """An execution that is queued, or in the last step none, with what has been left out so far."""
 
@@ -39,8 +48,7 @@ class ReplayStepJson(TypedDict):
     error: str | None
     skipped: int
     """The matching events that have an execution already, or wait for one."""
-    incomplete: dict[str, list[str]]
-    """The triggers whose last allOf stayed open, with the assets that it lacks."""
+    held: list[HeldJson]
 
 
 @action("read", all_namespaces=True)
@@ -50,7 +58,7 @@ async def explain(runtime: Runtime, actor: Actor, flow: FlowKey, asset: Key, *, 
     loaded = unstored = _from_its_file(runtime, flow, is_stored=bool(stored))
     if not loaded:
         loaded = await runtime.flows.revision(flow, (stored or await runtime.flows.find(flow)).revision)
-    explanations = await explaining.explain(runtime.db, loaded, asset, limit, in_files=bool(unstored))
+    explanations = await explaining.explain(runtime, loaded, asset, limit, in_files=bool(unstored))
     return ExplainedJson(explanations=explanations, paused=bool(stored and stored.paused))
 
 
@@ -71,7 +79,7 @@ async def replay(
         unstored = _from_its_file(runtime, flow, is_stored=bool(stored and not stored.removed))
     if not unstored:
         await runtime.flows.find(flow)
-    run = Replay(runtime.db, flow, force=force, dry_run=dry_run)
+    run = Replay(runtime, flow, force=force, dry_run=dry_run)
     async for start in run.run(since, until, unstored):
         queued = ReplayedJson(
             id=None if dry_run else start.execution.id,
@@ -80,8 +88,12 @@ async def replay(
             triggerId=start.loaded.trigger.id,
             trigger=start.execution.trigger or {},
         )
-        yield ReplayStepJson(execution=queued, error=start.execution.error, skipped=run.skipped, incomplete={})
-    yield ReplayStepJson(execution=None, error=None, skipped=run.skipped, incomplete=run.incomplete())
+        yield ReplayStepJson(execution=queued, error=start.execution.error, skipped=run.skipped, held=[])
+    held = [
+        HeldJson(triggerId=loaded.trigger.id, partition=group.key.partition or None, holds=[*map(Hold.to_json, holds)])
+        for loaded, group, holds in run.held
+    ]
+    yield ReplayStepJson(execution=None, error=None, skipped=run.skipped, held=held)
 
 
 def _from_its_file(runtime: Runtime, key: str, *, is_stored: bool) -> Flow | None:

@@ -81,10 +81,9 @@ def _reasons(refused: Mapping[str, Refused]) -> str:
 
 
 def _remainder(report: Json, refused: Collection[str]) -> str:
-    """The report with only its refused outputs. It has no `taskRunId`, or its retry would pass for a repeat."""
+    """The report with only what was refused. It has no `taskRunId`, or its retry would pass for a repeat."""
     outputs = [output for output in report.get("outputs", []) if str(output["id"]) in refused]
-    if isinstance(report.get("schemas"), list):
-        report["schemas"] = [
-            one for one in report["schemas"] if isinstance(one, dict) and str(one.get("asset")) in refused
-        ]
+    for name in ("schemas", "checks"):
+        if isinstance(report.get(name), list):
+            report[name] = [one for one in report[name] if isinstance(one, dict) and str(one.get("asset")) in refused]
     return dumps(report | {"outputs": outputs, "taskRunId": None})

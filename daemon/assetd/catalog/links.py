@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from assetd.model.links import EarlierReads, Job, Link
+from assetd.model.links import EarlierReads, Job, JobNews, Link
 from assetd.model.reports import hex_digest
 
 _MOST_EARLIER_READS = 1000
@@ -18,8 +18,9 @@ class Links:
     earlier_reads: dict[str, EarlierReads] = field(default_factory=dict)
     """By execution."""
     changed_reads: dict[str, EarlierReads] = field(default_factory=dict)
-    jobs: dict[Job, int | None] = field(default_factory=dict)
-    """The jobs that have reported, each with the revision of its last success, if that is known."""
+    jobs: dict[Job, JobNews] = field(default_factory=dict)
+    last_outputs: dict[Job, Sequence[str]] = field(default_factory=dict)
+    """What each job last wrote. It is loaded only for a job that has failed."""
     rewrites: dict[tuple[str, Job], datetime] = field(default_factory=dict)
     """For an asset and an OpenLineage job: the end of the last successful run that wrote it from some inputs."""
     _by_asset: dict[str, dict[tuple[bool, str, str], Link]] = field(default_factory=dict)
@@ -27,9 +28,14 @@ class Links:
     def __iter__(self) -> Iterator[Link]:
         return (link for of_asset in self._by_asset.values() for link in of_asset.values())
 
-    def note_run(self, job: Job, succeeded_in: int = 0) -> None:
+    def note_run(self, job: Job, succeeded_in: int = 0) -> JobNews:
         """`succeeded_in` is the run's revision, if it has one and has succeeded."""
-        self.jobs[job] = succeeded_in or self.jobs.get(job)
+        news = self.jobs.get(job) or self.jobs.setdefault(job, JobNews())
+        news.revision = succeeded_in or news.revision
+        return news
+
+    def note_outputs(self, job: Job, written: Iterable[str]) -> None:
+        self.note_run(job).outputs = self.last_outputs[job] = sorted(written)
 
     def join(
         self, job: Job, read: Iterable[str], written: Created, revision: int = 0, ran: datetime | None = None

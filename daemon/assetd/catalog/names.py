@@ -65,6 +65,7 @@ class Names:
                 inputs=[*map(self.declared, one.inputs)],
                 outputs=[*map(self.declared, one.outputs)],
                 schemas=one.schemas,
+                checks=one.checks,
             )
             for one in bundles
         ]

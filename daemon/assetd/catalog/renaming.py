@@ -11,7 +11,7 @@ from assetd.model.assets import EXTERNAL, Asset, StoredAsset
 from assetd.model.errors import BadInput, Exists, Locked, NotFound, TooLarge
 from assetd.model.names import MOST_NAMES, Dataset, OtherName, is_hashed
 from assetd.model.times import iso
-from assetd.storage import names
+from assetd.storage import names, partitions, results
 from assetd.storage.queries import Transaction
 
 
@@ -31,6 +31,7 @@ async def _ledger(catalog: Catalog, *keys: str) -> AsyncIterator[tuple[Transacti
     change = Change(keys, lambda ledger: None, described=keys, gives_names=True)
     async with catalog.db.transaction() as tx, catalog.ledger(tx, [change]) as ledger:
         yield tx, ledger
+    await catalog.db.wakeups.notify("events")
 
 
 def _writable(ledger: Ledger, key: str, actor: Actor) -> StoredAsset:
@@ -104,7 +105,7 @@ async def rename(catalog: Catalog, old: str, new: str, actor: Actor) -> str:
         ledger.names.take_id(new, actor)
         await names.remove(tx, freed, ledger.names.forgotten)  # Before the asset's own names get that id.
         ledger.names.forgotten.clear()
-        await _move(tx, ledger, old, StoredAsset(entry.asset | {"id": new}, entry.lock, entry.failed))
+        await _move(tx, ledger, old, StoredAsset(entry.asset | {"id": new}, entry.lock, entry.failed, entry.writes))
     return old
 
 
@@ -120,7 +121,9 @@ async def merge(catalog: Catalog, source: str, into: str, actor: Actor) -> tuple
         asset = _merged(gone.asset, kept.asset)
         failed = max((one.failed for one in (gone, kept) if one.failed), default=None)
         is_failed = failed and iso(failed) > str(asset["updated"])
-        await _move(tx, ledger, gone.asset["id"], StoredAsset(asset, None, failed if is_failed else None))
+        newer, older = sorted((gone, kept), key=lambda one: str(one.asset["updated"]), reverse=True)
+        merged = StoredAsset(asset, None, failed if is_failed else None, newer.writes or older.writes)
+        await _move(tx, ledger, gone.asset["id"], merged)
     return gone.asset["id"], kept.asset["id"]
 
 
@@ -144,6 +147,8 @@ async def _move(tx: Transaction, ledger: Ledger, old: str, entry: StoredAsset) -
     if len(own.keys() | {old}) > MOST_NAMES:
         raise TooLarge(f"{new} would have more than {MOST_NAMES:,} aliases and spellings. Remove some first")
     await names.move_history(tx, old, new)
+    await partitions.move(tx, old, new)
+    await results.move(tx, old, new)
     ledger.schemas.move(old, new, ledger.lineage_position + 1)
     ledger.entries[new] = entry
     ledger.touched.add(new)

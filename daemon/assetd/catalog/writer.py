@@ -10,14 +10,17 @@ from uuid import UUID
 from assetd.catalog.ledger import Ledger, LedgerFull
 from assetd.catalog.links import Links
 from assetd.catalog.names import Names
+from assetd.catalog.outcomes import Outcomes
+from assetd.catalog.reports import record
 from assetd.catalog.rights import AllowedNamespaces
 from assetd.catalog.schemas import Schemas
 from assetd.model.actors import Actor
 from assetd.model.batches import in_halves
 from assetd.model.errors import AssetdError, TooLarge, result_or_error
 from assetd.model.limits import Limits
+from assetd.model.links import Job
 from assetd.model.reports import Receipt, Report
-from assetd.storage import assets, head, links, names, schemas
+from assetd.storage import assets, head, jobs, links, names, partitions, results, schemas
 from assetd.storage.batcher import Batcher
 from assetd.storage.changes import Changes, store
 from assetd.storage.database import Database
@@ -37,13 +40,17 @@ class Change(NamedTuple):
     """The assets that it gives columns."""
     executions: Sequence[str] = ()
     gives_names: bool = False
+    checked: Sequence[str] = ()
+    """The assets that it has checks of."""
+    failed_jobs: Sequence[Job] = ()
+    """The jobs of which it may fail the last outputs."""
 
 
 def recording(reports: Sequence[Report], actor: Actor) -> Change:
     """The change that records these reports. It gives a receipt or an error for each."""
 
     def apply(ledger: Ledger) -> list[Receipt | AssetdError]:
-        return [result_or_error(ledger.record, report, actor) for report in reports]
+        return [result_or_error(record, ledger, report, actor) for report in reports]
 
     return Change(
         [asset_id for report in reports for asset_id in report.asset_ids()],
@@ -51,6 +58,8 @@ def recording(reports: Sequence[Report], actor: Actor) -> Change:
         [fingerprint for report in reports if (fingerprint := report.fingerprint)],
         [schema.asset for report in reports for schema in report.schemas],
         [execution for report in reports if (execution := report.execution)],
+        checked=[check.asset for report in reports for check in report.checks],
+        failed_jobs=[report.job for report in reports if report.state == "FAILED" and not report.outputs],
     )
 
 
@@ -86,9 +95,9 @@ class Catalog:
 
     async def _commit(self, changes: list[Change]) -> list[Any]:
         async with self.db.transaction() as tx, self.ledger(tx, changes) as ledger:
-            results = await run_changes(tx, changes, lambda: [result_or_error(one.apply, ledger) for one in changes])
+            applied = await run_changes(tx, changes, lambda: [result_or_error(one.apply, ledger) for one in changes])
         await self.db.wakeups.notify("events")
-        return results
+        return applied
 
     @asynccontextmanager
     async def ledger(self, tx: Transaction, changes: Sequence[Change]) -> AsyncIterator[Ledger]:
@@ -109,7 +118,11 @@ class Catalog:
         fingerprints = [fingerprint for change in changes for fingerprint in change.fingerprints]
         executions = {execution for change in changes for execution in change.executions}
         described = {key for change in changes for key in change.described}
+        checked = {key for change in changes for key in change.checked}
+        failed_jobs = {job for change in changes for job in change.failed_jobs}
         before = await head.lock(tx)
+        last_outputs = await jobs.last_outputs(tx, failed_jobs) if failed_jobs else {}
+        keys.update(*last_outputs.values())
         if not (loaded := await assets.load(tx, keys, fingerprints, executions, limit)):
             raise _too_large(limit)
         counts_names = loaded.assets and len(loaded.names) < len(keys) and any(one.gives_names for one in changes)
@@ -125,7 +138,8 @@ class Catalog:
             bytes_left=limit,
             names=Names(loaded.names, counts, orphans=loaded.orphans),
             schemas=Schemas(await schemas.current(tx, described) if described else {}),
-            links=Links(loaded.earlier_reads),
+            links=Links(loaded.earlier_reads, last_outputs=last_outputs),
+            outcomes=Outcomes(loaded.with_results, *(await results.unsettled(tx, checked) if checked else ())),
         )
 
     async def _store(self, tx: Transaction, ledger: Ledger) -> None:
@@ -133,6 +147,9 @@ class Catalog:
             await names.remove(tx, ledger.names.removed, ledger.names.forgotten)
         if ledger.names.given or ledger.names.shared:
             await names.store(tx, list(ledger.names.given.values()), list(ledger.names.shared))
+        for name in ledger.names.given.values():  # What a group waits for may turn out to be there.
+            ledger.outcomes.signal(name.key, ledger.event_position)
+            ledger.outcomes.signal(name.asset_id, ledger.event_position)
         if ledger.schemas.ended:
             await schemas.store(tx, ledger.schemas.ended, list(ledger.schemas.added()))
         if ledger.links.rewrites:
@@ -150,10 +167,17 @@ class Catalog:
             jobs=ledger.links.jobs,
             fresh_since=ledger.now - min((self.events_kept or timedelta.max) / 50, timedelta(days=1)),
             receipts=ledger.receipts,
+            signals=ledger.outcomes.signals,
             size=self.limits.change_size - ledger.bytes_left,
             json=ledger.json,
         )
         await store(tx, gathered)
+        if ledger.outcomes.partitions:
+            await partitions.store(tx, ledger.outcomes.partitions, ledger.now)
+        if ledger.outcomes.changes:
+            await results.store(tx, ledger.outcomes.changes, ledger.now)
+        if ledger.outcomes.deferred:
+            await results.defer(tx, ledger.outcomes.deferred)
 
 
 def _too_large(limit: int) -> TooLarge:

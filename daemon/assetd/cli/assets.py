@@ -8,7 +8,17 @@ from assetd.app import assets, lineage
 from assetd.cli import graphs
 from assetd.cli.arguments import json_or_text, pairs
 from assetd.cli.commands import command
-from assetd.cli.output import DEFAULT, Output, note, print_json, print_table, say, seconds_of
+from assetd.cli.output import (
+    DEFAULT,
+    Output,
+    describe_check,
+    describe_failed_run,
+    note,
+    print_json,
+    print_table,
+    say,
+    seconds_of,
+)
 from assetd.cli.session import session, user
 from assetd.model.actors import Actor
 from assetd.model.assets import Declaration
@@ -59,13 +69,17 @@ async def list_assets(
 
 @app.command
 async def show(id: AssetId, /, *, output: Output = DEFAULT) -> None:
-    """Show an asset, with its other names and its columns."""
+    """Show an asset, with its other names, its columns, and the checks and failures that stand."""
     async with session() as call:
         asset = await call(assets.show, id)
     if output.json:
         print_json(asset)
         return
     lists = {"names": asset["names"], "columns": [f"{one['name']} {one['type'] or ''}" for one in asset["columns"]]}
+    lists |= {
+        "checks": [*map(describe_check, asset["checks"])],
+        "failures": [*map(describe_failed_run, asset["failures"])],
+    }
     rows = [(name, value) for name, value in asset.items() if name not in lists]
     for name, lines in lists.items():
         rows += [(" " if index else name, line) for index, line in enumerate(lines or ["-"])]

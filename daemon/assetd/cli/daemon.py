@@ -12,8 +12,10 @@ from assetd.cli.output import (
     DEFAULT,
     Output,
     count,
+    describe_check,
+    describe_failed_run,
     describe_missing,
-    describe_wait,
+    describe_waits,
     print_json,
     print_table,
     say,
@@ -87,7 +89,11 @@ async def status(
         print_table(_rows(found))
         say()
         lines = [f"Problem: {problem}" for problem in found["problems"]]
-        say("\n".join(lines + [f"Warning: {one['message']}" for one in found["warnings"]]) or "No problems.")
+        lines += (f"Warning: {one['message']}" for one in found["warnings"])
+        failed = {"failed check": found["failedCheckCount"], "failed outside job": found["failedJobCount"]}
+        if counts := [count(number, noun) for noun, number in failed.items() if number]:
+            lines.append(f"Data: {' and '.join(counts)}. `assetd why ASSET` says what keeps an asset back.")
+        say("\n".join(lines) or "No problems.")
     return 1 if check and found["problems"] else 0
 
 
@@ -122,9 +128,11 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         *(("Paused", f"{flow['flow']}, with {flow['queued']:,} queued") for flow in queue["paused"]),
         *(("Exporter", describe_exporter(one)) for one in status["exporters"]),
         *(("Next tick", f"{tick['flow']} {tick['triggerId']}: {seconds_of(tick['next'])}") for tick in status["ticks"]),
-        *(("Waiting", describe_wait(wait) + holding(wait)) for wait in status["waiting"]),
+        *(("Waiting", wait) for wait in describe_waits(status)),
         *(("Missing", describe_missing(trigger)) for trigger in status["missingTriggers"]),
         *(("Missing", f"the flow of the exporter {describe_exporter(one)}") for one in status["missingExporters"]),
         *(("Failed", describe_failure(failure)) for failure in status["failedExecutions"]),
+        *(("Failed job", describe_failed_run(failure)) for failure in status["failedJobs"]),
+        *(("Failed check", f"{check['asset']}: {describe_check(check)}") for check in status["failedChecks"]),
         ("Parked", f"{status['parked']:,}"),
     ]

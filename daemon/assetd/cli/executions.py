@@ -15,7 +15,9 @@ app = App(name="execution")
 
 
 @app.command(name="list")
-async def list_executions(*, flow: str | None = None, state: State | None = None, output: Output = DEFAULT) -> None:
+async def list_executions(
+    *, flow: str | None = None, state: State | None = None, partition: str | None = None, output: Output = DEFAULT
+) -> None:
     """List executions, newest first.
 
     Parameters
@@ -24,14 +26,17 @@ async def list_executions(*, flow: str | None = None, state: State | None = None
         Only those of this flow, as namespace.id.
     state
         Only those in this state.
+    partition
+        Only those for this partition.
     """
     async with session() as call:
-        listed = call(executions.newest, flow=flow, state=state)
+        listed = call(executions.newest, flow=flow, state=state, partition=partition)
         await output.many(
             ({name: value for name, value in one.items() if name != "seq"} async for one in listed),
             {
                 "ID": "id",
                 "FLOW": lambda one: f"{one['namespace']}.{one['flowId']}",
+                "PARTITION": "partition",
                 "STATE": "state",
                 "CREATED": lambda one: seconds_of(one["created"]),
                 "STARTED BY": executions.started_by,

@@ -38,6 +38,8 @@ async def run(
     /,
     *,
     inputs: Annotated[list[str] | None, Parameter(name=["--input", "-i"], json_list=False)] = None,
+    partition: str | None = None,
+    trigger: str | None = None,
     no_wait: bool = False,
     json: bool = False,
 ) -> int:
@@ -49,6 +51,10 @@ async def run(
         The flow, as namespace.id.
     inputs
         KEY=VALUE, once for each input.
+    partition
+        Run it for this partition, with the variables that its trigger would give.
+    trigger
+        The id of that trigger, if several have `partitionBy`.
     no_wait
         Only queue it, and print the execution's id.
     json
@@ -58,12 +64,14 @@ async def run(
     async with session() as call:
         await call.store_flows()
         if no_wait:
-            execution_id = (await call(executions.start, flow, inputs=given))["id"]
+            execution_id = (await call(executions.start, flow, inputs=given, partition=partition, trigger=trigger))[
+                "id"
+            ]
             print_json(await call(executions.get, execution_id)) if json else say(execution_id)
             await call.mention_no_daemon()
             return 0
         async with call.local_runner() as runner:
-            queued = await call(executions.start, flow, inputs=given)
+            queued = await call(executions.start, flow, inputs=given, partition=partition, trigger=trigger)
             execution_id, shown = queued["id"], 0
             runner.add(execution_id)
             if queued["paused"]:

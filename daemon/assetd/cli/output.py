@@ -55,10 +55,36 @@ def seconds_of(time: str | None) -> str | None:
     return time and time[:19] + "Z"
 
 
-def describe_wait(wait: Any) -> str:
-    missing = ", ".join(wait["missing"])
-    what = f"allOf lacks {missing}" if missing else f"debounce until {seconds_of(wait['until'])}"
-    return f"{wait['flow']} {wait['triggerId']}: {what}"
+def describe_holds(holds: Sequence[Any]) -> str:
+    return "; ".join(f"{hold['kind']}: {hold['detail']}" for hold in holds) or "nothing holds it any more"
+
+
+def _describe_wait(wait: Any) -> str:
+    partition = f" for {wait['partition']}" if wait["partition"] else ""
+    lacks = f"allOf lacks {', '.join(wait['missing'])}"
+    details = [lacks if hold["kind"] == "INPUT" and not partition else hold["detail"] for hold in wait["holds"]]
+    return f"{wait['flow']} {wait['triggerId']}{partition}: {'; '.join(details) or 'nothing holds it any more'}"
+
+
+def describe_waits(status: Any) -> list[str]:
+    lines = [_describe_wait(wait) + "; holds back retention" * wait["holdsRetention"] for wait in status["waiting"]]
+    others = status["waitingGroups"] - len(lines)
+    return lines + [f"{count(others, 'other group')}. See `assetd waiting list`"] * (others > 0 and bool(lines))
+
+
+def describe_check(check: Any) -> str:
+    outcome = "passed" if check["passed"] else "failed" if check["severity"] == "ERROR" else "warned"
+    partition = f" for {check['partition']}" if check["partition"] else ""
+    message = f": {check['message']:.200}" if check["message"] else ""
+    return f"{check['name']} {outcome}{partition} at {seconds_of(check['time'])}{message}"
+
+
+def describe_failed_run(failure: Any) -> str:
+    run = failure["run"]
+    who = f"{run['namespace']}.{run['flowId']} {run['taskId']}" if run else "a run"
+    partition = f" for {failure['partition']}" if failure.get("partition") else ""
+    error = f": {run['errorMessage']:.200}" if run and run["errorMessage"] else ""
+    return f"{who} failed{partition} at {seconds_of(failure['time'])}{error}"
 
 
 def describe_missing(trigger: Any) -> str:

@@ -12,7 +12,7 @@ from assetd.app import catch_up as catching_up
 from assetd.app import executions, shipping
 from assetd.app.status import show as show_status
 from assetd.cli.arguments import check_window
-from assetd.cli.output import count, describe_missing, describe_wait, note, say
+from assetd.cli.output import count, describe_missing, describe_waits, note, say
 from assetd.cli.session import Session, session
 from assetd.model.errors import BadInput
 from assetd.model.states import SUCCEEDED, UNFINISHED
@@ -30,8 +30,8 @@ async def catch_up() -> int:
             caught_up = await _catch_up(call, runner)
             shipped = await _ship(call, runner, await call(shipping.shipping_flows))
             status = await call(show_status)
-    for wait in status["waiting"]:
-        say(f"Still waiting: {describe_wait(wait)}")
+    for wait in describe_waits(status):
+        say(f"Still waiting: {wait}")
     for trigger in status["missingTriggers"]:
         say(f"Still waiting: {describe_missing(trigger)}")
     for paused in status["queue"]["paused"]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from assetd.app import triggers
 from assetd.cli.arguments import check_window
-from assetd.cli.output import count, note, print_json, print_table, say, seconds_of
+from assetd.cli.output import count, describe_holds, note, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.errors import BadInput
 from assetd.model.times import parse_past
@@ -102,6 +102,7 @@ def _describe(execution: triggers.ReplayedJson, error: str | None) -> str:
     last, earlier = execution["trigger"]["asset"], len(execution["positions"]) - 1
     more = f" and {count(earlier, 'earlier event')}" if earlier else ""
     what = f"{last['event']} {last['id']} at {last['eventTime']}{more}"
+    what += f", for {partition}" if (partition := execution["trigger"].get("partition")) else ""
     return f"{execution['id'] or 'would start'}  {execution['triggerId']}: {what}  {error or ''}".rstrip()
 
 
@@ -110,7 +111,8 @@ def _summary(last: triggers.ReplayStepJson, flow: str, total: int, dry_run: bool
     if last["skipped"]:
         skipped = count(last["skipped"], "matching event")
         yield f"Skipped {skipped} that the flow has run for, or is waiting to. --force includes those."
-    elif not total and not last["incomplete"]:
+    elif not total and not last["held"]:
         yield f"No event of that time matches. `assetd explain {flow} ASSET` says why."
-    for trigger_id, missing in last["incomplete"].items():
-        yield f"{trigger_id}: the last events start nothing, as allOf still lacks {', '.join(missing)}."
+    for held in last["held"]:
+        events = f"the events for {held['partition']}" if held["partition"] else "the last events"
+        yield f"{held['triggerId']}: {events} start nothing, as they would be held by {describe_holds(held['holds'])}."

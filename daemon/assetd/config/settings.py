@@ -14,8 +14,9 @@ from assetd.config.secrets import config_secrets, read_secret
 from assetd.expressions import ExpressionError, Scope
 from assetd.expressions.templated import Templated
 from assetd.model.errors import BadInput
-from assetd.model.fields import Count, Duration, Id, Many, Model, Name, Namespace, matching
+from assetd.model.fields import ANY_CASE, Count, Duration, Id, Many, Model, Name, Namespace, TimeZone, matching
 from assetd.model.limits import MIB, Limits
+from assetd.model.partitions import Grain
 from assetd.model.problems import Invalid, Problem, validate
 from assetd.model.values import Json
 
@@ -112,11 +113,15 @@ class DatasetRule(Model):
     id_prefix: (
         Annotated[str, matching(r"([a-zA-Z0-9][a-zA-Z0-9._:-]{0,59})?", "the start of an asset id, or ''")] | None
     ) = None
+    partition_by: Annotated[Grain, ANY_CASE] | None = None
+    """The period of a run's nominal time that is the partition of what it writes."""
+    timezone: TimeZone = "UTC"
 
 
 class OpenLineage(Model):
     datasets: list[DatasetRule] = []
     streaming_interval: Duration = timedelta(minutes=1)
+    run_timeout: Duration = timedelta(hours=12)
 
 
 class PluginDefault(Model):

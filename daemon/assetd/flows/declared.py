@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any
 
+from assetd.expressions import is_template
 from assetd.expressions.templated import Templated
 from assetd.flows.flow import Flow
-from assetd.flows.steps import plain_entries
+from assetd.flows.steps import Step, plain_entries
+from assetd.model.assets import Declaration
+from assetd.model.errors import BadInput
 from assetd.model.fields import ASSET_ID
 from assetd.model.links import Job, Link
+from assetd.model.problems import validate
 from assetd.model.reports import hex_digest
 
 
@@ -22,6 +27,17 @@ def declared_links(flow: Flow) -> set[Link]:
             links.update(_bundle(flow, inputs | (only_read - outputs) if outputs else inputs, outputs))
             only_read |= set() if plain_entries(step.assets.outputs) else inputs
     return links | set(_bundle(flow, flow.triggered_by, ()))
+
+
+def declared_outputs(flow: Flow, step: Step) -> Iterator[Declaration]:
+    """A task's outputs whose ids hold no expression, with what else of them is known before it runs."""
+    for entry in plain_entries(step.assets.outputs) if step.assets and not step.common.disabled else ():
+        if isinstance(entry, dict) and re.fullmatch(ASSET_ID, str(entry.get("id"))):
+            own = str(entry.get("namespace")).replace(" ", "") == "{{flow.namespace}}"
+            known = {name: value for name, value in entry.items() if not is_template(str(value)) or name == "metadata"}
+            with suppress(BadInput):
+                declared = validate(Declaration, known | ({"namespace": flow.namespace} if own else {}))
+                yield declared.model_copy(update={"partition": entry.get("partition")})
 
 
 def _plain_ids(part: Templated[Any]) -> set[str]:

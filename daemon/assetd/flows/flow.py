@@ -83,6 +83,10 @@ class Flow(Model):
         return sorted({asset_id for trigger in self.enabled_triggers for asset_id in trigger.asset_ids()})
 
     @cached_property
+    def reports_assets(self) -> bool:
+        return any(step.assets for _, step in self.steps())
+
+    @cached_property
     def literals(self) -> frozenset[str]:
         """The texts of its tasks that hold no expression."""
         return frozenset(text for _, step in self.steps() for text in step.literals())

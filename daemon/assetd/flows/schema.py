@@ -8,7 +8,7 @@ from pydantic.json_schema import models_json_schema
 from assetd.config.settings import Config
 from assetd.flows import plugins
 from assetd.flows.flow import Flow
-from assetd.flows.steps import AssetOptions, Common, Guards, Inputs, Outputs, Schemas, task_type
+from assetd.flows.steps import AssetOptions, Checks, Common, Guards, Inputs, Outputs, Schemas, task_type
 from assetd.flows.triggers import TYPES, trigger_type
 from assetd.model.values import Json
 
@@ -27,7 +27,7 @@ def flow_schema() -> Json:
         "exporter": {name: plugins.find("assetd.exporters", name) for name in plugins.installed("assetd.exporters")},
         "trigger": {name: trigger_type(name) for name in TYPES},
     }
-    shared: list[type[BaseModel]] = [Flow, Common, Guards, AssetOptions, Inputs, Outputs, Schemas]
+    shared: list[type[BaseModel]] = [Flow, Common, Guards, AssetOptions, Inputs, Outputs, Schemas, Checks]
     models = [*shared, *(model for by_type in kinds.values() for model in by_type.values())]
     refs, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
@@ -36,7 +36,9 @@ def flow_schema() -> Json:
         return definitions[refs[model, "validation"]["$ref"].rpartition("/")[2]]
 
     block = {
-        name: one for part in (Inputs, Outputs, Schemas, AssetOptions) for name, one in of(part)["properties"].items()
+        name: one
+        for part in (Inputs, Outputs, Schemas, Checks, AssetOptions)
+        for name, one in of(part)["properties"].items()
     }
     every_task = of(Common)["properties"] | of(Guards)["properties"]
     every_task["assets"] = {"type": "object", "properties": block, "additionalProperties": False}

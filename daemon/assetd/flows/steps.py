@@ -10,6 +10,7 @@ from assetd.expressions import Template, is_template
 from assetd.expressions.templated import Templated
 from assetd.flows import plugins
 from assetd.model.assets import Declaration
+from assetd.model.checks import DataCheck
 from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, Count, Duration, Id, Many, Model, Text
 from assetd.model.problems import Invalid, Path, Problem, remedy, validate
@@ -87,6 +88,10 @@ class Schemas(Model):
     schemas: Many[Schema] = []
 
 
+class Checks(Model):
+    checks: Many[DataCheck] = []
+
+
 def plain_entries(part: Templated[Any]) -> list[Any]:
     """The entries of a block's `inputs` or `outputs` as they are written. A list that an expression gives has none."""
     given: Any = next(iter(part.source.values()), [])
@@ -103,9 +108,10 @@ class AssetsBlock:
         self.inputs = parts.take(Inputs, lambda given: Templated(Inputs, given))
         self.outputs = parts.take(Outputs, lambda given: Templated(Outputs, given))
         self.schemas = parts.take(Schemas, lambda given: Templated(Schemas, given))
+        self.checks = parts.take(Checks, lambda given: Templated(Checks, given))
         self.options = parts.take(AssetOptions, lambda given: Templated(AssetOptions, given))
         parts.finish()
-        self.parts: tuple[Templated[Any], ...] = (self.inputs, self.outputs, self.schemas, self.options)
+        self.parts: tuple[Templated[Any], ...] = (self.inputs, self.outputs, self.schemas, self.checks, self.options)
 
 
 class Step:

@@ -1,15 +1,17 @@
 """The interface of a trigger type, and the table of the types. Each type is one module of `assetd.triggers`."""
 
 import pkgutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
+from assetd.config.settings import Config
 from assetd.expressions import Scope
 from assetd.model.events import AssetEvent
 from assetd.model.fields import Id, Model
 from assetd.model.filters import Check
+from assetd.model.groups import Hold
 from assetd.model.problems import Invalid, Problem, remedy, validate
 from assetd.model.values import Json
 from assetd.storage.database import Database
@@ -23,17 +25,21 @@ TYPES = {
     "io.kestra.plugin.ee.assets.EventTrigger": "assetd.triggers.event:EventTrigger",
     "io.kestra.plugin.kestra.ee.assets.FreshnessTrigger": "assetd.triggers.freshness:FreshnessTrigger",
     "io.kestra.plugin.core.trigger.Schedule": "assetd.triggers.schedule:Schedule",
+    "assetd.trigger.Deadline": "assetd.triggers.deadline:Deadline",
 }
 
 
 class Clock(NamedTuple):
-    """The times that a trigger is given when it is due."""
+    """What a trigger is given when it is due."""
 
     due: datetime
     now: datetime
     until: datetime
     """Ticks after this are left for later. It is `now`, or for `catch-up` the start of that command."""
     daemons_up_since: datetime | None
+    config: Config
+    memo: Any = None
+    """That of its last tick."""
 
 
 class Tick(NamedTuple):
@@ -46,6 +52,8 @@ class Tick(NamedTuple):
     """The scheduled time that the execution is for."""
     waits_for_execution: bool = False
     """The trigger's next tick waits until this execution has ended."""
+    memo: Json | None = None
+    """What it wants to know again at its next tick."""
 
 
 class TriggerState(NamedTuple):
@@ -54,7 +62,6 @@ class TriggerState(NamedTuple):
     since: int
     read_to: int
     due: datetime | None = None
-    waiting: Any = None
     suspended_because: str | None = None
 
 
@@ -68,6 +75,8 @@ class Question(NamedTuple):
     state: TriggerState | None
     """None if the trigger or its flow is disabled or removed."""
     given_up: Sequence[GivenUp]
+    holds_on: Callable[[Collection[str]], Awaitable[Mapping[str, Sequence[Hold]]]]
+    """Gives the holds on those of these groups that still wait."""
 
 
 class Fate(NamedTuple):
@@ -87,6 +96,8 @@ class Explanation(NamedTuple):
     hints: Sequence[str] = ()
     event: AssetEvent | None = None
     execution_id: str | None = None
+    partition: str | None = None
+    holds: Sequence[Hold] = ()
 
 
 class Trigger(Model):
@@ -99,6 +110,11 @@ class Trigger(Model):
 
     reads_events: ClassVar[bool] = False
     """The dispatcher serves it, which takes a subclass of EventTrigger. The clock loop serves every other type."""
+
+    @property
+    def watches(self) -> bool:
+        """Whether it goes by partitions, checks or runs. Their signals and their past are kept only for such a one."""
+        return False
 
     def asset_ids(self) -> list[str]:
         """The assets that it names. In the graph they feed what its flow writes."""

@@ -4,6 +4,7 @@ from typing import Literal, NamedTuple, get_args
 
 from assetd.model.errors import Forbidden
 from assetd.model.events import Cause
+from assetd.model.runs import TaskRunRef
 from assetd.model.values import within
 
 Access = Literal["read", "write", "operate"]
@@ -24,6 +25,8 @@ class Actor(NamedTuple):
     quiet: bool = False
     """Its writes start no flow."""
     access: Access = "read"
+    run: TaskRunRef | None = None
+    """The task run in which it acts."""
 
     def require(self, access: Access) -> None:
         """Raises Forbidden unless it has that level."""

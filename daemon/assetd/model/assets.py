@@ -1,5 +1,6 @@
 """An asset as it is stored, and as a flow or a report declares it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated, Any, NamedTuple
@@ -44,6 +45,16 @@ class Lock(NamedTuple):
     ttl: timedelta
 
 
+class Writes(NamedTuple):
+    """When an asset was written, by the positions of its events. It is stored as a list of its fields."""
+
+    first: int
+    partitioned: int = 0
+    """Its latest write that named a partition, or 0."""
+    within: Sequence[str] = ()
+    """The runs that its latest write by a run was part of."""
+
+
 @dataclass(slots=True)
 class StoredAsset:
     """An asset with what the catalog keeps beside it."""
@@ -52,6 +63,8 @@ class StoredAsset:
     lock: Lock | None = None
     failed: datetime | None = None
     """When a run last failed to write it, unless one has written it since."""
+    writes: Writes | None = None
+    """None while it has only been read or described."""
 
 
 class Declaration(Model):
@@ -63,6 +76,8 @@ class Declaration(Model):
     display_name: Prose | None = None
     description: Prose | None = None
     metadata: Annotated[values.Json, FROM_JSON_TEXT] = Field(default_factory=dict)
+    partition: Any = Field(None, exclude=True, description="For an output: the key of the part written, or a list.")
+    """As it was given, since a wrong one must not cost the write. Like any other key, it also lands in `metadata`."""
 
     model_config = {"extra": "ignore"}
 
@@ -82,7 +97,9 @@ class Declaration(Model):
 
     @classmethod
     def merged(cls, declarations: list["Declaration"]) -> "Declaration":
-        """The later ones win."""
+        """The later ones win, but their partitions add up."""
         given = {name: value for declared in declarations for name, value in declared if value is not None}
         metadata = {key: value for declared in declarations for key, value in declared.metadata.items()}
-        return declarations[0].model_copy(update=given | {"metadata": metadata})
+        parts = [from_json_text(declared.partition) for declared in declarations if declared.partition is not None]
+        keys = [key for part in parts for key in (part if isinstance(part, list | tuple) else [part])]
+        return declarations[0].model_copy(update=given | {"metadata": metadata, "partition": keys})

@@ -9,6 +9,8 @@ import orjson
 from typing_extensions import TypedDict
 
 from assetd.model.assets import Asset
+from assetd.model.checks import CheckJson
+from assetd.model.runs import TaskRunRef
 from assetd.model.schemas import SchemaChangeJson
 from assetd.model.times import iso
 from assetd.model.values import Json
@@ -16,7 +18,9 @@ from assetd.model.values import Json
 PRODUCER = "urn:assetd:shipper"
 """Names assetd in the OpenLineage events that it sends."""
 
-Kind = Literal["CREATED", "UPDATED", "DELETED", "USED", "SCHEMA_CHANGED"]
+Kind = Literal["CREATED", "UPDATED", "DELETED", "USED", "SCHEMA_CHANGED", "FAILED", "CHECK_FAILED", "CHECK_PASSED"]
+WRITES = ("CREATED", "UPDATED", "SCHEMA_CHANGED")
+"""The kinds of event that a write gives."""
 
 
 class Cause(NamedTuple):
@@ -34,6 +38,8 @@ class EventJson(TypedDict):
     eventTime: str
     asset: Asset
     schemaChange: NotRequired[SchemaChangeJson]
+    partitions: NotRequired[list[str]]
+    checks: NotRequired[list[CheckJson]]
 
 
 @dataclass(slots=True)
@@ -49,10 +55,16 @@ class AssetEvent:
     """Reported with --no-trigger."""
     lineage: int | None = None
     output: bool | None = None
-    """For a USED event: the position of its lineage event, and on which side of it the asset stands."""
+    """For a USED event: the position of its lineage event, and on which side of it the asset stands.
+
+    `output` is also False for the CREATED or UPDATED event that a read has caused.
+    """
     unchanged: list[str] | None = None
     """The metadata keys that its write carried, beside those in `changed`. A CREATED event carried them all."""
     schema_change: SchemaChangeJson | None = None
+    partitions: Sequence[str] = ()
+    checks: list[CheckJson] | None = None
+    run: TaskRunRef | None = None
     known_as: Sequence[str] = ()
     """For a stored event: the id that its asset has now, and then the asset's other names."""
 
@@ -65,6 +77,10 @@ class AssetEvent:
         described = EventJson(position=self.position, event=self.kind, eventTime=iso(self.time), asset=self.asset)
         if self.schema_change:
             described["schemaChange"] = self.schema_change
+        if self.partitions:
+            described["partitions"] = list(self.partitions)
+        if self.checks:
+            described["checks"] = self.checks
         return described
 
     def variable(self) -> Json:
@@ -72,7 +88,9 @@ class AssetEvent:
         metadata, keys = self.asset["metadata"], (*(self.changed or ()), *(self.unchanged or ()))
         written = metadata if self.kind == "CREATED" else {key: metadata.get(key) for key in keys}
         facts: Json = {"id": self.ids[0], "event": self.kind, "eventTime": iso(self.time), "written": written}
-        return {**self.asset, **facts} | ({"schemaChange": self.schema_change} if self.schema_change else {})
+        facts |= {"partitions": self.partitions or [], "run": self.run and self.run.to_json()}
+        added = {"schemaChange": self.schema_change, "checks": self.checks}
+        return {**self.asset, **facts, **{name: value for name, value in added.items() if value}}
 
 
 class LineageEvent(NamedTuple):

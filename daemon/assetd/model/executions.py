@@ -39,6 +39,9 @@ class NewExecution:
     depth: int = 0
     state: State = State.QUEUED
     error: str | None = None
+    partition: str | None = None
+    backfill: bool = False
+    """Live work goes before it."""
     id: str = field(default_factory=new_id)
 
 

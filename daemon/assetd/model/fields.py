@@ -4,6 +4,7 @@ import re
 from datetime import datetime, timedelta
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 from pydantic.alias_generators import to_camel
@@ -52,6 +53,13 @@ def _url(text: str) -> str:
     raise BadInput(f"{re.sub(r'//[^/]*@', '//', text)!r:.160} is not a URL: {cause}")
 
 
+def _time_zone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise BadInput(f"unknown time zone {name!r:.80}; use an IANA name such as Europe/Berlin") from None
+
+
 def from_json_text(value: Any) -> Any:
     """Reads text that holds a JSON list or map, as an expression prints one. Any other value is left as it is."""
     if isinstance(value, str) and value.lstrip().startswith(("[", "{")):
@@ -79,6 +87,7 @@ Duration = Annotated[
     timedelta, BeforeValidator(parse_duration), AfterValidator(_positive), WithJsonSchema({"type": "string"})
 ]
 Time = Annotated[datetime, BeforeValidator(parse_time), WithJsonSchema({"type": "string"})]
+TimeZone = Annotated[str, AfterValidator(_time_zone)]
 Url = Annotated[str, AfterValidator(_url)]
 
 ASSET_ID = r"[a-zA-Z0-9][a-zA-Z0-9._:-]{0,149}"

@@ -1,7 +1,9 @@
 """What the graph is made of."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Job(NamedTuple):
@@ -10,6 +12,18 @@ class Job(NamedTuple):
     namespace: str
     flow_id: str
     task_id: str
+
+
+@dataclass(slots=True)
+class JobNews:
+    """What a transaction has learnt of a job that has reported. A field that is None keeps its stored value."""
+
+    revision: int | None = None
+    """That of its last success."""
+    outputs: Sequence[str] | None = None
+    """What it last wrote."""
+    failure: list[Any] | None = None
+    """For an outside job: the time and the run of its latest failure. A success makes it empty."""
 
 
 class Link(NamedTuple):

@@ -1,7 +1,7 @@
 """Validation that reports every mistake at once, each with its field and a remedy."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar, get_args
 
@@ -77,6 +77,23 @@ def validate(model: type[M], data: Any, context: Any = None, most: int | None = 
         details = error.errors(include_url=False)
     problems = (problem for detail in details for problem in _explain(model, detail))
     raise Invalid(islice(problems, most), partial=most is not None and len(details) > most)
+
+
+def read_entries(name: str, given: Any, read: Callable[[Any], M]) -> Iterator[M | str]:
+    """Each entry of the list `name`, or in its place a warning. A wrong one must not cost the write beside it."""
+    if not isinstance(given, list | tuple):
+        yield f"{name} is left out: it must be a list"
+        return
+    wrong = 0
+    for index, entry in enumerate(given):
+        try:
+            yield read(entry)
+        except Invalid as invalid:
+            wrong += 1
+            is_last = wrong == MOST_PROBLEMS_SHOWN
+            yield f"{name}[{index}] is left out{', with all after it' if is_last else ''}: {invalid.problems[0]}"
+            if is_last:
+                return
 
 
 def remedy(given: str, known: Iterable[str]) -> str:

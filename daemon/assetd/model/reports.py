@@ -13,9 +13,11 @@ from pydantic import Field, ValidationError
 
 from assetd.model.assets import Declaration
 from assetd.model.batches import batches
+from assetd.model.checks import DataCheck, read_checks
 from assetd.model.errors import AssetdError, Refused, TooLarge, result_or_error
 from assetd.model.fields import ANY_CASE, Count, Model, Name, Namespace, Prose, Time
 from assetd.model.limits import Limits
+from assetd.model.links import Job
 from assetd.model.problems import MOST_PROBLEMS_SHOWN, Invalid, Warnings, validate
 from assetd.model.schemas import Layout, Schema, read_schemas
 
@@ -34,13 +36,14 @@ class Bundle(Model):
     inputs: list[Declaration] = Field(default_factory=list)
     outputs: list[Declaration] = Field(default_factory=list)
     schemas: Sequence[Schema] = ()
+    checks: Sequence[DataCheck] = ()
 
     def asset_ids(self) -> list[str]:
         """Every id that it holds, or alias."""
         found = [declared.id for declared in self.inputs + self.outputs]
         for schema in self.schemas:
             found += {schema.asset, *(source.asset for column in schema.columns for source in column.sources)}
-        return found
+        return found + [check.asset for check in self.checks] if self.checks else found
 
 
 class Report(Bundle):
@@ -61,6 +64,10 @@ class Report(Bundle):
         if self.task_run_id is None:
             return None
         return digest(self.namespace, self.flow_id, self.task_id, self.task_run_id, self.state)
+
+    @property
+    def job(self) -> Job:
+        return Job(self.namespace, self.flow_id, self.task_id)
 
     @property
     def execution(self) -> str | None:
@@ -106,6 +113,15 @@ class Findings(NamedTuple):
     """Columns by asset id, for those that do not come as `schemas`."""
     is_linked: bool = False
     """The way in adds the run to the graph itself."""
+    within: Sequence[str] = ()
+    """The execution of ours that it is part of, or its OpenLineage parents up to the root."""
+    is_ours: bool = False
+    is_history: bool = False
+    """The run has failed, and has since been run again with success."""
+    has_outputs: bool = False
+    """The run is known to have other outputs than those of its report, or none at all, as a test has."""
+    partition: str | None = None
+    """That of the whole run."""
 
 
 def digest(*parts: Any) -> UUID:
@@ -124,13 +140,14 @@ def check_size(size: int, limits: Limits) -> None:
 
 def parse_report(value: Any, size: int, limits: Limits, mistakes: int = MOST_PROBLEMS_SHOWN) -> Report:
     check_size(size, limits)
-    if not (isinstance(value, dict) and "schemas" in value):
+    if not (isinstance(value, dict) and ("schemas" in value or "checks" in value)):
         return _validated(value, limits, mistakes)
-    report = _validated(value | {"schemas": ()}, limits, mistakes)
-    schemas, warnings = [], Warnings()
-    for one in read_schemas(value["schemas"], limits) if value["schemas"] is not None else ():
-        warnings.add(one) if isinstance(one, str) else schemas.append(one)
-    return ReportWithWarnings.model_construct(**{**dict(report), "schemas": schemas}, warnings=tuple(warnings))
+    fields, warnings = dict(_validated(value | {"schemas": (), "checks": ()}, limits, mistakes)), Warnings()
+    for name, read in (("schemas", partial(read_schemas, limits=limits)), ("checks", read_checks)):
+        fields[name] = []
+        for one in read(value[name]) if value.get(name) is not None else ():
+            warnings.add(one) if isinstance(one, str) else fields[name].append(one)
+    return ReportWithWarnings.model_construct(**fields, warnings=tuple(warnings))
 
 
 async def parse_reports(

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from assetd.model.fields import AssetId, Model, Name, Prose
 from assetd.model.limits import Limits
-from assetd.model.problems import MOST_PROBLEMS_SHOWN, Invalid, Problem, validate
+from assetd.model.problems import Invalid, Problem, read_entries, validate
 
 MOST_COLUMNS = 5000
 MOST_SOURCES = 50_000
@@ -70,20 +70,8 @@ class Schema(Model):
 
 
 def read_schemas(given: Any, limits: Limits) -> Iterator[Schema | str]:
-    """Each entry of a `schemas` list, or in its place a warning. A wrong one must not cost the write."""
-    if not isinstance(given, list | tuple):
-        yield "schemas is left out: it must be a list"
-        return
-    wrong = 0
-    for index, entry in enumerate(given):
-        try:
-            yield _checked(entry, limits)
-        except Invalid as invalid:
-            wrong += 1
-            is_last = wrong == MOST_PROBLEMS_SHOWN
-            yield f"schemas[{index}] is left out{', with all after it' if is_last else ''}: {invalid.problems[0]}"
-            if is_last:
-                return
+    """Each entry of a `schemas` list, or in its place a warning."""
+    return read_entries("schemas", given, lambda entry: _checked(entry, limits))
 
 
 def _checked(entry: Any, limits: Limits) -> Schema:

@@ -54,12 +54,16 @@ def _text(dataset: Json, key: str) -> str:
     return value
 
 
+def rule_for(namespace: str, rules: Sequence[DatasetRule]) -> DatasetRule | None:
+    return next((rule for rule in rules if fnmatchcase(namespace, rule.match)), None)
+
+
 def locate(namespace: str, name: str, rules: Sequence[DatasetRule]) -> tuple[str, str | None]:
     """The id and the namespace of a dataset's asset.
 
     The id ends in a hash, which keeps datasets apart, unless a rule's `idPrefix` and the name make a valid id.
     """
-    rule = next((rule for rule in rules if fnmatchcase(namespace, rule.match)), None)
+    rule = rule_for(namespace, rules)
     prefix, asset_namespace = (rule.id_prefix, rule.namespace) if rule else (None, None)
     if prefix is not None and re.fullmatch(ASSET_ID, prefix + name) and not is_hashed(prefix + name):
         return prefix + name, asset_namespace

@@ -13,6 +13,7 @@ from uuid import UUID
 from pydantic import Field
 
 from assetd.config.settings import DatasetRule
+from assetd.model.checks import DataCheck
 from assetd.model.errors import BadInput
 from assetd.model.events import PRODUCER
 from assetd.model.fields import NO_NAN, Model
@@ -24,13 +25,15 @@ from assetd.model.schemas import Layout
 from assetd.model.times import parse_time
 from assetd.model.values import Json, storable
 from assetd.openlineage.columns import read_layout
-from assetd.openlineage.datasets import declare, dig, identity, locate, other_names, without_bad_parts
+from assetd.openlineage.datasets import declare, dig, identity, locate, other_names, rule_for, without_bad_parts
+from assetd.openlineage.readiness import READINESS_FACETS, read_assertions, read_nominal_time, read_subset, read_tag
 
 COLUMN_FACETS = ("schema", "columnLineage")
 MOST_COLUMN_BYTES = 4 * MIB
 FACETS = frozenset(
     {"parent", "parentRun", "errorMessage", "assetd_relayed", "jobType", "sql", "symlinks", "ownership"}
     | {"documentation", "outputStatistics", "lifecycleStateChange", "dbt_model", "assetd_asset", *COLUMN_FACETS}
+    | {*READINESS_FACETS}
 )
 """The names of all the facets that are read. The listener leaves the others out of a large event."""
 MOST_DATASETS = 10_000
@@ -112,6 +115,11 @@ class Event:
     parent_namespace: str | None = None
     parent_run_id: str | None = None
     parent_job: str | None = None
+    root: UUID | None = None
+    root_namespace: str | None = None
+    partition: str | None = None
+    """The run's tag of that name."""
+    nominal: datetime | None = None
     traits: set[str] = field(default_factory=set)
     """What kind of job it is: test, streaming, spark, step (of a scheduler or dbt), drops or renames (by its SQL)."""
     error: str | None = None
@@ -120,6 +128,8 @@ class Event:
     layouts: dict[str, Layout] = field(default_factory=dict)
     views: dict[str, Layout] = field(default_factory=dict)
     """The columns of its outputs, and of its inputs."""
+    checks: dict[str, list[DataCheck]] = field(default_factory=dict)
+    """The assertions of a terminal event, by the ids of their datasets."""
     dropped: set[str] = field(default_factory=set)
     ephemeral: set[str] = field(default_factory=set)
     left_out: Counter[str] = field(default_factory=Counter)
@@ -222,6 +232,7 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
         return
     entries: dict[str, Json] = getattr(event, side)
     layouts = event.layouts if side == "outputs" else event.views
+    has_periods = any(rule.partition_by for rule in rules)
 
     @cache
     def key_of(source: Dataset) -> str:
@@ -243,6 +254,12 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
             continue
         dataset = given | {"namespace": namespace, "name": name}
         entry = without_bad_parts(declare(dataset, rules), dataset, limits, warn)
+        if side == "outputs" and (keys := read_subset(dataset, warn)):
+            entry["partition"] = [*entries.get(entry["id"], {}).get("partition", ()), *keys]
+        if has_periods and (period := _period_rule(Dataset(namespace, name), rules)):
+            entry["period"] = period
+        if event.state and (checks := read_assertions(dataset, warn)):
+            event.checks.setdefault(entry["id"], []).extend(checks)
         entries[entry["id"]] = entry | {"names": names} if (names := other_names(dataset, rules, warn)) else entry
         namer = key_of if side == "outputs" else None
         if _has_columns(event.source) and any(layout := read_layout(dataset, namer, warn)):
@@ -256,6 +273,12 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
             entries[entry["id"]]["former"] = former
 
 
+def _period_rule(dataset: Dataset, rules: Sequence[DatasetRule]) -> list[str] | None:
+    """The `partitionBy` and the `timezone` of a dataset's rule."""
+    rule = rule_for(dataset.namespace, rules) or rule_for(dataset.canonical().namespace, rules)
+    return [rule.partition_by, rule.timezone] if rule and rule.partition_by else None
+
+
 def _label(dataset: Any) -> str:
     """The words by which a warning names a dataset."""
     parts = [f"{key} {text[:160]!r}" for key in ("namespace", "name") if (text := dig(dataset, key)) is not None]
@@ -263,7 +286,7 @@ def _label(dataset: Any) -> str:
 
 
 def _read_job(event: Event, job: _Job, source: Any, tenant: str) -> None:
-    """Reads the event's flow, task, parent run, traits and error message."""
+    """Reads the event's flow, task, parent runs, partition, traits and error message."""
     facets, run_facets = dig(source, "job", "facets", kind=dict), dig(source, "run", "facets", kind=dict)
     parent = dig(run_facets, "parent", kind=dict) or dig(run_facets, "parentRun", kind=dict)
     parent_name, parent_run = dig(parent, "job", "name"), dig(parent, "run", "runId")
@@ -277,6 +300,11 @@ def _read_job(event: Event, job: _Job, source: Any, tenant: str) -> None:
         event.parent, event.parent_run_id = digest(storable(parent_namespace), storable(parent_run)), _short(parent_run)
         event.parent_namespace = flow_namespace(parent_namespace, tenant)
         event.parent_job = parent_name and _short(parent_name)
+        if root_run := dig(parent, "root", "run", "runId"):
+            root_namespace = dig(parent, "root", "job", "namespace") or parent_namespace
+            event.root = digest(storable(root_namespace), storable(root_run))
+            event.root_namespace = flow_namespace(root_namespace, tenant)
+    event.partition, event.nominal = read_tag(run_facets, event.warnings.add), read_nominal_time(run_facets)
 
     def job_type(name: str) -> str:
         return str(dig(facets, "jobType", name)).upper()

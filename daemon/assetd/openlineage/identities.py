@@ -127,12 +127,12 @@ class Identities:
             entry["namespace"] = next(filter(None, ruled), None)
         return entry
 
-    def as_output(self, spelled: str) -> Declaration:
+    def as_output(self, spelled: str, partitions: list[str] | None = None) -> Declaration:
         """The entry is not validated again, since that was done when its event arrived.
 
         Under another of its names a dataset changes neither its asset's type nor its namespace, nor how it is shipped.
         """
-        entry = self._placed(spelled, self._outputs[spelled])
+        entry = self._placed(spelled, self._outputs[spelled] | {"partition": partitions})
         stored, name = (
             self._ledger.entries.get(entry["id"]),
             self._ledger.names.known.get(self._found_by.get(spelled, "")),

@@ -18,6 +18,7 @@ from assetd.model.batches import batches, in_halves
 from assetd.model.errors import AssetdError, TooLarge, result_or_error
 from assetd.model.events import PRODUCER
 from assetd.model.limits import MIB
+from assetd.model.links import Job
 from assetd.model.reports import Receipt, digest
 from assetd.model.values import Json
 from assetd.openlineage.change_size import assets_to_leave_out
@@ -26,7 +27,7 @@ from assetd.openlineage.identities import former_entries, keys_of
 from assetd.openlineage.relay import Relay
 from assetd.openlineage.runs import EMPTY_RECEIPT, RunTracker, fingerprint
 from assetd.openlineage.state import Run, merged
-from assetd.storage import assets, openlineage, received
+from assetd.storage import assets, openlineage, received, started_runs
 from assetd.storage.batcher import Batcher
 from assetd.storage.openlineage import RunToStore, Sibling
 from assetd.storage.queries import Transaction
@@ -140,6 +141,10 @@ class Receiver:
                 [fingerprint(event) for event in events if not event.key],
                 [key for spelled in described for key in keys.get(spelled, ())],
                 gives_names=True,
+                checked=[key for event in events for spelled in event.checks for key in keys.get(spelled, ())],
+                failed_jobs=[Job(one.namespace, one.flow_id, one.task_id) for one in events if one.state == "FAILED"]
+                if requests[0].leave_out is _LeaveOut.NOTHING
+                else (),
             )
 
             async with self._catalog.ledger(tx, [change]) as ledger:
@@ -161,6 +166,8 @@ class Receiver:
             if tracker.run_again:
                 await openlineage.forget_outputs(tx, tracker.run_again)
             await openlineage.store(tx, runs=states, parents=tracker.parents, siblings=tracker.new_siblings)
+            if tracker.started or tracker.heard:
+                await started_runs.store(tx, tracker.started.values(), tracker.heard, ledger.now)
             if relay.kept:
                 await received.store(tx, relay.kept, ledger.now)
         await self._db.wakeups.notify("events")

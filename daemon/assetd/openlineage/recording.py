@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from assetd.catalog.ledger import Ledger
+from assetd.catalog.reports import record
 from assetd.model.actors import Actor
 from assetd.model.assets import EXTERNAL
 from assetd.model.errors import Forbidden, NotFound, Refused
@@ -15,6 +16,8 @@ from assetd.model.schemas import Layout
 from assetd.model.values import Json
 from assetd.openlineage.events import Event
 from assetd.openlineage.identities import Identities
+from assetd.openlineage.readiness import partitions_of
+from assetd.openlineage.state import AttemptDatasets
 
 _MOST_SKEW = timedelta(days=1)
 
@@ -41,21 +44,35 @@ class Recorder:
     def _loaded(self, spelled: Iterable[str]) -> list[str]:
         return [one for one in spelled if one not in self._too_large]
 
-    def record(self, run: Json, read: Mapping[str, Json], written: list[str], layouts: Mapping[str, Layout]) -> Receipt:
-        """Records a task run of the event's job. `run` holds its other fields."""
+    def record(
+        self, run: Json, read: Mapping[str, Json], written: list[str], datasets: AttemptDatasets, findings: Findings
+    ) -> Receipt:
+        """Records a task run of the event's job, with the event's checks. `run` holds its other fields."""
         event, ids = self._event, self.ids
+
+        def partitions(spelled: str) -> list[str]:
+            entry = datasets.outputs.get(spelled) or datasets.inputs.get(spelled) or {}
+            return partitions_of(entry, datasets.run.partition, datasets.run.nominal)
+
+        checked = event.checks if run["end_date"] == event.time else {}  # The event may also end an earlier attempt.
         report = GuardedReport.model_construct(
             namespace=event.namespace,
             flow_id=event.flow_id,
             task_id=event.task_id,
             execution_id=event.parent_run_id,
             inputs=[ids.as_input(one, read[one]) for one in self._loaded(read)],
-            outputs=[*map(ids.as_output, written)],
+            outputs=[ids.as_output(one, partitions(one) or None) for one in written],
+            checks=[
+                check.model_copy(update={"asset": ids[one], "partition": partitions(one)})
+                for one in self._loaded(checked)
+                if one not in datasets.ephemeral
+                for check in checked[one]
+            ],
             **run,
         )
-        findings = Findings(layouts={ids[one]: layouts[one] for one in written if one in layouts}, is_linked=True)
-        receipt = self._ledger.record(report, self._actor, findings)
-        return receipt._replace(refused=ids.as_spelled(receipt.refused, (*read, *written)))
+        layouts = {ids[one]: datasets.layouts[one] for one in written if one in datasets.layouts}
+        receipt = record(self._ledger, report, self._actor, findings._replace(layouts=layouts))
+        return receipt._replace(refused=ids.as_spelled(receipt.refused, (*read, *written, *checked)))
 
     def state_facts(self) -> Receipt:
         """Applies a DatasetEvent or a JobEvent, which says how things are and not that anything was written."""
@@ -104,6 +121,8 @@ class Recorder:
         read = {self.ids[one] for one in self._loaded(inputs)} & entries.keys()
         ledger.links.note_run(job)
         ledger.links.join(job, read, written, ran=ran)
+        if rewrites and written:
+            ledger.links.note_outputs(job, written)
         for asset_id in written if rewrites and read else ():
             ledger.links.note_rewrite(job, asset_id, ran)
 

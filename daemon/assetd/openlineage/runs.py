@@ -4,18 +4,23 @@ from collections import Counter
 from collections.abc import Set
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import NamedTuple
 from uuid import UUID
 
 from assetd.catalog.ledger import Ledger
 from assetd.model.actors import Actor
 from assetd.model.errors import Forbidden
-from assetd.model.reports import Receipt, digest
+from assetd.model.events import Cause
+from assetd.model.links import Job
+from assetd.model.reports import Findings, Receipt, digest
+from assetd.model.runs import StartedRun
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.openlineage.attempts import Attempt, Transition, attempt_at, split
 from assetd.openlineage.events import MOST_DATASETS, Event
 from assetd.openlineage.executions import execution_key
+from assetd.openlineage.identities import keys_of
 from assetd.openlineage.recording import Recorder
 from assetd.openlineage.state import AttemptDatasets, Run
 from assetd.openlineage.streams import Stream
@@ -23,6 +28,7 @@ from assetd.storage.openlineage import Sibling
 
 EMPTY_RECEIPT = Receipt(None, {})
 _DUPLICATE = Receipt(None, {}, duplicate=True)
+_MOST_NOTED_OUTPUTS = 100
 
 
 class Effects(NamedTuple):
@@ -39,7 +45,7 @@ class Effects(NamedTuple):
 def fingerprint(event: Event) -> UUID:
     """The key by which a duplicate of a JobEvent or a DatasetEvent is recognised, since those have no run."""
     outputs = {  # As the first release did, whose fingerprints are stored.
-        id: {key: one for key, one in entry.items() if key not in ("names", "former")}
+        id: {key: one for key, one in entry.items() if key not in ("names", "former", "partition", "period")}
         for id, entry in event.outputs.items()
     }
     parts = (event.namespace, event.flow_id, event.time, sorted(event.inputs), outputs, sorted(event.dropped))
@@ -63,12 +69,18 @@ class RunTracker:
     """The runs whose stored siblings are of an earlier attempt."""
     parents: dict[UUID, UUID] = field(default_factory=dict)
     """The key of each parent run that a lineage event names, by its `execution_key`."""
+    started: dict[str, StartedRun] = field(default_factory=dict)
+    """The runs that are open, or have just been."""
+    heard: set[str] = field(default_factory=set)
+    """The runs of which a child has sent an event."""
 
     def apply(self, event: Event, actor: Actor) -> Receipt:
         if event.flow_id and not actor.sees(event.namespace):
             raise Forbidden(f"this token may not report as a job of {event.namespace}. Set OPENLINEAGE_NAMESPACE")
         if event.parent == event.key or not actor.sees(event.parent_namespace):
             event.parent = None
+        if event.root == event.key or not actor.sees(event.root_namespace):
+            event.root = None
         left_out = event.left_out.copy()
         receipt = self._apply_run_event(event, left_out, actor) if event.key else self._apply_static_event(event, actor)
         warnings = [
@@ -92,8 +104,12 @@ class RunTracker:
             return _DUPLICATE
         known = self._effects(event, run.datasets_of(own_attempt)) if own_attempt.end and says_more else None
         left_out.update(run.add_datasets(event, self.change_size // 2))
-        run.describe(event)
+        parent = self.runs.get(event.parent) if event.parent else None
+        run.describe(event, parent)
         self.changed.add(event.key)
+        # What a run writes was set off when the run began, which decides whether a waiting group waits for it.
+        origin = None if "streaming" in run.traits else run.opened or (parent.opened if parent else None)
+        actor = actor._replace(cause=Cause(origin)) if origin else actor
 
         receipts = (
             [self._report_late_event(event, run, own_attempt, known, transition, actor)] if own_attempt.end else []
@@ -104,9 +120,26 @@ class RunTracker:
         if event.type == "RUNNING" and "streaming" in run.traits and not own_attempt.ends:
             receipts.append(self._report_running(event, run, own_attempt, actor))
         run.compact(self.change_size // 2)
+        self._note_open(event, run, origin)
         if views := event.views | (event.layouts if own_attempt.end and own_attempt.end.state == "SUCCESS" else {}):
             self._recorder(event, event.inputs, event.outputs, actor).view(views)
         return _combined(receipts)
+
+    def _note_open(self, event: Event, run: Run, origin: datetime | None) -> None:
+        """Notes whether the run is open: from its START to its end, unless it is a stream."""
+        assert event.key
+        ledger, key, is_over = self.ledger, event.key.hex, bool(run.ended or "streaming" in run.traits)
+        self.heard.update(run.parents)
+        if not (run.opened or (event.type == "START" and not is_over)):
+            return
+        opened = run.opened or origin or ledger.now
+        run.opened, closed = (None, ledger.event_position) if is_over else (opened, None)
+        named = () if "test" in run.traits else islice(run.outputs.items(), _MOST_NOTED_OUTPUTS)
+        outputs = [next(filter(ledger.has, keys_of(spelled, entry)), spelled) for spelled, entry in named]
+        job, root = Job(event.namespace, event.flow_id, event.task_id), run.parents[-1] if run.parents else key
+        self.started[key] = StartedRun(key, root, job, run.partition, outputs, opened, closed)
+        if is_over:
+            ledger.outcomes.signal(key, ledger.event_position)
 
     def _add_transition(self, event: Event, run: Run) -> Transition | None:
         """Adds the transition of an event that begins or ends an attempt, unless it is a duplicate."""
@@ -134,16 +167,7 @@ class RunTracker:
             run.stream.beats = 0
         if attempt.since and end.state == "SUCCESS" and event.parent and event.key:
             self.run_again.add(event.key)
-        # A failure that arrives after a later success is history, and does not leave the outputs marked as failed.
-        succeeded_later = any(
-            transition.reported and transition.state == "SUCCESS" and transition.time > end.time
-            for transition in run.marks
-        )
-        failures = [(entry, entry.failed) for entry in self.ledger.entries.values()] if succeeded_later else []
-        receipt = self._report_ended(event, datasets, effects, task_run_id, actor)
-        for entry, failed in failures:
-            entry.failed = failed
-        return receipt
+        return self._report_ended(event, datasets, effects, task_run_id, actor, is_its_end=True)
 
     def _report_late_event(
         self,
@@ -201,12 +225,19 @@ class RunTracker:
         return {asset_id: entry for asset_id, entry in (sources | datasets.inputs).items() if asset_id not in gone}
 
     def _report_ended(
-        self, event: Event, datasets: AttemptDatasets, effects: Effects, task_run_id: str, actor: Actor
+        self,
+        event: Event,
+        datasets: AttemptDatasets,
+        effects: Effects,
+        task_run_id: str,
+        actor: Actor,
+        *,
+        is_its_end: bool = False,
     ) -> Receipt:
         """Reports effects of an ended attempt. After a success it also deletes, and notes outputs for related runs."""
         inputs = {asset_id: datasets.inputs[asset_id] for asset_id in effects.deleted & datasets.inputs.keys()}
         recorder = self._recorder(event, inputs | self._sources(event, datasets), datasets.outputs, actor)
-        receipt = self._report(event, datasets, effects, task_run_id, recorder)
+        receipt = self._report(event, datasets, effects, task_run_id, recorder, is_its_end=is_its_end)
         end = datasets.attempt.end
         if not end or end.state != "SUCCESS":
             return receipt
@@ -222,7 +253,14 @@ class RunTracker:
         return recorder.delete(effects.deleted, datasets.written(), receipt)
 
     def _report(
-        self, event: Event, datasets: AttemptDatasets, effects: Effects, task_run_id: str, recorder: Recorder
+        self,
+        event: Event,
+        datasets: AttemptDatasets,
+        effects: Effects,
+        task_run_id: str,
+        recorder: Recorder,
+        *,
+        is_its_end: bool = False,
     ) -> Receipt:
         """Records the reads and the writes of `effects` in the ledger, as one task run."""
         end = datasets.attempt.end or Transition(time=event.time, state="SUCCESS")
@@ -243,7 +281,7 @@ class RunTracker:
             "end_date": end.time,
         }
         written = [one for one, entry in datasets.outputs.items() if entry and one in writes]
-        receipt = recorder.record(run, read, written, datasets.layouts)
+        receipt = recorder.record(run, read, written, datasets, _findings(datasets, end, is_its_end))
         if receipt.position and event.via and event.origin:
             namespace, run_id = event.origin
             self.ledger.lineage[-1]["relayed"] = {"namespace": namespace, "runId": run_id, "via": event.via}
@@ -285,6 +323,18 @@ class RunTracker:
 
     def _recorder(self, event: Event, inputs: dict[str, Json], outputs: dict[str, Json], actor: Actor) -> Recorder:
         return Recorder(self.ledger, event, actor, inputs, outputs, self.too_large)
+
+
+def _findings(datasets: AttemptDatasets, end: Transition, is_its_end: bool) -> Findings:
+    run = datasets.run
+    has_succeeded_since = any(one.reported and one.state == "SUCCESS" and one.time > end.time for one in run.marks)
+    return Findings(
+        is_linked=True,
+        within=() if "streaming" in run.traits else run.parents,
+        is_history=end.state != "SUCCESS" and has_succeeded_since,
+        has_outputs=bool(datasets.outputs or "test" in run.traits or not is_its_end),
+        partition=run.partition,
+    )
 
 
 def _left_out_warning(side: str, count: int) -> str:

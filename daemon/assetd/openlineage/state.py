@@ -16,6 +16,7 @@ from assetd.openlineage.events import MOST_DATASETS, Event
 from assetd.openlineage.streams import Stream
 
 _MOST_TRANSITIONS = 60
+_MOST_PARENTS = 20
 
 Spans = dict[str, tuple[datetime, datetime]]
 
@@ -32,6 +33,7 @@ class AttemptDatasets:
     ephemeral: set[str]
     traits: set[str]
     layouts: dict[str, Layout]
+    run: "Run"
 
     def deleted(self) -> set[str]:
         """The ids of the assets that the attempt deletes, by a facet or by SQL that drops or renames."""
@@ -85,6 +87,12 @@ class Run(BaseModel):
     """Something of it was refused for lack of access, so its further events are not relayed."""
     relayed: bool = False
     """All of its events so far were kept for relaying, so that they can stand in for its summary."""
+    parents: list[str] = Field(default_factory=list)
+    """The keys of the runs above it, the root's last."""
+    opened: datetime | None = None
+    """While it is open: when the START of its first open parent arrived, or else its own."""
+    partition: str | None = None
+    nominal: datetime | None = None
 
     @classmethod
     def load(cls, stored: Any, now: datetime) -> "Run":
@@ -100,11 +108,16 @@ class Run(BaseModel):
             run.stream = Stream(seen=[seen], written=dict.fromkeys(run.outputs, last))
         return run
 
-    def describe(self, event: Event) -> None:
+    def describe(self, event: Event, parent: "Run | None") -> None:
         assert event.job and event.run_id
         self.about = self.about or About(run_id=event.run_id, namespace=event.namespace, job=event.job[1])
         if event.parent and not self.about.parent_id:
             self.about.parent_id, self.about.parent_job = event.parent_run_id, event.parent_job
+        if event.parent:
+            above = (parent.parents if parent else []) or ([event.root.hex] if event.root else [])
+            self.parents = list(dict.fromkeys([event.parent.hex, *above[-_MOST_PARENTS:]]))
+        self.partition = event.partition or self.partition or (parent.partition if parent else None)
+        self.nominal = event.nominal or self.nominal
 
     def add_transition(self, time: datetime, state: str | None = None, error: str | None = None) -> Transition | None:
         """Adds a START or an end, and returns it. Returns None for a duplicate."""
@@ -129,6 +142,7 @@ class Run(BaseModel):
             set(self.ephemeral),
             set(self.traits),
             self.layouts,
+            self,
         )
 
     def learns_from(self, event: Event) -> bool:

@@ -19,6 +19,7 @@ from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput
 from assetd.model.executions import LogLine, NewExecution, TaskRun
 from assetd.model.limits import Limits
+from assetd.model.runs import TaskRunRef
 from assetd.model.states import State
 from assetd.model.values import Json, check, dumps
 from assetd.plugin import Context, Outcome
@@ -94,7 +95,7 @@ class RunnerContext(Context):
         self.source = source
         """The task's properties as they were written."""
         self.execution = shared.claimed
-        self.actor = shared.actor
+        self._actor = shared.actor
         self.secrets = shared.secrets
         self.scope = scope
         self.id = run.id
@@ -111,6 +112,13 @@ class RunnerContext(Context):
         self.logger = shared.logger
         self._logged = run.logged
         self._loops = shared.loops
+
+    @property
+    def actor(self) -> Actor:
+        """The execution, acting in this task run."""
+        flow, execution_id = self.flow, self._run.execution_id
+        run = TaskRunRef(flow.namespace, flow.id, self.task_id, execution_id, self.id, State.RUNNING, [execution_id])
+        return self._actor._replace(run=run)
 
     @property
     def loop_position(self) -> LoopPosition:

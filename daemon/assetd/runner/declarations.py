@@ -1,17 +1,20 @@
 """Ends a task that has an `assets` block: renders the block, and records it with the task's state."""
 
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from itertools import chain
+from typing import Any
 
 import anyio
 
 from assetd.catalog.ledger import Ledger
+from assetd.catalog.reports import record
 from assetd.catalog.writer import Change
 from assetd.expressions import ExpressionError
 from assetd.expressions.templated import Templated
-from assetd.flows.steps import AssetOptions, Schemas, Step
+from assetd.flows.steps import AssetOptions, Step
 from assetd.model.assets import BUILT_IN_TYPES, Declaration
+from assetd.model.checks import DataCheck, read_checks
 from assetd.model.errors import BadInput, Refused, TooLarge
 from assetd.model.executions import TaskRun
 from assetd.model.fields import from_json_text
@@ -19,7 +22,7 @@ from assetd.model.problems import Invalid, M, Warnings
 from assetd.model.reports import Bundle, Findings, GuardedReport, Report, check_size
 from assetd.model.schemas import Schema, read_schemas
 from assetd.model.states import SUCCEEDED, State, worst
-from assetd.model.values import dumps
+from assetd.model.values import Json, dumps
 from assetd.plugin import Outcome
 from assetd.runner.attempt import RunnerContext
 from assetd.runner.emitted import EmittedAssets, overwrites
@@ -54,7 +57,8 @@ class AssetRecorder:
         declared = Bundle(
             inputs=inputs.inputs if inputs else [],
             outputs=outputs.outputs if outputs else [],
-            schemas=await self._render_schemas(block.schemas) if block.schemas.source else (),
+            schemas=await self._render_list(block.schemas, partial(read_schemas, limits=self._limits)),
+            checks=await self._render_list(block.checks, read_checks),
         )
         if context.emitted or len(declared.inputs) + len(declared.outputs) > _MANY_ASSETS:
             await anyio.to_thread.run_sync(self._gather, declared)
@@ -62,11 +66,14 @@ class AssetRecorder:
             self._gather(declared)
 
         bundles, apply = (*self._emitted, self._declared), partial(self._apply, outcome)
+        report = self._report(outcome.state, outcome)
         change = Change(
             [*context.flow.triggered_by, *(asset_id for bundle in bundles for asset_id in bundle.asset_ids())],
             apply,
             described=[schema.asset for bundle in bundles for schema in bundle.schemas],
-            executions=[str(self._report(outcome.state, outcome).execution)],
+            executions=[str(report.execution)],
+            checked=[check.asset for bundle in bundles for check in bundle.checks],
+            failed_jobs=[report.job] if outcome.state is State.FAILED or self._invalid else (),
         )
         try:
             run = await journal.change(change, context.subflows)
@@ -97,8 +104,11 @@ class AssetRecorder:
             return self._step.common.end_state(worst(outcome.state, unwritten_state, invalid))
 
         try:
-            findings = Findings(emitted, context.flow.triggered_by)
-            receipt = ledger.record(self._report(state, outcome), context.actor, findings, final_state)
+            execution = context.execution
+            findings = Findings(
+                emitted, context.flow.triggered_by, within=[execution.id], is_ours=True, partition=execution.partition
+            )
+            receipt = record(ledger, self._report(state, outcome), context.actor, findings, final_state)
         except BadInput as error:
             self._invalid.append(f"assets.outputs: {error}")
             return self._apply(outcome, ledger)
@@ -122,16 +132,17 @@ class AssetRecorder:
             self._unwritten.append(f"assets.{'/'.join(part.source)} could not be rendered: {error}")
         return None
 
-    async def _render_schemas(self, part: Templated[Schemas]) -> list[Schema]:
-        """The block's valid schemas. A wrong one costs no write."""
-        try:
-            given = from_json_text(await part.render_one("schemas", self._context.scope))
-        except (ExpressionError, BadInput) as error:
-            self._unwritten.append(f"assets.schemas could not be rendered: {error}")
-            return []
-        found = list(read_schemas([given] if isinstance(given, dict) else given, self._limits))
+    async def _render_list(self, part: Templated[Any], read: Callable[[Any], Iterator[M | str]]) -> list[M]:
+        """The valid ones of the block's schemas or checks. A wrong one costs no write."""
+        found: list[M | str] = []
+        for name in part.source:
+            try:
+                given = from_json_text(await part.render_one(name, self._context.scope))
+                found += read([given] if isinstance(given, dict) else given)
+            except (ExpressionError, BadInput) as error:
+                found.append(f"{name} could not be rendered: {error}")
         self._unwritten += (f"assets.{one}" for one in found if isinstance(one, str))
-        return [one for one in found if isinstance(one, Schema)]
+        return [one for one in found if not isinstance(one, str)]
 
     def _gather(self, declared: Bundle) -> None:
         """Checks and masks what the block declares and what the task emitted."""
@@ -155,7 +166,8 @@ class AssetRecorder:
 
     def _masked(self, bundle: Bundle) -> Bundle:
         def masked(one: Declaration) -> Declaration:
-            texts = {"metadata": one.metadata, "description": one.description, "display_name": one.display_name}
+            texts: Json = {"metadata": one.metadata, "description": one.description, "display_name": one.display_name}
+            texts["partition"] = one.partition
             public = f"{one.id}.{self._step.common.type}".split(".")  # A SQL task's metadata is made of these.
             hidden = self._context.secrets.mask_data(texts, public)
             return one if hidden == texts else one.model_copy(update=hidden)
@@ -170,8 +182,16 @@ class AssetRecorder:
                 columns.append(column.model_copy(update={"name": name, "type": type, "sources": sources}))
             return schema.model_copy(update={"columns": columns})
 
-        inputs, outputs = [*map(masked, bundle.inputs)], [*map(masked, bundle.outputs)]
-        return Bundle(inputs=inputs, outputs=outputs, schemas=[*map(masked_columns, bundle.schemas)])
+        def masked_check(check: DataCheck) -> DataCheck:
+            texts = {"name": check.name, "partition": check.partition, "message": check.message}
+            return check.model_copy(update=self._context.secrets.mask_data(texts))
+
+        return Bundle(
+            inputs=[*map(masked, bundle.inputs)],
+            outputs=[*map(masked, bundle.outputs)],
+            schemas=[*map(masked_columns, bundle.schemas)],
+            checks=[*map(masked_check, bundle.checks)],
+        )
 
     def _report(self, state: State, outcome: Outcome) -> Report:
         context = self._context
@@ -179,6 +199,7 @@ class AssetRecorder:
             inputs=self._declared.inputs,
             outputs=self._declared.outputs,
             schemas=self._declared.schemas,
+            checks=self._declared.checks,
             namespace=context.flow.namespace,
             flow_id=context.flow.id,
             flow_revision=context.execution.revision,

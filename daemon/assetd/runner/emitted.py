@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from assetd.model.assets import Declaration
+from assetd.model.checks import read_checks
 from assetd.model.limits import Limits
-from assetd.model.problems import Invalid, Warnings, validate
+from assetd.model.problems import Invalid, M, Warnings, validate
 from assetd.model.reports import Bundle, check_size
-from assetd.model.schemas import Schema, read_schemas
+from assetd.model.schemas import read_schemas
 from assetd.model.values import Json, dumps, without_bad_values
 
 _SIDES = ("inputs", "outputs")
@@ -32,26 +33,27 @@ class EmittedAssets:
             self.left_out.add("emitted assets were left out: they must be a map, with inputs or outputs")
             return Bundle()
         for side, entries in source.items():
-            if side == "schemas":
+            if side in ("schemas", "checks"):
                 continue
             if side not in _SIDES or not isinstance(entries, list | tuple):
-                takes = "assets takes the lists inputs, outputs and schemas"
+                takes = "assets takes the lists inputs, outputs, schemas and checks"
                 self.left_out.add(f"the emitted assets.{side} was left out: {takes}")
                 continue
             declarations = (self._entry(entry, f"{side}[{index}]") for index, entry in enumerate(entries))
             sides[side] = [declared for declared in declarations if declared]
-        schemas = list(self._schemas(source["schemas"])) if "schemas" in source else ()
-        return Bundle(inputs=sides["inputs"], outputs=sides["outputs"], schemas=schemas)
+        schemas = list(self._valid_ones(read_schemas(source.get("schemas", ()), self._limits)))
+        checks = list(self._valid_ones(read_checks(source.get("checks", ()))))
+        return Bundle(inputs=sides["inputs"], outputs=sides["outputs"], schemas=schemas, checks=checks)
 
-    def _schemas(self, given: Any) -> Iterator[Schema]:
-        """The valid schemas. They have limits of their own, so that wide tables cannot cost a task its writes."""
-        for one in read_schemas(given, self._limits):
-            if isinstance(one, Schema):
-                yield one
-            else:
+    def _valid_ones(self, entries: Iterator[M | str]) -> Iterator[M]:
+        """The valid schemas or checks. They take none of the report's room, so they cannot cost a task its writes."""
+        for one in entries:
+            if isinstance(one, str):
                 self.left_out.add(f"the emitted {one}")
                 self._size += _SIZE_OF_A_BAD_ENTRY
                 check_size(self._size, self._limits)
+            else:
+                yield one
 
     def _entry(self, entry: Any, place: str) -> Declaration | None:
         try:
@@ -112,6 +114,8 @@ def _values_by_name(entries: list[Declaration]) -> dict[str, list[str]]:
     given: dict[str, list[str]] = {}
     for declared in entries:
         fields = declared.model_dump(by_alias=True, exclude_none=True, exclude={"metadata"})
-        for name, value in (fields | {f"metadata.{key}": value for key, value in declared.metadata.items()}).items():
+        adds_up = "partition" if declared.partition is not None else None
+        fields |= {f"metadata.{key}": value for key, value in declared.metadata.items() if key != adds_up}
+        for name, value in fields.items():
             given.setdefault(name, []).append(dumps(value))
     return given

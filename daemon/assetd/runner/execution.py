@@ -30,6 +30,7 @@ from assetd.plugin import Outcome, Wait
 from assetd.runner.attempt import ExecutionContext, LoopPositions, RunnerContext, is_task_failure, require_storable
 from assetd.runner.declarations import AssetRecorder
 from assetd.runner.journal import Journal, Release, TaskRuns
+from assetd.runner.unreached import unreached_outputs
 from assetd.runner.variables import flow_scope
 from assetd.runtime import Runtime
 from assetd.storage import executions
@@ -75,6 +76,7 @@ class Execution:
         self._loops: LoopPositions = {}
         self._attempts: list[anyio.CancelScope] = []
         self._kills_to_stop = 1
+        self._shared: ExecutionContext | None = None
         if cached and cached.saves == journal.saves:
             journal.runs, self._outputs, self._loops = cached.runs, cached.outputs, cached.loops
 
@@ -111,10 +113,22 @@ class Execution:
             outcome = Outcome(State.FAILED, error=self._secrets.mask_error(f"{type(error).__name__}: {error}"))
         for run in [run for run in self.journal.runs.by_key.values() if run.state in UNFINISHED]:
             self.journal.put(replace(run, state=State.KILLED, ended=self._db.now()))
-        await self.journal.release_lease(Release(outcome.state, outcome.error))
+        await self._end(outcome)
         write = self.log.info if outcome.state is State.SUCCESS else self.log.warning
         write("execution.finished", state=outcome.state, error=outcome.error)
         return outcome.state
+
+    async def _end(self, outcome: Outcome) -> None:
+        release = Release(outcome.state, outcome.error)
+        if outcome.state is State.FAILED and self._shared and (change := unreached_outputs(self._shared, outcome)):
+            with suppress(TooLarge):
+                return await self.journal.release_lease(release, change)
+        return await self.journal.release_lease(release)
+
+    @property
+    def may_lift_holds(self) -> bool:
+        """Whether a group is likely to wait for its end. The dispatcher's next poll finds any other that does."""
+        return bool(self.claimed.partition or (self._shared and self._shared.flow.reports_assets))
 
     async def hand_back(self) -> State:
         """Gives up the lease, so that any daemon can go on with it."""
@@ -148,7 +162,7 @@ class Execution:
             "trigger": claimed.trigger or {},
             "outputs": self._outputs,
         }
-        variables["inputs"] = Dotted(await self._inputs(Scope(variables, self._functions)))
+        variables["inputs"] = Dotted(await self._inputs(flow, Scope(variables, self._functions)))
 
         outcomes = [await self._run_steps(flow.tasks, Frame("tasks/", variables, []))]
         if outcomes[0].state is State.FAILED:
@@ -158,8 +172,8 @@ class Execution:
             outcomes.append(await self._run_steps(flow.finally_, Frame("finally/", variables, [])))
         return _worst_of(outcomes)
 
-    async def _inputs(self, scope: Scope) -> Json:
-        flow, given = self._shared.flow, self.claimed.inputs or {}
+    async def _inputs(self, flow: Flow, scope: Scope) -> Json:
+        given = self.claimed.inputs or {}
         if (self.journal.runs.by_key or not flow.inputs) and len(given) == len(flow.inputs):
             return given
         for trigger in flow.triggers:
@@ -237,6 +251,7 @@ class Execution:
             # The claim is in the name, so that a claimant that was only frozen shares no directory with the next.
             "workingDir": f"{self._work}/{run.execution_id}-{run.id}-{self.journal.lease.hex[:8]}",
         }
+        assert self._shared
         context = RunnerContext(self._shared, run, Scope(variables, self._functions), step.task.source)
         context.run_tasks = partial(self._run_nested, step, frame, run)
         return context

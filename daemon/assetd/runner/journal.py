@@ -99,12 +99,12 @@ class Journal:
         run: TaskRun = await self._writer.submit(self, change, subflows)
         return run
 
-    async def release_lease(self, release: Release) -> None:
-        """Saves all that is left, and gives up the lease."""
+    async def release_lease(self, release: Release, change: Change | None = None) -> None:
+        """Saves all that is left, and gives up the lease. A change to the catalog is made in the same transaction."""
         while len(self.lines) > _LINES_PER_SAVE:
             await self.save()
         self.release = release
-        await self.save()
+        await self._writer.submit(self, change)
 
 
 class _Save(NamedTuple):

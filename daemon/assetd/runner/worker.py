@@ -111,6 +111,8 @@ class Worker:
         self._db.wakeups.notify_here("queue")
         if execution.claimed.tick:
             self._db.wakeups.notify_here("ticks")
+        if execution.may_lift_holds:
+            self._db.wakeups.notify_here("events")
         if journal.release and (wake := journal.release.wake):
             self._db.wakeups.notify_here_in("queue", (wake - self._db.now()).total_seconds())
 

@@ -16,12 +16,15 @@ from assetd.model.errors import BadInput
 from assetd.model.values import dumps, storable
 from assetd.runtime import Runtime
 from assetd.shipper.task import configured_exporters
-from assetd.storage import cursor, daemons, exporters, flows, links, triggers
+from assetd.storage import cursor, daemons, exporters, flows, groups, links, triggers
 from assetd.storage.daemons import Deployer
 from assetd.storage.exporters import ConfiguredExporter, Offset
 from assetd.storage.queries import Transaction
 from assetd.storage.triggers import DroppedTrigger, NewTrigger, StoredTrigger
+from assetd.triggers.event import EventTrigger
 from assetd.triggers.given_up import forget_missing_flows, log_given_up
+from assetd.triggers.matcher import LoadedTrigger
+from assetd.triggers.regroup import regroup
 
 log = structlog.get_logger()
 
@@ -58,7 +61,7 @@ async def deploy(
             return None
         changed, removed = {*changes.added, *changes.updated}, changes.absent if remove else []
         await flows.store(tx, [_revision(one, changes) for one in loaded if one.flow.key in changed], removed)
-        await _store_triggers(tx, loaded, db.now(), is_first_load)
+        await _store_triggers(tx, loaded, changes, db.now(), is_first_load)
         await exporters.replace(tx, list(changes.revisions), configured)
         await links.declare(tx, [(one.flow.namespace, one.flow.id) for one in loaded], declared)
         if deployer:
@@ -103,7 +106,9 @@ def _revision(loaded: Loaded, changes: Differences) -> flows.Revision:
     )
 
 
-async def _store_triggers(tx: Transaction, loaded: list[Loaded], now: datetime, is_first_load: bool) -> None:
+async def _store_triggers(
+    tx: Transaction, loaded: list[Loaded], changes: Differences, now: datetime, is_first_load: bool
+) -> None:
     """Brings the stored triggers in line. It compares those of unchanged flows too, which mends an unreadable one."""
     keys = [one.flow.key for one in loaded]
     stored = {(one.flow, one.id): one for one in await triggers.of_flows(tx, keys)}
@@ -119,10 +124,14 @@ async def _store_triggers(tx: Transaction, loaded: list[Loaded], now: datetime, 
             written = {name: value for name, value in written.items() if value is not None}
             if not disabled and (not old or old.suspended or old.source != written):
                 due = trigger.first_due(now, old)
-                new.append(NewTrigger(flow.key, trigger.id, not trigger.reads_events, written, due))
+                new.append(NewTrigger(flow.key, trigger.id, not trigger.reads_events, written, due, trigger.watches))
+                if old and isinstance(trigger, EventTrigger):
+                    await regroup(tx, LoadedTrigger(flow.key, changes.revisions[flow.key], trigger), old.source)
     await triggers.drop(tx, dropped + [DroppedTrigger(*key, "it was removed from its flow") for key in stored])
     await triggers.store(tx, new, from_start=is_first_load)
     await triggers.resume(tx, keys)
+    if changes.differing:
+        await groups.wake_those_behind_work(tx)
 
 
 def _has_other_type(old: StoredTrigger, trigger: Trigger) -> bool:

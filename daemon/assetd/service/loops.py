@@ -1,12 +1,13 @@
 """The loops that move work along (inbox to catalog, events and ticks to executions), and those that clear its way."""
 
+import math
 from datetime import datetime
 from pathlib import Path
 
 import anyio
 import structlog
 
-from assetd.catalog import inbox
+from assetd.catalog import deferred, inbox
 from assetd.model.errors import AssetdError
 from assetd.runtime import Runtime
 from assetd.service.cluster import Cluster
@@ -25,10 +26,15 @@ async def feed_queue(runtime: Runtime, ticks_until: datetime | None = None) -> N
     async def drain_inbox() -> float:
         return 0 if await inbox.drain(runtime.catalog) else POLL
 
+    async def announce_checks() -> float:
+        """The dispatcher wakes this at each of its own polls, as long as there are deferred checks."""
+        return 0 if await deferred.announce_ended(runtime.catalog, runtime.config.openlineage.run_timeout) else math.inf
+
     async with anyio.create_task_group() as loops:
         loops.start_soon(db.wakeups.repeat, "inbox", drain_inbox)
-        loops.start_soon(db.wakeups.repeat, "events", Dispatcher(db).step)
-        loops.start_soon(db.wakeups.repeat, "ticks", lambda: ticks.step(db, ticks_until))
+        loops.start_soon(db.wakeups.repeat, "events", Dispatcher(runtime).step)
+        loops.start_soon(db.wakeups.repeat, "checks", announce_checks)
+        loops.start_soon(db.wakeups.repeat, "ticks", lambda: ticks.step(runtime, ticks_until))
 
 
 async def end_frozen_sessions(db: Database) -> None:

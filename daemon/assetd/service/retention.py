@@ -42,6 +42,8 @@ class Retention:
             removed["lineage"] = await retention.delete_lineage(self._db, now - keep.events, passed_by_all.position)
             removed["received"] += await received.delete_old(self._db, now - keep.events, passed_by_all)
             await names.delete_orphans(self._db, now - keep.events)
+            await retention.delete_stray_results(self._db, now - keep.events)
+        await retention.delete_past_facts(self._db, self._runtime.config.openlineage.run_timeout)
         await schemas.delete_past(self._db)
         await retention.delete_earlier_reads(self._db, now - _EARLIER_READS_KEPT)
         if keep.executions:

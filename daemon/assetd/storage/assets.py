@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
-from assetd.model.assets import Asset, Lock, StoredAsset
+from assetd.model.assets import Asset, Lock, StoredAsset, Writes
 from assetd.model.links import EarlierReads
 from assetd.model.names import Dataset, OtherName
 from assetd.storage.connection import Row
-from assetd.storage.names import resolved
+from assetd.storage.names import known_as, resolved
 from assetd.storage.queries import Queries, Transaction
 
 MANY = 4000
@@ -25,6 +25,8 @@ class Loaded(NamedTuple):
     """The ids of the deleted ones that have left names, each with its namespace."""
     receipts: set[UUID]
     earlier_reads: dict[str, EarlierReads]
+    with_results: set[str]
+    """The ids for which a check or a failure stands."""
 
 
 class Brief(NamedTuple):
@@ -45,7 +47,8 @@ class Named(NamedTuple):
 async def find(db: Queries, key: str) -> StoredAsset | None:
     """The asset that an id or another name leads to, with its lock unless that has run out."""
     sql = f"""
-        SELECT body, failed, CASE WHEN lock_until > now() THEN lock_owner END AS lock_owner, lock_until, lock_ttl
+        SELECT body, failed, writes, lock_until, lock_ttl,
+            CASE WHEN lock_until > now() THEN lock_owner END AS lock_owner
         FROM assetd.assets WHERE id = {resolved("$key::text")}
     """
     row = await db.row(sql, key=key)
@@ -61,7 +64,8 @@ async def load(
     """
     sql = """
         WITH named AS (SELECT * FROM assetd.names WHERE key = ANY ($keys::text[]))
-        SELECT NULL AS body, NULL AS failed, NULL AS lock_owner, NULL AS lock_until, NULL AS lock_ttl, json_build_array(
+        SELECT NULL AS body, NULL AS failed, NULL AS writes, NULL AS lock_owner, NULL AS lock_until, NULL AS lock_ttl,
+        json_build_array(
             ARRAY(SELECT json_build_array(key, asset_id, dataset, is_alias) FROM named),
             ARRAY(
                 SELECT json_build_array(asset_id, orphaned_in) FROM assetd.names n
@@ -73,14 +77,20 @@ async def load(
                 SELECT json_build_array(name, reads) FROM unnest($executions::text[]) name, LATERAL (
                     SELECT reads FROM assetd.earlier_reads WHERE execution = hashtextextended(name, 0) LIMIT 1
                 ) r
+            ),
+            ARRAY(
+                SELECT wanted FROM unnest($keys || ARRAY(SELECT asset_id FROM named)) wanted
+                WHERE EXISTS (SELECT FROM assetd.results WHERE until IS NULL)
+                    AND (SELECT true FROM assetd.results WHERE asset_id = wanted AND until IS NULL LIMIT 1)
             )
         ) AS rest
         UNION ALL
-        SELECT CASE WHEN sum(size) OVER () <= $most_bytes THEN body END, failed, lock_owner, lock_until, lock_ttl, NULL
+        SELECT CASE WHEN sum(size) OVER () <= $most_bytes THEN body END, failed, writes, lock_owner, lock_until,
+            lock_ttl, NULL
         FROM assetd.assets WHERE id = ANY ($keys || ARRAY(SELECT asset_id FROM named))
     """
     found = await tx.fetch(sql, keys=keys, fingerprints=fingerprints, executions=executions, most_bytes=most_bytes)
-    [(names, orphans, receipts, reads)] = [row["rest"] for row in found if row["rest"]]
+    [(names, orphans, receipts, reads, with_results)] = [row["rest"] for row in found if row["rest"]]
     rows = [row for row in found if not row["rest"]]
     if rows and rows[0]["body"] is None:
         return None
@@ -96,6 +106,7 @@ async def load(
             dict(orphans),
             set(map(UUID, receipts)),
             {execution: EarlierReads(*one) for execution, one in reads},
+            set(with_results),
         )
 
     return await tx.in_thread(loaded) if len(rows) > MANY else loaded()
@@ -103,7 +114,7 @@ async def load(
 
 def _stored(row: Row) -> StoredAsset:
     lock = Lock(row["lock_owner"], row["lock_until"], row["lock_ttl"]) if row["lock_owner"] else None
-    return StoredAsset(row["body"], lock, row["failed"])
+    return StoredAsset(row["body"], lock, row["failed"], row["writes"] and Writes(*row["writes"]))
 
 
 async def sizes(db: Queries, keys: Collection[str]) -> dict[str, int]:
@@ -128,6 +139,15 @@ async def named(db: Queries, keys: Collection[str], *, with_assets: bool) -> dic
     """
     rows = await db.fetch(sql, keys=keys, with_assets=with_assets)
     return {key: Named(asset_id, asset, dataset and Dataset(*dataset)) for key, asset_id, asset, dataset in rows}
+
+
+async def with_names(db: Queries, keys: Collection[str]) -> dict[str, tuple[Asset | None, list[str]]]:
+    """For each key, its asset if there is one, and then the id and the other names that it has."""
+    sql = f"""
+        SELECT w.key, (SELECT body FROM assetd.assets WHERE id = a.id), {known_as("a.id")}
+        FROM unnest($keys::text[]) w (key), LATERAL (SELECT {resolved("w.key")} AS id OFFSET 0) a
+    """
+    return {key: (asset, ids) for key, asset, ids in await db.fetch(sql, keys=keys)}
 
 
 async def page(

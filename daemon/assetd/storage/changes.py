@@ -13,7 +13,8 @@ from assetd.model.assets import Asset, StoredAsset
 from assetd.model.batches import batches
 from assetd.model.events import AssetEvent
 from assetd.model.limits import MIB
-from assetd.model.links import Job, Link
+from assetd.model.links import Job, JobNews, Link
+from assetd.model.partitions import Span
 from assetd.model.values import Json, dumps
 from assetd.storage.head import Head
 from assetd.storage.queries import Transaction
@@ -35,11 +36,12 @@ class Changes(NamedTuple):
     received: Mapping[int, bool]
     """For the position of each lineage event that sums up an OpenLineage run: whether its own event is kept."""
     links: Iterable[Link]
-    jobs: Mapping[Job, int | None]
-    """The jobs that have reported, each with the revision of its last success, if that is known."""
+    jobs: Mapping[Job, JobNews]
     fresh_since: datetime
     """A link or a job that was seen since then is not written again only to say that it was seen."""
     receipts: Sequence[UUID]
+    signals: Mapping[tuple[str, Span], int]
+    """What waiting groups may await, each with the position at which it has changed."""
     size: int
     """The bytes of the events' assets."""
     json: Callable[[Asset], str]
@@ -56,7 +58,10 @@ async def store(tx: Transaction, changes: Changes) -> None:
                 UPDATE assetd.names SET orphaned = $now, orphaned_in = gone.namespace
                 FROM unnest($ids, $namespaces::text[]) gone (id, namespace) WHERE asset_id = gone.id
             ),
-            shared AS (DELETE FROM assetd.shared_names WHERE asset_id = ANY ($ids))
+            shared AS (DELETE FROM assetd.shared_names WHERE asset_id = ANY ($ids)),
+            partitions AS (DELETE FROM assetd.partitions WHERE asset_id = ANY ($ids)),
+            results AS (DELETE FROM assetd.results WHERE asset_id = ANY ($ids) AND until IS NULL),
+            deferred AS (DELETE FROM assetd.deferred_checks WHERE asset_id = ANY ($ids))
             DELETE FROM assetd.assets WHERE id = ANY ($ids)
         """
         await tx.fetch(sql, ids=[*changes.deleted], namespaces=[*changes.deleted.values()], now=changes.head.now)
@@ -70,28 +75,28 @@ async def store(tx: Transaction, changes: Changes) -> None:
 # One statement for all these tables, because each round trip is made under the lock that every writer waits for.
 _WRITE = """
 WITH assets AS (
-    INSERT INTO assetd.assets (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl)
-    SELECT id, namespace, type, updated::timestamptz, body::json, failed, lock_owner, lock_until, lock_ttl
+    INSERT INTO assetd.assets (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl, writes)
+    SELECT id, namespace, type, updated::timestamptz, body::json, failed, lock_owner, lock_until, lock_ttl, writes::json
     FROM unnest(
         $asset_id::text::text[], $asset_namespace::text::text[], $asset_type::text[], $asset_updated::text::text[],
         $asset_body::text[], $asset_failed::text::timestamptz[], $lock_owner::text[], $lock_until::text::timestamptz[],
-        $lock_ttl::interval[]
-    ) AS new (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl)
+        $lock_ttl::interval[], $asset_writes::text::text[]
+    ) AS new (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl, writes)
     ON CONFLICT (id) DO UPDATE SET
         namespace = excluded.namespace, type = excluded.type, updated = excluded.updated, body = excluded.body,
         failed = excluded.failed, lock_owner = excluded.lock_owner, lock_until = excluded.lock_until,
-        lock_ttl = excluded.lock_ttl
+        lock_ttl = excluded.lock_ttl, writes = excluded.writes
 ), events AS (
     INSERT INTO assetd.asset_events
-        (position, kind, time, asset_id, asset, origin, chain, changed, quiet, lineage, output, details)
+        (position, kind, time, asset_id, asset, origin, chain, changed, quiet, lineage, output, details, run)
     SELECT position, kind, $now, asset_id, asset::json, coalesce(origin, $now), chain::json, changed::json, quiet,
-        lineage, output, details::json
+        lineage, output, details::json, run::json
     FROM unnest(
         $event_position::text::bigint[], $event_kind::text::text[], $event_asset_id::text::text[], $event_asset::text[],
         $event_origin::text::timestamptz[], $event_chain::text::text[], $event_changed::text::text[],
         $event_quiet::text::boolean[], $event_lineage::text::bigint[], $event_output::text::boolean[],
-        $event_details::text::text[]
-    ) AS new (position, kind, asset_id, asset, origin, chain, changed, quiet, lineage, output, details)
+        $event_details::text::text[], $event_run::text::text[]
+    ) AS new (position, kind, asset_id, asset, origin, chain, changed, quiet, lineage, output, details, run)
 ), lineage AS (
     INSERT INTO assetd.lineage_events (time, position, namespace, flow_id, task_id, body, received)
     SELECT $now, * FROM unnest(
@@ -113,17 +118,27 @@ WITH assets AS (
         seen = excluded.seen, revision = greatest(kept.revision, excluded.revision),
         ran = greatest(kept.ran, excluded.ran)
 ), jobs AS (
-    INSERT INTO assetd.jobs AS kept (flow, task_id, revision, seen)
-    SELECT assetd.flow_hash(namespace, flow_id), task_id, revision, $now
+    INSERT INTO assetd.jobs AS kept (flow, task_id, revision, outputs, failure, seen)
+    SELECT assetd.flow_hash(namespace, flow_id), task_id, revision, outputs, failure, $now
     FROM unnest(
-        $job_namespace::text::text[], $job_flow_id::text[], $job_task_id::text[], $job_revision::text::integer[]
-    ) AS new (namespace, flow_id, task_id, revision)
+        $job_namespace::text::text[], $job_flow_id::text[], $job_task_id::text[], $job_revision::text::integer[],
+        $job_outputs::text::text[], $job_failure::text::text[]
+    ) AS new (namespace, flow_id, task_id, revision, outputs, failure)
     WHERE (
-        SELECT seen >= $fresh_since AND (new.revision IS NULL OR revision = new.revision) FROM assetd.jobs
-        WHERE flow = assetd.flow_hash(new.namespace, new.flow_id) AND task_id = new.task_id
+        SELECT seen >= $fresh_since AND (new.revision IS NULL OR revision = new.revision)
+            AND (new.outputs IS NULL OR outputs = new.outputs) AND (new.failure IS NULL OR failure = new.failure)
+        FROM assetd.jobs WHERE flow = assetd.flow_hash(new.namespace, new.flow_id) AND task_id = new.task_id
     ) IS NOT TRUE
     ON CONFLICT (flow, task_id) DO UPDATE SET
-        seen = excluded.seen, revision = coalesce(excluded.revision, kept.revision)
+        seen = excluded.seen, revision = coalesce(excluded.revision, kept.revision),
+        outputs = coalesce(excluded.outputs, kept.outputs), failure = coalesce(excluded.failure, kept.failure)
+), signals AS (
+    INSERT INTO assetd.signals (key, low, high, position)
+    SELECT * FROM unnest(
+        $signal_key::text::text[], $signal_low::text[], $signal_high::text[], $signal_position::text::bigint[]
+    ) AS new (key, low, high, position)
+    WHERE EXISTS (SELECT FROM assetd.triggers WHERE watches)
+        OR (SELECT true FROM assetd.groups WHERE awaits = new.key LIMIT 1)
 ), receipts AS (
     INSERT INTO assetd.receipts (fingerprint, time) SELECT unnest($receipts::text::uuid[]), $now
 )
@@ -135,9 +150,10 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
     """The arguments of _WRITE, for a few hundred rows of each table at a time."""
     head, json = changes.head, changes.json
     tables: list[Iterable[Any]] = [changes.assets, changes.events, changes.lineage, changes.links, changes.receipts]
-    tables += [changes.jobs]
+    tables += [changes.jobs, changes.signals]
     pieces = zip_longest(*(batches(rows, _ROWS_PER_STATEMENT) for rows in tables), fillvalue=())
-    for assets, events, lineage, links, receipts, jobs in pieces:
+    for assets, events, lineage, links, receipts, jobs, signals in pieces:
+        news = [changes.jobs[job] for job in jobs]
         yield {
             "now": head.now,
             "fresh_since": changes.fresh_since,
@@ -149,6 +165,7 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
             "asset_updated": _literal([one.asset["updated"] for one in assets]),
             "asset_body": [json(one.asset) for one in assets],
             "asset_failed": _literal([one.failed for one in assets]),
+            "asset_writes": _literal([one.writes and dumps([*one.writes]) for one in assets]),
             "lock_owner": [one.lock and one.lock.owner for one in assets],
             "lock_until": _literal([one.lock and one.lock.until for one in assets]),
             "lock_ttl": [one.lock and one.lock.ttl for one in assets],
@@ -165,6 +182,7 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
             "event_lineage": _literal([event.lineage for event in events]),
             "event_output": _literal([event.output for event in events]),
             "event_details": _literal([_details(event) for event in events]),
+            "event_run": _literal([event.run and dumps(event.run.stored()) for event in events]),
             "lineage_position": _literal([event["position"] for event in lineage]),
             "lineage_namespace": _literal([event["namespace"] for event in lineage]),
             "lineage_flow_id": [event["flowId"] for event in lineage],
@@ -182,7 +200,13 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
             "job_namespace": _literal([job.namespace for job in jobs]),
             "job_flow_id": [job.flow_id for job in jobs],
             "job_task_id": [job.task_id for job in jobs],
-            "job_revision": _literal([changes.jobs[job] for job in jobs]),
+            "job_revision": _literal([one.revision for one in news]),
+            "job_outputs": _literal([one.outputs and dumps(one.outputs) for one in news]),
+            "job_failure": _literal([None if one.failure is None else dumps(one.failure) for one in news]),
+            "signal_key": _literal([key for key, _ in signals]),
+            "signal_low": [low for _, (low, _) in signals],
+            "signal_high": [high for _, (_, high) in signals],
+            "signal_position": _literal([changes.signals[one] for one in signals]),
             "receipts": _literal([*receipts]),
         }
 
@@ -196,8 +220,9 @@ def _literal(values: list[Any]) -> str:
 
 
 def _details(event: AssetEvent) -> str | None:
-    if event.schema_change:
-        return dumps({"unchanged": event.unchanged, "schemaChange": event.schema_change})
+    if event.schema_change or event.partitions or event.checks:
+        more = {"schemaChange": event.schema_change, "partitions": event.partitions, "checks": event.checks}
+        return dumps({"unchanged": event.unchanged, **{name: value for name, value in more.items() if value}})
     return dumps({"unchanged": event.unchanged}) if event.unchanged else None
 
 

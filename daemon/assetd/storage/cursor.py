@@ -12,15 +12,17 @@ import asyncpg
 
 from assetd.model.events import AssetEvent
 from assetd.model.executions import NewExecution
-from assetd.model.values import Json, dumps
+from assetd.model.groups import Group, GroupKey
+from assetd.model.states import State
 from assetd.storage.events import KNOWN_AS, asset_event
+from assetd.storage.groups import SIGNALLED, as_row
 from assetd.storage.queries import Queries, Transaction
 
 
 class UnreadEvent(NamedTuple):
     event: AssetEvent
-    replayed_by: list[str]
-    """The triggers, as `flow/id`, to which a replay has given it already."""
+    replayed_by: dict[str, set[str]]
+    """The triggers, as `flow/id`, to which a replay has given it already, each with the partitions."""
 
 
 class Unread(NamedTuple):
@@ -33,7 +35,12 @@ class Unread(NamedTuple):
     head: int
     now: datetime
     next_due: datetime | None
-    """When the first debounce ends."""
+    """When the first group is to be judged again."""
+    first_signal: int | None
+    """The position of the oldest signal."""
+    is_signalled: bool
+    """A group awaits one of the oldest signals."""
+    has_deferred_checks: bool
     events: list[UnreadEvent]
     """Only those of the kinds that were asked for."""
     last_position: int
@@ -42,21 +49,11 @@ class Unread(NamedTuple):
 
 
 class Fired(NamedTuple):
-    """Events that a trigger has matched. They started that execution, or with None they wait in the trigger."""
+    """Events that a trigger has matched. They have started that execution, or wait in the group with its id."""
 
-    flow: str
-    trigger_id: str
+    key: GroupKey
     positions: Sequence[int]
-    execution_id: str | None
-    releases_waiting: bool = False
-    """The events that waited in the trigger before belong to that execution too."""
-
-
-class StillWaiting(NamedTuple):
-    flow: str
-    trigger_id: str
-    summary: Json | None
-    due: datetime | None
+    execution_id: str
 
 
 class Plan(NamedTuple):
@@ -65,7 +62,9 @@ class Plan(NamedTuple):
     """Where the cursor goes. None leaves it where it is."""
     executions: Sequence[NewExecution]
     fired: Sequence[Fired]
-    waiting: Sequence[StillWaiting]
+    waiting: Sequence[Group]
+    ended: Sequence[Group]
+    """The stored groups that wait no longer."""
     forced: bool
     """For `replay --force`: the events may have fired these triggers before."""
 
@@ -74,19 +73,33 @@ class AlreadyFired(Exception):
     """An event of the plan has fired its trigger before."""
 
 
+class Overlap(AlreadyFired):
+    """A partition of the plan has got another execution since the plan was made."""
+
+
 async def unread(db: Queries, *, kinds: Sequence[str], limit: int) -> Unread:
     """Reads the next `limit` events, or 8 MiB of them. It is one statement, as it is on the way of every event."""
     sql = f"""
-        SELECT c.turn, c.loads, c.position AS cursor, (SELECT event FROM assetd.head) AS head, clock_timestamp() AS now,
-            (SELECT min(due) FROM assetd.triggers WHERE NOT timed AND NOT suspended) AS due, e.*, {KNOWN_AS},
-            ARRAY(SELECT flow || '/' || trigger_id FROM assetd.firings WHERE position = e.position) AS replayed_by
-        FROM (TABLE assetd.cursor LIMIT 1) c LEFT JOIN LATERAL (
+        WITH c AS MATERIALIZED (
+            SELECT turn, loads, position AS cursor, (SELECT event FROM assetd.head) AS head,
+                statement_timestamp() AS now,
+                (SELECT min(due) FROM assetd.groups) AS due, (SELECT min(position) FROM assetd.signals) AS first_signal,
+                EXISTS (
+                    SELECT FROM (SELECT * FROM assetd.signals ORDER BY position LIMIT 100) s, LATERAL ({SIGNALLED}) g
+                ) AS is_signalled,
+                (SELECT min(id) FROM assetd.deferred_checks) IS NOT NULL AS has_deferred_checks
+            FROM assetd.cursor LIMIT 1
+        )
+        SELECT c.*, e.*, {KNOWN_AS}, ARRAY(
+            SELECT flow || '/' || trigger_id || ' ' || partition FROM assetd.firings WHERE position = e.position
+        ) AS replayed_by
+        FROM c LEFT JOIN LATERAL (
             SELECT *, lead(position) OVER log IS NULL AS is_last, sum(size) OVER log - size AS bytes_before
             FROM (
-                SELECT position, kind, time, origin, chain, changed, quiet, asset_id, details,
+                SELECT position, kind, time, origin, chain, changed, quiet, asset_id, details, run,
                     CASE WHEN wanted THEN asset END AS asset, CASE WHEN wanted THEN size ELSE 0 END AS size
                 FROM assetd.asset_events, LATERAL (SELECT kind = ANY ($kinds::text[]) AND NOT quiet AS wanted) filter
-                WHERE position > c.position ORDER BY position LIMIT $limit
+                WHERE position > c.cursor ORDER BY position LIMIT $limit
             ) page
             WINDOW log AS (ORDER BY position)
         ) e ON (e.asset IS NOT NULL OR e.is_last) AND e.bytes_before < 8388608
@@ -101,40 +114,67 @@ async def unread(db: Queries, *, kinds: Sequence[str], limit: int) -> Unread:
         head=first["head"],
         now=first["now"],
         next_due=first["due"],
-        events=[UnreadEvent(asset_event(row), row["replayed_by"]) for row in rows if row["asset"]],
+        first_signal=first["first_signal"],
+        is_signalled=first["is_signalled"],
+        has_deferred_checks=first["has_deferred_checks"],
+        events=[UnreadEvent(asset_event(row), _by_trigger(row["replayed_by"])) for row in rows if row["asset"]],
         last_position=last["position"] or first["cursor"],
         last_time=last["time"] or first["now"],
     )
 
 
+def _by_trigger(firings: list[str]) -> dict[str, set[str]]:
+    partitions: dict[str, set[str]] = {}
+    for trigger, _, partition in (one.partition(" ") for one in firings):
+        partitions.setdefault(trigger, set()).add(partition)
+    return partitions
+
+
+# A group that others await tells them when it will write nothing soon. If it starts, its execution does so at its end.
+# A queued backfill that live work waits for becomes live work itself.
+_STORE_GROUPS = """
+    , ended AS (
+        DELETE FROM assetd.groups WHERE id = ANY ($ended::text[]) AND EXISTS (TABLE moved)
+    ), waiting AS (
+        INSERT INTO assetd.groups SELECT new.* FROM moved, json_populate_recordset(NULL::assetd.groups, $waiting) new
+        ON CONFLICT (flow, trigger_id, partition) DO UPDATE SET
+            (id, first, last, origin, chain, size, assets, within, backfill, ready, is_stuck, awaits, due) = (
+                excluded.id, excluded.first, excluded.last, excluded.origin, excluded.chain, excluded.size,
+                excluded.assets, excluded.within, excluded.backfill, excluded.ready, excluded.is_stuck, excluded.awaits,
+                excluded.due
+            )
+    ), signals AS (
+        INSERT INTO assetd.signals (key, position) SELECT halted.id, 0 FROM moved, unnest($halted::text[]) halted (id)
+        WHERE halted.id = ANY ($awaited::text[]) OR (SELECT true FROM assetd.groups WHERE awaits = halted.id LIMIT 1)
+    ), promoted AS (
+        UPDATE assetd.executions SET backfill = false WHERE id = ANY (ARRAY(
+            SELECT id FROM assetd.executions
+            WHERE id = ANY ($awaited) AND backfill AND partition IS NOT NULL AND started IS NULL AND ended IS NULL
+                AND EXISTS (TABLE moved)
+            FOR UPDATE SKIP LOCKED
+        ))
+    )
+"""
+
+
 async def store_plan(db: Queries, plan: Plan) -> bool:
     """Stores all of a plan in one statement, if it is still that plan's turn. Says whether it was."""
-    sql = """
+    sql = f"""
         WITH moved AS (
             UPDATE assetd.cursor SET turn = turn + 1, position = coalesce($position, position)
             WHERE turn = $turn RETURNING turn
         ), fired AS (
-            INSERT INTO assetd.firings (position, flow, trigger_id, execution_id, forced)
-            SELECT new.*, CASE WHEN $forced THEN turn ELSE 0 END
-            FROM moved, unnest(
-                $fired_position::bigint[], $fired_flow::text[], $fired_trigger::text[], $fired_execution::text[]
+            INSERT INTO assetd.firings (position, flow, trigger_id, partition, execution_id, forced)
+            SELECT new.*, CASE WHEN $forced THEN turn ELSE 0 END FROM moved, unnest(
+                $positions::bigint[], $flows::text[], $triggers::text[], $partitions::text[], $execution_ids::text[]
             ) new
-        ), released AS (
-            UPDATE assetd.firings f SET execution_id = s.execution_id
-            FROM moved, unnest($released_flow::text[], $released_trigger::text[], $released_execution::text[])
-                s (flow, trigger_id, execution_id)
-            WHERE (f.flow, f.trigger_id) = (s.flow, s.trigger_id) AND f.execution_id IS NULL
-        ), waits AS (
-            UPDATE assetd.triggers t SET waiting = w.waiting::json, due = w.due
-            FROM moved, unnest(
-                $waiting_flow::text[], $waiting_trigger::text[], $waiting_summary::text[], $waiting_due::timestamptz[]
-            ) w (flow, id, waiting, due)
-            WHERE (t.flow, t.id) = (w.flow, w.id)
-        )
+        ) {_STORE_GROUPS if plan.waiting or plan.ended else ""}
         SELECT assetd.enqueue($executions) FROM moved
     """
     fired = [one for one in plan.fired for _ in one.positions]
-    released = [one for one in plan.fired if one.releases_waiting]
+    succeeded = {group.key for group in plan.waiting}
+    queued = {one.id for one in plan.executions if one.state is State.QUEUED} if plan.ended else ()
+    halted = [one for one in plan.ended if one.id not in queued] + [one for one in plan.waiting if one.is_stuck]
     try:
         stored = await db.fetch(
             sql,
@@ -142,21 +182,24 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
             position=plan.position,
             executions=plan.executions,
             forced=plan.forced,
-            fired_position=[position for one in plan.fired for position in one.positions],
-            fired_flow=[one.flow for one in fired],
-            fired_trigger=[one.trigger_id for one in fired],
-            fired_execution=[one.execution_id for one in fired],
-            released_flow=[one.flow for one in released],
-            released_trigger=[one.trigger_id for one in released],
-            released_execution=[one.execution_id for one in released],
-            waiting_flow=[one.flow for one in plan.waiting],
-            waiting_trigger=[one.trigger_id for one in plan.waiting],
-            waiting_summary=[one.summary and dumps(one.summary) for one in plan.waiting],
-            waiting_due=[one.due for one in plan.waiting],
+            positions=[position for one in plan.fired for position in one.positions],
+            flows=[one.key.flow for one in fired],
+            triggers=[one.key.trigger_id for one in fired],
+            partitions=[one.key.partition for one in fired],
+            execution_ids=[one.execution_id for one in fired],
+            ended=[group.id for group in plan.ended if group.key not in succeeded],
+            waiting=[*map(as_row, plan.waiting)],
+            halted=[group.id for group in halted],
+            awaited={one.awaits for one in plan.waiting if one.awaits and not (one.is_stuck or one.backfill)},
         )
     except asyncpg.UniqueViolationError as error:
-        raise AlreadyFired(str(error)) from None
+        raise (Overlap if error.as_dict().get("table_name") == "executions" else AlreadyFired)(str(error)) from None
     return bool(stored)
+
+
+async def position_and_time(db: Queries) -> tuple[int, datetime]:
+    [(position, now)] = await db.fetch("SELECT position, clock_timestamp() FROM assetd.cursor")
+    return position, now
 
 
 async def lock(tx: Transaction) -> int:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import orjson
 
 from assetd.model.events import AssetEvent, Cause
+from assetd.model.facts import Moment
 from assetd.model.limits import MIB
+from assetd.model.runs import TaskRunRef
 from assetd.model.values import Json
 from assetd.storage.connection import Row
 from assetd.storage.names import known_as, resolved
@@ -51,6 +53,8 @@ def asset_event(row: Row) -> AssetEvent:
     cause, details = Cause(row["origin"], tuple(row["chain"] or ())), row["details"] or {}
     event = AssetEvent(row["position"], row["kind"], row["time"], row["asset"], cause, row["changed"], row["quiet"])
     event.unchanged, event.schema_change = details.get("unchanged"), details.get("schemaChange")
+    event.partitions, event.checks = details.get("partitions", ()), details.get("checks")
+    event.run = TaskRunRef(*run) if (run := row.get("run")) else None
     event.known_as = row.get("known_as", ())
     return event
 
@@ -99,6 +103,37 @@ async def between(
     return Page([*map(asset_event, rows)], len(rows) < limit and sum(row["size"] for row in rows) < most_bytes)
 
 
+async def position_before(db: Queries, moment: datetime, head: int) -> int:
+    """The position before the first event of that time, or else the head. Time never falls, so it bisects."""
+    sql = "SELECT position, time FROM assetd.asset_events WHERE position > $after ORDER BY position LIMIT 1"
+    low, high, found = 0, head, head
+    middle = head - 1  # Most often the time is the present.
+    while low < high:
+        following = await db.row(sql, after=middle)
+        if following and following["time"] < moment:
+            low = following["position"]
+        else:
+            high, found = middle, min(found, following["position"] - 1) if following else found
+        middle = (low + high) // 2
+    return found
+
+
+async def last_written(db: Queries, keys: Sequence[str], at: Moment) -> dict[str, datetime | None]:
+    """When each of these assets had last been written at that moment. It is None for one that does not exist."""
+    sql = f"""
+        SELECT w.key, (
+            SELECT coalesce(
+                (SELECT time FROM assetd.asset_events WHERE asset_id = a.id AND position <= $position
+                    AND kind IN ('CREATED', 'UPDATED') AND output IS NOT FALSE ORDER BY position DESC LIMIT 1),
+                CASE WHEN updated <= $time THEN updated END
+            )
+            FROM assetd.assets a WHERE id = {resolved("w.key")} AND writes IS NOT NULL
+        )
+        FROM unnest($keys::text[]) w (key)
+    """
+    return {row[0]: row[1] for row in await db.fetch(sql, keys=keys, **at._asdict())}
+
+
 async def position_before_last(db: Queries, count: int, asset_id: str | None) -> int:
     """The position of the event before the last `count`, or 0 if there are no more than these."""
     sql = f"""
@@ -124,7 +159,7 @@ async def latest_to_explain(db: Queries, asset_id: str, limit: int | None) -> li
         WHERE e.position = ANY (ARRAY(
             (SELECT position FROM assetd.asset_events WHERE asset_id = $id ORDER BY position DESC LIMIT $limit)
             UNION
-            (SELECT position FROM assetd.asset_events WHERE asset_id = $id AND kind NOT IN ('USED', 'SCHEMA_CHANGED')
+            (SELECT position FROM assetd.asset_events WHERE asset_id = $id AND kind IN ('CREATED', 'UPDATED', 'DELETED')
                 ORDER BY position DESC LIMIT 1)
         ))
         ORDER BY e.position

@@ -1,10 +1,14 @@
 """Executions, their task runs and their logs. `queue` has what a worker does to them."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
 
+import asyncpg
+
 from assetd.model.batches import batches
+from assetd.model.errors import Refused
 from assetd.model.executions import ExecutionStatus, NewExecution, TaskRun
 from assetd.model.limits import MIB
 from assetd.model.states import UNFINISHED, State
@@ -15,9 +19,13 @@ from assetd.storage.queries import Queries
 
 _SELECT = """
     SELECT e.id, seq, flow, namespace, f.id AS flow_id, e.revision, state, error, trigger_id, trigger, inputs, parent,
-        created, started, ended
+        partition, created, started, ended
     FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
 """
+_OF_PARTITIONS = """(
+    SELECT * FROM assetd.executions WHERE partition = ANY ($partitions::text[]) AND seq < $before
+        AND ($flow::text IS NULL OR flow = $flow) AND ($state::text IS NULL OR state = $state) OFFSET 0
+) e"""
 _TROUBLED = (State.WARNING, State.FAILED, State.KILLED, State.CANCELLED)
 
 
@@ -35,6 +43,7 @@ class StoredExecution(NamedTuple):
     trigger: Json | None
     inputs: Json | None
     parent: str | None
+    partition: str | None
     created: datetime
     started: datetime | None
     ended: datetime | None
@@ -66,7 +75,19 @@ def _stored(row: Row) -> StoredExecution:
 
 
 async def enqueue(db: Queries, executions: Sequence[NewExecution]) -> None:
-    await db.fetch("SELECT assetd.enqueue($executions)", executions=executions)
+    """Raises Refused if a partition has an unfinished execution of the same trigger."""
+    with _refusing_overlap():
+        await db.fetch("SELECT assetd.enqueue($executions)", executions=executions)
+
+
+@contextmanager
+def _refusing_overlap() -> Iterator[None]:
+    try:
+        yield
+    except asyncpg.UniqueViolationError:
+        raise Refused(
+            "another execution for that partition has not ended. `assetd execution list --partition KEY` shows it"
+        ) from None
 
 
 async def find(db: Queries, execution_id: str) -> StoredExecution | None:
@@ -79,13 +100,15 @@ async def statuses(db: Queries, ids: Sequence[str]) -> dict[str, ExecutionStatus
     return {id: ExecutionStatus(*status) for id, *status in await db.fetch(sql, ids=ids)}
 
 
-async def newest(db: Queries, *, flow: str | None, state: State | None, before: int) -> AsyncIterator[StoredExecution]:
+async def newest(
+    db: Queries, *, flow: str | None, state: State | None, before: int, partitions: Sequence[str] = ()
+) -> AsyncIterator[StoredExecution]:
     """The executions whose `seq` is below `before`, newest first. They are read 2 MiB at a time."""
     sql = f"""
         SELECT seq, coalesce(octet_length(trigger::text), 0) + coalesce(octet_length(inputs::text), 0) AS size
-        FROM {_narrowed(flow, state)} ORDER BY seq DESC LIMIT 100
+        FROM {_OF_PARTITIONS if partitions else _narrowed(flow, state)} ORDER BY seq DESC LIMIT 100
     """
-    while sizes := await db.fetch(sql, flow=flow, state=state, before=before):
+    while sizes := await db.fetch(sql, flow=flow, state=state, before=before, partitions=partitions):
         for batch in batches(sizes, 2 * MIB, lambda row: row["size"]):
             seqs = [row["seq"] for row in batch]
             for row in await db.fetch(f"{_SELECT} WHERE seq = ANY ($seqs::bigint[]) ORDER BY seq DESC", seqs=seqs):
@@ -181,4 +204,33 @@ async def retry(db: Queries, execution_id: str) -> bool:
         )
         TABLE retried
     """
-    return bool(await db.fetch(sql, id=execution_id))
+    with _refusing_overlap():
+        return bool(await db.fetch(sql, id=execution_id))
+
+
+async def succeeded(db: Queries, flow: str, keys: Sequence[str]) -> set[str]:
+    """Those of these partitions, or ticks in seconds since 1970, for which the flow has ever succeeded."""
+    sql = "SELECT key FROM assetd.successes WHERE flow = $flow AND key = ANY ($keys::text[])"
+    return set(await db.values(sql, flow=flow, keys=keys))
+
+
+async def unfinished_ticks(db: Queries, flow: str, trigger_id: str) -> set[datetime]:
+    sql = """
+        SELECT tick FROM assetd.executions WHERE flow = $flow AND state = 'QUEUED' AND trigger_id = $trigger_id
+        UNION SELECT tick FROM assetd.executions WHERE flow = $flow AND state = 'RUNNING' AND trigger_id = $trigger_id
+    """
+    return set(await db.values(sql, flow=flow, trigger_id=trigger_id))
+
+
+async def cancel_backfills(db: Queries, flow: str, error: str) -> tuple[int, int]:
+    """Cancels the queued executions of a flow's backfills. Gives their number, and that of the running ones."""
+    sql = """
+        WITH cancelled AS (
+            UPDATE assetd.executions SET state = 'CANCELLED', ended = now(), error = $error
+            WHERE flow = $flow AND backfill AND state = 'QUEUED' RETURNING 1
+        )
+        SELECT (SELECT count(*) FROM cancelled), count(*) FROM assetd.executions
+        WHERE flow = $flow AND backfill AND state = 'RUNNING'
+    """
+    [(cancelled, running)] = await db.fetch(sql, flow=flow, error=error)
+    return cancelled, running

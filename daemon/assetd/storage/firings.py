@@ -1,8 +1,9 @@
 """Reads the firings: which event fired which trigger, and what that started. `cursor.store_plan` writes them."""
 
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
 from typing import NamedTuple
 
+from assetd.model.batches import batches
 from assetd.model.events import AssetEvent
 from assetd.storage.events import KNOWN_AS, asset_event
 from assetd.storage.queries import Queries
@@ -11,8 +12,10 @@ from assetd.storage.queries import Queries
 class Firing(NamedTuple):
     position: int
     trigger_id: str
-    execution_id: str | None
-    """None while the event waits in the trigger."""
+    partition: str
+    execution_id: str
+    is_waiting: bool
+    """The event waits in the group that has the execution's id."""
     state: str | None
     """That of the execution, unless retention has removed it."""
     error: str | None
@@ -31,9 +34,10 @@ class Started(NamedTuple):
 async def of_flow(db: Queries, flow: str, positions: Collection[int]) -> list[Firing]:
     """The firings of a flow's triggers for these events. Those of a forced replay come last."""
     sql = """
-        SELECT f.position, f.trigger_id, f.execution_id, e.state, e.error
+        SELECT f.position, f.trigger_id, f.partition, f.execution_id, e.state, e.error,
+            EXISTS (SELECT FROM assetd.groups WHERE id = f.execution_id) AS is_waiting
         FROM assetd.firings f LEFT JOIN assetd.executions e ON e.id = f.execution_id
-        WHERE f.position = ANY ($positions::bigint[]) AND f.flow = $flow ORDER BY f.forced
+        WHERE f.position = ANY ($positions::bigint[]) AND f.flow = $flow ORDER BY f.forced, f.partition
     """
     return await db.records(Firing, sql, flow=flow, positions=positions)
 
@@ -47,13 +51,39 @@ async def started_by(db: Queries, positions: Collection[int]) -> list[Started]:
     return await db.records(Started, sql, positions=positions)
 
 
-async def latest_waiting(db: Queries, flow: str, trigger_id: str) -> dict[str, AssetEvent]:
-    """For each asset, the last of its events that wait in a trigger."""
+async def latest_waiting(db: Queries, group_ids: Collection[str]) -> dict[str, dict[str, AssetEvent]]:
+    """For each of these groups, the last of its stored events for each asset. Past 32 MiB the oldest are left out."""
     sql = f"""
-        SELECT *, {KNOWN_AS} FROM assetd.asset_events e WHERE position = ANY (ARRAY(
-            SELECT max(position) FROM assetd.firings JOIN assetd.asset_events USING (position)
-            WHERE flow = $flow AND trigger_id = $trigger_id AND execution_id IS NULL GROUP BY asset_id
-        ))
-        ORDER BY position
+        WITH latest AS (
+            SELECT g.id, l.position FROM unnest($ids::text[]) g (id), LATERAL (
+                SELECT position, sum(size) OVER (ORDER BY position DESC) - size AS bytes_after FROM (
+                    SELECT DISTINCT ON (asset_id) e.* FROM assetd.firings f, LATERAL (
+                        SELECT position, asset_id, size FROM assetd.asset_events WHERE position = f.position LIMIT 1
+                    ) e
+                    WHERE execution_id = g.id ORDER BY asset_id, e.position DESC
+                ) by_asset
+            ) l
+            WHERE bytes_after < 33554432
+        )
+        SELECT e.*, {KNOWN_AS}, groups FROM (SELECT position, array_agg(id) AS groups FROM latest GROUP BY position) l,
+            LATERAL (SELECT * FROM assetd.asset_events WHERE position = l.position LIMIT 1) e
     """
-    return {row["asset_id"]: asset_event(row) for row in await db.fetch(sql, flow=flow, trigger_id=trigger_id)}
+    latest: dict[str, dict[str, AssetEvent]] = {}
+    for row in await db.fetch(sql, ids=group_ids):
+        event = asset_event(row)
+        for group_id in row["groups"]:
+            latest.setdefault(group_id, {})[row["asset_id"]] = event
+    return latest
+
+
+async def waiting_in(db: Queries, group_ids: Collection[str]) -> AsyncIterator[tuple[AssetEvent, set[str]]]:
+    """The events that wait in these groups, in their order, each with the partitions for which it waits."""
+    sql = """
+        SELECT position, array_agg(partition) FROM assetd.firings WHERE execution_id = ANY ($ids::text[])
+        GROUP BY position ORDER BY position
+    """
+    read = f"SELECT *, {KNOWN_AS} FROM assetd.asset_events e WHERE position = ANY ($positions::bigint[]) ORDER BY 1"
+    partitions = {position: set(names) for position, names in await db.fetch(sql, ids=group_ids)}
+    for positions in batches(partitions, 100):
+        for row in await db.fetch(read, positions=positions):
+            yield asset_event(row), partitions[row["position"]]

@@ -1,6 +1,6 @@
 """The stored flows, and the source of each of their revisions."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -39,6 +39,11 @@ class Revision(NamedTuple):
 async def find(db: Queries, key: str) -> StoredFlow | None:
     """The flow, even if it is removed."""
     return await db.record(StoredFlow, f"SELECT {_COLUMNS} FROM assetd.flows WHERE key = $key", key=key)
+
+
+async def find_all(db: Queries, keys: Collection[str]) -> list[StoredFlow]:
+    sql = f"SELECT {_COLUMNS} FROM assetd.flows WHERE key = ANY ($keys::text[])"
+    return await db.records(StoredFlow, sql, keys=keys)
 
 
 async def every(db: Queries) -> list[StoredFlow]:

@@ -1,9 +1,12 @@
-"""Reads the runs of outside jobs: those that came over OpenLineage, and the lineage events of plain reports."""
+"""Reads jobs, and the runs of outside ones: those that came over OpenLineage, and the lineage events of reports."""
 
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
 
+from assetd.model.links import Job
+from assetd.model.runs import TaskRunRef
 from assetd.model.values import Json
 from assetd.storage.queries import Queries
 
@@ -31,6 +34,35 @@ class Reports(NamedTuple):
     read_to: int
     time: datetime
     """The position and the time of the oldest event that was looked at."""
+
+
+class FailedJob(NamedTuple):
+    time: str
+    run: TaskRunRef
+
+
+async def last_outputs(db: Queries, jobs: Collection[Job]) -> dict[Job, Sequence[str]]:
+    """What each of these jobs wrote in its last run that wrote anything."""
+    sql = """
+        SELECT w.*, (
+            SELECT outputs::json FROM assetd.jobs
+            WHERE flow = assetd.flow_hash(w.namespace, w.flow_id) AND task_id = w.task_id
+        )
+        FROM unnest($namespaces::text[], $flows::text[], $tasks::text[]) w (namespace, flow_id, task_id)
+    """
+    namespaces, flows, tasks = zip(*jobs, strict=True)
+    rows = await db.fetch(sql, namespaces=namespaces, flows=flows, tasks=tasks)
+    return {Job(*job): outputs for *job, outputs in rows if outputs}
+
+
+async def failed(db: Queries, since: datetime, limit: int) -> tuple[list[FailedJob], int]:
+    """The outside jobs whose latest run has failed since that time, newest first, and how many there are."""
+    sql = """
+        SELECT failure::json, count(*) OVER () FROM assetd.jobs WHERE failure <> '[]' AND seen >= $since
+        ORDER BY seen DESC LIMIT $limit
+    """
+    rows = await db.fetch(sql, since=since, limit=limit)
+    return [FailedJob(time, TaskRunRef(*run)) for (time, run), _ in rows], rows[0][1] if rows else 0
 
 
 async def runs_before(db: Queries, started: datetime, key: UUID) -> list[OutsideRun]:

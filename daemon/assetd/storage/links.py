@@ -109,6 +109,21 @@ async def neighbours(
     return await db.records(Neighbour, sql, ids=ids, kept=kept, stale_too=stale_too, limit=limit)
 
 
+async def outputs_of(db: Queries, jobs: Collection[Job], kept: timedelta | None) -> list[tuple[Job, str]]:
+    """What these jobs write in the current graph. A job with an empty task stands for its whole flow."""
+    sql = f"""
+        SELECT DISTINCT w.*, {resolved("l.asset_id")}
+        FROM unnest($namespaces::text[], $flows::text[], $tasks::text[]) w (namespace, flow_id, task_id), LATERAL (
+            SELECT * FROM assetd.links
+            WHERE output AND assetd.flow_hash(namespace, flow_id) = assetd.flow_hash(w.namespace, w.flow_id) OFFSET 0
+        ) l
+        WHERE (w.task_id IN ('', l.task_id) OR l.task_id = '') AND NOT {_is_stale("l")}
+    """
+    namespaces, flows, tasks = zip(*jobs, strict=True)
+    rows = await db.fetch(sql, namespaces=namespaces, flows=flows, tasks=tasks, kept=kept)
+    return [(Job(*job), asset_id) for *job, asset_id in rows]
+
+
 async def declaring_namespaces(db: Queries, asset_id: str) -> list[str]:
     """The namespaces of the flows whose files name an asset."""
     sql = f"""

@@ -21,6 +21,7 @@ class ClaimedExecution(NamedTuple):
     trigger_id: str | None
     trigger: Json | None
     tick: datetime | None
+    partition: str | None
     inputs: Json | None
     depth: int
     origin: datetime
@@ -171,7 +172,7 @@ async def needed_for(db: Queries, ids: Sequence[str]) -> list[str]:
                   AND flow IN (SELECT key FROM assetd.flows WHERE concurrency_limit > 0)
                 UNION ALL (
                     SELECT id, flow, seq FROM assetd.executions
-                    WHERE flow = needed.flow AND state = 'QUEUED' AND seq < needed.seq
+                    WHERE flow = needed.flow AND state = 'QUEUED' AND NOT backfill AND seq < needed.seq
                       AND flow IN (SELECT key FROM assetd.flows WHERE concurrency_limit > 0)
                     ORDER BY seq LIMIT 100
                 )

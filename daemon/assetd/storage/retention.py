@@ -1,10 +1,11 @@
 """Deletes what is older than a time. Each statement takes one small batch, so that no lock is held for long."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from assetd.storage.queries import Queries
+from assetd.storage.started_runs import is_going
 
 
 class Ended(NamedTuple):
@@ -22,20 +23,24 @@ async def _until_none(db: Queries, delete: str, **arguments: Any) -> int:
     return total
 
 
+_READ_BY_ALL = """least(
+    (SELECT position FROM assetd.cursor),
+    (SELECT min(greatest(since, position)) FROM assetd.triggers WHERE suspended AND NOT timed),
+    (SELECT min(read_to) FROM assetd.given_up WHERE unread IS NULL)
+)"""
+
+
 async def delete_events(db: Queries, before: datetime) -> int:
     """Deletes the old events that every trigger has read, and that wait in none."""
-    sql = """
+    sql = f"""
         WITH page AS (
-            SELECT position, time FROM assetd.asset_events
-            WHERE position > $after AND position <= least(
-                (SELECT position FROM assetd.cursor),
-                (SELECT min(greatest(since, position)) FROM assetd.triggers WHERE suspended AND NOT timed),
-                (SELECT min(read_to) FROM assetd.given_up WHERE unread IS NULL)
-            )
+            SELECT position, time FROM assetd.asset_events WHERE position > $after AND position <= {_READ_BY_ALL}
             ORDER BY position LIMIT 1000
         ), old AS (
-            SELECT position FROM page WHERE time < $before
-                AND NOT EXISTS (SELECT FROM assetd.firings WHERE position = page.position AND execution_id IS NULL)
+            SELECT position FROM page WHERE time < $before AND (
+                SELECT true FROM assetd.firings f WHERE position = page.position
+                    AND (SELECT true FROM assetd.groups WHERE id = f.execution_id) LIMIT 1
+            ) IS NULL
         ), firings AS (
             DELETE FROM assetd.firings WHERE position = ANY (ARRAY(TABLE old))
         ), events AS (
@@ -48,6 +53,34 @@ async def delete_events(db: Queries, before: datetime) -> int:
         [(count, after)] = await db.fetch(sql, before=before, after=after)
         total += count
     return total
+
+
+async def delete_past_facts(db: Queries, run_timeout: timedelta) -> None:
+    """Deletes the results and the outside runs that are over for every trigger. A late Deadline may still ask."""
+    nobody_asks = "NOT EXISTS (SELECT FROM assetd.triggers WHERE watches AND timed AND due <= now())"
+    results = f"""
+        DELETE FROM assetd.results WHERE {nobody_asks}
+            AND id = ANY (ARRAY(SELECT id FROM assetd.results WHERE until <= {_READ_BY_ALL} LIMIT 5000))
+    """
+    runs = f"""
+        DELETE FROM assetd.started_runs WHERE {nobody_asks} AND key = ANY (ARRAY(
+            SELECT key FROM assetd.started_runs r
+            WHERE (closed <= {_READ_BY_ALL} OR heard < now() - 100 * $run_timeout::interval)
+                AND NOT {is_going("r.root")}
+            LIMIT 1000 FOR UPDATE SKIP LOCKED
+        ))
+    """
+    await _until_none(db, results)
+    await _until_none(db, runs, run_timeout=run_timeout)
+
+
+async def delete_stray_results(db: Queries, before: datetime) -> None:
+    """Deletes the old failures and failed checks of assets that have never come to exist."""
+    sql = """
+        DELETE FROM assetd.results r WHERE until IS NULL AND failed AND time < $before
+            AND (SELECT true FROM assetd.assets WHERE id = r.asset_id) IS NULL
+    """
+    await db.fetch(sql, before=before)
 
 
 async def delete_given_up(db: Queries, before: datetime) -> None:

@@ -1,9 +1,11 @@
 """Statements that look across the tables: for `status`, and for `catch-up`."""
 
-from datetime import datetime
-from typing import Any, NamedTuple
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
+from assetd.storage.groups import SIGNALLED
 from assetd.storage.queries import Queries
+from assetd.storage.results import NO_LONGER_CHECKED
 
 
 class Backlog(NamedTuple):
@@ -20,7 +22,9 @@ class Backlog(NamedTuple):
     any_waiting: bool
     any_missing: bool
     any_failed: bool
-    """These four spare a healthy system's status the statements that would find nothing."""
+    any_failed_check: bool
+    any_failed_job: bool
+    """These spare a healthy system's status the statements that would find nothing."""
 
 
 class FlowQueue(NamedTuple):
@@ -43,15 +47,6 @@ class SuspendedTrigger(NamedTuple):
     missing_since: datetime | None
     lag: int
     waiting: int
-
-
-class WaitingTrigger(NamedTuple):
-    flow: str
-    id: str
-    source: Any
-    summary: Any
-    due: datetime | None
-    oldest: datetime | None
 
 
 class ExporterBacklog(NamedTuple):
@@ -86,7 +81,9 @@ async def backlog(db: Queries) -> Backlog:
             (SELECT count(*) FROM assetd.parked) AS parked,
             (SELECT count(*) FROM assetd.executions WHERE state = 'RUNNING') AS running,
             EXISTS (SELECT FROM assetd.triggers WHERE suspended) AS any_suspended,
-            EXISTS (SELECT FROM assetd.triggers WHERE waiting IS NOT NULL) AS any_waiting,
+            (SELECT min(id) FROM assetd.groups) IS NOT NULL AS any_waiting,
+            EXISTS (SELECT FROM assetd.results WHERE until IS NULL AND failed AND name <> '') AS any_failed_check,
+            EXISTS (SELECT FROM assetd.jobs WHERE failure <> '[]') AS any_failed_job,
             EXISTS (SELECT FROM assetd.flows WHERE missing_since IS NOT NULL) AS any_missing,
             (SELECT seq FROM assetd.executions WHERE state = 'FAILED' ORDER BY seq DESC LIMIT 1)
                 IS NOT NULL AS any_failed
@@ -120,21 +117,12 @@ async def suspended_triggers(db: Queries) -> list[SuspendedTrigger]:
     sql = """
         SELECT t.flow, t.id, t.error, f.missing_since,
             CASE WHEN timed THEN 0 ELSE (SELECT event FROM assetd.head) - greatest(since, position) END AS lag,
-            (SELECT count(*) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL)
-                AS waiting
+            (SELECT count(DISTINCT position) FROM assetd.firings WHERE execution_id = ANY (ARRAY(
+                SELECT id FROM assetd.groups WHERE flow = t.flow AND trigger_id = t.id
+            ))) AS waiting
         FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow WHERE suspended ORDER BY t.flow, t.id
     """
     return await db.records(SuspendedTrigger, sql)
-
-
-async def waiting_triggers(db: Queries) -> list[WaitingTrigger]:
-    sql = """
-        SELECT flow, id, source, waiting AS summary, due, (SELECT time FROM assetd.asset_events WHERE position = (
-            SELECT min(position) FROM assetd.firings WHERE flow = t.flow AND trigger_id = t.id AND execution_id IS NULL
-        )) AS oldest
-        FROM assetd.triggers t WHERE waiting IS NOT NULL AND NOT suspended ORDER BY flow, id
-    """
-    return await db.records(WaitingTrigger, sql)
 
 
 async def exporter_backlog(db: Queries, flow: str, position: int) -> ExporterBacklog:
@@ -163,14 +151,14 @@ async def failing_flows(db: Queries) -> list[FailingFlow]:
     return await db.records(FailingFlow, sql)
 
 
-async def has_work_left(db: Queries, origin: datetime) -> bool:
+async def has_work_left(db: Queries, origin: datetime, run_timeout: timedelta) -> bool:
     """Whether any work is left that was set off by that time.
 
     It looks at one snapshot. Each stage hands over to the next in one transaction, so none can slip between the checks.
     """
     # A parent counts through its subflow. `stuck` are those that wait, however indirectly, for a paused flow, and may
     # so fill their own flow's concurrency limit.
-    sql = """
+    sql = f"""
         WITH RECURSIVE stuck (id, flow, parent) AS (
             SELECT e.id, e.flow, e.parent
             FROM assetd.flows f JOIN assetd.executions e ON e.flow = f.key AND e.state = 'QUEUED'
@@ -183,6 +171,12 @@ async def has_work_left(db: Queries, origin: datetime) -> bool:
             OR EXISTS (
                 SELECT FROM assetd.asset_events
                 WHERE position > (SELECT position FROM assetd.cursor) AND origin <= $origin
+            )
+            OR EXISTS (SELECT FROM assetd.groups WHERE due <= $origin)
+            OR EXISTS (SELECT FROM assetd.signals s, LATERAL ({SIGNALLED}) g WHERE g.origin <= $origin)
+            OR EXISTS (
+                SELECT FROM assetd.deferred_checks
+                WHERE origin <= $origin AND asset_id = ANY (ARRAY({NO_LONGER_CHECKED}))
             )
             OR EXISTS (
                 SELECT FROM assetd.triggers t WHERE due <= $origin AND NOT suspended AND NOT EXISTS (
@@ -201,7 +195,7 @@ async def has_work_left(db: Queries, origin: datetime) -> bool:
                 )
             )
     """
-    return bool(await db.value(sql, origin=origin))
+    return bool(await db.value(sql, origin=origin, run_timeout=run_timeout))
 
 
 async def ended_since(db: Queries, moment: datetime) -> dict[str, int]:

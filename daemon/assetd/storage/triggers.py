@@ -1,6 +1,6 @@
-"""The enabled triggers of the stored flows: where each stands, what waits in it, and when it is due."""
+"""The enabled triggers of the stored flows: where each stands, and when it is due."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -22,8 +22,6 @@ class StoredTrigger(NamedTuple):
     position: int
     """It has read up to here, even if the cursor is further back."""
     read_to: int
-    waiting: Any
-    """The summary of the events that wait in it."""
     due: datetime | None
     suspended: bool
     error: str | None
@@ -35,18 +33,13 @@ class NewTrigger(NamedTuple):
     timed: bool
     source: Json
     due: datetime | None
+    watches: bool
 
 
 class DroppedTrigger(NamedTuple):
     flow: str
     id: str
     reason: str
-
-
-class Waiting(NamedTuple):
-    flow: str
-    id: str
-    summary: Any
 
 
 class DueTrigger(NamedTuple):
@@ -56,6 +49,7 @@ class DueTrigger(NamedTuple):
     id: str
     revision: int
     source: Any
+    memo: Any
     due: datetime
     now: datetime
     loads: int
@@ -63,7 +57,7 @@ class DueTrigger(NamedTuple):
 
 
 _SELECT = """
-    SELECT t.flow, t.id, f.revision, timed, source, since, t.position, waiting, due, suspended, error,
+    SELECT t.flow, t.id, f.revision, timed, source, since, t.position, due, suspended, error,
         greatest(t.position, CASE WHEN NOT suspended THEN (SELECT position FROM assetd.cursor) END) AS read_to
     FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
 """
@@ -81,24 +75,15 @@ async def reading_events(db: Queries, flow: str | None = None) -> list[StoredTri
 
 async def naming_assets(db: Queries) -> list[StoredTrigger]:
     """The triggers that are at work, less most of those that name no asset."""
-    sql = f"""{_SELECT} WHERE NOT suspended AND source::text ~ '"(assetId|allOf)"' ORDER BY flow, t.id"""
+    sql = f"""{_SELECT} WHERE NOT suspended AND source::text ~ '"(assetId|allOf|anyOf)"' ORDER BY flow, t.id"""
     return await db.records(StoredTrigger, sql)
-
-
-async def waiting(db: Queries, wanted: Collection[tuple[str, str]], due_by: datetime) -> list[Waiting]:
-    """What waits in these triggers, each given by its flow and id, and in any that is due."""
-    sql = """
-        SELECT flow, id, waiting AS summary FROM assetd.triggers WHERE waiting IS NOT NULL
-            AND ((flow, id) IN (SELECT * FROM unnest($flows::text[], $ids::text[])) OR due <= $due_by)
-    """
-    flows, ids = [flow for flow, _ in wanted], [id for _, id in wanted]
-    return await db.records(Waiting, sql, flows=flows, ids=ids, due_by=due_by)
 
 
 async def due_soon(db: Queries, until: datetime | None) -> list[DueTrigger]:
     """The timed triggers that are due by just past the next poll, but for those that wait for an execution to end."""
     sql = """
-        SELECT t.flow, t.id, f.revision, t.source, t.due, clock_timestamp() AS now, (SELECT loads FROM assetd.cursor),
+        SELECT t.flow, t.id, f.revision, t.source, t.memo, t.due, clock_timestamp() AS now,
+            (SELECT loads FROM assetd.cursor),
             (SELECT min(started) FROM assetd.daemons WHERE until > now()) AS daemons_up_since
         FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
         WHERE t.timed AND NOT t.suspended AND t.due <= least($until::timestamptz, now() + interval '3 seconds')
@@ -111,10 +96,10 @@ async def due_soon(db: Queries, until: datetime | None) -> list[DueTrigger]:
 async def store_tick(
     db: Queries, trigger: DueTrigger, *, next_due: datetime | None, execution: NewExecution | None, waits_for_it: bool
 ) -> None:
-    """Moves a trigger on to its next time, and queues its execution, unless another daemon has done so."""
+    """Moves a trigger on to its next time with its memo, and queues its execution, unless another daemon has."""
     sql = """
         WITH moved AS (
-            UPDATE assetd.triggers SET due = $next_due, execution_id = $awaited
+            UPDATE assetd.triggers SET due = $next_due, execution_id = $awaited, memo = $memo
             WHERE flow = $flow AND id = $id AND due = $due AND NOT suspended RETURNING 1
         )
         SELECT assetd.enqueue($executions) FROM moved
@@ -138,14 +123,19 @@ async def suspend(db: Queries, *, flow: str, trigger_id: str, error: str, loads:
 async def store(tx: Transaction, triggers: Sequence[NewTrigger], *, from_start: bool) -> None:
     """Adds or edits triggers. A new one sees the events from now on, or with `from_start` all of them.
 
-    An edited one keeps its offset. If events wait in it, it is due at once, so that its new rules judge them.
+    An edited one keeps its offset. The groups that wait in it are due at once, so that its new rules judge them.
     """
     sql = """
-        INSERT INTO assetd.triggers (flow, id, timed, source, due, since)
-        SELECT flow, id, timed, source, due, CASE WHEN $from_start THEN 0 ELSE (SELECT event FROM assetd.head) END
-        FROM json_populate_recordset(NULL::assetd.triggers, $triggers)
-        ON CONFLICT (flow, id) DO UPDATE SET
-            source = excluded.source, due = CASE WHEN triggers.waiting IS NULL THEN excluded.due ELSE now() END
+        WITH new AS (
+            SELECT * FROM json_populate_recordset(NULL::assetd.triggers, $triggers)
+        ), woken AS (
+            UPDATE assetd.groups SET due = 'epoch' WHERE (flow, trigger_id) IN (SELECT flow, id FROM new)
+        )
+        INSERT INTO assetd.triggers (flow, id, timed, source, due, watches, since)
+        SELECT flow, id, timed, source, due, watches,
+            CASE WHEN $from_start THEN 0 ELSE (SELECT event FROM assetd.head) END
+        FROM new
+        ON CONFLICT (flow, id) DO UPDATE SET source = excluded.source, due = excluded.due, watches = excluded.watches
     """
     await tx.fetch(sql, triggers=[one._asdict() for one in triggers], from_start=from_start)
 
@@ -157,11 +147,13 @@ async def drop(tx: Transaction, triggers: Sequence[DroppedTrigger]) -> None:
             DELETE FROM assetd.triggers t
             USING unnest($flows::text[], $ids::text[], $reasons::text[]) AS dropped (flow, id, reason)
             WHERE (t.flow, t.id) = (dropped.flow, dropped.id) RETURNING t.*, reason
+        ), groups AS (
+            DELETE FROM assetd.groups WHERE (flow, trigger_id) IN (SELECT flow, id FROM gone) RETURNING id
         ), firings AS (
-            DELETE FROM assetd.firings WHERE execution_id IS NULL AND (flow, trigger_id) IN (SELECT flow, id FROM gone)
+            DELETE FROM assetd.firings WHERE execution_id = ANY (ARRAY(TABLE groups))
             RETURNING flow, trigger_id AS id, position
         ), waited AS (
-            SELECT flow, id, count(*), min(position) AS first FROM firings GROUP BY flow, id
+            SELECT flow, id, count(DISTINCT position), min(position) AS first FROM firings GROUP BY flow, id
         )
         INSERT INTO assetd.given_up (flow, trigger_id, source, reason, waiting, first_waiting, read_to, head)
         SELECT flow, id, source, reason, coalesce(waited.count, 0), waited.first, read_to, h.event

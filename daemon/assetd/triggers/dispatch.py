@@ -1,18 +1,21 @@
 """The dispatcher: reads the asset events past the cursor, and queues the executions that they start."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 import structlog
 
-from assetd.model.errors import BadInput
-from assetd.model.events import AssetEvent
-from assetd.storage import cursor, firings, triggers
-from assetd.storage.database import Database
+from assetd.model.facts import Moment
+from assetd.model.groups import Group
+from assetd.runtime import Runtime
+from assetd.storage import cursor, groups
 from assetd.storage.wakeups import POLL
-from assetd.triggers.matcher import LoadedTrigger, Matcher
-from assetd.triggers.plan import Planner, plan_of
-from assetd.triggers.stored import Failure, load_event_triggers, suspend
+from assetd.triggers.judge import Judge, wanted_for
+from assetd.triggers.matcher import Matcher
+from assetd.triggers.plan import Match, Planner, plan_of, wanted_by
+from assetd.triggers.stored import load_event_triggers, suspend
+from assetd.triggers.waiting import add_stored_events
 
 log = structlog.get_logger()
 
@@ -20,14 +23,15 @@ _MOST_MATCHES = 2000
 
 
 class _Matched(NamedTuple):
-    matches: list[tuple[LoadedTrigger, AssetEvent]]
+    matches: list[Match]
     last_position: int
     last_time: datetime
 
 
 class Dispatcher:
-    def __init__(self, db: Database, batch: int = 1000) -> None:
-        self._db = db
+    def __init__(self, runtime: Runtime, batch: int = 1000) -> None:
+        self._runtime = runtime
+        self._db = runtime.db
         self._batch = batch
         self._matcher = Matcher(())
         self._loads = 0
@@ -38,31 +42,20 @@ class Dispatcher:
         if unread.loads != self._loads:
             await self._load(unread.loads)
             return 0
-        now, due = unread.now, unread.next_due
-        is_due = bool(due and due <= now)
-        if unread.last_position == unread.cursor and not is_due:
-            return _pause(due, now)
-
-        matched, planner = self._match(unread), Planner()
-        caught_up = matched.last_position == unread.head
-        gathering = {(one.flow, one.trigger.id) for one, _ in matched.matches if one.trigger.gathers_events}
-        for flow, trigger_id, summary in (
-            await triggers.waiting(self._db, gathering, now) if gathering or is_due else ()
-        ):
-            try:
-                if loaded := self._matcher.triggers.get(f"{flow}/{trigger_id}"):
-                    planner.waiting[loaded] = await loaded.trigger.stored_group(self._db, flow, summary)
-            except BadInput as error:
-                await suspend(self._db, Failure(flow, trigger_id, error), self._loads)
+        if unread.has_deferred_checks:
+            self._db.wakeups.notify_here("checks")
+        turn, position, now, due = unread.turn, unread.cursor, unread.now, unread.next_due
+        is_due, has_more = unread.is_signalled or bool(due and due <= now), False
+        if unread.last_position != position or is_due:
+            matched = self._match(unread)
+            planner, waiting = await self._plan(unread, matched, is_due)
+            if not await self._store(planner, waiting, turn, matched.last_position):
                 return 0
-        for loaded, event in matched.matches:
-            planner.add(loaded, event)
-        # In a backlog, an unread event may yet prolong a debounce. None is older than the last one read.
-        for loaded in planner.waiting:
-            planner.release(loaded, now if caught_up else matched.last_time)
-
-        is_stored = await self._store(planner, unread.turn, matched.last_position)
-        return _pause(due, now) if is_stored and caught_up and not planner.waiting else 0
+            turn, position = turn + 1, matched.last_position
+            has_more = position != unread.head or is_due or bool(waiting)
+        if unread.first_signal is not None and unread.first_signal <= position:
+            has_more |= await groups.deliver_signals(self._db, turn)
+        return 0 if has_more else min(POLL, (due - now).total_seconds()) if due else POLL
 
     async def _load(self, loads: int) -> None:
         """Loads the triggers. No event is read until each is either loaded or suspended, so that none misses one."""
@@ -74,33 +67,57 @@ class Dispatcher:
 
     def _match(self, unread: cursor.Unread) -> _Matched:
         """Matches the events, and stops early once it has enough matches for one statement."""
-        matches: list[tuple[LoadedTrigger, AssetEvent]] = []
+        matches: list[Match] = []
+        count = 0
         for event, replayed_by in unread.events:
-            found = self._matcher.matching(event)
-            matches += ((one, event) for one in found if one.since < event.position and one.key not in replayed_by)
-            if len(matches) >= _MOST_MATCHES:
+            for one in self._matcher.matching(event):
+                if one.since < event.position and (partitions := one.new_partitions(event, replayed_by.get(one.key))):
+                    matches.append((one, event, partitions))
+                    count += len(partitions)
+            if count >= _MOST_MATCHES:
                 return _Matched(matches, event.position, event.time)
         return _Matched(matches, unread.last_position, unread.last_time)
 
-    async def _store(self, planner: Planner, turn: int, position: int) -> bool:
-        """Stores the plan and moves the cursor. Says whether it did, or another daemon was first."""
-        for start in planner.starts:
-            if start.group.stored:
-                earlier = await firings.latest_waiting(self._db, start.loaded.flow, start.loaded.trigger.id)
-                start.group.latest = earlier | start.group.latest
-        # Another daemon may have taken those events since the snapshot. Then the turn has moved too.
-        if not all(start.group.latest for start in planner.starts):
+    async def _plan(self, unread: cursor.Unread, matched: _Matched, is_due: bool) -> tuple[Planner, list[Group]]:
+        """Judges the groups that the events join and those that are due. Also gives the ones that go on waiting."""
+        judge = Judge(self._db, self._runtime.config, self._runtime.flows, self._matcher)
+        # In a backlog, an unread event may yet prolong a debounce. None is older than the last one read.
+        is_caught_up = matched.last_position == unread.head
+        at = Moment(matched.last_position, unread.now if is_caught_up else matched.last_time)
+        keys = {
+            one.group_key(name) for one, _, names in matched.matches if one.trigger.gathers_events for name in names
+        }
+        stored = await groups.to_judge(self._db, keys, at) if keys or is_due else []
+        waiting = {group.key: (loaded, group) for group in stored if (loaded := self._matcher.of_group(group))}
+        wanted = wanted_by(matched.matches, wanted_for(waiting.values()))
+        planner = Planner(await judge.facts(wanted, unread.cursor, at.position), waiting=dict(waiting))
+        for match in matched.matches:
+            planner.add(*match)
+        if undecided := planner.review(at):
+            await judge.add_upstream(planner.facts, undecided, at, planner.work(), [group.id for group in stored])
+            planner.settle(undecided, at)
+
+        held = [group for _, group in planner.waiting.values()]
+        for group in () if is_caught_up else (group for group in held if group.awaits):
+            # A trigger that has been suspended reads events whose signals are long gone.
+            group.due = min(group.due or unread.now, unread.now)
+        suspended = [group for group in stored if group.key not in waiting]
+        for group in suspended:  # The deploy that resumes their trigger makes them due.
+            group.is_stuck, group.awaits, group.due = True, None, None
+        return planner, held + suspended
+
+    async def _store(self, planner: Planner, waiting: Sequence[Group], turn: int, position: int) -> bool:
+        """Stores the plan and moves the cursor. Says whether it did, or another daemon or a command was first."""
+        if not await add_stored_events(self._db, planner.starts):
             return False
-        if not await cursor.store_plan(
-            self._db, plan_of(planner.starts, planner.waiting, turn=turn, position=position)
-        ):
+        try:
+            if not await cursor.store_plan(self._db, plan_of(planner.starts, waiting, turn=turn, position=position)):
+                return False
+        except cursor.Overlap:
             return False
         if planner.starts:
             await self._db.wakeups.notify("queue")
-        for stopped in (start.execution for start in planner.starts if start.looped):
-            log.warning("trigger.loop_stopped", flow=stopped.flow, execution=stopped.id, error=stopped.error)
+        for ended in (start.execution for start in planner.starts if start.error):
+            event = "trigger.loop_stopped" if str(ended.error).startswith("stopped a loop") else "trigger.group_expired"
+            log.warning(event, flow=ended.flow, execution=ended.id, error=ended.error)
         return True
-
-
-def _pause(due: datetime | None, now: datetime) -> float:
-    return min(POLL, (due - now).total_seconds()) if due else POLL

@@ -1,49 +1,77 @@
 """EventTrigger: starts a flow for asset events. `dispatch` is the loop that gives them to it."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-from datetime import datetime
+import fnmatch
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import Field, model_validator
 
-from assetd.flows.triggers import DISABLED, Explanation, Fate, Question, parse_trigger
+from assetd.flows.triggers import Explanation, Question, parse_trigger
+from assetd.model.assets import Asset
 from assetd.model.errors import BadInput
-from assetd.model.events import AssetEvent, Kind
-from assetd.model.fields import ANY_CASE, AssetId, Duration, Many, Name
+from assetd.model.events import WRITES, AssetEvent, Kind
+from assetd.model.facts import Need
+from assetd.model.fields import ANY_CASE, AssetId, Duration, Many, Name, TimeZone, matching
 from assetd.model.filters import Check
-from assetd.model.limits import MIB
+from assetd.model.groups import Group
+from assetd.model.partitions import GRAINS, Grain, Partition, period_of
 from assetd.model.problems import Invalid, Problem
-from assetd.model.times import iso
-from assetd.model.values import Json
-from assetd.storage import events, firings
+from assetd.model.values import Json, dumps
 from assetd.storage.database import Database
-from assetd.storage.firings import Firing
-from assetd.triggers.filters import AssetTrigger, unmatched
-from assetd.triggers.groups import Group
+from assetd.triggers.filters import AssetTrigger
+from assetd.triggers.inputs import RequiredChecks
 
-_FULL = 8 * MIB
-"""Bytes of events that end a debounce early. Each may be of another asset, which its execution would have to hold."""
+IdPattern = Annotated[str, matching(r"[a-zA-Z0-9*][a-zA-Z0-9._:*-]{0,149}", "an asset's id, with * for any text")]
 
 
 class EventTrigger(AssetTrigger):
     events: Many[Annotated[Kind, ANY_CASE]] = []
     only_if_changed: Many[Name] = []
+    any_of: Many[IdPattern] = []
     all_of: Many[AssetId] = []
+    partition_by: Annotated[Literal["KEY", Grain], ANY_CASE] | None = None
+    timezone: TimeZone = "UTC"
+    unpartitioned: Many[AssetId] = []
+    required_checks: RequiredChecks | None = Field(None, alias="checks")
+    wait_for_upstream: bool = False
     debounce: Duration | None = None
     max_wait: Duration | None = None
+    expire_after: Duration | None = None
     max_reentries: int = Field(0, ge=0, le=1000)
 
     reads_events = True
 
     @model_validator(mode="after")
     def _options_agree(self) -> Self:
-        if self.max_wait and not self.debounce:
-            raise Invalid([Problem(("maxWait",), "only bounds a debounce. Add `debounce`, or remove it")])
-        if self.all_of and self.asset_id:
-            raise Invalid([Problem(("allOf",), "names the assets itself. Remove `assetId`")])
+        if problems := [Problem((name,), message) for name, message in self._contradictions()]:
+            raise Invalid(problems)
         return self
+
+    def _contradictions(self) -> Iterator[tuple[str, str]]:
+        if self.max_wait and not (self.debounce or self.wait_for_upstream):
+            yield "maxWait", "only bounds a debounce or `waitForUpstream`. Add `debounce` or that, or remove it"
+        if self.all_of and self.asset_id:
+            yield "allOf", "names the assets itself. Remove `assetId`"
+        if self.any_of and (self.asset_id or self.all_of):
+            yield "anyOf", f"names the assets itself. Remove it, or `{'allOf' if self.all_of else 'assetId'}`"
+        if self.timezone != "UTC" and self.partition_by in (None, "KEY"):
+            yield "timezone", "only places periods. Set `partitionBy` to HOUR, DAY, WEEK or MONTH, or remove it"
+        if self.unpartitioned and not self.partition_by:
+            yield "unpartitioned", "only goes with `partitionBy`. Add that, or remove it"
+        elif others := [name for name in self.unpartitioned if name not in self.all_of]:
+            yield "unpartitioned", f"names inputs of `allOf`, which lacks {', '.join(others)}. Add that to `allOf`"
+        elif self.unpartitioned and {*self.all_of} <= {*self.unpartitioned}:
+            yield "unpartitioned", "leaves no input that has partitions. Remove it, and `partitionBy` too"
+        if self.required_checks and self.events and {*self.events} <= {"FAILED", "CHECK_FAILED"}:
+            yield "checks", "would hold each of these events, since they tell of a failure. Remove it"
+        soonest = self.debounce and min(self.debounce, self.max_wait or self.debounce)
+        if self.expire_after and not self.gathers_events:
+            yield "expireAfter", "only ends a group that is held. Add a property that holds one, or remove it"
+        elif self.expire_after and soonest and self.expire_after <= soonest:
+            yield "expireAfter", "would end each group before its debounce is over. Make it longer"
 
     def advice(self, source: Json) -> Iterator[Problem]:
         yield from super().advice(source)
@@ -52,24 +80,55 @@ class EventTrigger(AssetTrigger):
         if "USED" in self.events:
             message = "USED fires on every read, write and failed run. For new data, use CREATED and UPDATED"
             yield Problem(("events",), message)
+        if self.partition_by and (unfit := [kind for kind in self.events if kind in ("USED", "DELETED")]):
+            yield Problem(("events",), f"{unfit[0]} names no partition, so with `partitionBy` it starts nothing")
 
     def asset_ids(self) -> list[str]:
-        return self.all_of or super().asset_ids()
+        return self.all_of or [one for one in self.any_of if "*" not in one] or super().asset_ids()
 
     @cached_property
-    def awaited(self) -> frozenset[str]:
+    def prefixes(self) -> list[str]:
+        """How the ids begin that the patterns of `anyOf` match."""
+        return [one.partition("*")[0] for one in self.any_of if "*" in one]
+
+    @cached_property
+    def _any_of(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(fnmatch.translate, self.any_of)))
+
+    @cached_property
+    def _all_of(self) -> frozenset[str]:
         return frozenset(self.all_of)
 
     @property
+    def watches(self) -> bool:
+        return bool(self.partition_by or self.required_checks or self.wait_for_upstream)
+
+    @cached_property
     def gathers_events(self) -> bool:
         """Whether events may wait in it. If not, each starts an execution of its own."""
-        return bool(self.all_of or self.debounce)
+        return bool(self.all_of or self.debounce or self.watches)
+
+    @cached_property
+    def has_inputs(self) -> bool:
+        """Whether it has the hold INPUT or CHECKS."""
+        return bool(self.all_of or self.partition_by or self.required_checks)
+
+    @property
+    def grouping(self) -> object:
+        """All that decides which group an event joins, and what the group keeps of it."""
+        return self.partition_by, self.timezone, self.unpartitioned, self.has_inputs, self.wait_for_upstream
+
+    def checks(self, asset: Asset, ids: Sequence[str] = ()) -> Iterator[Check]:
+        ids = ids or (asset["id"],)
+        if self.all_of:
+            yield Check("allOf", self.all_of, ids[0], not self._all_of.isdisjoint(ids))
+        if self.any_of:
+            yield Check("anyOf", self.any_of, ids[0], any(map(self._any_of.match, ids)))
+        yield from super().checks(asset, ids)
 
     def event_checks(self, event: AssetEvent) -> Iterator[Check]:
         """The one definition of a match: all of these hold."""
         yield Check("events", self.events, event.kind, event.kind in self.events)
-        if self.all_of:
-            yield Check("allOf", self.all_of, event.ids[0], not self.awaited.isdisjoint(event.ids))
         yield from self.checks(event.asset, event.ids)
         if self.only_if_changed and event.kind == "UPDATED":
             changed = event.changed or []
@@ -80,120 +139,59 @@ class EventTrigger(AssetTrigger):
     def matches(self, event: AssetEvent) -> bool:
         return all(check.holds for check in self.event_checks(event))
 
-    def missing(self, group: Group) -> list[str]:
-        """The assets of `allOf` that have had no event in the group."""
-        return [asset_id for asset_id in self.all_of if asset_id not in group.seen]
+    def partition(self, name: str) -> Partition | None:
+        """The partition of one of its groups."""
+        return Partition(name, None if self.partition_by == "KEY" else ZoneInfo(self.timezone)) if name else None
 
-    def due(self, group: Group) -> datetime | None:
-        """When the group starts its execution, or None while it lacks an asset."""
-        if not self.awaited <= group.seen:
-            return None
-        if not self.debounce or group.size >= _FULL:
-            return group.last
-        quiet = group.last + self.debounce
-        return min(quiet, group.first + self.max_wait) if self.max_wait else quiet
+    def partitions_of(self, event: AssetEvent) -> list[str]:
+        """The partitions of the groups that an event joins. Without `partitionBy` there is one, which is empty."""
+        if not self.partition_by:
+            return [""]
+        if any(name in self.unpartitioned for name in event.ids):
+            return []
+        return list(dict.fromkeys(name for key in event.partitions for name in self.partitions_of_key(key)))
 
-    async def stored_group(self, db: Database, flow: str, summary: Any) -> Group:
-        """The group that waits in the database. If `allOf` was edited since, its events count towards the new one."""
-        group = Group.from_json(summary)
-        if group.awaited != self.awaited:
-            waiting = await firings.latest_waiting(db, flow, self.id)
-            group.awaited = self.awaited
-            group.seen = {name for event in waiting.values() for name in self.awaited.intersection(event.ids)}
-        return group
+    def partitions_of_key(self, key: str) -> list[str]:
+        if not self.partition_by or self.partition_by == "KEY":
+            return [key if self.partition_by else ""]
+        period = period_of(key)
+        if not period or GRAINS.index(period.grain) > GRAINS.index(self.partition_by):
+            return []
+        return [one.name for one in period.overlapping(self.partition_by, ZoneInfo(self.timezone))]
+
+    def why_no_group(self, event: AssetEvent) -> str:
+        if any(name in self.unpartitioned for name in event.ids):
+            return "its asset is `unpartitioned`"
+        if not event.partitions:
+            return "it names no partition"
+        if period := period_of(key := event.partitions[0]):
+            return f"its partition {key} is a {period.grain}, which is coarser than a {self.partition_by}"
+        return f"its partition {key!r} is no period, such as 2026-03-01. For any text, use `partitionBy: KEY`"
+
+    def needs(self, partition: str, assets: Iterable[str]) -> list[Need]:
+        """The inputs of a group that has events of these assets."""
+        part = self.partition(partition)
+        return [Need(name, None if name in self.unpartitioned else part) for name in self.all_of or assets]
+
+    def gather(self, group: Group, event: AssetEvent) -> None:
+        """Adds an event to a group, with what the holds need to know of it."""
+        group.add(event)
+        if self.has_inputs:
+            group.assets[event.ids[0]] = event.kind in WRITES or group.assets.get(event.ids[0], False)
+        if self.wait_for_upstream and event.run:
+            group.within.update(event.run.within)
+        if self.debounce and not (self.all_of or self.asset_id):
+            group.size += len(dumps(event.asset).encode())
 
     async def explain(self, db: Database, question: Question) -> list[Explanation]:
-        """Judges the filters with the daemon's own checks, and reads each event's fate from what the daemon stored."""
-        latest = await events.latest_to_explain(db, question.asset_id, question.limit)
-        fired = await firings.of_flow(db, question.flow, [event.position for event, _ in latest])
-        own = {firing.position: firing for firing in fired if firing.trigger_id == self.id}
-        waiting = await self._waiting_fate(db, question)
-        explanations = []
-        for event, writer_state in latest:
-            checks, execution_id = list(self.event_checks(event)), None
-            if firing := own.get(event.position):
-                execution_id, hints = firing.execution_id, list(_surprises(event))
-                fate = _started(firing) if execution_id else waiting
-            else:
-                fate = _given_up(event, question) or _not_fired(event, checks, question)
-                hints = list(self.hints(event.asset, checks))
-                if writer_state in ("FAILED", "KILLED"):
-                    hints += [
-                        f"The run that was to write the asset ended {writer_state}, so there is no UPDATED event."
-                    ]
-            explanations.append(Explanation(fate, event.time, checks, hints, event, execution_id))
-        return explanations
+        from assetd.triggers.fates import explain_events  # It imports this module.
 
-    async def _waiting_fate(self, db: Database, question: Question) -> Fate:
-        state = question.state
-        if state and state.suspended_because:
-            return Fate("WAITING", f"waits in a debounce or allOf, and is kept there while {state.suspended_because}")
-        if not (state and state.waiting):  # An event may begin to wait after the trigger's state was read.
-            return Fate("WAITING", "waits in a debounce or allOf")
-        group = await self.stored_group(db, question.flow, state.waiting)
-        if due := self.due(group):
-            late = "" if due > db.now() else ", which has passed: `assetd run` or `assetd catch-up` will start the flow"
-            return Fate("WAITING", f"waits in a debounce until {iso(due)}{late}")
-        return Fate("WAITING", f"waits in allOf, which still lacks {', '.join(self.missing(group))}")
+        return await explain_events(db, self, question)
 
 
-def read_event_trigger(source: Any, waiting: Any = None) -> EventTrigger:
-    """A stored EventTrigger. Raises BadInput if it, or the summary of what waits in it, cannot be read."""
+def read_event_trigger(source: Any) -> EventTrigger:
+    """A stored EventTrigger. Raises BadInput if it cannot be read."""
     trigger = parse_trigger(source)
     if not isinstance(trigger, EventTrigger):
         raise BadInput("it is stored as an EventTrigger, and is none")
-    if waiting is not None:
-        Group.from_json(waiting)
     return trigger
-
-
-def _started(firing: Firing) -> Fate:
-    state = f"is {firing.state}" if firing.state else "retention has removed"
-    error = f": {firing.error}" if firing.error else ""
-    return Fate("STARTED", f"started the execution {firing.execution_id}, which {state}{error}")
-
-
-def _given_up(event: AssetEvent, question: Question) -> Fate | None:
-    for loss in () if event.quiet else question.given_up:
-        with suppress(BadInput):
-            among = (loss.first_waiting or loss.read_to + 1) <= event.position <= loss.head
-            if among and read_event_trigger(loss.source).matches(event):
-                reason = (
-                    f"given up, as 1 of {loss.waiting + loss.unread:,}, when the trigger was dropped because "
-                    f"{loss.reason}. To run it once the trigger is back: {_replay_command(event, question)}"
-                )
-                return Fate("PASSED_OVER", reason)
-    return None
-
-
-def _not_fired(event: AssetEvent, checks: list[Check], question: Question) -> Fate:
-    if not (state := question.state):
-        return DISABLED
-    if fate := unmatched(checks):
-        return fate
-    if event.quiet:
-        why = "it was reported with --no-trigger, or by an OpenLineage DatasetEvent or JobEvent"
-    elif event.position <= state.since:
-        why = "it came before the trigger was loaded or enabled"
-    elif event.position > state.read_to and state.suspended_because:
-        return Fate("UNREAD", f"matches, but is not read while {state.suspended_because}")
-    elif event.position > state.read_to:
-        return Fate("UNREAD", "matches, but is not read yet: `assetd run` or `assetd catch-up` will read it")
-    else:
-        why = "it did not match until the trigger was edited"
-    return Fate("PASSED_OVER", f"passed over: {why}. To run it: {_replay_command(event, question)}")
-
-
-def _replay_command(event: AssetEvent, question: Question) -> str:
-    return f"assetd replay {question.flow} --since {iso(event.time)}"
-
-
-def _surprises(event: AssetEvent) -> Iterator[str]:
-    """The usual surprises in an event that did fire."""
-    if event.kind == "USED":
-        yield "USED fires on every read, write and failed run. For new data, use CREATED and UPDATED."
-    if event.kind == "UPDATED" and not event.changed:
-        yield (
-            "Every write is UPDATED, and this one changed no metadata. "
-            "To skip such writes, report a value such as rowCount, and add `onlyIfChanged: [rowCount]`."
-        )

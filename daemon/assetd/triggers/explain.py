@@ -1,6 +1,6 @@
 """Asks each trigger of a flow why an asset did or did not start it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -9,10 +9,13 @@ from typing_extensions import TypedDict
 from assetd.flows.flow import Flow
 from assetd.flows.triggers import Explanation, Question, Trigger, TriggerState, parse_trigger
 from assetd.model.errors import BadInput, NotFound
+from assetd.model.groups import Hold, HoldJson
 from assetd.model.times import iso
-from assetd.storage import cursor, given_up, names, triggers
+from assetd.runtime import Runtime
+from assetd.storage import cursor, given_up, groups, names, triggers
 from assetd.storage.database import Database
 from assetd.storage.given_up import GivenUp
+from assetd.triggers.judge import Judge
 
 
 class CheckJson(TypedDict):
@@ -40,12 +43,22 @@ class ExplanationJson(TypedDict):
     executionId: str | None
     hints: list[str]
     givenUp: list[GivenUpJson]
+    partition: str | None
+    holds: list[HoldJson]
 
 
 async def explain(
-    db: Database, flow: Flow, asset_id: str, limit: int, *, in_files: bool = False
+    runtime: Runtime, flow: Flow, asset_id: str, limit: int, *, in_files: bool = False
 ) -> list[ExplanationJson]:
     """The answers of all its triggers. `in_files` says that the flow is as its file has it, and not as it is stored."""
+    db = runtime.db
+
+    async def holds_on(group_ids: Collection[str]) -> dict[str, list[Hold]]:
+        if not group_ids:
+            return {}
+        judge = await Judge.of_stored_triggers(db, runtime.config, runtime.flows)
+        return {one.group.id: one.holds for one in await judge.today(await groups.by_id(db, group_ids))}
+
     asset_id = await names.resolve(db, asset_id)
     losses = await given_up.of_flow(db, flow.key)
     states = await _states(db, flow, in_files)
@@ -57,7 +70,7 @@ async def explain(
     # A trigger that is gone still has to account for what it gave up.
     for trigger in (*flow.triggers, *dropped.values()):
         lost = [loss for loss in losses if loss.trigger_id == trigger.id]
-        question = Question(flow.key, asset_id, limit or None, states.get(trigger.id), lost)
+        question = Question(flow.key, asset_id, limit or None, states.get(trigger.id), lost, holds_on)
         if trigger.id not in answers and (explanations := await trigger.explain(db, question)) is not None:
             answers[trigger.id] = [_describe(trigger.id, one, lost) for one in explanations]
     if not answers:
@@ -76,7 +89,7 @@ async def _states(db: Database, flow: Flow, in_files: bool) -> dict[str, Trigger
         if one := stored.get(trigger.id):
             cause = f"the trigger has failed: {one.error}" if one.error else "the flow's file is missing"
             suspended_because = cause if one.suspended and not in_files else None
-            states[trigger.id] = TriggerState(one.since, one.read_to, one.due, one.waiting, suspended_because)
+            states[trigger.id] = TriggerState(one.since, one.read_to, one.due, suspended_because)
         elif in_files:
             states[trigger.id] = TriggerState(start, start)
     return states
@@ -100,4 +113,6 @@ def _describe(trigger_id: str, explanation: Explanation, lost: Sequence[GivenUp]
         givenUp=[
             GivenUpJson(time=iso(one.time), reason=one.reason, waiting=one.waiting, unread=one.unread) for one in lost
         ],
+        partition=explanation.partition,
+        holds=[hold.to_json() for hold in explanation.holds],
     )

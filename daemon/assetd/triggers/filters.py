@@ -34,7 +34,7 @@ class AssetTrigger(Trigger, AssetFilter):
             if isinstance(condition.value, float) and condition.type in ("EQUAL_TO", "NOT_EQUAL_TO", "STARTS_WITH"):
                 message = f"reads as the number {condition.value}, and is compared as that text. Put quotes around it"
                 yield Problem(("metadataQuery", n, "value"), message)
-        for name in ("assetId", "namespace", "assetType", "metadataQuery", "allOf", "onlyIfChanged"):
+        for name in ("assetId", "namespace", "assetType", "metadataQuery", "allOf", "anyOf", "onlyIfChanged"):
             if name in source and source[name] in (None, []):
                 yield Problem((name,), "is empty, so every asset passes it. Fill it in, or remove it")
 

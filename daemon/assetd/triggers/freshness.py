@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from assetd.catalog.search import scan
 from assetd.flows.triggers import DISABLED, Clock, Explanation, Fate, Question, Tick
 from assetd.model.fields import Duration
-from assetd.model.filters import Check
+from assetd.model.filters import AssetFilter, Check
 from assetd.model.limits import MIB
-from assetd.model.times import iso
+from assetd.model.times import iso, parse_time
 from assetd.model.values import dumps
 from assetd.storage import assets, names
 from assetd.storage.database import Database
@@ -20,20 +20,29 @@ _MOST_LISTED_BYTES = 16 * MIB
 class FreshnessTrigger(AssetTrigger):
     max_staleness: Duration
     interval: Duration = timedelta(hours=1)
+    repeat: bool = True
 
     def first_due(self, now: datetime, before: StoredTrigger | None) -> datetime:
         return now
 
     async def tick(self, db: Database, clock: Clock) -> Tick:
-        now = clock.now
+        now, stale_by = clock.now, clock.now - self.max_staleness
+        # An asset that was stale at an earlier check with the same filters was named then, and any write moves it on.
+        filters = self.model_dump(mode="json", include=set(AssetFilter.model_fields))
+        named_by = parse_time(clock.memo["staleBy"]) if clock.memo and clock.memo["filters"] == filters else None
         listed, count, room = [], 0, _MOST_LISTED_BYTES
-        async for asset in scan(db, self, updated_by=now - self.max_staleness):
+        async for asset in scan(db, self, updated_by=stale_by):
+            updated = datetime.fromisoformat(str(asset["updated"]))
+            if not self.repeat and named_by and updated <= named_by:
+                continue
             count += 1
             if room > 0:
-                age = int((now - datetime.fromisoformat(str(asset["updated"]))).total_seconds())
+                age = int((now - updated).total_seconds())
                 listed.append({**asset, "lastUpdated": asset["updated"], "staleDuration": age, "checkTime": iso(now)})
                 room -= len(dumps(listed[-1]))
-        return Tick(now + self.interval, {"assets": listed, "staleCount": count} if count else None, clock.due)
+        variables = {"assets": listed, "staleCount": count} if count else None
+        memo = {"staleBy": max(stale_by, named_by or stale_by), "filters": filters}
+        return Tick(now + self.interval, variables, clock.due, memo=memo)
 
     async def explain(self, db: Database, question: Question) -> list[Explanation]:
         if not (stored := await assets.find(db, question.asset_id)):
@@ -51,7 +60,8 @@ class FreshnessTrigger(AssetTrigger):
             fate = Fate("WAITING", f"is stale, but no check runs while {state.suspended_because}")
         elif is_stale:
             due = iso(state.due or now)
-            fate = Fate("WAITING", f"is stale, and will start the flow at the next check, due at {due}")
+            unless = "" if self.repeat else ", unless a check has named it since it was written"
+            fate = Fate("WAITING", f"is stale, and will start the flow at the next check, due at {due}{unless}")
         else:
             fate = Fate("PASSED_OVER", f"passed over: it is fresh until {iso(updated + self.max_staleness)}")
         wanted, actual = (f"{age.total_seconds():,.0f} s old" for age in (self.max_staleness, now - updated))

@@ -31,7 +31,7 @@ class Loops:
         for flow in flows.values():
             for trigger in flow.enabled_triggers:
                 if isinstance(trigger, EventTrigger):
-                    for asset_id in trigger.asset_ids() or [""]:
+                    for asset_id in (not trigger.prefixes and trigger.asset_ids()) or [""]:
                         self._watchers[asset_id].append((flow.key, trigger))
 
     def through(self, flow: Flow) -> Iterator[Problem]:

@@ -1,12 +1,14 @@
 """Finds the EventTriggers that an event matches, in a time that does not grow with their number."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
+from assetd.model.assets import Asset
 from assetd.model.events import AssetEvent
 from assetd.model.filters import look_up
+from assetd.model.groups import Group, GroupKey
 from assetd.model.values import as_text
 from assetd.triggers.event import EventTrigger
 
@@ -28,6 +30,17 @@ class LoadedTrigger:
     def key(self) -> str:
         return f"{self.flow}/{self.trigger.id}"
 
+    def group_key(self, partition: str) -> GroupKey:
+        return GroupKey(self.flow, self.trigger.id, partition)
+
+    def new_partitions(self, event: AssetEvent, taken: Set[str] | None) -> list[str]:
+        """The groups that a matching event joins, if it has been given to the trigger for the partitions `taken`."""
+        partitions = self.trigger.partitions_of(event)
+        if not taken:
+            return partitions
+        # If it was taken for others, the trigger has been edited since, and the event counts as dealt with.
+        return [one for one in partitions if one not in taken] if taken <= {*partitions} else []
+
 
 class Matcher:
     """An index of triggers, each under the rarest feature that it requires.
@@ -40,6 +53,7 @@ class Matcher:
         self.kinds = sorted({kind for one in self.triggers.values() for kind in one.trigger.events})
         self._index: dict[Feature, list[LoadedTrigger]] = defaultdict(list)
         self._paths: dict[str, set[str]] = defaultdict(set)
+        self._prefix_lengths = {len(prefix) for one in self.triggers.values() for prefix in one.trigger.prefixes}
         requirements = {one: list(_requirements(one.trigger)) for one in self.triggers.values()}
         frequency = Counter(
             feature for choices in requirements.values() for required in choices for feature in required
@@ -51,15 +65,25 @@ class Matcher:
                     for first_key in (feature[1], feature[1].partition(".")[0]):
                         self._paths[first_key].add(feature[1])
 
-    def matching(self, event: AssetEvent) -> list[LoadedTrigger]:
-        candidates = {one: None for feature in self._features(event) for one in self._index.get(feature, ())}
-        return [one for one in candidates if one.trigger.matches(event)]
+    def of_group(self, group: Group) -> LoadedTrigger | None:
+        return self.triggers.get(f"{group.key.flow}/{group.key.trigger_id}")
 
-    def _features(self, event: AssetEvent) -> Iterator[Feature]:
-        asset = event.asset
+    def matching(self, event: AssetEvent) -> list[LoadedTrigger]:
+        return [one for one in self._candidates(event.asset, event.ids) if one.trigger.matches(event)]
+
+    def watching(self, asset: Asset, ids: Sequence[str]) -> list[LoadedTrigger]:
+        """The triggers whose filters an asset passes, whatever the event."""
+        return [one for one in self._candidates(asset, ids) if all(c.holds for c in one.trigger.checks(asset, ids))]
+
+    def _candidates(self, asset: Asset, ids: Sequence[str]) -> Iterable[LoadedTrigger]:
+        return {one: None for feature in self._features(asset, ids) for one in self._index.get(feature, ())}
+
+    def _features(self, asset: Asset, ids: Sequence[str]) -> Iterator[Feature]:
         yield from (_ANY, ("type", asset["type"]))
-        for name in event.ids:
+        for name in ids:
             yield "id", name
+            for length in self._prefix_lengths:
+                yield "prefix", name[:length]
         namespace = asset["namespace"]
         while namespace:
             yield "namespace", namespace
@@ -71,8 +95,8 @@ class Matcher:
 
 def _requirements(trigger: EventTrigger) -> Iterator[set[Feature]]:
     """What a trigger requires: an asset that matches has one feature from each of these sets."""
-    if asset_ids := trigger.asset_ids():
-        yield {("id", asset_id) for asset_id in asset_ids}
+    if named := {("id", one) for one in trigger.asset_ids()} | {("prefix", one) for one in trigger.prefixes}:
+        yield {*named}
     for condition in trigger.metadata_query:
         if condition.type in ("EQUAL_TO", "IN"):
             wanted = condition.value if condition.type == "IN" else [condition.value]

@@ -1,96 +1,214 @@
-"""Decides which executions the matched events start, applying the loop guard, allOf and debounce.
+"""Gathers matched events in groups, and decides which executions they start. It does no I/O.
 
-It goes by the events' own times, so the result does not depend on where a batch ends or on when it is read.
+It goes by the events' own times and positions, so a backlog starts nothing that the same events would have held live.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from functools import cached_property
 
 from assetd.model.events import AssetEvent
 from assetd.model.executions import NewExecution
+from assetd.model.facts import TODAY, Facts, Moment, Wanted, Work
+from assetd.model.groups import Group, GroupKey, Hold
+from assetd.model.partitions import Partition
 from assetd.model.states import State
-from assetd.model.values import dumps
+from assetd.model.values import Json
 from assetd.storage import cursor
-from assetd.triggers.groups import Group
+from assetd.triggers.holds import add_wanted, debounce_hold, holds_on
 from assetd.triggers.matcher import LoadedTrigger
+
+Match = tuple[LoadedTrigger, AssetEvent, Sequence[str]]
+"""A trigger, an event that it matches, and the partitions of the groups that the event joins."""
+
+_MOST_KEYS = 100
+"""Past this, an execution for one partition gets only its own of an event's keys. Else each would hold them all."""
+_LONGEST_ERROR = 2000
 
 
 @dataclass
 class Start:
-    """A group that is ready to start its execution. If it `looped`, the execution is created as CANCELLED."""
+    """A group that becomes an execution. With an `error`, that is created as CANCELLED."""
 
     loaded: LoadedTrigger
     group: Group
-    looped: bool = False
+    error: str | None = None
 
     @cached_property
     def execution(self) -> NewExecution:
-        loaded, (origin, chain) = self.loaded, self.group.cause
-        assets = [event.variable() for event in sorted(self.group.latest.values(), key=lambda event: event.position)]
-        execution = NewExecution(loaded.flow, loaded.revision, origin, (*chain, loaded.key), loaded.trigger.id)
-        execution.trigger = {"asset": assets[-1], "assets": assets}
-        if self.looped:
-            last_time_round = len(chain) - 1 - chain[::-1].index(loaded.key)
-            execution.state = State.CANCELLED
-            execution.error = (
-                f"stopped a loop: {' -> '.join((*chain[last_time_round:], loaded.key))}, through the asset "
-                f"{assets[-1]['id']}. Narrow the trigger's filters, or raise its maxReentries"
-            )
-        return execution
+        loaded, group = self.loaded, self.group
+        partition = loaded.trigger.partition(group.key.partition)
+        assets = [event.variable() for event in sorted(group.latest.values(), key=lambda event: event.position)]
+        variables = group.backfill or trigger_variables(assets, partition)
+        return NewExecution(
+            flow=loaded.flow,
+            revision=loaded.revision,
+            origin=group.cause.origin,
+            chain=(*group.cause.chain, loaded.key),
+            trigger_id=loaded.trigger.id,
+            trigger=variables,
+            state=State.CANCELLED if self.error else State.QUEUED,
+            error=self.error and self.error[:_LONGEST_ERROR],
+            partition=group.key.partition or None,
+            backfill=bool(group.backfill),
+            id=group.id,
+        )
+
+
+def trigger_variables(assets: list[Json], partition: Partition | None) -> Json:
+    if not partition:
+        return {"asset": assets[-1], "assets": assets}
+    assets = [_narrowed(asset, partition) for asset in assets]
+    return ({"asset": assets[-1]} if assets else {}) | {"assets": assets} | partition.variables()
+
+
+def _narrowed(asset: Json, partition: Partition) -> Json:
+    keys = asset["partitions"]
+    long = [name for name in ("metadata", "written") if _is_long(asset[name].get("partition"))]
+    if len(keys) > _MOST_KEYS:
+        keys = partition.overlapping_among(keys)
+    return asset | {"partitions": keys} | {name: asset[name] | {"partition": keys} for name in long}
+
+
+def _is_long(given: object) -> bool:
+    """Whether a `partition` in the metadata has many keys, be it a list or the JSON text of one."""
+    return len(given) > _MOST_KEYS if isinstance(given, list) else isinstance(given, str) and len(given) > 2000
+
+
+def describe(holds: Iterable[Hold]) -> str:
+    return "; ".join(f"{hold.kind}: {hold.detail}" for hold in holds)
+
+
+def wanted_by(matches: Iterable[Match], wanted: Wanted) -> Wanted:
+    """Adds the facts for the groups that these events join."""
+    joining: dict[tuple[LoadedTrigger, str], tuple[set[str], set[str]]] = {}
+    for loaded, event, partitions in matches:
+        for partition in partitions if loaded.trigger.gathers_events else ():
+            assets, runs = joining.setdefault((loaded, partition), (set(), set()))
+            assets.add(event.ids[0])
+            runs.update(event.run.within if event.run else ())
+    for (loaded, partition), (assets, runs) in joining.items():
+        add_wanted(wanted, loaded.trigger, loaded.group_key(partition), assets, runs)
+    return wanted
 
 
 @dataclass
 class Planner:
-    """Gathers matched events in groups, and moves each group that is ready to `starts`."""
+    """Moves each group on which no hold is left to `starts`. After `add` for each event come `review` and `settle`."""
 
-    waiting: dict[LoadedTrigger, Group | None] = field(default_factory=dict)
-    """The group that waits in each trigger, or None if that group has just started."""
+    facts: Facts
+    is_replay: bool = False
+    """A replay goes by today's facts. Its groups for partitions are judged only once they have all their events."""
+    waiting: dict[GroupKey, tuple[LoadedTrigger, Group]] = field(default_factory=dict)
     starts: list[Start] = field(default_factory=list)
 
-    def add(self, loaded: LoadedTrigger, event: AssetEvent) -> None:
-        """Adds a matched event to its trigger's group, and starts the group if it need not wait."""
-        trigger = loaded.trigger
-        looped = event.cause.chain.count(loaded.key) > trigger.max_reentries
-        self.release(loaded, event.time)
-        waiting = None if looped else self.waiting.get(loaded)
-        group = waiting or Group(event.time, event.time, event.cause, trigger.awaited)
-        group.add(event)
-        if trigger.debounce and not (trigger.all_of or trigger.asset_id):
-            group.size += len(dumps(event.asset).encode())
-        if looped or not trigger.gathers_events:
-            self.starts.append(Start(loaded, group, looped))
-        else:
-            self.waiting[loaded] = group
-            self.release(loaded, event.time)
+    def add(self, loaded: LoadedTrigger, event: AssetEvent, partitions: Sequence[str]) -> None:
+        trigger, looped = loaded.trigger, event.cause.chain.count(loaded.key) > loaded.trigger.max_reentries
+        for key in map(loaded.group_key, partitions):
+            if key in self.waiting:
+                self._judge_in_passing(key, event.position - 1, event)
+            if looped or not trigger.gathers_events:
+                alone = Group(key, event.time, event.time, event.cause)
+                alone.add(event)
+                self.starts.append(Start(loaded, alone, _stopped_loop(loaded, event) if looped else None))
+                continue
+            _, group = self.waiting.setdefault(key, (loaded, Group(key, event.time, event.time, event.cause)))
+            trigger.gather(group, event)
+            self._judge_in_passing(key, event.position, event)
 
-    def release(self, loaded: LoadedTrigger, now: datetime) -> None:
-        """Moves the trigger's waiting group to `starts`, if it is due by `now`."""
-        group = self.waiting.get(loaded)
-        if group and (due := loaded.trigger.due(group)) and due <= now:
-            self.starts.append(Start(loaded, group))
-            self.waiting[loaded] = None
+    def _judge_in_passing(self, key: GroupKey, position: int, event: AssetEvent) -> None:
+        """Starts a group between two events. One that waits for upstream work is only started by `settle`."""
+        (loaded, group), at = self.waiting[key], Moment(TODAY if self.is_replay else position, event.time)
+        trigger = loaded.trigger
+        if self.is_replay and key.partition:
+            return
+        is_decided = group.ready if trigger.wait_for_upstream else debounce_hold(group, trigger, at)
+        if is_decided and not self._has_expired(loaded, group, at):
+            return
+        first = next(holds_on(group, loaded, self.facts, at), None)
+        self._note_ready(group, first, at)
+        if first and self._has_expired(loaded, group, at):
+            self._expire(loaded, group, at)
+        elif not first and not trigger.wait_for_upstream:
+            self._start(loaded, group)
+
+    def review(self, at: Moment) -> list[tuple[LoadedTrigger, Group]]:
+        """Judges the groups after the last event. Gives those that only upstream work might hold, for `settle`."""
+        undecided = []
+        for loaded, group in list(self.waiting.values()):
+            holds = list(holds_on(group, loaded, self.facts, at))
+            if holds or not loaded.trigger.wait_for_upstream:
+                self._decide(loaded, group, holds, at)
+            else:
+                self._note_ready(group, None, at)
+                group.is_stuck = False
+                undecided.append((loaded, group))
+        return undecided
+
+    def settle(self, undecided: Iterable[tuple[LoadedTrigger, Group]], at: Moment) -> None:
+        """Decides on the rest, once the facts have what lies upstream of them."""
+        for loaded, group in undecided:
+            self._decide(loaded, group, list(holds_on(group, loaded, self.facts, at)), at)
+
+    def work(self) -> list[Work]:
+        """What this plan sets off, or keeps waiting only for a time."""
+        starting = [start.group for start in self.starts if not start.error]
+        moving = [group for _, group in self.waiting.values() if not group.is_stuck]
+        return [
+            Work(one.id, "HELD", one.key.flow, one.key.partition or None, one.cause.origin) for one in starting + moving
+        ]
+
+    def _decide(self, loaded: LoadedTrigger, group: Group, holds: list[Hold], at: Moment) -> None:
+        self._note_ready(group, holds[0] if holds else None, at)
+        if not holds:
+            return self._start(loaded, group)
+        if self._has_expired(loaded, group, at):
+            return self._expire(loaded, group, at)
+        watched = next((hold for hold in holds if hold.is_stuck), holds[0])
+        expires = group.first + loaded.trigger.expire_after if loaded.trigger.expire_after else None
+        group.is_stuck, group.awaits = watched.is_stuck, watched.awaits
+        group.due = min(filter(None, (watched.until, expires)), default=None)
+        group.within = {key for key in group.within if self.facts.going([key], at)}
+        return None
+
+    def _note_ready(self, group: Group, first: Hold | None, at: Moment) -> None:
+        group.ready = None if first and first.kind in ("INPUT", "CHECKS") else group.ready or at.time
+
+    def _has_expired(self, loaded: LoadedTrigger, group: Group, at: Moment) -> bool:
+        after = loaded.trigger.expire_after
+        return bool(after and not self.is_replay and group.first + after <= at.time)
+
+    def _expire(self, loaded: LoadedTrigger, group: Group, at: Moment) -> None:
+        holds = describe(holds_on(group, loaded, self.facts, at))
+        self._start(loaded, group, f"the group expired after the trigger's expireAfter, still held by {holds}")
+
+    def _start(self, loaded: LoadedTrigger, group: Group, error: str | None = None) -> None:
+        del self.waiting[group.key]
+        self.starts.append(Start(loaded, group, error))
+        if group.key.partition and not error:
+            self.facts.unfinished[group.key] = group.id
+
+
+def _stopped_loop(loaded: LoadedTrigger, event: AssetEvent) -> str:
+    chain = event.cause.chain
+    last_time_round = len(chain) - 1 - chain[::-1].index(loaded.key)
+    return (
+        f"stopped a loop: {' -> '.join((*chain[last_time_round:], loaded.key))}, through the asset "
+        f"{event.ids[0]}. Narrow the trigger's filters, or raise its maxReentries"
+    )
 
 
 def plan_of(
-    starts: list[Start],
-    waiting: Mapping[LoadedTrigger, Group | None],
-    *,
-    turn: int,
-    position: int | None,
-    forced: bool = False,
+    starts: Sequence[Start], waiting: Sequence[Group], *, turn: int, position: int | None = None, forced: bool = False
 ) -> cursor.Plan:
     """What the database has to store, for these groups to start and those to wait."""
-    fired = [
-        cursor.Fired(one.loaded.flow, one.loaded.trigger.id, one.group.positions, one.execution.id, one.group.stored)
-        for one in starts
-    ]
-    fired += (cursor.Fired(one.flow, one.trigger.id, group.positions, None) for one, group in waiting.items() if group)
-    waits = [
-        cursor.StillWaiting(one.flow, one.trigger.id, group.to_json(), one.trigger.due(group))
-        if group
-        else cursor.StillWaiting(one.flow, one.trigger.id, None, None)
-        for one, group in waiting.items()
-    ]
-    return cursor.Plan(turn, position, [start.execution for start in starts], fired, waits, forced)
+    groups = [*(start.group for start in starts), *waiting]
+    return cursor.Plan(
+        turn,
+        position,
+        executions=[start.execution for start in starts],
+        fired=[cursor.Fired(group.key, group.positions, group.id) for group in groups],
+        waiting=waiting,
+        ended=[start.group for start in starts if start.group.stored],
+        forced=forced,
+    )

@@ -1,99 +1,130 @@
 """Gives past events to a flow's triggers, with the daemon's own matcher and planner."""
 
-from collections.abc import AsyncIterator
-from datetime import UTC, datetime
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
 
 from assetd.flows.flow import Flow
+from assetd.model.batches import batches
 from assetd.model.errors import BadInput, Refused
+from assetd.model.facts import TODAY, Facts, Moment
+from assetd.model.groups import Group, GroupKey, Hold
+from assetd.runtime import Runtime
 from assetd.storage import cursor, events, firings, head, triggers
-from assetd.storage.database import Database
+from assetd.storage.queries import Transaction
 from assetd.triggers.event import EventTrigger
+from assetd.triggers.holds import holds_on
+from assetd.triggers.judge import Held, Judge, wanted_for
 from assetd.triggers.matcher import LoadedTrigger, Matcher
-from assetd.triggers.plan import Planner, Start, plan_of
+from assetd.triggers.plan import Match, Planner, Start, plan_of, wanted_by
 from assetd.triggers.stored import load_event_triggers
 
-_END_OF_TIME = datetime.max.replace(year=9000, tzinfo=UTC)
+_JUDGED_TOGETHER = 500
 
 
 class Replay:
     """One run of `assetd replay`. It makes groups of its own, and leaves alone those that wait in the triggers."""
 
-    def __init__(self, db: Database, flow: str, *, force: bool, dry_run: bool) -> None:
+    def __init__(self, runtime: Runtime, flow: str, *, force: bool, dry_run: bool) -> None:
         self.skipped = 0
         """The matches that have an execution already, or wait for one."""
-        self._db = db
+        self.held: list[Held] = []
+        """The groups that start nothing."""
+        self._runtime = runtime
+        self._db = runtime.db
         self._flow = flow
         self._force = force
         self._dry_run = dry_run
-        self._planner = Planner()
+        self._waiting: dict[GroupKey, tuple[LoadedTrigger, Group]] = {}
 
     async def run(self, since: datetime, until: datetime | None, unstored: Flow | None = None) -> AsyncIterator[Start]:
         """Queues the executions. A dry run may take the triggers from `unstored`, a flow as its file has it."""
-        matcher = Matcher(_triggers_of(unstored) if unstored else await self._stored_triggers())
+        stored, unreadable = await load_event_triggers(self._db)
+        others = [one for one in stored if one.flow != self._flow]
+        if not unstored:
+            await self._refuse_failed({one.trigger_id: one.error for one in unreadable if one.flow == self._flow})
+        matcher = Matcher(_triggers_of(unstored) if unstored else [one for one in stored if one.flow == self._flow])
         if not matcher.triggers:
             raise BadInput(f"the flow {self._flow} has no enabled EventTrigger")
+        runtime = self._runtime
+        judge = Judge(self._db, runtime.config, runtime.flows, Matcher([*others, *matcher.triggers.values()]))
         last = (await head.read(self._db)).event
-        after = await self._position_before(since, last)
+        after = await events.position_before(self._db, since, last)
         while True:
             page = await events.between(
                 self._db, after=after, up_to=last, kinds=matcher.kinds, since=since, until=until
             )
-            for start in await self._store(matcher, page):
+            for start in await self._take(judge, matcher, page):
                 yield start
             if page.is_last:
                 return
             after = page.events[-1].position
 
-    def incomplete(self) -> dict[str, list[str]]:
-        """The triggers whose last allOf stayed open, with the assets that it lacks."""
-        return {one.trigger.id: one.trigger.missing(group) for one, group in self._planner.waiting.items() if group}
-
-    async def _stored_triggers(self) -> list[LoadedTrigger]:
-        loaded, unreadable = await load_event_triggers(self._db, self._flow)
+    async def _refuse_failed(self, unreadable: dict[str, Exception]) -> None:
         failed = [(one.id, one.error) for one in await triggers.of_flows(self._db, [self._flow]) if one.error]
-        for trigger_id, error in (*failed, *((one.trigger_id, one.error) for one in unreadable)):
+        for trigger_id, error in (*failed, *unreadable.items()):
             raise Refused(f"the trigger {trigger_id} of {self._flow} has failed: {error}. Reload the flows first")
-        return loaded
 
-    async def _position_before(self, moment: datetime, last: int) -> int:
-        """The position before the first event of that time. Time never falls as positions rise, so it bisects."""
-        low, high = 0, last
-        while low < high:
-            middle = (low + high) // 2
-            following = await events.after(self._db, middle, limit=1)
-            low, high = (middle + 1, high) if following and following[0].time < moment else (low, middle)
-        return low
-
-    async def _store(self, matcher: Matcher, page: events.Page) -> list[Start]:
-        """Plans a page of events, and stores what they start. With the last page every debounce is over."""
-        planner, began = self._planner, self._db.now()
-        matches = [(loaded, event) for event in page.events for loaded in matcher.matching(event)]
-        if not (matches or page.is_last):
+    async def _take(self, judge: Judge, matcher: Matcher, page: events.Page) -> list[Start]:
+        """Plans a page of events, and stores what they start. With the last page, the groups that wait are judged."""
+        found = ((one, event) for event in page.events for one in matcher.matching(event))
+        matched = [(one, event, one.trigger.partitions_of(event)) for one, event in found]
+        if not (matched or page.is_last):
             return []
+        whole = [pair for key, pair in self._waiting.items() if not key.partition]
+        wanted = wanted_by([match for match in matched if not match[0].trigger.partition_by], wanted_for(whole))
+        planner, began = Planner(await judge.facts(wanted), is_replay=True, waiting=self._waiting), self._db.now()
         # Holding the cursor's row keeps a busy daemon from winning every turn.
         async with self._db.transaction() as tx:
-            turn = 0 if self._dry_run else await cursor.lock(tx)
-            positions = [] if self._force else [event.position for _, event in matches]
-            fired = {(one.position, one.trigger_id) for one in await firings.of_flow(tx, self._flow, positions)}
-            for loaded, event in matches:
-                if (event.position, loaded.trigger.id) in fired:
-                    self.skipped += 1
-                else:
-                    event.cause = event.cause._replace(origin=began)
-                    planner.add(loaded, event)
-            for loaded in planner.waiting if page.is_last else ():
-                planner.release(loaded, _END_OF_TIME)
-            starts, planner.starts = planner.starts, []
-            if self._dry_run or not starts:
-                return starts
-            try:
-                await cursor.store_plan(tx, plan_of(starts, {}, turn=turn, position=None, forced=self._force))
-            except cursor.AlreadyFired:
-                raise Refused(
-                    "another replay or a daemon took some of these events meanwhile. Run it again for the rest"
-                ) from None
-        await self._db.wakeups.notify("queue")
+            if not self._dry_run:
+                await cursor.lock(tx)
+            for loaded, event, partitions in await self._not_fired(tx, matched):
+                event.cause = event.cause._replace(origin=began)
+                planner.add(loaded, event, partitions)
+            starts = await self._store(tx, planner.starts)
+            for rest in batches(self._waiting.values() if page.is_last else (), _JUDGED_TOGETHER):
+                starts += await self._store(tx, await self._finish(judge, rest))
+        if starts and not self._dry_run:
+            await self._db.wakeups.notify("queue")
         return starts
+
+    async def _not_fired(self, tx: Transaction, matches: Sequence[Match]) -> list[Match]:
+        taken: dict[tuple[int, str], set[str]] = {}
+        for one in await firings.of_flow(tx, self._flow, [] if self._force else [e.position for _, e, _ in matches]):
+            taken.setdefault((one.position, one.trigger_id), set()).add(one.partition)
+        free: list[Match] = []
+        for loaded, event, partitions in matches:
+            if left := loaded.new_partitions(event, taken.get((event.position, loaded.trigger.id))):
+                free.append((loaded, event, left))
+            elif partitions:
+                self.skipped += 1
+        return free
+
+    async def _finish(self, judge: Judge, rest: list[tuple[LoadedTrigger, Group]]) -> list[Start]:
+        """Judges groups that have all their events. Every debounce counts as over."""
+        facts = await judge.facts(wanted_for(rest))
+        for _, group in rest:
+            group.ready = facts.now
+        if behind := [(loaded, group) for loaded, group in rest if loaded.trigger.wait_for_upstream]:
+            await judge.add_upstream(facts, behind, await judge.present())
+        judged = [Held(loaded, group, _holds(group, loaded, facts)) for loaded, group in rest]
+        self.held += (one for one in judged if one.holds)
+        return [Start(one.loaded, one.group) for one in judged if not one.holds]
+
+    async def _store(self, tx: Transaction, starts: list[Start]) -> list[Start]:
+        try:
+            if self._dry_run:
+                await cursor.position_and_time(tx)  # The server ends a transaction that falls silent.
+            elif starts:
+                await cursor.store_plan(tx, plan_of(starts, [], turn=await cursor.lock(tx), forced=self._force))
+        except cursor.AlreadyFired:
+            raise Refused(
+                "another replay or a daemon took some of these events meanwhile. Run it again for the rest"
+            ) from None
+        return starts
+
+
+def _holds(group: Group, loaded: LoadedTrigger, facts: Facts) -> list[Hold]:
+    return [hold for hold in holds_on(group, loaded, facts, Moment(TODAY, facts.now)) if hold.kind != "DEBOUNCE"]
 
 
 def _triggers_of(flow: Flow) -> list[LoadedTrigger]:

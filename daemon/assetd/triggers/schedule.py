@@ -8,12 +8,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from assetd.expressions import Scope
+from assetd.expressions import Scope, Template
 from assetd.expressions.templated import Templated
 from assetd.flows.flow import Flow
 from assetd.flows.triggers import Clock, Tick, Trigger
 from assetd.model.fields import ANY_CASE, Model
-from assetd.model.problems import Invalid, Problem
+from assetd.model.problems import Invalid, Path, Problem
 from assetd.model.values import Json
 from assetd.storage.database import Database
 from assetd.storage.triggers import StoredTrigger
@@ -53,12 +53,16 @@ class Schedule(Trigger, _Inputs):
     def templated_inputs(self) -> Templated[_Inputs]:
         return Templated(_Inputs, {"inputs": self.inputs})
 
+    @property
+    def templates(self) -> dict[Path, Template]:
+        return self.templated_inputs.templates
+
     def notes(self, flow: Flow) -> Iterator[Problem]:
         if self.timezone in ("UTC", "Etc/UTC"):
             return
         message = f"`date` and `dateAdd` print in UTC. For the schedule's day, add timeZone='{self.timezone}'"
         own_path = ("triggers", flow.triggers.index(self))
-        templates = [((*own_path, *path), one) for path, one in self.templated_inputs.templates.items()]
+        templates = [((*own_path, *path), one) for path, one in self.templates.items()]
         templates += [((*path, *inner), one) for path, step in flow.steps() for inner, one in step.templates()]
         for path, template in templates:
             calls = _TICK_IN_UTC.findall(template.source)
@@ -76,9 +80,11 @@ class Schedule(Trigger, _Inputs):
         next_due = self.ticks.after(tick or clock.until)
         if not tick:
             return Tick(next_due)
-        times = {"date": tick, "previous": self.ticks.before(tick), "next": next_due}
-        variables = {name: self.ticks.local(time) for name, time in times.items()}
-        return Tick(next_due, variables, tick, waits_for_execution=True)
+        return Tick(next_due, self.variables(tick), tick, waits_for_execution=True)
+
+    def variables(self, tick: datetime) -> Json:
+        times = {"date": tick, "previous": self.ticks.before(tick), "next": self.ticks.after(tick)}
+        return {name: self.ticks.local(time) for name, time in times.items()}
 
     def _tick_to_run(self, clock: Clock) -> datetime | None:
         """Which of the ticks that are due runs next. For NONE, a tick is missed if no daemon was up at its time."""

@@ -8,6 +8,7 @@ from assetd.model.errors import BadInput
 from assetd.model.values import storable
 from assetd.storage import triggers
 from assetd.storage.database import Database
+from assetd.storage.queries import Queries
 from assetd.triggers.event import read_event_trigger
 from assetd.triggers.matcher import LoadedTrigger
 
@@ -20,12 +21,12 @@ class Failure(NamedTuple):
     error: Exception
 
 
-async def load_event_triggers(db: Database, flow: str | None = None) -> tuple[list[LoadedTrigger], list[Failure]]:
+async def load_event_triggers(db: Queries, flow: str | None = None) -> tuple[list[LoadedTrigger], list[Failure]]:
     """The EventTriggers that are at work, and those that cannot be read."""
     loaded, unreadable = [], []
     for one in await triggers.reading_events(db, flow):
         try:
-            trigger = read_event_trigger(one.source, one.waiting)
+            trigger = read_event_trigger(one.source)
             loaded.append(LoadedTrigger(one.flow, one.revision, trigger, max(one.since, one.position)))
         except BadInput as error:
             unreadable.append(Failure(one.flow, one.id, error))

@@ -5,21 +5,22 @@ from datetime import datetime
 from assetd.flows.triggers import Clock, parse_trigger
 from assetd.model.errors import Unavailable
 from assetd.model.executions import NewExecution
+from assetd.runtime import Runtime
 from assetd.storage import triggers
-from assetd.storage.database import Database
 from assetd.storage.triggers import DueTrigger
 from assetd.storage.wakeups import POLL
 from assetd.triggers.stored import Failure, suspend
 
 
-async def step(db: Database, until: datetime | None = None) -> float:
+async def step(runtime: Runtime, until: datetime | None = None) -> float:
     """Starts all that is due, by `until` if that is given. Returns the seconds until the next look."""
+    db = runtime.db
     soon = await triggers.due_soon(db, until)
     for one in soon:
         if one.due > one.now:
             return 0 if one is not soon[0] else min(POLL, (one.due - one.now).total_seconds())
         try:
-            await _fire(db, one, until or one.now)
+            await _fire(runtime, one, until or one.now)
         except Unavailable:
             raise
         except Exception as error:
@@ -27,16 +28,22 @@ async def step(db: Database, until: datetime | None = None) -> float:
     return 0 if soon else POLL
 
 
-async def _fire(db: Database, stored: DueTrigger, until: datetime) -> None:
-    trigger = parse_trigger(stored.source)
+async def _fire(runtime: Runtime, stored: DueTrigger, until: datetime) -> None:
+    db, trigger = runtime.db, parse_trigger(stored.source)
     assert not trigger.reads_events
-    tick = await trigger.tick(db, Clock(stored.due, stored.now, until, stored.daemons_up_since))
+    tick = await trigger.tick(
+        db, Clock(stored.due, stored.now, until, stored.daemons_up_since, runtime.config, stored.memo)
+    )
     execution = None
     if tick.variables:
         chain = (f"{stored.flow}/{trigger.id}",)
         execution = NewExecution(stored.flow, stored.revision, stored.due, chain, trigger.id, tick.variables, tick.time)
     await triggers.store_tick(
-        db, stored, next_due=tick.next_due, execution=execution, waits_for_it=tick.waits_for_execution
+        db,
+        stored._replace(memo=tick.memo),
+        next_due=tick.next_due,
+        execution=execution,
+        waits_for_it=tick.waits_for_execution,
     )
     if execution:
         await db.wakeups.notify("queue")

@@ -23,7 +23,7 @@ from assetd.web.routes import Call, Route
 from assetd.web.search import QUERY, Search
 
 _SET_BY_ASSETD = ("created", "updated", "tenantId", "lock", "lastFailure", "deleted")
-_SHOWN_BESIDE = ("names", "columns")
+_SHOWN_BESIDE = ("names", "columns", "checks", "failures")
 _MOST_NODES = 5000
 
 Flag = Annotated[bool, BeforeValidator(lambda text: text.lower() == "true")]

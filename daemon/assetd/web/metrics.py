@@ -26,7 +26,7 @@ Samples = Iterable[tuple[tuple[str, ...], float]]
 async def exposition(call: Call) -> bytes:
     status = None
     with anyio.move_on_after(5), suppress(Unavailable):
-        status = await call(show_status, warnings=False)
+        status = await call(show_status, details=False)
     return generate_latest(_Scrape(call, status))
 
 
@@ -68,6 +68,9 @@ def _gauges(status: Any) -> Iterator[tuple[str, str, list[str], Samples]]:
         ("parked_items", "Reports and lineage events that are parked", status["parked"]),
         ("failed_triggers", "Stored triggers that cannot be read", len(status["failedTriggers"])),
         ("missing_triggers", "Triggers that keep their place for a missing flow", len(status["missingTriggers"])),
+        ("waiting_groups", "Groups of events that wait in triggers", status["waitingGroups"]),
+        ("failed_checks", "Failed checks that stand", status["failedCheckCount"]),
+        ("failed_jobs", "Outside jobs whose latest run has failed, in the last week", status["failedJobCount"]),
     ):
         yield name, meaning, [], [((), number)]
     by_state = [((state,), queue[state.lower()]) for state in UNFINISHED]

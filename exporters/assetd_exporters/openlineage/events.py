@@ -19,6 +19,7 @@ from openlineage.client.facet_v2 import (
     processing_engine_run,
     schema_dataset,
 )
+from openlineage.client.generated.base_subset_dataset import OutputSubsetOutputDatasetFacet
 
 from assetd.plugin import as_text
 from assetd_exporters.openlineage.ids import parent_run_id, run_id
@@ -89,7 +90,9 @@ class Translator:
             run=Run(run_id(event), facets),
             job=Job(namespace, f"{event['flowId']}.{event['taskId']}", {"jobType": self._job_type}),
             inputs=[InputDataset(**self._dataset(asset)) for asset in event["inputs"]],
-            outputs=[OutputDataset(**self._dataset(asset)) for asset in event["outputs"]],
+            outputs=[
+                OutputDataset(**self._dataset(asset), outputFacets=self._subset(asset)) for asset in event["outputs"]
+            ],
             **self._producer,
         )
 
@@ -140,6 +143,13 @@ class Translator:
             facets["columnLineage"] = self._column_lineage(asset["sources"])
         namespace, name = self._name(asset)
         return {"namespace": namespace, "name": name, "facets": facets}
+
+    def _subset(self, asset: Any) -> Any:
+        if not asset.get("partitions"):
+            return {}
+        partitions = [{"identifier": key, "dimensions": {"partition": key}} for key in asset["partitions"]]
+        condition = {"type": "partition", "partitions": partitions}
+        return {"subset": OutputSubsetOutputDatasetFacet(_as_is(condition), **self._producer)}
 
     def _column_lineage(self, sources: dict[str, list[tuple[Any, str]]]) -> DatasetFacet:
         assets = {id(asset): asset for pairs in sources.values() for asset, _ in pairs}

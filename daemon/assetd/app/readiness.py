@@ -1,0 +1,171 @@
+"""The groups that wait, the partitions of an asset, why an asset is not up to date, and backfills."""
+
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+import structlog
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from assetd.app.actions import Key, action
+from assetd.app.assets import AssetKey
+from assetd.app.flows import FlowKey
+from assetd.model.actors import Actor
+from assetd.model.errors import BadInput, NotFound
+from assetd.model.groups import HoldJson
+from assetd.model.partitions import checked_key
+from assetd.model.times import iso
+from assetd.runtime import Runtime
+from assetd.storage import assets, flows, links, partitions, results
+from assetd.triggers import backfill as backfilling
+from assetd.triggers.backfill import PartitionFiller, Range
+from assetd.triggers.judge import Judge
+from assetd.triggers.matcher import LoadedTrigger
+from assetd.triggers.schedule import Schedule
+from assetd.triggers.waiting import end_group, held_groups
+from assetd.triggers.why import Inquiry, StepJson
+
+log = structlog.get_logger()
+
+GroupId = Annotated[Key, Field(description="The group's id, from `assetd waiting list`.")]
+MOST_HOLDS_SHOWN = 20
+
+
+class GroupJson(TypedDict):
+    id: str
+    namespace: str
+    flowId: str
+    triggerId: str
+    partition: str | None
+    since: str
+    holds: list[HoldJson]
+
+
+class PartitionJson(TypedDict):
+    partition: str
+    updated: str | None
+    state: Literal["WRITTEN", "FAILED", "CHECK_FAILED"]
+    created: str | None
+    failedChecks: list[str]
+
+
+class FilledJson(TypedDict):
+    partition: str
+    """For a Schedule it is the time of the tick."""
+    state: Literal["QUEUED", "WAITING", "SKIPPED"]
+    id: str | None
+    reason: str | None
+
+
+class CancelledJson(TypedDict):
+    cancelled: int
+    running: int
+
+
+async def judge_of(runtime: Runtime) -> Judge:
+    return await Judge.of_stored_triggers(runtime.db, runtime.config, runtime.flows)
+
+
+@action("read", all_namespaces=True)
+async def waiting(runtime: Runtime, actor: Actor, *, flow: FlowKey | None = None) -> AsyncIterator[GroupJson]:
+    """List the groups of events that wait, with what holds each."""
+    stored = {one.key: one for one in await flows.every(runtime.db)}
+    if flow and stored:
+        await runtime.flows.find(flow, actor, even_removed=True)
+    async for loaded, group, holds in held_groups(await judge_of(runtime), flow):
+        of_flow = stored.get(loaded.flow) or await runtime.flows.find(loaded.flow, even_removed=True)
+        yield GroupJson(
+            id=group.id,
+            namespace=of_flow.namespace,
+            flowId=of_flow.id,
+            triggerId=group.key.trigger_id,
+            partition=group.key.partition or None,
+            since=iso(group.first),
+            holds=[hold.to_json() for hold in holds[:MOST_HOLDS_SHOWN]],
+        )
+
+
+@action("operate", all_namespaces=True)
+async def release(runtime: Runtime, actor: Actor, id: GroupId) -> None:
+    """Start a group's execution now, whatever holds it. The execution gets the group's id."""
+    execution = await end_group(await judge_of(runtime), id, dropped_by=None)
+    log.info("trigger.group_released", flow=execution.flow, execution=execution.id, by=actor.owner)
+
+
+@action("operate", all_namespaces=True)
+async def drop(runtime: Runtime, actor: Actor, id: GroupId) -> None:
+    """End a group as a CANCELLED execution, which gets the group's id."""
+    await end_group(await judge_of(runtime), id, dropped_by=actor.owner or "a request")
+
+
+@action("read")
+async def list_partitions(runtime: Runtime, actor: Actor, asset: AssetKey) -> AsyncIterator[PartitionJson]:
+    """List an asset's partitions, oldest first."""
+    stored = await assets.find(runtime.db, asset)
+    has_only_failed = not stored and actor.scope is None and await results.of_asset(runtime.db, asset, 1)
+    if not has_only_failed and not (stored and actor.sees(stored.asset["namespace"])):
+        raise NotFound(f"there is no asset {asset}")
+    after = ("", "")
+    while page := await partitions.page(runtime.db, stored.asset["id"] if stored else asset, after):
+        for one in page:
+            yield PartitionJson(
+                partition=one.key,
+                updated=iso(one.updated) if one.updated else None,
+                state="FAILED" if one.has_failed else "CHECK_FAILED" if one.failed_checks else "WRITTEN",
+                created=iso(one.created) if one.created else None,
+                failedChecks=one.failed_checks,
+            )
+        after = page[-1].sort_key, page[-1].key
+
+
+@action("read", all_namespaces=True)
+async def why(runtime: Runtime, actor: Actor, asset: AssetKey, *, partition: Key | None = None) -> list[StepJson]:
+    """Say why an asset is not up to date, step by step to the first cause."""
+    db = runtime.db
+    steps = await Inquiry(await judge_of(runtime)).steps(asset, None if partition is None else checked_key(partition))
+    is_known = steps[-1]["reason"] != "NOT_WRITTEN" or await assets.find(db, asset)
+    if not (is_known or await links.declaring_namespaces(db, asset)):
+        steps[0]["detail"] = "not written: there is no such asset, and no stored flow declares it"
+    return steps
+
+
+@action("operate", all_namespaces=True)
+async def backfill(
+    runtime: Runtime,
+    actor: Actor,
+    flow: FlowKey,
+    *,
+    first: Key,
+    last: Key,
+    trigger: Key | None = None,
+    missing: bool = False,
+    dry_run: bool = False,
+    allow_many: bool = False,
+) -> AsyncIterator[FilledJson]:
+    """Queue a flow for each partition of a range, or for each tick of its Schedule between two times."""
+    in_files = {one.flow.key: one.flow for one in runtime.flows.preview.loaded} if runtime.flows.preview else {}
+    if not (dry_run and (parsed := in_files.get(flow))):
+        revision = (await runtime.flows.find(flow, actor)).revision
+        parsed = await runtime.flows.revision(flow, revision)
+    else:
+        revision = 0
+    if not (chosen := backfilling.trigger_to_fill(parsed, trigger, or_schedule=True)):
+        raise BadInput(f"{flow} has no EventTrigger with `partitionBy` and no Schedule, so it has no periods to fill")
+    if parsed.disabled or chosen.disabled:
+        raise BadInput(f"the flow {flow} or its trigger {chosen.id} is disabled. Remove `disabled: true` to run it")
+    wanted = Range(first, last, missing, dry_run, allow_many)
+    if isinstance(chosen, Schedule):
+        outcomes = backfilling.fill_ticks(runtime.db, flow, revision, chosen, wanted)
+    else:
+        filler = PartitionFiller(await judge_of(runtime), LoadedTrigger(flow, revision, chosen))
+        outcomes = (await filler.open()).fill(wanted)
+    async for one in outcomes:
+        yield FilledJson(partition=one.key, state=one.state, id=one.execution_id, reason=one.reason)
+
+
+@action("operate", all_namespaces=True)
+async def cancel_backfill(runtime: Runtime, actor: Actor, flow: FlowKey) -> CancelledJson:
+    """Cancel all that a flow's backfills have yet to start."""
+    await runtime.flows.find(flow, actor, even_removed=True)
+    cancelled, running = await backfilling.cancel(await judge_of(runtime), flow)
+    return CancelledJson(cancelled=cancelled, running=running)

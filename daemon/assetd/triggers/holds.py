@@ -1,0 +1,117 @@
+"""Decides which holds are on a group. It does no I/O, and every loop and command that asks comes here."""
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import UTC, timedelta
+
+from assetd.model.facts import Facts, Moment, Need, Upstream, Wanted, Work
+from assetd.model.groups import Group, GroupKey, Hold
+from assetd.model.limits import MIB
+from assetd.model.partitions import Partition, period_of
+from assetd.triggers.event import EventTrigger
+from assetd.triggers.inputs import checks_hold, failure_hold, is_there, some_of, to_seconds
+from assetd.triggers.matcher import LoadedTrigger
+
+_FULL = 8 * MIB
+"""Bytes of events that end a debounce early. Each may be of another asset, which its execution would have to hold."""
+_LOOK_AGAIN = timedelta(minutes=1)
+"""No signal says that the graph has changed, so a group that waits for upstream work is judged this often."""
+
+
+def add_wanted(
+    wanted: Wanted, trigger: EventTrigger, key: GroupKey, assets: Collection[str], runs: Iterable[str]
+) -> None:
+    """Adds the facts that `holds_on` needs for a group with events of these assets and runs."""
+    if trigger.has_inputs:
+        needs = trigger.needs(key.partition, assets)
+        wanted.names.update(assets, trigger.all_of)
+        wanted.written.update(needs if trigger.partition_by else ())
+        wanted.checked.update(needs if trigger.required_checks else ())
+    if trigger.wait_for_upstream:
+        wanted.runs.update(runs)
+    if key.partition:
+        wanted.partitions.add(key)
+
+
+def holds_on(group: Group, loaded: LoadedTrigger, facts: Facts, at: Moment) -> Iterator[Hold]:
+    """The holds on a group at a moment. Those on its inputs come first, and none is judged before it is asked for."""
+    trigger = loaded.trigger
+    upstream = facts.upstream.get(loaded.key)
+    if trigger.has_inputs:
+        yield from _on_inputs(group, trigger, facts, at)
+    for asset_id in upstream.failed if upstream and trigger.required_checks else ():
+        if asset_id not in map(facts.id_of, trigger.all_of or group.assets):
+            yield from filter(None, [failure_hold(Need(asset_id, trigger.partition(group.key.partition)), facts, at)])
+    if hold := debounce_hold(group, trigger, at):
+        yield hold
+    latest = group.first + trigger.max_wait if trigger.max_wait else None
+    if trigger.wait_for_upstream and not (latest and latest <= at.time):
+        for hold in _on_upstream(group, loaded, upstream, facts, at):
+            yield hold._replace(until=min(filter(None, (hold.until, latest, facts.now + _LOOK_AGAIN))))
+    if execution_id := facts.unfinished.get(group.key):
+        yield Hold("RUNNING", [], f"the execution {execution_id} for this partition has not ended", execution_id)
+
+
+def debounce_hold(group: Group, trigger: EventTrigger, at: Moment) -> Hold | None:
+    if not trigger.debounce or group.size >= _FULL or group.backfill:
+        return None
+    until = group.last + trigger.debounce
+    until = min(until, group.first + trigger.max_wait) if trigger.max_wait else until
+    return Hold("DEBOUNCE", [], f"debounce until {to_seconds(until)}", None, until) if at.time < until else None
+
+
+def _on_inputs(group: Group, trigger: EventTrigger, facts: Facts, at: Moment) -> Iterator[Hold]:
+    needs, missing = trigger.needs(group.key.partition, group.assets), []
+    if trigger.partition_by:
+        uncovered = {facts.id_of(name) for name, is_written in group.assets.items() if not is_written}
+        missing = [one for one in needs if facts.id_of(one.name) not in uncovered and not is_there(one, facts, at)]
+    elif trigger.all_of:
+        seen = set(map(facts.id_of, group.assets))
+        missing = [one for one in needs if facts.id_of(one.name) not in seen]
+    if not trigger.all_of:  # An asset that has been deleted since its event will never be there, nor be checked.
+        needs = [one for one in needs if facts.id_of(one.name) in facts.assets]
+        missing = [one for one in missing if facts.id_of(one.name) in facts.assets]
+    if missing:
+        names = [one.name for one in missing]
+        detail = f"waits for {some_of(names)}{_suggestion(missing, trigger, facts)}"
+        yield Hold("INPUT", names, detail, facts.id_of(names[0]), is_stuck=True)
+    if required := trigger.required_checks:
+        lacking = set(missing)
+        yield from filter(None, (checks_hold(one, required, facts, at) for one in needs if one not in lacking))
+
+
+def _suggestion(missing: list[Need], trigger: EventTrigger, facts: Facts) -> str:
+    for name, partition in missing if trigger.all_of else ():
+        if partition and (writes := facts.assets.get(facts.id_of(name))) and not writes.partitioned:
+            return f". No write of {name} has named a partition: if it is a whole table, add `unpartitioned: [{name}]`"
+    return ""
+
+
+def _on_upstream(
+    group: Group, loaded: LoadedTrigger, upstream: Upstream | None, facts: Facts, at: Moment
+) -> Iterator[Hold]:
+    others = (key for key in sorted(group.within) if key in facts.runs and facts.runs[key].name != loaded.flow)
+    if key := facts.going(others, at):
+        run = facts.runs[key]
+        yield Hold("UPSTREAM", [], f"the run of {run.name}, which reported an event, is still going", key, run.until)
+    if not upstream:
+        return
+    ready, partition = group.ready or at.time, loaded.trigger.partition(group.key.partition)
+    newest_by_flow = {
+        work.flow: (work, asset_id)
+        for work, asset_id in sorted(upstream.work, key=lambda pair: pair[0].origin)
+        if work.origin <= ready and work.key != key and may_be_for(work, partition)
+    }
+    for work, asset_id in newest_by_flow.values():
+        state = {"HELD": "is about to start", "QUEUED": "is queued"}.get(work.state, "is running")
+        yield Hold("UPSTREAM", [asset_id], f"{work.flow} {state}, and leads to {asset_id}", work.key, work.until)
+    if upstream.unread and upstream.unread <= ready:
+        yield Hold("UPSTREAM", [], "earlier work has events that are not read yet", None, min(ready, at.time))
+
+
+def may_be_for(work: Work, partition: Partition | None) -> bool:
+    """False only if the work is known to be for another partition."""
+    if not (partition and work.partition):
+        return True
+    if period_of(partition.name) and period_of(work.partition):
+        return Partition(partition.name, partition.zone or UTC).overlaps(work.partition)
+    return bool(partition.zone) or partition.name == work.partition

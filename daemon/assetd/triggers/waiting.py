@@ -1,0 +1,68 @@
+"""Lists the groups that wait, and ends one by hand."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from assetd.model.errors import NotFound, Refused
+from assetd.model.executions import NewExecution
+from assetd.storage import cursor, firings, groups, triggers
+from assetd.storage.queries import Queries
+from assetd.triggers.event import read_event_trigger
+from assetd.triggers.judge import Held, Judge
+from assetd.triggers.matcher import LoadedTrigger
+from assetd.triggers.plan import Start, describe, plan_of
+
+
+async def add_stored_events(db: Queries, starts: Sequence[Start]) -> bool:
+    """Gives the groups their earlier events. False says that one has none, since another turn has regrouped them."""
+    stored = [start.group for start in starts if start.group.stored]
+    earlier = await firings.latest_waiting(db, [group.id for group in stored]) if stored else {}
+    for group in stored:
+        group.latest = earlier.get(group.id, {}) | group.latest
+    return all(group.latest or group.backfill for group in stored)
+
+
+async def held_groups(judge: Judge, flow: str | None, most_each: int | None = None) -> AsyncIterator[Held]:
+    """The groups of the triggers that are at work, by trigger and partition. `most_each` bounds those of a trigger."""
+    page = []
+    for one in await groups.counts(judge.db):
+        after = None
+        while flow in (None, one.flow):
+            some = await groups.page(judge.db, one.flow, one.trigger_id, after=after, limit=most_each or groups.PAGE)
+            page += some
+            if len(page) >= groups.PAGE:
+                for held in await judge.today(page):
+                    yield held
+                page = []
+            if most_each or len(some) < groups.PAGE:
+                break
+            after = some[-1].key.partition
+    for held in await judge.today(page):
+        yield held
+
+
+async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None) -> NewExecution:
+    """Starts a group's execution whatever holds it, or if it is dropped creates that as CANCELLED."""
+    db = judge.db
+    held = await judge.today(await groups.by_id(db, [group_id]))
+    async with db.transaction() as tx:
+        turn = await cursor.lock(tx)
+        if not (found := await groups.by_id(tx, [group_id])):
+            raise NotFound(f"no group {group_id!r:.80} waits. `assetd waiting list` shows those that do")
+        [group] = found
+        [stored] = [one for one in await triggers.of_flows(tx, [group.key.flow]) if one.id == group.key.trigger_id]
+        if stored.suspended:
+            cause = "has failed" if stored.error else "belongs to a flow that is missing"
+            raise Refused(f"its trigger {stored.id} {cause}. Deploy {stored.flow} again first")
+        holds = f", while it was held by {describe(held[0].holds)}" if held and held[0].holds else ""
+        loaded = LoadedTrigger(stored.flow, stored.revision, read_event_trigger(stored.source))
+        start = Start(loaded, group, dropped_by and f"the group was dropped by {dropped_by}{holds}")
+        await add_stored_events(tx, [start])
+        try:
+            await cursor.store_plan(tx, plan_of([start], [], turn=turn))
+        except cursor.Overlap:
+            raise Refused(
+                f"another execution for {group.key.partition} has not ended, and two never run at once. "
+                f"`assetd execution list --partition {group.key.partition}` shows it"
+            ) from None
+    await db.wakeups.notify("events" if dropped_by else "queue")
+    return start.execution
