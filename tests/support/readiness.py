@@ -86,7 +86,7 @@ def tagged(sent_event, partition):
     return with_facets(sent_event, tags={"tags": [{"key": "partition", "value": partition}]})
 
 
-def asserting(name, passed, holder="inputFacets", **more):
+def asserting(name, passed, holder="inputFacets", /, **more):
     assertions = {"assertions": [{"assertion": "not_null", "column": "id", "success": passed, **more}]}
     return dataset(name) | {holder: {"dataQualityAssertions": assertions}}
 

@@ -114,9 +114,14 @@ class EventTrigger(AssetTrigger):
         return bool(self.all_of or self.partition_by or self.required_checks)
 
     @property
+    def follows_runs(self) -> bool:
+        """Whether it has a hold while the run that reported an event is still going."""
+        return bool(self.wait_for_upstream or self.required_checks)
+
+    @property
     def grouping(self) -> object:
         """All that decides which group an event joins, and what the group keeps of it."""
-        return self.partition_by, self.timezone, self.unpartitioned, self.has_inputs, self.wait_for_upstream
+        return self.partition_by, self.timezone, self.unpartitioned, self.has_inputs, self.follows_runs
 
     def checks(self, asset: Asset, ids: Sequence[str] = ()) -> Iterator[Check]:
         ids = ids or (asset["id"],)
@@ -178,7 +183,7 @@ class EventTrigger(AssetTrigger):
         group.add(event)
         if self.has_inputs:
             group.assets[event.ids[0]] = event.kind in WRITES or group.assets.get(event.ids[0], False)
-        if self.wait_for_upstream and event.run:
+        if self.follows_runs and event.run:
             group.within.update(event.run.within)
         if self.debounce and not (self.all_of or self.asset_id):
             group.size += len(dumps(event.asset).encode())

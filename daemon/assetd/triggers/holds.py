@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, timedelta
 
 from assetd.model.facts import Facts, Moment, Need, Upstream, Wanted, Work
-from assetd.model.groups import Group, GroupKey, Hold
+from assetd.model.groups import Group, GroupKey, Hold, HoldKind
 from assetd.model.limits import MIB
 from assetd.model.partitions import Partition, period_of
 from assetd.triggers.event import EventTrigger
@@ -26,7 +26,7 @@ def add_wanted(
         wanted.names.update(assets, trigger.all_of)
         wanted.written.update(needs if trigger.partition_by else ())
         wanted.checked.update(needs if trigger.required_checks else ())
-    if trigger.wait_for_upstream:
+    if trigger.follows_runs:
         wanted.runs.update(runs)
     if key.partition:
         wanted.partitions.add(key)
@@ -75,8 +75,19 @@ def _on_inputs(group: Group, trigger: EventTrigger, facts: Facts, at: Moment) ->
         detail = f"waits for {some_of(names)}{_suggestion(missing, trigger, facts)}"
         yield Hold("INPUT", names, detail, facts.id_of(names[0]), is_stuck=True)
     if required := trigger.required_checks:
-        lacking = set(missing)
-        yield from filter(None, (checks_hold(one, required, facts, at) for one in needs if one not in lacking))
+        lacking, written = set(missing), {facts.id_of(name) for name, is_written in group.assets.items() if is_written}
+        awaited = set()
+        for one in (one for one in needs if one not in lacking):
+            if hold := checks_hold(one, required, facts, at, by_writer=facts.id_of(one.name) not in written):
+                awaited.add(hold.awaits)
+                yield hold
+        yield from _on_reporter("CHECKS", (key for key in sorted(group.within) if key not in awaited), facts, at)
+
+
+def _on_reporter(kind: HoldKind, runs: Iterable[str], facts: Facts, at: Moment) -> Iterator[Hold]:
+    if key := facts.going(runs, at):
+        run = facts.runs[key]
+        yield Hold(kind, [], f"the run of {run.name}, which reported an event, is still going", key, run.until)
 
 
 def _suggestion(missing: list[Need], trigger: EventTrigger, facts: Facts) -> str:
@@ -90,16 +101,14 @@ def _on_upstream(
     group: Group, loaded: LoadedTrigger, upstream: Upstream | None, facts: Facts, at: Moment
 ) -> Iterator[Hold]:
     others = (key for key in sorted(group.within) if key in facts.runs and facts.runs[key].name != loaded.flow)
-    if key := facts.going(others, at):
-        run = facts.runs[key]
-        yield Hold("UPSTREAM", [], f"the run of {run.name}, which reported an event, is still going", key, run.until)
+    yield from _on_reporter("UPSTREAM", others, facts, at)
     if not upstream:
         return
     ready, partition = group.ready or at.time, loaded.trigger.partition(group.key.partition)
     newest_by_flow = {
         work.flow: (work, asset_id)
         for work, asset_id in sorted(upstream.work, key=lambda pair: pair[0].origin)
-        if work.origin <= ready and work.key != key and may_be_for(work, partition)
+        if work.origin <= ready and work.key not in group.within and may_be_for(work, partition)
     }
     for work, asset_id in newest_by_flow.values():
         state = {"HELD": "is about to start", "QUEUED": "is queued"}.get(work.state, "is running")

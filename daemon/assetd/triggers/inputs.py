@@ -144,23 +144,27 @@ def failure_hold(need: Need, facts: Facts, at: Moment) -> Hold | None:
     return None
 
 
-def checks_hold(need: Need, required: RequiredChecks, facts: Facts, at: Moment) -> Hold | None:
+def checks_hold(need: Need, required: RequiredChecks, facts: Facts, at: Moment, *, by_writer: bool) -> Hold | None:
     """The CHECKS hold for one input: as it stood at that moment, or else as it stands today.
 
     An execution reads today's data. So what has gone wrong since the moment holds the group too.
     """
-    hold = checks_hold_at(need, required, facts, at)
-    return hold or (checks_hold_at(need, required, facts, Moment(TODAY, at.time)) if at.position != TODAY else None)
+    if at.position != TODAY and (hold := checks_hold_at(need, required, facts, at, by_writer=by_writer)):
+        return hold
+    return checks_hold_at(need, required, facts, Moment(TODAY, at.time))
 
 
-def checks_hold_at(need: Need, required: RequiredChecks, facts: Facts, at: Moment) -> Hold | None:
+def checks_hold_at(
+    need: Need, required: RequiredChecks, facts: Facts, at: Moment, *, by_writer: bool = True
+) -> Hold | None:
+    """The facts have only the latest writer, which may have come after the moment. `by_writer` lets that one hold."""
     known = standing(need, facts, at)
     if known.failure:
         return _stuck(need, facts, describe_failure(known.failure))
     if known.failed_checks:
         return _stuck(need, facts, describe_failed_checks(known.failed_checks))
     checkers = (key for some in known.results for one in some for key in one.run.within)
-    if key := facts.going((*known.writers, *checkers), at):
+    if key := facts.going((*(known.writers if by_writer else ()), *checkers), at):
         run = facts.runs[key]
         return Hold("CHECKS", [need.name], f"{need.name}: the run of {run.name} is still going", key, run.until)
     if lacking := _lacking(required, known.results):

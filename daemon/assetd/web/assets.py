@@ -48,8 +48,8 @@ async def _declaration(call: Call, **fixed: str) -> Declaration:
     if isinstance(entry, dict):
         if fixed and not await _is_same_asset(call, entry.get("id", fixed["id"]), fixed["id"]):
             raise BadInput("the id in the body is not the one in the path")
-        # In a body that is not one that was read, `names` and `columns` are metadata, as any other key is.
-        left_out = (*_SET_BY_ASSETD, *(_SHOWN_BESIDE if entry.keys() >= {*_SHOWN_BESIDE} else ()))
+        # In a body that is not one that was read, keys such as `names` and `checks` are metadata, as any other is.
+        left_out = (*_SET_BY_ASSETD, *(_SHOWN_BESIDE if entry.keys() >= {"names", "columns"} else ()))
         entry = {name: value for name, value in entry.items() if name not in left_out} | fixed
     if len(call.body) > LARGE_REPORT:
         return await asyncio.to_thread(validate, Declaration, entry, limits)
