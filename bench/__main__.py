@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from bench import growth, limits, lineage, queueing, shipping, writing
+from bench import growth, limits, lineage, queueing, readiness, shipping, writing
 from bench.comparison import compare
 from bench.rig import measure
 
@@ -12,6 +12,9 @@ BENCHMARKS = {
     "ingest": writing.ingest,
     "clients": writing.clients,
     "matching": queueing.matching,
+    "holds": readiness.holds,
+    "groups": readiness.groups,
+    "upstream": readiness.upstream,
     "files": shipping.files,
     "openlineage": shipping.openlineage,
     "relay": lineage.relay,
@@ -22,12 +25,15 @@ BENCHMARKS = {
     "fairness": queueing.fairness,
     "limits": limits.limits,
 }
+ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream")
 
 
 def print_ratios(names, scale, rounds):
     print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
     for name in names:
-        repeats = 1 if name in ("columns", "growth", "idle", "fairness", "limits") else rounds  # These take minutes.
+        repeats = (
+            1 if name in ("groups", "columns", "growth", "idle", "fairness", "limits") else rounds
+        )  # These take minutes.
         for rows in zip(*(measure(BENCHMARKS[name], scale) for _ in range(repeats)), strict=True):
             rows = sorted(rows, key=lambda row: row.ratio)
             print(rows[len(rows) // 2].line(rows[0].ratio, rows[-1].ratio), flush=True)
@@ -41,7 +47,7 @@ parser.add_argument(
     "--against",
     metavar="COMMIT",
     help="compares the working tree with this commit instead of the peers; "
-    "runs limits, relay, columns and impact only if they are named",
+    f"runs {', '.join(ONLY_BY_NAME)} only if they are named",
 )
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - set(BENCHMARKS):
@@ -49,7 +55,7 @@ if unknown := set(arguments.names) - set(BENCHMARKS):
 
 print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, scale {arguments.scale:g}\n")
 if arguments.against:
-    names = arguments.names or [name for name in BENCHMARKS if name not in ("limits", "relay", "columns", "impact")]
+    names = arguments.names or [name for name in BENCHMARKS if name not in ONLY_BY_NAME]
     compare(arguments.against, [BENCHMARKS[name] for name in names], arguments.scale, arguments.rounds)
 else:
     print_ratios(arguments.names or BENCHMARKS, arguments.scale, arguments.rounds)

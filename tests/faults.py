@@ -16,6 +16,8 @@ import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from datetime import date, timedelta
+from itertools import pairwise
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -29,12 +31,52 @@ from support.waiting import wait_for
 
 FAULTS = ("kill", "freeze", "crash_postgres", "cut_connections", "fail_sink", "stop")
 BATCH = 25
+ROUND = 100
 CLIENT_TIMEOUT = 600
 _DATABASE_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
 def numbered(number):
     return report(table(f"table{number % 500}", number=number), taskId=f"load{number % 32}", taskRunId=f"r{number}")
+
+
+def day_of(number):
+    return str(date(2000, 1, 1) + timedelta(days=number // ROUND))
+
+
+def for_readiness(number):
+    """The reports that go with a numbered one. Each round has a day, whose reports lie in different batches."""
+    day, place = day_of(number), number % ROUND
+
+    def run(*outputs, **fields):
+        return [report(*outputs, flowId="ready", taskRunId=f"r{number}", **fields)]
+
+    def checks(name, passed):
+        return [{"asset": "gated", "name": name, "passed": passed, "partition": day}]
+
+    writes = {0: "source", 10: "orders", 40: "payments", 70: "orders"}
+    if place in writes:
+        return run(table(writes[place], "ready") | {"partition": day})
+    if place == 20:  # Every other day fails a check for good.
+        return run(table("gated", "ready") | {"partition": day}, checks=checks("first", number // ROUND % 2 == 0))
+    if place == 24:
+        return run(checks=checks("second", True))
+    return []
+
+
+def readiness_flows(site):
+    """A diamond, a partitioned join and a gate."""
+
+    def step(name, source, *before):
+        output = table(name, "ready") | {"partition": "{{ trigger.partition }}"}
+        writes = LOG | {"assets": {"outputs": [output]}}
+        site.flow(name, *before, writes, triggers=[on_events(assetId=source, partitionBy="DAY")])
+
+    step("left", "source")
+    step("right", "source", shell("slow", "sleep 0.3"))
+    site.flow("diamond", triggers=[on_events(anyOf=["left", "right"], partitionBy="DAY", waitForUpstream=True)])
+    site.flow("join", shell("slow", "sleep 0.3"), triggers=[on_events(allOf=["orders", "payments"], partitionBy="DAY")])
+    site.flow("gate", triggers=[on_events(assetId="gated", partitionBy="DAY", checks=["first", "second"])])
 
 
 class Node:
@@ -85,7 +127,8 @@ class FaultRun:
         site = Site(home, url)
         site.configure(lease=SHORT_LEASE, http={"listen": "127.0.0.1:0"})
         slow = shell("slow", "sleep 1", runIf="{{ trigger.asset.metadata.number % 100 == 0 }}")
-        site.flow("react", LOG, slow, triggers=[on_events()])
+        site.flow("react", LOG, slow, triggers=[on_events(namespace="acme")])
+        readiness_flows(site)
         files = {"format": "JSON", "directory": str(self._exports), "maxLinesPerFile": 200}
         exporters = [
             task("files", "ee.assets.FileAssetExporter", **files),
@@ -124,15 +167,14 @@ class FaultRun:
         if time.monotonic() < self._sink_fails_until:
             return 503
         event = received.json
-        if event["eventType"] == "COMPLETE" and event["outputs"]:
-            self.at_sink[event["outputs"][0]["facets"]["assetd_asset"]["metadata"]["number"]].append(
-                event["run"]["runId"]
-            )
+        for output in event["outputs"] if event["eventType"] == "COMPLETE" else ():
+            if (number := output["facets"]["assetd_asset"]["metadata"].get("number")) is not None:
+                self.at_sink[number].append(event["run"]["runId"])
         return 200
 
     def _send(self, numbers, turn):
         """Like a careful client: it sends again, to the other daemon, until it is answered."""
-        reports = [numbered(number) for number in numbers]
+        reports = [one for number in numbers for one in (numbered(number), *for_readiness(number))]
         while not self._over.is_set():
             with suppress(OSError, http.client.HTTPException, *_DATABASE_ERRORS):
                 if self._insert(reports) if turn % 5 == 0 else self._post(reports, self.nodes[turn % 2]):
@@ -162,7 +204,8 @@ class FaultRun:
         for file in self._exports.glob("[!.]*"):
             lines = file.read_text().splitlines()
             file.unlink()
-            self.in_files.update(json.loads(line)["outputs"][0]["metadata"]["number"] for line in lines)
+            outputs = (json.loads(line)["outputs"][0] for line in lines)
+            self.in_files.update(one["metadata"]["number"] for one in outputs if one["namespace"] == "acme")
 
     def _consume_until_over(self):
         while not self._over.wait(0.02):
@@ -201,13 +244,53 @@ class FaultRun:
         [status] = self.site.json("status")
         return not any(stage["lag"] for stage in (status["inbox"], status["triggers"], *status["exporters"]))
 
+    def _judge_readiness(self):
+        """Only the days of which all reports were sent are judged."""
+        days = [day_of(number) for number in sorted(self.acknowledged) if number % ROUND == ROUND - 1]
+        ran = {flow: defaultdict(list) for flow in ("diamond", "join", "gate")}
+        for flow, by_day in ran.items():
+            for one in reversed(self.site.json("execution", "list", "--flow", f"acme.{flow}", "--limit", 0)):
+                by_day[one["partition"]].append(one)
+        with Sql(self.url) as sql:
+            fired = sql("SELECT execution_id, count(*) FROM assetd.firings WHERE partition <> '' GROUP BY 1")
+        events = {row["execution_id"]: row["count"] for row in fired}
+
+        def inputs(flow, day):
+            return [sorted(asset["id"] for asset in one["trigger"]["assets"]) for one in ran[flow][day]]
+
+        waiting = self.site.json("waiting", "list", "--limit", 0)
+        held = {
+            (one["flowId"], one["partition"], one["holds"][0]["kind"]) for one in waiting if one["partition"] in days
+        }
+        every = [runs for by_day in ran.values() for runs in by_day.values()]
+        return sum(map(len, every)), {
+            "diamond did not run once with both": [
+                day for day in days if inputs("diamond", day) != [["left", "right"]]
+            ],
+            "join did not take each event once": [
+                day
+                for day in days
+                if inputs("join", day)[:1] != [["orders", "payments"]]
+                or sum(events[one["id"]] for one in ran["join"][day]) != 3
+            ],
+            "gate ran wrongly": [day for n, day in enumerate(days) if len(ran["gate"][day]) != (n % 2 == 0)],
+            "wrong groups wait": sorted(held ^ {("gate", day, "CHECKS") for day in days[1::2]}),
+            "partition overlapped": [
+                b["id"] for runs in every for a, b in pairwise(runs) if b["startDate"] < a["endDate"]
+            ],
+            "held execution did not succeed": [
+                one["id"] for runs in every for one in runs if one["state"] != "SUCCESS"
+            ],
+        }
+
     def _judge(self, faults, ended_early, statuses):
         listed = self.site.json("execution", "list", "--flow", "acme.react", "--limit", 0)
         executions = Counter(one["trigger"]["asset"]["metadata"]["number"] for one in listed)
         lines = [line for node in self.nodes for daemon in node.daemons for line in daemon.output().splitlines()]
         logged = Counter(json.loads(line)["event"] if line.startswith("{") else "not JSON" for line in lines)
         numbers = self.acknowledged | executions.keys() | self.in_files.keys()
-        violations = {
+        held_executions, violations = self._judge_readiness()
+        violations |= {
             "not exactly one execution": [n for n in numbers if executions[n] != 1],
             "execution did not succeed": [(one["id"], one["state"]) for one in listed if one["state"] != "SUCCESS"],
             "not in exactly one file": [n for n in numbers if self.in_files[n] != 1],
@@ -221,6 +304,7 @@ class FaultRun:
             "faults": faults,
             "batchesSentAgain": self.resent,
             "executions": len(listed),
+            "executionsAfterHolds": held_executions,
             "executionsResumed": logged["execution.resumed"],
             "leasesLost": logged["execution.lease_lost"],
             "linesInFiles": self.in_files.total(),

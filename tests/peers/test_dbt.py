@@ -6,6 +6,7 @@ import pytest
 
 from support.api import ASSETS, listen
 from support.lineage import hops, impact, shown, warnings
+from support.readiness import install_recipe
 from support.shipping import shipper, to_endpoint
 from support.site import on_events
 
@@ -84,3 +85,30 @@ def test_a_renamed_model_leaves_the_graph_and_feast_gets_dbts_own_events(site, d
     assert all(facet in events for facet in ("dataQualityAssertions", "sum(amount)"))
     assert "columnLineage" in events or not is_traced
     assert "urn:assetd" not in events and site.json("parked", "list") == []
+
+
+@in_both_modes
+def test_a_failing_test_holds_a_flow_and_alerts_another_until_it_passes(site, dbt, flags):
+    tests = "models: [{name: orders, columns: [{name: id, data_tests: [unique, not_null]}]}]"
+    bad = "{{ config(materialized='table') }} select null::int as id, 5 as amount"
+    gate, alert = install_recipe(site, "publish"), install_recipe(site, "bad_data")
+    api = listening(site)
+
+    printed = dbt(api.url, {"orders.sql": bad, "schema.yml": tests}, flags)
+    [alerted] = site.ended(alert)
+    site.settle()
+    assert site.executions(gate) == [], printed
+    assert "not_null" in site.messages(alerted["id"])[0]
+    [group] = site.json("waiting", "list")
+    assert [(hold["kind"], hold["assets"]) for hold in group["holds"]] == [("CHECKS", ["analytics.main.orders"])]
+    assert site.json("why", "analytics.main.orders")[-1]["reason"] == "CHECK_FAILED"
+
+    dbt(api.url, {"orders.sql": ORDERS}, flags)
+    [started] = site.ended(gate)
+    site.settle()
+    assert (len(site.executions(gate)), len(site.executions(alert)), site.json("waiting", "list")) == (1, 1, [])
+    assert [one["event"] for one in site.json("execution", "show", started["id"])[0]["events"]] == [
+        "CREATED",
+        "UPDATED",
+    ]
+    assert [one["passed"] for one in shown(site, "analytics.main.orders")["checks"]] == [True, True]

@@ -1,10 +1,12 @@
 """Reports with partitions and checks, outside runs, and what then waits or has started, in the test's own process."""
 
+import re
+
 from assetd.app import readiness
 from support.api import dataset, event
 from support.intake import RULES
 from support.lineage import apply, store_flows
-from support.site import LOG, on_events, report, table
+from support.site import LOG, ROOT, on_events, report, table
 from support.triggers import drain
 
 JOIN = {"allOf": ["orders", "payments"], "partitionBy": "DAY"}
@@ -102,3 +104,11 @@ def build(root, *models, passed=None):
         test = {"job": f"{model}.test", "inputs": [asserting(model, passed)], "jobType": {"jobType": "TEST"}}
         events += [event("COMPLETE" if passed else "FAIL", f"{root}-{model}-test", parent=root, **test)]
     return [*events, event("FAIL" if passed is False else "COMPLETE", root, at=9, job="app")]
+
+
+def install_recipe(site, flow_id, page="docs/readiness.md"):
+    """Writes the flow of that id as the manual has it, and returns its name."""
+    [text] = re.findall(rf"^```yaml\n(id: {flow_id}\n.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    assert len(text.splitlines()) < 25
+    site.write(f"flows/{flow_id}.yml", text)
+    return f"acme.{flow_id}"
