@@ -132,7 +132,7 @@ def groups(rig):
 
 
 def upstream(rig):
-    """All the assets lie upstream of the trigger. Five outside runs are open elsewhere, and lead to five assets each."""
+    """All the assets lie upstream of the trigger. Five runs are open elsewhere, and lead to five assets each."""
 
     def cause(name, size):
         site = rig.site()

@@ -38,6 +38,9 @@ def check_demo(command, home):
         "json: 2 events sent in 1 file",
         "COMPLETE build_mart.build: warehouse.staged_orders -> warehouse.revenue",
         "openlineage: 0 events sent",
+        "2026-03-01  SUCCESS",
+        "example.daily_revenue is held by the checks of payments",
+        "payments: the check no_negative_amounts failed for 2026-03-03",
         "Try next",
     ):
         assert part in done.stdout

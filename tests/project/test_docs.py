@@ -13,13 +13,18 @@ from textwrap import dedent
 
 import pytest
 
+from assetd.cli import demo
 from assetd.cli.main import app
 from assetd.config.settings import Config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.steps import names_of
 from assetd.service.cluster import Cluster
+from assetd.triggers import ticks
+from support.intake import RULES
 from support.postgres import run
-from support.site import ROOT
+from support.readiness import build, install_recipe, part
+from support.site import ROOT, report
+from support.triggers import age
 from support.waiting import free_port
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -72,6 +77,52 @@ def test_the_impact_question_and_the_rename_print_what_the_lineage_page_shows(si
     assert len(shown) == 4
     for command, lines in shown:
         assert site.cli(*command.split()).stdout == dedent(lines)
+
+
+def test_the_readme_shows_the_demos_own_flow():
+    assert demo._DAILY_JOIN in PAGES[0].read_text()
+
+
+def test_the_daily_join_and_the_backfill_print_what_the_readiness_page_shows(site):
+    page = ROOT / "docs/readiness.md"
+    flow = install_recipe(site, "build_revenue")
+    [(_, reports)] = blocks(page, "json")
+    site.write("loads.jsonl", reports)
+    shown = re.findall(r"^    \$ assetd ((?!waiting).*)\n((?:    [^$].*\n)*)", page.read_text(), re.M)
+    assert len(shown) == 5
+    for command, lines in shown:
+        assert site.cli(*command.split()).stdout == dedent(lines)
+
+    site.cli("backfill", flow, "--from", "2026-03-01", "--to", "2026-03-02")
+    site.cli("catch-up")
+    messages = [site.messages(row["id"]) for row in site.executions(flow)]
+    assert messages == [["Joining 2026-03-02, from 2026-03-02T00:00:00.000000+01:00"]] * 2
+
+
+def test_the_dbt_gate_of_the_readiness_page_holds_one_flow_and_starts_the_other(site):
+    site.configure(openlineage=RULES)
+    gate, alert = install_recipe(site, "publish"), install_recipe(site, "bad_data")
+    for passed in (False, True):
+        site.report(*build(f"run{passed}", "analytics.main.orders", passed=passed), flags=["--openlineage"])
+        site.cli("catch-up")
+        assert len(site.executions(gate)) == passed
+    assert [site.messages(row["id"]) for row in site.executions(alert)] == [
+        ["analytics.main.orders failed not_null.id"]
+    ]
+
+
+def test_the_six_oclock_alert_of_the_readiness_page_names_what_yesterday_lacks(site):
+    flow = install_recipe(site, "late_data")
+    assert site.cli("validate", "--strict").stderr == ""
+    site.report(report(part("orders", "2026-03-29")))
+    site.cli("catch-up")
+    age(site, days=(datetime.now(UTC) - datetime(2026, 3, 28, tzinfo=UTC)).days)
+    site.sql("UPDATE assetd.triggers SET due = '2026-03-30T04:00Z'")
+    run(ticks.step(site.runtime, datetime(2026, 3, 30, 5, tzinfo=UTC)))
+    site.sql("UPDATE assetd.triggers SET due = NULL")
+    site.cli("catch-up")
+    [execution] = site.executions(flow)
+    assert site.messages(execution["id"]) == ["payments 2026-03-29: not written: no job is known to write it. "]
 
 
 @pytest.mark.timeout(600)

@@ -73,6 +73,8 @@ def test_the_work_that_a_release_left_goes_on(upgraded):
     ]
 
     assert site.executions("acme.join") == []
+    [group] = site.json("waiting", "list")
+    assert (group["flowId"], [(one["kind"], one["assets"]) for one in group["holds"]]) == ("join", [("INPUT", ["b"])])
     site.send(report("b"))
     assert triggered("acme.join") == [["a", "b"]]
 

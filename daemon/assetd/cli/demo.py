@@ -18,6 +18,7 @@ from aiohttp import web
 from rich.console import Console
 
 from assetd.cli.setup import STARTER
+from assetd.model.assets import BUILT_IN_TYPES
 from assetd.model.errors import AssetdError, Interrupted
 from assetd.service.cluster import Cluster, inaccessible_parent
 
@@ -27,9 +28,26 @@ _RECEIVER = """
         type: io.kestra.plugin.ee.openlineage.OpenLineageAssetExporter
         uri: http://127.0.0.1:{port}
 """
+_DAILY_JOIN = """\
+id: daily_revenue
+namespace: example
+triggers:
+  - id: day_complete
+    type: io.kestra.plugin.ee.assets.EventTrigger
+    events: [CREATED, UPDATED]
+    allOf: [orders, payments]
+    partitionBy: DAY
+    checks: NOT_FAILED
+tasks:
+  - id: build
+    type: io.kestra.plugin.core.log.Log
+    message: "Joining the orders and payments of {{ trigger.partition }}"
+    assets:
+      outputs: [{id: revenue, type: io.kestra.plugin.ee.assets.Table, partition: "{{ trigger.partition }}"}]
+"""
 _NEXT = """\
   assetd demo --serve                     the same, and then the graph in a browser
-  assetd init my-assets && cd my-assets   the same flows, yours to edit
+  assetd init my-assets && cd my-assets   the first three flows, yours to edit
   assetd run                              the daemon; leave it running
   assetd flow run example.load_orders     in a second terminal
   assetd --help                           all the rest"""
@@ -86,7 +104,7 @@ class _Demo:
             await self._show("flow", "run", "example.load_orders")
 
             _heading("2. That write matches an EventTrigger, which starts the flow that builds the mart.")
-            mart = await self._mart_execution()
+            [mart] = await self._ended("example.build_mart", 1)
             await self._show("execution", "list")
             await self._show("execution", "logs", mart)
 
@@ -108,12 +126,38 @@ class _Demo:
             _heading("5. Each exporter keeps its offset, so a second run sends nothing.")
             await self._show("ship")
 
+            await self._tell_of_readiness()
+
             if serve:
                 self._serving = anyio.Event()
                 _heading(f"The pages are at {url}/ until you press Ctrl-C.")
                 console.print(f"  The graph: {url}/assets/warehouse.revenue")
                 console.print(f"  Another run: assetd -c {self._home}/assetd.yaml flow run example.load_orders")
                 await self._serving.wait()
+
+    async def _tell_of_readiness(self) -> None:
+        _heading("6. Another flow joins each day of two tables. The payments of 1 March are late, so that day waits.")
+        await self._load(("orders", "2026-03-01"), ("orders", "2026-03-02"), ("payments", "2026-03-02"))
+        await self._ended("example.daily_revenue", 1)
+        await self._show("waiting", "list")
+
+        _heading("7. They come, and join their own day. Those of 3 March fail a check, which holds the mart.")
+        await self._load(("orders", "2026-03-03"), ("payments", "2026-03-03", "3 rows"), ("payments", "2026-03-01"))
+        await self._ended("example.daily_revenue", 2)
+        await self._show("execution", "list", "--flow", "example.daily_revenue")
+        await self._show("why", "revenue", "--partition", "2026-03-03")
+
+    async def _load(self, *loads: tuple[str, ...]) -> None:
+        """Reports a table and a day for each load, and a failed check if it has a message too."""
+        reports = []
+        for table, day, *messages in loads:
+            console.print(f"  a load reports {table} for {day}{' and a failed check' * len(messages)}", style="dim")
+            check = {"asset": table, "name": "no_negative_amounts", "passed": False, "partition": day}
+            output = {"id": table, "type": BUILT_IN_TYPES["Table"], "partition": day}
+            job = {"namespace": "example", "flowId": f"load_daily_{table}", "taskId": "load"}
+            reports.append({**job, "outputs": [output], "checks": [check | {"message": one} for one in messages]})
+        (self._home / "loads.json").write_bytes(orjson.dumps(reports))
+        await self._run("report", "loads.json")
 
     async def _show(self, *arguments: str) -> None:
         console.print(f"  $ assetd {' '.join(arguments)}", style="cyan")
@@ -128,11 +172,12 @@ class _Demo:
             raise AssetdError(f"`assetd {' '.join(arguments)}` failed: {(done.stdout + done.stderr).decode()}")
         return done.stdout.decode()
 
-    async def _mart_execution(self) -> str:
+    async def _ended(self, flow: str, count: int) -> list[str]:
+        """Waits until that many of the flow's executions have ended, and gives their ids."""
         while True:
-            for line in (await self._run("execution", "list", "--flow", "example.build_mart", "--json")).splitlines():
-                if (execution := orjson.loads(line))["endDate"]:
-                    return str(execution["id"])
+            listed = map(orjson.loads, (await self._run("execution", "list", "--flow", flow, "--json")).splitlines())
+            if len(ended := [one["id"] for one in listed if one["endDate"]]) >= count:
+                return ended
 
     @asynccontextmanager
     async def _receiver(self) -> AsyncIterator[int]:
@@ -152,6 +197,7 @@ class _Demo:
     @asynccontextmanager
     async def _daemon(self, receiver_port: int) -> AsyncIterator[str]:
         shutil.copytree(STARTER / "flows", self._home / "flows", copy_function=shutil.copyfile)
+        (self._home / "flows/daily_revenue.yml").write_text(_DAILY_JOIN)
         shipper = self._home / "flows/ship_lineage.yml"
         # If the hour struck meanwhile, the schedule would send the events before the story does.
         by_hand = shipper.read_text().replace("    cron:", "    disabled: true\n    cron:")

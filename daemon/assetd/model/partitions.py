@@ -111,7 +111,7 @@ class Period(NamedTuple):
         return [self] if grain == self.grain else Period.between(grain, *self.bounds(zone), zone)
 
 
-@lru_cache(maxsize=20_000)
+@lru_cache(maxsize=2000)
 def period_of(key: str) -> Period | None:
     """The period that a key stands for, in any of the usual spellings. A key for less than all of one gives None."""
     text = _without_names(key.strip().strip("/").replace("%3A", ":")).upper()
@@ -153,7 +153,7 @@ def sort_key(key: str) -> str:
     return period.sort_key if (period := period_of(key)) else key and f"K{key}"
 
 
-@lru_cache(maxsize=2000)
+@lru_cache(maxsize=1000)
 def spans(key: str) -> tuple[Span, ...]:
     """The ranges that hold the sort keys of all that overlaps a partition, in any time zone."""
     if not (period := period_of(key)):
@@ -169,7 +169,7 @@ def spans(key: str) -> tuple[Span, ...]:
     return tuple(found)
 
 
-@lru_cache(maxsize=20_000)
+@lru_cache(maxsize=2000)
 def _bounds(key: str, zone: tzinfo) -> tuple[datetime, datetime] | None:
     period = period_of(key)
     return period.bounds(zone) if period else None

@@ -182,7 +182,7 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
             "event_lineage": _literal([event.lineage for event in events]),
             "event_output": _literal([event.output for event in events]),
             "event_details": _literal([_details(event) for event in events]),
-            "event_run": _literal([event.run and dumps(event.run.stored()) for event in events]),
+            "event_run": _literal(_runs(events)),
             "lineage_position": _literal([event["position"] for event in lineage]),
             "lineage_namespace": _literal([event["namespace"] for event in lineage]),
             "lineage_flow_id": [event["flowId"] for event in lineage],
@@ -217,6 +217,17 @@ def _literal(values: list[Any]) -> str:
     One that holds only nulls is left empty, since `unnest` fills it up.
     """
     return "{}" if values.count(None) == len(values) else f"{{{dumps(values)[1:-1]}}}"
+
+
+def _runs(events: Sequence[AssetEvent]) -> list[str | None]:
+    """The run of each event as JSON. The events of one run follow each other, and share its text."""
+    texts: list[str | None] = []
+    run, text = None, None
+    for event in events:
+        if event.run is not run:
+            run, text = event.run, dumps(event.run.stored()) if event.run else None
+        texts.append(text)
+    return texts
 
 
 def _details(event: AssetEvent) -> str | None:
