@@ -244,3 +244,11 @@ def test_flow_run_for_a_partition_takes_no_hold_but_running(site):
     site.cli("flow", "run", "acme.mart", "--partition", DAYS[2], "--no-wait")
     assert "has not ended" in site.cli("flow", "run", "acme.mart", "--partition", DAYS[2], status=1).stderr
     assert "is no DAY" in site.cli("flow", "run", "acme.mart", "--partition", "2026-03", status=2).stderr
+
+
+def test_a_late_tick_does_not_count_a_check_that_passed_after_it_with_no_event_between(site):
+    deadline(site, allOf=["orders"], checks="NOT_FAILED")
+    wrote(site, "orders", checks=[check("orders", False)])
+    age(site, hours=2)
+    checked(site, check("orders"))
+    assert strike(site, hours=1)["missing"] == ["orders"]

@@ -7,7 +7,9 @@ import pytest
 from assetd.app import assets, status
 from assetd.model.assets import Declaration
 from assetd.service.retention import Retention
+from assetd.triggers import plan
 from support.api import event, listen
+from support.intake import RULES
 from support.lineage import TEAM, apply, shown, store_flows
 from support.postgres import run
 from support.readiness import (
@@ -23,11 +25,12 @@ from support.readiness import (
     runs,
     sent,
     tagged,
+    with_facets,
     writing,
     wrote,
 )
 from support.site import LOG, fail, on_events, report, shell, table
-from support.triggers import age, drain, new_dispatcher, starts
+from support.triggers import age, delete, drain, new_dispatcher, starts
 from support.waiting import wait_for
 
 DAY, NEXT = "2026-03-01", "2026-03-02"
@@ -281,3 +284,77 @@ def test_failed_checks_and_jobs_show_and_leave_the_daemons_health_alone(site):
     api.post("/api/v1/main/reports", report("orders"))
     found = site.call(status.show)
     assert (found["failedChecks"], found["failedJobs"], shown(site, "orders")["failures"]) == ([], [], [])
+
+
+def test_a_deleted_input_starts_nothing_by_its_old_write_and_holds_no_other_back(site):
+    mart(site, anyOf=["orders", "payments"], checks="PASSED")
+    wrote(site, "orders", checks=[check("orders", False)])
+    delete(site, "orders")
+    drain(site)
+    assert (runs(site), details(site)) == ([], "waits for orders, which has been deleted")
+    wrote(site, "payments", checks=[check("payments")])
+    assert len(runs(site)) == 1
+
+
+def test_a_rerun_for_the_whole_table_holds_each_partition_while_it_is_going(site):
+    mart(site, assetId="orders", partitionBy="DAY", checks="NOT_FAILED")
+    wrote(site, "orders", DAY, checks=[check("orders", False, partition=DAY)])
+    for one in build("untagged", "orders", passed=False):
+        sent(site, one)
+    assert (runs(site), list(held(site))) == ([], [DAY])
+
+
+def test_an_audit_of_a_day_counts_for_the_hours_that_its_execution_then_publishes(site):
+    mart(site, assetId="clicks", partitionBy="DAY", checks="NOT_FAILED")
+    checked(site, check("clicks", False, partition=DAY), executionId="same")
+    wrote(site, "clicks", [f"{DAY}T{hour:02}" for hour in range(24)], executionId="same")
+    assert held(site) == {DAY: [("CHECKS", "clicks")]}
+
+
+def test_a_whole_table_that_is_checked_under_another_day_still_wakes_the_groups(site):
+    mart(site, allOf=["orders", "customers"], unpartitioned=["customers"], partitionBy="DAY", checks="PASSED")
+    wrote(site, "customers")
+    wrote(site, "orders", DAY, checks=[check("orders")])
+    wrote(site, "customers", "2026-07-05", checks=[check("customers", partition="2026-07-05")])
+    assert runs(site) == [DAY]
+
+
+def test_a_failed_run_that_names_no_output_fails_the_partition_of_its_nominal_time(site):
+    site.configure(openlineage={"datasets": [RULES["datasets"][0] | {"partitionBy": "DAY"}]})
+    mart(site, **JOIN, checks="NOT_FAILED")
+    runs_of_the_day = event("COMPLETE", "1", outputs=["orders"]), event("FAIL", "2")
+    sent(site, *(with_facets(one, nominalTime={"nominalStartTime": f"{DAY}T00:00:00Z"}) for one in runs_of_the_day))
+    wrote(site, "payments", DAY)
+    assert held(site) == {DAY: [("CHECKS", "orders")]}
+
+
+@pytest.mark.parametrize(("hours", "state"), [(23, "QUEUED"), (25, "CANCELLED")])
+def test_in_a_backlog_a_group_expires_if_its_check_passed_too_late(site, hours, state):
+    mart(site, assetId="orders", checks="PASSED", expireAfter="P1D")
+    wrote(site, "orders")
+    age(site, hours=hours)
+    apply(site, report(checks=[check("orders")]))
+    age(site, days=2)
+    drain(site)
+    assert [row["state"] for row in site.executions()] == [state]
+
+
+def test_a_group_of_many_inputs_is_not_judged_anew_for_each_of_them(site, monkeypatch):
+    judged, holds_on = [], plan.holds_on
+    monkeypatch.setattr(plan, "holds_on", lambda *arguments: judged.append(1) or holds_on(*arguments))
+    ids = [f"m{n}" for n in range(1000)]
+    mart(site, anyOf=["m*"], checks="PASSED")
+    mart(site, id="all", allOf=ids)
+    sent(site, report(*ids), report(checks=[check(one) for one in ids]))
+    assert runs(site) == runs(site, "acme.all") == [ids] and len(judged) < 250
+
+
+@pytest.mark.parametrize("partition", [{}, {"partition": []}, {"partition": ""}, {"partition": "a\0"}])
+def test_a_write_that_names_no_partition_clears_none_of_theirs_but_for_a_reader_of_the_whole_table(site, partition):
+    mart(site, assetId="orders", partitionBy="DAY", checks="NOT_FAILED")
+    whole = mart(site, id="whole", assetId="orders", checks="NOT_FAILED")
+    wrote(site, "orders", DAY, checks=[check("orders", False, partition=DAY)])
+    checked(site, check("orders", partition=[]))
+    assert runs(site, whole) == []
+    sent(site, report(table("orders") | partition))
+    assert (list(held(site)), runs(site, whole)) == ([DAY], [["orders"]])

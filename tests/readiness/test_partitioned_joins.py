@@ -9,11 +9,27 @@ from assetd.model.errors import Refused
 from support.api import dataset, event
 from support.intake import RULES
 from support.lineage import apply
-from support.readiness import JOIN, details, finish, held, mart, part, runs, sent, tagged, waiting, with_facets, wrote
+from support.postgres import run
+from support.readiness import (
+    JOIN,
+    check,
+    details,
+    finish,
+    held,
+    mart,
+    part,
+    runs,
+    sent,
+    tagged,
+    waiting,
+    with_facets,
+    writing,
+    wrote,
+)
 from support.shipping import shipper, to_endpoint
 from support.site import LOG, report, shell, table
 from support.storage import remove_read_events
-from support.triggers import age, delete, drain, explain, replay, starts
+from support.triggers import age, delete, drain, explain, new_dispatcher, replay, starts
 
 
 def listed(site, asset_id):
@@ -238,3 +254,60 @@ def test_any_of_matches_ids_and_patterns(site):
     mart(site, anyOf=["staging.*", "raw.orders", "*_v2"])
     sent(site, *map(report, ["staging.a", "stagingXa", "raw.orders", "raw.orders2", "a_v2", "a_v21"]))
     assert runs(site) == [["staging.a"], ["raw.orders"], ["a_v2"]]
+
+
+def test_an_edit_of_the_filters_cancels_the_events_that_they_leave_out(site):
+    mart(site, **JOIN)
+    wrote(site, "orders", "2026-03-01")
+    mart(site, assetId="payments", partitionBy="DAY")
+    drain(site)
+    [cancelled] = site.executions()
+    assert (cancelled["state"], held(site)) == ("CANCELLED", {}) and "the new filters" in cancelled["error"]
+
+
+def test_related_runs_that_write_different_partitions_each_write(site):
+    def task_run(name, start, end, day):
+        output = subset("orders", {"dimensions": {"dt": day}})
+        return event("START", name, at=start, parent="root"), event(
+            "COMPLETE", name, at=end, parent="root", outputs=[output]
+        )
+
+    site.configure(openlineage=RULES)
+    apply(site, *task_run("inner", 2, 3, "2026-03-02"), *task_run("outer", 1, 4, "2026-03-01"))
+    apply(site, *task_run("repeats", 0, 5, "2026-03-01"))
+    assert [key for key, _ in listed(site, "orders")] == ["2026-03-01", "2026-03-02"]
+    assert [kind for kind, _ in site.events() if kind != "USED"] == ["CREATED", "UPDATED"]
+
+
+def test_an_event_that_starts_many_large_executions_does_so_over_several_plans(site):
+    mart(site, events=["CHECK_PASSED"], assetId="orders", partitionBy="KEY")
+    keys, dispatcher = [f"shop{n}" for n in range(300)], new_dispatcher(site)
+    apply(site, report(table("orders", text="x" * 100_000), checks=[check("orders", partition=keys)]))
+    while not (first := site.sql.value("SELECT count(*) FROM assetd.executions")):
+        run(dispatcher.step())
+    drain(site, dispatcher)
+    rows = site.sql("SELECT partition, trigger -> 'asset' -> 'checks' AS checks FROM assetd.executions")
+    assert first < 100 and sorted(row["partition"] for row in rows) == sorted(keys)
+    assert all([one["partition"] for one in row["checks"]] == [row["partition"]] for row in rows)
+
+
+def test_a_day_that_is_partly_there_names_what_it_lacks(site):
+    mart(site, writing("daily"), assetId="clicks", partitionBy="DAY")
+    wrote(site, "clicks", [*(f"2026-03-01T{hour:02}" for hour in range(24) if hour != 7), "2026-02-30"])
+    gap = "has 23 of its hours, and lacks 2026-03-01T07"
+    assert details(site) == f"waits for clicks. clicks {gap}"
+    assert site.call(readiness.why, "daily", partition="2026-03-01")[-1]["detail"] == gap
+    assert "'2026-02-30' is no period" in explain(site, "clicks")[0]["hints"][0]
+
+
+def test_a_partition_that_cannot_be_rendered_costs_no_write(site):
+    execution = site.run(site.flow("load", writing(part("a", "{{ trigger.partition }}"), "b")))
+    assert (execution["state"], bool(site.asset("a")), bool(site.asset("b"))) == ("WARNING", True, True)
+    assert "They are written without their partitions" in execution["error"]
+
+
+def test_the_subsets_of_one_runs_events_add_up(site):
+    site.configure(openlineage=RULES)
+    first, second = (subset("a", {"dimensions": {"dt": day}}) for day in ("2026-03-01", "2026-03-02"))
+    apply(site, event("START", outputs=[first]), event("RUNNING", at=1, outputs=[second]), event("COMPLETE", at=2))
+    assert [key for key, _ in listed(site, "a")] == ["2026-03-01", "2026-03-02"]

@@ -48,6 +48,7 @@ STEPS = [
     st.tuples(st.just("write_in_a_run"), sources, days),
     st.tuples(st.just("end_run")),
     st.tuples(st.just("check"), assets, days, st.booleans()),
+    st.tuples(st.just("pass_checks"), assets),
     st.tuples(st.just("fail"), sources, days),
     flows.flatmap(lambda flow: st.tuples(st.just("edit"), st.just(flow), triggers(flow))),
     st.tuples(st.just("restart"), st.sampled_from([1, 2, 1000])),
@@ -68,10 +69,9 @@ class Data:
 
     def write(self, asset, day, run=None):
         self.written[asset, day] = next(self.clock)
-        self.writers[asset, day] = self.writers[asset, None] = run
+        self.writers[asset, day] = self.writers[asset, "latest"] = run
         for standing in (self.results, self.failures):
-            for key in [key for key in standing if key[0] == asset and day in (None, key[1])]:
-                del standing[key]
+            standing.pop((asset, day), None)
         self.failures.pop((asset, None), None)
 
     def check(self, asset, day, passed):
@@ -87,10 +87,10 @@ class Data:
             return (asset, day) in self.failures or (
                 (asset, None) in self.failures and (asset, day) not in self.written
             )
-        return any(name == asset and time > self._last_day(asset) for (name, _), time in self.failures.items())
+        return any(name == asset and time > self._last_write(asset) for (name, _), time in self.failures.items())
 
-    def _last_day(self, asset):
-        return max(self.written.get((asset, day), 0) for day in DAYS)
+    def _last_write(self, asset):
+        return max(self.written.get((asset, day), 0) for day in (*DAYS, None))
 
     def has_passed(self, asset, day, required):
         if day:
@@ -99,8 +99,10 @@ class Data:
             has_result = bool(results)
         else:
             results = [one for (name, _), one in self.results.items() if name == asset]
-            has_result = any(time > self._last_day(asset) for time, _ in results)
-        is_going = self.open_run and self.writers.get((asset, day)) == self.open_run
+            results = [one for one in results if one[0] > self.written.get((asset, None), 0)]
+            has_result = any(time > self._last_write(asset) for time, _ in results)
+        writers = [self.writers.get((asset, key)) for key in ((day, None) if day else ["latest"])]
+        is_going = self.open_run and self.open_run in writers
         is_sound = all(passed for _, passed in results) and not self.has_failed(asset, day)
         return is_sound and not is_going and (has_result or required == "NOT_FAILED")
 
@@ -158,6 +160,10 @@ class Story:
     def check(self, asset, day, passed):
         apply(self.site, report(checks=[check(asset, passed, partition=day)], flowId="audit"))
         self.data.check(asset, day, passed)
+
+    def pass_checks(self, asset):
+        self.settle()
+        self.check(asset, None, True)
 
     def fail(self, asset, day):
         apply(self.site, report(part(asset, day), flowId=f"writes_{asset}", state="FAILED"))

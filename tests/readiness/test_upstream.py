@@ -2,8 +2,9 @@
 
 import pytest
 
+from assetd.model.actors import Actor
 from support.api import event
-from support.lineage import apply
+from support.lineage import apply, store_flows
 from support.readiness import build, details, finish, held, mart, part, runs, sent, tagged, writing, wrote
 from support.site import fail, feeds, on_events, report, shell, table, task
 from support.storage import watch_statements
@@ -73,7 +74,7 @@ def test_a_group_upstream_holds_while_it_waits_for_time_and_not_for_an_input(sit
     mart(site, writing("c"), id="c", assetId="a", debounce="PT1H")
     wrote(site, "a")
     writes(site, "b")
-    assert "acme.c is about to start" in details(site, D)
+    assert "acme.c waits to start" in details(site, D)
     mart(site, writing("c"), id="c", allOf=["a", "never"])
     drain(site)
     assert runs(site, D) == [["b"]]
@@ -144,3 +145,40 @@ def test_it_reads_no_more_of_the_graph_than_the_work_leads_through(site, monkeyp
     drain(site)
     assert held(site, D) == {None: [("UPSTREAM", "c")]}
     assert max(map(len, statements)) < 10
+
+
+def test_a_trigger_that_no_write_can_fire_makes_no_cycle(site):
+    diamond(site)
+    site.flow("c", writing("c"), triggers=[on_events(assetId="a"), on_events("gone", ["DELETED"], anyOf=["d*"])])
+    store_flows(site)
+    wrote(site, "a")
+    writes(site, "b")
+    assert held(site, D) == {None: [("UPSTREAM", "c")]}
+
+
+def test_a_success_for_any_day_ends_the_hold_of_a_failure_upstream_that_named_none(site):
+    mart(site, assetId="orders", partitionBy="DAY", waitForUpstream=True, checks="NOT_FAILED")
+    sent(site, feeds("raw", "orders"), report("raw", flowId="extract", state="FAILED"))
+    wrote(site, "orders", "2026-03-01")
+    assert held(site) == {"2026-03-01": [("CHECKS", "raw")]}
+    wrote(site, "raw", "2026-07-02", flowId="extract")
+    assert runs(site) == ["2026-03-01"]
+
+
+def test_a_run_holds_nothing_by_an_output_that_it_may_not_write(site):
+    diamond(site)
+    stranger = Actor("token:other", scope=("other",), access="write")
+    apply(site, event("START", namespace="other", outputs=["c"]), actor=stranger)
+    wrote(site, "b")
+    assert runs(site, D) == [["b"]]
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_a_failure_upstream_ends_when_its_job_succeeds_with_nothing_to_write(site, is_live):
+    mart(site, assetId="orders", waitForUpstream=True, checks="NOT_FAILED")
+    failure = [report("raw", flowId="extract"), report(flowId="extract", state="FAILED"), feeds("raw", "orders")]
+    if is_live:
+        sent(site, *failure, report(flowId="another"))
+        assert held(site) == {None: [("CHECKS", "raw")]}
+    sent(site, *([] if is_live else failure), report(flowId="extract"))
+    assert runs(site) == [["orders"]]

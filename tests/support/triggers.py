@@ -25,6 +25,7 @@ assets AS (
     UPDATE assetd.groups SET first = first - $1, last = last - $1, due = due - $1, ready = ready - $1,
         origin = origin - $1
 ), runs AS (UPDATE assetd.started_runs SET heard = heard - $1, origin = origin - $1),
+results AS (UPDATE assetd.results SET time = time - $1),
 executions AS (UPDATE assetd.executions SET ended = ended - $1, origin = origin - $1)
 UPDATE assetd.triggers SET due = due - $1,
     memo = memo::jsonb || jsonb_build_object('staleBy', (memo ->> 'staleBy')::timestamptz - $1)

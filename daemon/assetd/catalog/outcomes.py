@@ -45,23 +45,32 @@ class Outcomes:
         """Notes a run's write. That ends the results for what it wrote, but for the checks of its own root run."""
         asset_id, position, keys = entry.asset["id"], event.position, event.partitions
         before = self.note_first_write(entry, position)
-        if keys or run.within or before.within:
-            entry.writes = Writes(before.first, position if keys else before.partitioned, run.within)
+        if keys:
+            entry.writes = before._replace(partitioned=position, within=run.within)
+        elif run.within or before.within or before.whole_within or asset_id in self.with_results:
+            entry.writes = before._replace(
+                within=run.within, whole_within=run.within, whole=position, whole_root=run.root
+            )
         for key in keys:
             earlier = self.partitions.setdefault(asset_id, {}).get(key)
             first = earlier.first if earlier else position
-            self.partitions[asset_id][key] = PartitionWrites(first, position, run.within)
+            self.partitions[asset_id][key] = PartitionWrites(first, position, run.within, run.root)
         if asset_id in self.with_results:
             self.changes.append(ResultChange(asset_id, position, keys, None, run))
-            failed, written = self.failed_checks.get(asset_id, {}), set(map(sort_key, keys))
+            failed, written = self.failed_checks.get(asset_id, {}), set(map(sort_key, keys or [""]))
             for place in [place for place, root in failed.items() if not (root and root == run.root)]:
-                if not keys or place[1] in written:
+                if place[1] in written:
                     del failed[place]
         if keys or asset_id in self.with_results:
             self.signal(asset_id, position, keys)
 
     def note_failure(self, asset_id: str, position: int, keys: Sequence[str], run: TaskRunRef) -> None:
         self._add(ResultChange(asset_id, position, keys, FAILURE, run, message=run.error))
+
+    def note_recovery(self, asset_id: str, position: int, run: TaskRunRef) -> None:
+        """Ends the failure of the whole table that a job has left, since it has now succeeded with nothing to write."""
+        if asset_id in self.with_results:
+            self._add(ResultChange(asset_id, position, (), FAILURE, run, passed=True))
 
     def note_check(self, asset_id: str, position: int, check: DataCheck, run: TaskRunRef) -> None:
         """Notes a result, in place of earlier ones of its name."""

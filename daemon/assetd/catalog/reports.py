@@ -1,6 +1,7 @@
 """Applies a report to a ledger: its reads, writes, failures and checks, its links and its lineage event."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from assetd.catalog.checks import record_checks, record_failure
@@ -39,10 +40,10 @@ def record(
     return _Recording(ledger, report, actor, findings).apply(final_state)
 
 
-def last_outputs(ledger: Ledger, job: Job, partition: str | None) -> dict[str, Declaration]:
+def last_outputs(ledger: Ledger, job: Job) -> list[Declaration]:
     """The assets that a job last wrote, as far as they are still there."""
-    ids = map(ledger.names.resolve, ledger.links.last_outputs.get(job, ()))
-    return {one: Declaration.model_construct(id=one, partition=partition) for one in ids if one in ledger.entries}
+    ids = dict.fromkeys(map(ledger.names.resolve, ledger.links.last_outputs.get(job, ())))
+    return [Declaration.model_construct(id=one) for one in ids if one in ledger.entries]
 
 
 class _Recording:
@@ -150,14 +151,21 @@ class _Recording:
                 self._refused_beside[asset_id] = refusal.with_traceback(None)
 
     def _note_end(self) -> None:
-        """Notes how the job has ended. A failed run that names no output fails those that its job last wrote."""
+        """Notes how the job has ended. A run that names no output fails, or clears, those that its job last wrote."""
         ledger, findings, has_failed = self._ledger, self._findings, self._report.state == "FAILED"
         if not findings.is_ours and (has_failed or self._succeeded):
             ledger.links.note_run(self._job).failure = [ledger.time, self._run.stored()] if has_failed else []
         if self._written_at:
             ledger.links.note_outputs(self._job, self._written_at)
-        if has_failed and not (self._outputs or findings.has_outputs):
-            for declared in last_outputs(ledger, self._job, findings.partition).values():
+        if self._outputs or findings.has_outputs:
+            return
+        for last in last_outputs(ledger, self._job) if self._succeeded else ():
+            with suppress(Forbidden):
+                ledger.require_right(ledger.entries[last.id], None, self._actor)
+                ledger.outcomes.note_recovery(last.id, ledger.event_position, self._run)
+        if has_failed:
+            for last in last_outputs(ledger, self._job):
+                declared = last.model_copy(update={"partition": findings.partition_in(ledger.entries[last.id].asset)})
                 try:
                     ledger.require_right(ledger.entries[declared.id], None, self._actor)
                     record_failure(ledger, declared, self._keys_of(declared), self._actor)

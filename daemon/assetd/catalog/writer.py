@@ -1,7 +1,7 @@
 """Opens a ledger under the head's lock, and stores what it gathered. Every change to the catalog passes here."""
 
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
@@ -42,8 +42,13 @@ class Change(NamedTuple):
     gives_names: bool = False
     checked: Sequence[str] = ()
     """The assets that it has checks of."""
-    failed_jobs: Sequence[Job] = ()
-    """The jobs of which it may fail the last outputs."""
+    outputless: Mapping[Job, bool] = {}
+    """The jobs of its runs that may name no output, each with whether one has failed."""
+
+
+def any_failed(runs: Iterable[tuple[Job, bool]]) -> dict[Job, bool]:
+    """For each job, whether one of these runs of it has failed."""
+    return dict(sorted(runs, key=lambda run: run[1]))
 
 
 def recording(reports: Sequence[Report], actor: Actor) -> Change:
@@ -59,7 +64,7 @@ def recording(reports: Sequence[Report], actor: Actor) -> Change:
         [schema.asset for report in reports for schema in report.schemas],
         [execution for report in reports if (execution := report.execution)],
         checked=[check.asset for report in reports for check in report.checks],
-        failed_jobs=[report.job for report in reports if report.state == "FAILED" and not report.outputs],
+        outputless=any_failed((one.job, one.state == "FAILED") for one in reports if not one.outputs),
     )
 
 
@@ -119,9 +124,9 @@ class Catalog:
         executions = {execution for change in changes for execution in change.executions}
         described = {key for change in changes for key in change.described}
         checked = {key for change in changes for key in change.checked}
-        failed_jobs = {job for change in changes for job in change.failed_jobs}
+        outputless = any_failed(pair for change in changes for pair in change.outputless.items())
         before = await head.lock(tx)
-        last_outputs = await jobs.last_outputs(tx, failed_jobs) if failed_jobs else {}
+        last_outputs = await jobs.last_outputs(tx, outputless) if outputless else {}
         keys.update(*last_outputs.values())
         if not (loaded := await assets.load(tx, keys, fingerprints, executions, limit)):
             raise _too_large(limit)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, WithJsonSchema
@@ -112,6 +113,15 @@ class AssetsBlock:
         self.options = parts.take(AssetOptions, lambda given: Templated(AssetOptions, given))
         parts.finish()
         self.parts: tuple[Templated[Any], ...] = (self.inputs, self.outputs, self.schemas, self.checks, self.options)
+
+    @cached_property
+    def outputs_without_partitions(self) -> Templated[Outputs] | None:
+        """None if no entry names a partition."""
+        entries = plain_entries(self.outputs)
+        bare = [
+            {key: one[key] for key in one if key != "partition"} if isinstance(one, dict) else one for one in entries
+        ]
+        return Templated(Outputs, {"outputs": bare}) if bare != entries else None
 
 
 class Step:

@@ -53,6 +53,10 @@ class Writes(NamedTuple):
     """Its latest write that named a partition, or 0."""
     within: Sequence[str] = ()
     """The runs that its latest write by a run was part of."""
+    whole_within: Sequence[str] = ()
+    whole: int = 0
+    whole_root: str | None = None
+    """The runs, the position and the root run of its latest write that named no partition, where those matter."""
 
 
 @dataclass(slots=True)
@@ -88,6 +92,8 @@ class Declaration(Model):
             return entry
         metadata = from_json_text(entry.get("metadata") or {})
         others = {key: value for key, value in entry.items() if key not in _FIELDS}
+        if "partition" in others and not values.without_bad_values({"partition": others["partition"]}, 8)[0]:
+            del others["partition"]
         return entry | {"metadata": others | metadata} if isinstance(metadata, dict) else entry
 
     @field_validator("metadata")

@@ -16,8 +16,8 @@ LONGEST_MESSAGE = 2000
 
 def _keys(given: Any) -> list[str]:
     keys, problem = read_partitions(given)
-    if problem:
-        raise BadInput(problem)
+    if problem or not (keys or given is None):
+        raise BadInput(problem or "lists no key. For the whole table, leave it out")
     return keys
 
 

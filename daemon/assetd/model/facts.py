@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from operator import itemgetter
 from typing import Literal, NamedTuple, TypeVar
@@ -39,6 +39,7 @@ class WrittenPartition(NamedTuple):
     first: int
     last: int
     within: Sequence[str]
+    root: str | None
     updated: str
 
 
@@ -134,10 +135,25 @@ class Facts:
     def id_of(self, name: str) -> str:
         return self.ids.get(name, name)
 
+    def checked_by(self, time: datetime) -> "Facts":
+        """The facts without the results that came after a time. Several may lie between the same two events."""
+        return replace(self, results={name: _recorded_by(results, time) for name, results in self.results.items()})
+
     def going(self, keys: Iterable[str], at: Moment) -> str | None:
         """One of these runs that is still going."""
         at = Moment(TODAY, self.now) if at.position == TODAY else at
         return next((key for key in keys if key in self.runs and self.runs[key].is_going(at)), None)
+
+
+def _recorded_by(results: list[Result], time: datetime) -> list[Result]:
+    kept = [one for one in results if datetime.fromisoformat(one.time) <= time]
+    kept_ids = {one.id for one in kept}
+    later = {(one.name, one.since) for one in results if one.id not in kept_ids}
+    latest = {(one.name, one.sort_key): one.id for one in kept}
+    return [
+        one._replace(until=None) if (one.name, one.until) in later and latest[one.name, one.sort_key] == one.id else one
+        for one in kept
+    ]
 
 
 Sorted = TypeVar("Sorted", WrittenPartition, Result)

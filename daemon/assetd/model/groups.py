@@ -30,6 +30,8 @@ class Hold(NamedTuple):
     """When it may lift without a signal."""
     is_stuck: bool = False
     """Neither time nor work that is under way will lift it."""
+    is_for_table: bool = False
+    """A change to any partition of that asset may lift it, and not only one to the group's own."""
 
     def to_json(self) -> HoldJson:
         return HoldJson(kind=self.kind, assets=self.assets, detail=self.detail)
@@ -63,7 +65,8 @@ class Group:
     is_stuck: bool = False
     awaits: str | None = None
     due: datetime | None = None
-    """These three are those of the hold that is watched."""
+    is_for_table: bool = False
+    """These four are those of the hold that is watched."""
     stored: bool = False
     """Whether earlier events of it wait in the database. `positions` and `latest` hold only the others."""
     positions: list[int] = field(default_factory=list)

@@ -211,12 +211,15 @@ class Partition(NamedTuple):
         return [key for some in near for _, key in some if self.overlaps(key)]
 
     def is_covered_by(self, keys: Iterable[str]) -> bool:
-        if not (self.zone and (own := self.bounds)):
-            return self.name in keys
-        reached = own[0]
+        return not self.first_gap(keys) if self.bounds else self.name in keys
+
+    def first_gap(self, keys: Iterable[str]) -> datetime | None:
+        """The first instant of its period that none of the keys covers."""
+        assert self.zone and self.bounds
+        reached, own_end = self.bounds
         for start, end in sorted(filter(None, (_bounds(key, self.zone) for key in keys))):
             reached = max(reached, end) if start <= reached else reached
-        return reached >= own[1]
+        return reached if reached < own_end else None
 
     def variables(self) -> dict[str, str]:
         """What a flow sees of it in `trigger`."""

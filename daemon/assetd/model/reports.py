@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple
@@ -11,7 +11,7 @@ from uuid import UUID
 import orjson
 from pydantic import Field, ValidationError
 
-from assetd.model.assets import Declaration
+from assetd.model.assets import Asset, Declaration
 from assetd.model.batches import batches
 from assetd.model.checks import DataCheck, read_checks
 from assetd.model.errors import AssetdError, Refused, TooLarge, result_or_error
@@ -120,8 +120,8 @@ class Findings(NamedTuple):
     """The run has failed, and has since been run again with success."""
     has_outputs: bool = False
     """The run is known to have other outputs than those of its report, or none at all, as a test has."""
-    partition: str | None = None
-    """That of the whole run."""
+    partition_in: Callable[[Asset], object] = lambda asset: None
+    """The run's partition in an asset that its report does not name."""
 
 
 def digest(*parts: Any) -> UUID:

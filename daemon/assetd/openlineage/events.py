@@ -25,8 +25,15 @@ from assetd.model.schemas import Layout
 from assetd.model.times import parse_time
 from assetd.model.values import Json, storable
 from assetd.openlineage.columns import read_layout
-from assetd.openlineage.datasets import declare, dig, identity, locate, other_names, rule_for, without_bad_parts
-from assetd.openlineage.readiness import READINESS_FACETS, read_assertions, read_nominal_time, read_subset, read_tag
+from assetd.openlineage.datasets import declare, dig, identity, locate, other_names, without_bad_parts
+from assetd.openlineage.readiness import (
+    READINESS_FACETS,
+    period_rule,
+    read_assertions,
+    read_nominal_time,
+    read_subset,
+    read_tag,
+)
 
 COLUMN_FACETS = ("schema", "columnLineage")
 MOST_COLUMN_BYTES = 4 * MIB
@@ -120,6 +127,7 @@ class Event:
     partition: str | None = None
     """The run's tag of that name."""
     nominal: datetime | None = None
+    rules: Sequence[DatasetRule] = ()
     traits: set[str] = field(default_factory=set)
     """What kind of job it is: test, streaming, spark, step (of a scheduler or dbt), drops or renames (by its SQL)."""
     error: str | None = None
@@ -171,7 +179,7 @@ def parse_event(source: Any, rules: Sequence[DatasetRule], limits: Limits, tenan
     envelope = validate(_Envelope, source)
     if not envelope.job and source.get("dataset") is None:
         raise BadInput("an OpenLineage event needs a `job` or a `dataset`")
-    event = Event((envelope.event_type or "OTHER")[:80].upper(), now, source=source)
+    event = Event((envelope.event_type or "OTHER")[:80].upper(), now, source=source, rules=rules)
     if event.type not in _TYPES:
         raise BadInput(f"eventType: {envelope.event_type!r:.80} is unknown. {remedy(event.type, _TYPES)}")
     _read_time(event, source.get("eventTime"))
@@ -256,7 +264,7 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
         entry = without_bad_parts(declare(dataset, rules), dataset, limits, warn)
         if side == "outputs" and (keys := read_subset(dataset, warn)):
             entry["partition"] = [*entries.get(entry["id"], {}).get("partition", ()), *keys]
-        if has_periods and (period := _period_rule(Dataset(namespace, name), rules)):
+        if has_periods and (period := period_rule(Dataset(namespace, name), rules)):
             entry["period"] = period
         if event.state and (checks := read_assertions(dataset, warn)):
             event.checks.setdefault(entry["id"], []).extend(checks)
@@ -271,12 +279,6 @@ def _read_datasets(event: Event, side: str, datasets: Any, rules: Sequence[Datas
         elif side == "outputs" and (former := _former(dataset, rules)) and former["id"] != entry["id"]:
             event.dropped.add(former["id"])
             entries[entry["id"]]["former"] = former
-
-
-def _period_rule(dataset: Dataset, rules: Sequence[DatasetRule]) -> list[str] | None:
-    """The `partitionBy` and the `timezone` of a dataset's rule."""
-    rule = rule_for(dataset.namespace, rules) or rule_for(dataset.canonical().namespace, rules)
-    return [rule.partition_by, rule.timezone] if rule and rule.partition_by else None
 
 
 def _label(dataset: Any) -> str:

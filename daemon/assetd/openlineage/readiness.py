@@ -1,18 +1,20 @@
 """Reads the facets that say whether data is complete and right: partitions and assertions."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from assetd.config.settings import DatasetRule
 from assetd.model.checks import DataCheck, read_checks
 from assetd.model.errors import BadInput
+from assetd.model.names import Dataset
 from assetd.model.partitions import Period, read_partitions
 from assetd.model.times import parse_time
 from assetd.model.values import Json, as_text, storable
-from assetd.openlineage.datasets import dig
+from assetd.openlineage.datasets import dig, rule_for
 
 READINESS_FACETS = ("subset", "tags", "nominalTime", "dataQualityAssertions")
 
@@ -52,11 +54,17 @@ def read_nominal_time(run_facets: Any) -> datetime | None:
     return None
 
 
+def period_rule(dataset: Dataset, rules: Sequence[DatasetRule]) -> list[str] | None:
+    """The `partitionBy` and the `timezone` of a dataset's rule."""
+    rule = rule_for(dataset.namespace, rules) or rule_for(dataset.canonical().namespace, rules)
+    return [rule.partition_by, rule.timezone] if rule and rule.partition_by else None
+
+
 def partitions_of(entry: Json, tag: str | None, nominal: datetime | None) -> list[str]:
     """A dataset's partitions in a run: by its subset facet, or else by the run's tag or its nominal time."""
     if keys := entry.get("partition") or (tag and [tag]):
         return list(keys)
-    if nominal and "period" in entry and 1 < nominal.year < 9999:
+    if nominal and entry.get("period") and 1 < nominal.year < 9999:
         grain, zone = entry["period"]
         return [Period.containing(grain, nominal, ZoneInfo(zone)).name]
     return []

@@ -11,7 +11,7 @@ from uuid import UUID
 
 import orjson
 
-from assetd.catalog.writer import Catalog, Change
+from assetd.catalog.writer import Catalog, Change, any_failed
 from assetd.config.settings import Config
 from assetd.model.actors import Actor
 from assetd.model.batches import batches, in_halves
@@ -142,9 +142,7 @@ class Receiver:
                 [key for spelled in described for key in keys.get(spelled, ())],
                 gives_names=True,
                 checked=[key for event in events for spelled in event.checks for key in keys.get(spelled, ())],
-                failed_jobs=[Job(one.namespace, one.flow_id, one.task_id) for one in events if one.state == "FAILED"]
-                if requests[0].leave_out is _LeaveOut.NOTHING
-                else (),
+                outputless=_outputless(events) if requests[0].leave_out is _LeaveOut.NOTHING else {},
             )
 
             async with self._catalog.ledger(tx, [change]) as ledger:
@@ -184,6 +182,11 @@ class Receiver:
             return {run.key: Run.load(orjson.loads(run.state), self._db.now()) for run in stored}
 
         return await tx.in_thread(load) if sum(run.size for run in stored) > MIB else load()
+
+
+def _outputless(events: list[Event]) -> dict[Job, bool]:
+    ends = (one for one in events if one.key and one.state and not (one.outputs or "test" in one.traits))
+    return any_failed((Job(one.namespace, one.flow_id, one.task_id), one.state == "FAILED") for one in ends)
 
 
 def _work(event: Event) -> int:

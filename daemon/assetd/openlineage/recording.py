@@ -7,16 +7,17 @@ from datetime import datetime, timedelta
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.reports import record
 from assetd.model.actors import Actor
-from assetd.model.assets import EXTERNAL
+from assetd.model.assets import EXTERNAL, Asset
 from assetd.model.errors import Forbidden, NotFound, Refused
 from assetd.model.links import Job
+from assetd.model.names import Dataset
 from assetd.model.problems import Warnings
 from assetd.model.reports import Findings, GuardedReport, Receipt
 from assetd.model.schemas import Layout
 from assetd.model.values import Json
 from assetd.openlineage.events import Event
 from assetd.openlineage.identities import Identities
-from assetd.openlineage.readiness import partitions_of
+from assetd.openlineage.readiness import partitions_of, period_rule
 from assetd.openlineage.state import AttemptDatasets
 
 _MOST_SKEW = timedelta(days=1)
@@ -50,9 +51,13 @@ class Recorder:
         """Records a task run of the event's job, with the event's checks. `run` holds its other fields."""
         event, ids = self._event, self.ids
 
-        def partitions(spelled: str) -> list[str]:
-            entry = datasets.outputs.get(spelled) or datasets.inputs.get(spelled) or {}
-            return partitions_of(entry, datasets.run.partition, datasets.run.nominal)
+        partitions = datasets.partitions
+
+        def partitions_in(asset: Asset) -> list[str]:
+            dataset = Dataset(str(asset["metadata"].get("openlineage_namespace")), "any")
+            return partitions_of(
+                {"period": period_rule(dataset, event.rules)}, datasets.run.partition, datasets.run.nominal
+            )
 
         checked = event.checks if run["end_date"] == event.time else {}  # The event may also end an earlier attempt.
         report = GuardedReport.model_construct(
@@ -71,7 +76,9 @@ class Recorder:
             **run,
         )
         layouts = {ids[one]: datasets.layouts[one] for one in written if one in datasets.layouts}
-        receipt = record(self._ledger, report, self._actor, findings._replace(layouts=layouts))
+        receipt = record(
+            self._ledger, report, self._actor, findings._replace(layouts=layouts, partition_in=partitions_in)
+        )
         return receipt._replace(refused=ids.as_spelled(receipt.refused, (*read, *written, *checked)))
 
     def state_facts(self) -> Receipt:

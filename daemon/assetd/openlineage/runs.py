@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Set
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from itertools import islice
@@ -120,12 +121,12 @@ class RunTracker:
         if event.type == "RUNNING" and "streaming" in run.traits and not own_attempt.ends:
             receipts.append(self._report_running(event, run, own_attempt, actor))
         run.compact(self.change_size // 2)
-        self._note_open(event, run, origin)
+        self._note_open(event, run, origin, actor)
         if views := event.views | (event.layouts if own_attempt.end and own_attempt.end.state == "SUCCESS" else {}):
             self._recorder(event, event.inputs, event.outputs, actor).view(views)
         return _combined(receipts)
 
-    def _note_open(self, event: Event, run: Run, origin: datetime | None) -> None:
+    def _note_open(self, event: Event, run: Run, origin: datetime | None, actor: Actor) -> None:
         """Notes whether the run is open: from its START to its end, unless it is a stream."""
         assert event.key
         ledger, key, is_over = self.ledger, event.key.hex, bool(run.ended or "streaming" in run.traits)
@@ -134,8 +135,13 @@ class RunTracker:
             return
         opened = run.opened or origin or ledger.now
         run.opened, closed = (None, ledger.event_position) if is_over else (opened, None)
-        named = () if "test" in run.traits else islice(run.outputs.items(), _MOST_NOTED_OUTPUTS)
-        outputs = [next(filter(ledger.has, keys_of(spelled, entry)), spelled) for spelled, entry in named]
+        outputs = []
+        for spelled, entry in () if "test" in run.traits else islice(run.outputs.items(), _MOST_NOTED_OUTPUTS):
+            asset_id = ledger.names.resolve(next(filter(ledger.has, keys_of(spelled, entry)), spelled))
+            with suppress(Forbidden):  # Its end will say that it is refused.
+                writer = actor._replace(namespace=event.namespace)
+                ledger.require_right(ledger.entries.get(asset_id), entry.get("namespace"), writer)
+                outputs.append(asset_id)
         job, root = Job(event.namespace, event.flow_id, event.task_id), run.parents[-1] if run.parents else key
         self.started[key] = StartedRun(key, root, job, run.partition, outputs, opened, closed)
         if is_over:
@@ -248,6 +254,7 @@ class RunTracker:
             for spelled, sources in noted.items():
                 asset_id = recorder.ids[spelled]
                 sibling = Sibling(event.parent, asset_id, event.key, datasets.started, end.time, sources)
+                sibling = sibling._replace(partitions=datasets.partitions(spelled))
                 self.siblings.setdefault((event.parent, asset_id), []).append(sibling)
                 self.new_siblings.append(sibling)
         return recorder.delete(effects.deleted, datasets.written(), receipt)
@@ -268,7 +275,7 @@ class RunTracker:
             spelled
             for spelled in effects.written - self.too_large
             if end.state != "SUCCESS"
-            or not self._is_written_by_relative(event, datasets, end.time, recorder.ids.keys(spelled))
+            or not self._is_written_by_relative(event, datasets, end.time, spelled, recorder.ids.keys(spelled))
         }
         sources = self._sources(event, datasets)
         # An input that was reported already is named again only as the source of a new output.
@@ -296,24 +303,27 @@ class RunTracker:
         return recorder.with_size_warnings([*effects.written, *effects.deleted, *effects.read], receipt)
 
     def _is_written_by_relative(
-        self, event: Event, datasets: AttemptDatasets, ended: datetime, keys: list[str]
+        self, event: Event, datasets: AttemptDatasets, ended: datetime, spelled: str, keys: list[str]
     ) -> bool:
-        """Whether a child, the parent, or a sibling nested in time with this attempt has made this write already.
+        """Whether children, the parent, or siblings nested in time with this attempt have made this write already.
 
-        `keys` are the asset's id, and then the other keys that its dataset has.
+        `keys` are the asset's id, and then the other keys that its dataset has. A write of another partition is new.
         """
         started, since, asset_id = datasets.started, datasets.attempt.since, keys[0]
-        if any(not since or since <= child.ended for child in self.siblings.get((event.key, asset_id), ())):
-            return True
+        children = self.siblings.get((event.key, asset_id), ())
+        written = [child.partitions for child in children if not since or since <= child.ended]
         parent = self.runs.get(event.parent) if event.parent else None
-        parent_wrote = parent.ended if parent and parent.state == "SUCCESS" and parent.outputs.keys() & keys else None
-        if parent_wrote and (not since or since <= parent_wrote):
-            return True
-        return "step" not in datasets.traits and any(
-            other.run != event.key
+        if parent and parent.state == "SUCCESS" and parent.outputs.keys() & keys:
+            written += [[parent.partition or ""]] if not since or since <= (parent.ended or since) else []
+        written += (
+            other.partitions
+            for other in (() if "step" in datasets.traits else self.siblings.get((event.parent, asset_id), ()))
+            if other.run != event.key
             and (started, ended) != (other.started, other.ended)
             and (started <= other.started <= other.ended <= ended or other.started <= started <= ended <= other.ended)
-            for other in self.siblings.get((event.parent, asset_id), ())
+        )
+        return bool(written) and {key for some in written for key in some or ()}.issuperset(
+            datasets.partitions(spelled)
         )
 
     def _apply_static_event(self, event: Event, actor: Actor) -> Receipt:
@@ -333,7 +343,6 @@ def _findings(datasets: AttemptDatasets, end: Transition, is_its_end: bool) -> F
         within=() if "streaming" in run.traits else run.parents,
         is_history=end.state != "SUCCESS" and has_succeeded_since,
         has_outputs=bool(datasets.outputs or "test" in run.traits or not is_its_end),
-        partition=run.partition,
     )
 
 

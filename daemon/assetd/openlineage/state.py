@@ -13,6 +13,7 @@ from assetd.model.schemas import Layout
 from assetd.model.values import Json
 from assetd.openlineage.attempts import Attempt, Transition, split
 from assetd.openlineage.events import MOST_DATASETS, Event
+from assetd.openlineage.readiness import partitions_of
 from assetd.openlineage.streams import Stream
 
 _MOST_TRANSITIONS = 60
@@ -34,6 +35,10 @@ class AttemptDatasets:
     traits: set[str]
     layouts: dict[str, Layout]
     run: "Run"
+
+    def partitions(self, spelled: str) -> list[str]:
+        entry = self.outputs.get(spelled) or self.inputs.get(spelled) or {}
+        return partitions_of(entry, self.run.partition, self.run.nominal)
 
     def deleted(self) -> set[str]:
         """The ids of the assets that the attempt deletes, by a facet or by SQL that drops or renames."""
@@ -195,6 +200,8 @@ class Run(BaseModel):
         for asset_id, entry in entries.items():
             is_new, earlier = asset_id not in kept, kept.get(asset_id) or {}
             both = merged(earlier, entry)
+            if "partition" in earlier and "partition" in entry and self._is_one_batch(event):
+                both = both | {"partition": list(dict.fromkeys([*earlier["partition"], *entry["partition"]]))}
             growth = _size(both) - _size(earlier)
             while (growth > bytes_left or (is_new and len(kept) >= MOST_DATASETS)) and (old := next(forgettable, None)):
                 bytes_left += self._forget(side, old)
@@ -207,6 +214,10 @@ class Run(BaseModel):
                 bytes_left -= growth
             self._extend_span(side, asset_id, event.time)
         return left_out
+
+    def _is_one_batch(self, event: Event) -> bool:
+        """Whether all that its events name is written at once. Then their partitions add up."""
+        return "streaming" not in self.traits | event.traits and len(split(self.marks)) == 1
 
     def _extend_span(self, side: str, asset_id: str, time: datetime) -> None:
         spans = self.named.setdefault(side, {})

@@ -1,6 +1,7 @@
 """Ends a task that has an `assets` block: renders the block, and records it with the task's state."""
 
 from collections.abc import Callable, Container, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -54,6 +55,10 @@ class AssetRecorder:
         assert block
         self._options = await self._render(block.options) or AssetOptions()
         inputs, outputs = await self._render(block.inputs), await self._render(block.outputs)
+        if not outputs and not self._invalid and (bare := block.outputs_without_partitions):
+            with suppress(ExpressionError, BadInput):
+                outputs = await bare.resolve(context.scope, self._limits)
+                self._unwritten[-1] += ". They are written without their partitions"
         declared = Bundle(
             inputs=inputs.inputs if inputs else [],
             outputs=outputs.outputs if outputs else [],
@@ -73,7 +78,7 @@ class AssetRecorder:
             described=[schema.asset for bundle in bundles for schema in bundle.schemas],
             executions=[str(report.execution)],
             checked=[check.asset for bundle in bundles for check in bundle.checks],
-            failed_jobs=[report.job] if outcome.state is State.FAILED or self._invalid else (),
+            outputless={report.job: True} if outcome.state is State.FAILED or self._invalid else {},
         )
         try:
             run = await journal.change(change, context.subflows)
@@ -106,7 +111,11 @@ class AssetRecorder:
         try:
             execution = context.execution
             findings = Findings(
-                emitted, context.flow.triggered_by, within=[execution.id], is_ours=True, partition=execution.partition
+                emitted,
+                context.flow.triggered_by,
+                within=[execution.id],
+                is_ours=True,
+                partition_in=lambda asset: execution.partition,
             )
             receipt = record(ledger, self._report(state, outcome), context.actor, findings, final_state)
         except BadInput as error:

@@ -36,7 +36,7 @@ def unreached_outputs(shared: ExecutionContext, outcome: Outcome) -> Change | No
         for job, declared in unreached.items():
             run = TaskRunRef(*job, execution.id, None, State.FAILED, [execution.id], outcome.error)
             actor = shared.actor._replace(run=run)
-            for output in [*map(ledger.names.declared, declared)] or last_outputs(ledger, job, None).values():
+            for output in [*map(ledger.names.declared, declared)] or last_outputs(ledger, job):
                 is_partitioned = execution.partition and (output.partition is not None or not declared)
                 with suppress(Forbidden):  # It could not have written that asset either.
                     ledger.require_right(ledger.entries.get(output.id), output.namespace, actor)
@@ -46,4 +46,4 @@ def unreached_outputs(shared: ExecutionContext, outcome: Outcome) -> Change | No
                         failed.add(output.id)
 
     ids = [*reported, *(one.id for declared in unreached.values() for one in declared)]
-    return Change(ids, apply, failed_jobs=[job for job, declared in unreached.items() if not declared])
+    return Change(ids, apply, outputless={job: True for job, declared in unreached.items() if not declared})

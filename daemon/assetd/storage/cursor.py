@@ -138,10 +138,10 @@ _STORE_GROUPS = """
     ), waiting AS (
         INSERT INTO assetd.groups SELECT new.* FROM moved, json_populate_recordset(NULL::assetd.groups, $waiting) new
         ON CONFLICT (flow, trigger_id, partition) DO UPDATE SET
-            (id, first, last, origin, chain, size, assets, within, backfill, ready, is_stuck, awaits, due) = (
+            (id, first, last, origin, chain, size, assets, within, backfill, ready, is_stuck, awaits, due, sort_key) = (
                 excluded.id, excluded.first, excluded.last, excluded.origin, excluded.chain, excluded.size,
                 excluded.assets, excluded.within, excluded.backfill, excluded.ready, excluded.is_stuck, excluded.awaits,
-                excluded.due
+                excluded.due, excluded.sort_key
             )
     ), signals AS (
         INSERT INTO assetd.signals (key, position) SELECT halted.id, 0 FROM moved, unnest($halted::text[]) halted (id)

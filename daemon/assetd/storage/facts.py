@@ -45,27 +45,28 @@ async def load(db: Queries, wanted: Wanted, *, after: int, up_to: int, run_timeo
             ) r
             UNION ALL
             SELECT r.* FROM unnest($whole_names::text[]) w (key), LATERAL (SELECT {resolved("w.key")} OFFSET 0) a (id),
-                LATERAL (
+                LATERAL (SELECT (SELECT writes FROM assetd.assets WHERE id = a.id) OFFSET 0) stored, LATERAL (
                     (SELECT * FROM assetd.results WHERE asset_id = a.id AND until IS NULL AND failed AND name <> ''
-                        LIMIT 100)
+                        AND (since >= coalesce((writes ->> 4)::bigint, 0) OR root = writes ->> 5) LIMIT 100)
                     UNION ALL
-                    SELECT * FROM assetd.results WHERE asset_id = a.id AND until IS NULL
-                        AND since >= coalesce((SELECT (writes ->> 1)::bigint FROM assetd.assets WHERE id = a.id), 0)
+                    SELECT * FROM assetd.results
+                    WHERE asset_id = a.id AND until IS NULL AND since >= coalesce((writes ->> 1)::bigint, 0)
                 ) r
             UNION ALL
             SELECT r.* FROM (SELECT DISTINCT id FROM spans WHERE checked) s, LATERAL (
-                SELECT * FROM assetd.results WHERE asset_id = s.id AND until > $after AND since <= $up_to OFFSET 0
+                SELECT * FROM assetd.results WHERE asset_id = s.id AND until >= $after AND since <= $up_to OFFSET 0
             ) r
         ), runs AS (
             SELECT unnest($runs::text[]) AS key
             UNION SELECT json_array_elements_text(writes -> 2) FROM assets WHERE $has_checks
+            UNION SELECT json_array_elements_text(writes -> 3) FROM assets WHERE $has_checks
             UNION SELECT json_array_elements_text(within) FROM partitions WHERE $has_checks
             UNION SELECT json_array_elements_text(run -> 6) FROM results
         )
         SELECT clock_timestamp(), json_build_array(
             ARRAY(SELECT json_build_array(key, id) FROM ids WHERE key <> id),
             ARRAY(SELECT json_build_array(id, writes) FROM assets),
-            ARRAY(SELECT json_build_array(asset_id, sort_key, key, first, last, within, updated) FROM partitions),
+            ARRAY(SELECT json_build_array(asset_id, sort_key, key, first, last, within, root, updated) FROM partitions),
             ARRAY(
                 SELECT json_build_array(asset_id, sort_key, since, id, until, key, name, failed, message, time, run)
                 FROM results

@@ -34,7 +34,7 @@ def _group(row: Row) -> Group:
 
 def as_row(group: Group) -> Json:
     same = ("id", "first", "last", "size", "assets", "backfill", "ready", "is_stuck", "awaits", "due")
-    own = {"sort_key": sort_key(group.key.partition), "within": sorted(group.within)}
+    own = {"sort_key": "" if group.is_for_table else sort_key(group.key.partition), "within": sorted(group.within)}
     return group.key._asdict() | group.cause._asdict() | own | {name: getattr(group, name) for name in same}
 
 

@@ -1,6 +1,6 @@
 """Reads jobs, and the runs of outside ones: those that came over OpenLineage, and the lineage events of reports."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 from uuid import UUID
@@ -41,17 +41,19 @@ class FailedJob(NamedTuple):
     run: TaskRunRef
 
 
-async def last_outputs(db: Queries, jobs: Collection[Job]) -> dict[Job, Sequence[str]]:
-    """What each of these jobs wrote in its last run that wrote anything."""
+async def last_outputs(db: Queries, jobs: Mapping[Job, bool]) -> dict[Job, Sequence[str]]:
+    """What each of these jobs last wrote, if it is given as failed or is stored so."""
     sql = """
-        SELECT w.*, (
+        SELECT w.namespace, w.flow_id, w.task_id, (
             SELECT outputs::json FROM assetd.jobs
             WHERE flow = assetd.flow_hash(w.namespace, w.flow_id) AND task_id = w.task_id
+                AND (w.has_failed OR failure <> '[]')
         )
-        FROM unnest($namespaces::text[], $flows::text[], $tasks::text[]) w (namespace, flow_id, task_id)
+        FROM unnest($namespaces::text[], $flows::text[], $tasks::text[], $failed::boolean[])
+            w (namespace, flow_id, task_id, has_failed)
     """
     namespaces, flows, tasks = zip(*jobs, strict=True)
-    rows = await db.fetch(sql, namespaces=namespaces, flows=flows, tasks=tasks)
+    rows = await db.fetch(sql, namespaces=namespaces, flows=flows, tasks=tasks, failed=list(jobs.values()))
     return {Job(*job): outputs for *job, outputs in rows if outputs}
 
 

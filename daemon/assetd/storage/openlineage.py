@@ -37,6 +37,7 @@ class Sibling(NamedTuple):
     ended: datetime
     sources: Json | None
     """For an ephemeral dbt model: its own inputs, which stand in for it."""
+    partitions: list[str] | None = None
 
 
 async def runs(tx: Transaction, keys: Collection[UUID], most_bytes: int) -> list[StoredRun] | None:
@@ -59,7 +60,7 @@ async def siblings(tx: Transaction, wanted: Collection[tuple[UUID, str]]) -> lis
             SELECT DISTINCT parent, unnest(ARRAY[w.key, {resolved("w.key")}]) AS asset_id
             FROM unnest($parents::uuid[], $asset_ids::text[]) AS w (parent, key)
         ) wanted, LATERAL (
-            SELECT parent, asset_id, run, started, ended, sources FROM assetd.openlineage_outputs
+            SELECT parent, asset_id, run, started, ended, sources, partitions FROM assetd.openlineage_outputs
             WHERE parent = wanted.parent AND asset_id = wanted.asset_id ORDER BY ended DESC LIMIT 100
         ) o
     """
@@ -89,11 +90,11 @@ async def store(
                 started = excluded.started, updated = now()
         )
         INSERT INTO assetd.openlineage_outputs
-        SELECT parent, asset_id, run, started, ended, sources::json
+        SELECT parent, asset_id, run, started, ended, sources::json, partitions::json
         FROM unnest(
             $parent::uuid[], $asset_id::text[], $run::uuid[], $started::timestamptz[], $ended::timestamptz[],
-            $sources::text[]
-        ) AS new (parent, asset_id, run, started, ended, sources)
+            $sources::text[], $partitions::text[]
+        ) AS new (parent, asset_id, run, started, ended, sources, partitions)
     """
 
     def encode_sources() -> list[str | None]:
@@ -113,6 +114,7 @@ async def store(
         run=[one.run for one in siblings],
         started=[one.started for one in siblings],
         ended=[one.ended for one in siblings],
+        partitions=[dumps(one.partitions) if one.partitions else None for one in siblings],
         sources=await tx.in_thread(encode_sources) if is_long else encode_sources(),
     )
 

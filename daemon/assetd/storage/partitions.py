@@ -16,6 +16,7 @@ class PartitionWrites(NamedTuple):
     first: int
     last: int
     within: Sequence[str]
+    root: str | None
 
 
 class ListedPartition(NamedTuple):
@@ -23,26 +24,27 @@ class ListedPartition(NamedTuple):
     key: str
     created: datetime | None
     updated: datetime | None
-    """Both are None if it has only failed."""
+    """Both are None if it has only failed, or failed a check."""
     has_failed: bool
     failed_checks: list[str]
 
 
 async def store(tx: Transaction, written: Mapping[str, Mapping[str, PartitionWrites]], now: datetime) -> None:
     sql = """
-        INSERT INTO assetd.partitions AS kept (asset_id, sort_key, key, first, last, within, created, updated)
-        SELECT asset_id, sort_key, key, first, last, within::json, $now, $now FROM unnest(
-            $ids::text[], $sort_keys::text[], $keys::text[], $firsts::bigint[], $lasts::bigint[], $withins::text[]
-        ) new (asset_id, sort_key, key, first, last, within)
+        INSERT INTO assetd.partitions AS kept (asset_id, sort_key, key, first, last, within, root, created, updated)
+        SELECT asset_id, sort_key, key, first, last, within::json, root, $now, $now FROM unnest(
+            $ids::text[], $sort_keys::text[], $keys::text[], $firsts::bigint[], $lasts::bigint[], $withins::text[],
+            $roots::text[]
+        ) new (asset_id, sort_key, key, first, last, within, root)
         ON CONFLICT (asset_id, sort_key, key) DO UPDATE SET
-            last = excluded.last, within = excluded.within, updated = excluded.updated
+            last = excluded.last, within = excluded.within, root = excluded.root, updated = excluded.updated
     """
     rows = (
-        (asset_id, sort_key(key), key, one.first, one.last, dumps(one.within))
+        (asset_id, sort_key(key), key, one.first, one.last, dumps(one.within), one.root)
         for asset_id, of_asset in written.items()
         for key, one in of_asset.items()
     )
-    names = ("ids", "sort_keys", "keys", "firsts", "lasts", "withins")
+    names = ("ids", "sort_keys", "keys", "firsts", "lasts", "withins", "roots")
     columns = (dict(zip(names, zip(*some, strict=True), strict=True), now=now) for some in batches(rows, 1000))
     await tx.execute_many(sql, columns)
 
@@ -50,8 +52,8 @@ async def store(tx: Transaction, written: Mapping[str, Mapping[str, PartitionWri
 async def move(tx: Transaction, old: str, new: str) -> None:
     sql = """
         WITH moved AS (DELETE FROM assetd.partitions WHERE asset_id = $old RETURNING *)
-        INSERT INTO assetd.partitions AS kept (asset_id, sort_key, key, first, last, within, created, updated)
-        SELECT $new, sort_key, key, first, last, within, created, updated FROM moved
+        INSERT INTO assetd.partitions AS kept (asset_id, sort_key, key, first, last, within, root, created, updated)
+        SELECT $new, sort_key, key, first, last, within, root, created, updated FROM moved
         ON CONFLICT (asset_id, sort_key, key) DO UPDATE SET
             first = least(kept.first, excluded.first), last = greatest(kept.last, excluded.last),
             created = least(kept.created, excluded.created), updated = greatest(kept.updated, excluded.updated)
@@ -68,8 +70,8 @@ async def page(db: Queries, asset_id: str, after: tuple[str, str]) -> list[Liste
             (SELECT sort_key, key, last, created, updated FROM assetd.partitions
                 WHERE asset_id = $id AND (sort_key, key) > ($sort_key, $key) ORDER BY sort_key, key LIMIT 500)
             UNION ALL
-            (SELECT sort_key, key, since, NULL, NULL FROM assetd.results r
-                WHERE asset_id = $id AND until IS NULL AND failed AND name = '' AND sort_key > $sort_key
+            (SELECT DISTINCT ON (sort_key) sort_key, key, since, NULL, NULL FROM assetd.results r
+                WHERE asset_id = $id AND until IS NULL AND failed AND sort_key > $sort_key
                     AND NOT EXISTS (SELECT FROM assetd.partitions WHERE asset_id = $id AND sort_key = r.sort_key)
                 ORDER BY sort_key LIMIT 500)
             ORDER BY sort_key, key LIMIT 500

@@ -59,8 +59,9 @@ _STANDING = "asset_id, key, name, passed, severity, message, time, run"
 async def store(tx: Transaction, changes: Sequence[ResultChange], now: datetime) -> None:
     """Applies the changes in their order.
 
-    A result ends those of its name. A write ends all for what it wrote, and a failure of the whole table. The checks
-    of its own root run stand again from that write on.
+    A result ends those of its name, and one for the whole table does so in all partitions. A write ends all for what
+    it wrote, and a failure of the whole table. The checks of its own root run stand again from that write on. A FAILURE
+    that has `passed` only ends that of its own job.
     """
     sql = """
         WITH ended AS (
@@ -71,7 +72,8 @@ async def store(tx: Transaction, changes: Sequence[ResultChange], now: datetime)
                     SELECT * FROM assetd.results WHERE asset_id = $asset_id AND until IS NULL AND NOT $everywhere
                         AND sort_key = ANY ($places::text[])
                 ) r
-                WHERE coalesce(name = $name::text, $everywhere OR sort_key <> '' OR name = '' OR root = $root::text)
+                WHERE coalesce(name = $name::text, $is_whole OR sort_key <> '' OR name = '' OR root = $root::text)
+                    AND (NOT $is_recovery OR ARRAY[run ->> 0, run ->> 1, run ->> 2] = $job::text[])
             ))
             RETURNING *
         )
@@ -80,7 +82,7 @@ async def store(tx: Transaction, changes: Sequence[ResultChange], now: datetime)
             WHERE $name IS NULL AND name <> '' AND root = $root ORDER BY since, id)
         UNION ALL
         SELECT $asset_id, *, $name, $passed, $severity, $message, $now, $run, $root, $position
-        FROM unnest($places, $keys::text[]) WHERE $name IS NOT NULL
+        FROM unnest($places, $keys::text[]) WHERE $name IS NOT NULL AND NOT $is_recovery
     """
 
     def arguments() -> Iterator[dict[str, Any]]:
@@ -89,7 +91,10 @@ async def store(tx: Transaction, changes: Sequence[ResultChange], now: datetime)
             yield one._asdict() | {
                 "places": list(places),
                 "keys": list(places.values()),
-                "everywhere": not one.keys and one.name != FAILURE,
+                "is_whole": not one.keys,
+                "everywhere": bool(one.name and not one.keys),
+                "is_recovery": one.name == FAILURE and one.passed,
+                "job": [one.run.namespace, one.run.flow_id, one.run.task_id],
                 "run": one.run.stored(),
                 "root": one.run.root,
                 "now": now,

@@ -60,7 +60,7 @@ async def delete_past_facts(db: Queries, run_timeout: timedelta) -> None:
     nobody_asks = "NOT EXISTS (SELECT FROM assetd.triggers WHERE watches AND timed AND due <= now())"
     results = f"""
         DELETE FROM assetd.results WHERE {nobody_asks}
-            AND id = ANY (ARRAY(SELECT id FROM assetd.results WHERE until <= {_READ_BY_ALL} LIMIT 5000))
+            AND id = ANY (ARRAY(SELECT id FROM assetd.results WHERE until < {_READ_BY_ALL} LIMIT 5000))
     """
     runs = f"""
         DELETE FROM assetd.started_runs WHERE {nobody_asks} AND key = ANY (ARRAY(

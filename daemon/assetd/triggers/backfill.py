@@ -177,7 +177,7 @@ class PartitionFiller:
                 name, holds = group.key.partition, list(holds_on(group, loaded, facts, Moment(TODAY, facts.now)))
                 lacking = [hold.detail for hold in holds if hold.kind != "RUNNING"]
                 if lacking or not group.assets:
-                    outcomes[name] = Filled(name, "SKIPPED", reason="; ".join(lacking) or "no input has it")
+                    outcomes[name] = Filled(name, "SKIPPED", reason="; ".join(lacking) or "no input has all of it")
                 elif group.key in live:
                     outcomes[name] = Filled(name, "WAITING", live[group.key].id, "a group waits for it already")
                 elif holds:

@@ -1,5 +1,6 @@
 """Deadline: starts a flow at the ticks of a cron expression, if an asset is missing by then."""
 
+import re
 from datetime import datetime
 from functools import cached_property
 from typing import Self
@@ -15,7 +16,7 @@ from assetd.model.errors import BadInput
 from assetd.model.facts import Moment, Need, Wanted
 from assetd.model.fields import AssetId, Many, Model
 from assetd.model.partitions import Partition, checked_key
-from assetd.model.problems import Path
+from assetd.model.problems import Invalid, Path, Problem
 from assetd.model.times import parse_time
 from assetd.model.values import Json
 from assetd.storage import events, head
@@ -40,6 +41,9 @@ class Deadline(Schedule, _Key):
     @model_validator(mode="after")
     def _partition_compiles(self) -> Self:
         _ = self._key
+        if unknown := re.search(r"\btrigger\.(?!(?:date|previous|next)\b)\w+", self.partition or ""):
+            message = f"cannot read {unknown[0]}. Use trigger.date, trigger.previous or trigger.next"
+            raise Invalid([Problem(("partition",), message)])
         return self
 
     @cached_property
@@ -86,7 +90,7 @@ class Deadline(Schedule, _Key):
         """The assets that were missing at the tick, each with what it lacked."""
         needs = [Need(name, partition) for name in self.all_of]
         wanted = Wanted(written=set(needs), checked=set(needs if self.required_checks else ()))
-        facts = await judge.facts(wanted, at.position, at.position)
+        facts = (await judge.facts(wanted, at.position, at.position)).checked_by(at.time)
         written = {} if partition else await events.last_written(judge.db, self.all_of, at)
         missing = {}
         for need in needs:

@@ -1,13 +1,12 @@
 """The dispatcher: reads the asset events past the cursor, and queues the executions that they start."""
 
-from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 import structlog
 
 from assetd.model.facts import Moment
-from assetd.model.groups import Group
+from assetd.model.limits import MIB
 from assetd.runtime import Runtime
 from assetd.storage import cursor, groups
 from assetd.storage.wakeups import POLL
@@ -20,6 +19,7 @@ from assetd.triggers.waiting import add_stored_events
 log = structlog.get_logger()
 
 _MOST_MATCHES = 2000
+_MOST_BYTES = 16 * MIB
 
 
 class _Matched(NamedTuple):
@@ -48,11 +48,10 @@ class Dispatcher:
         is_due, has_more = unread.is_signalled or bool(due and due <= now), False
         if unread.last_position != position or is_due:
             matched = self._match(unread)
-            planner, waiting = await self._plan(unread, matched, is_due)
-            if not await self._store(planner, waiting, turn, matched.last_position):
+            if not (plan := await self._plan(unread, matched, is_due)) or not await self._store(plan):
                 return 0
             turn, position = turn + 1, matched.last_position
-            has_more = position != unread.head or is_due or bool(waiting)
+            has_more = position != unread.head or is_due or bool(plan.waiting)
         if unread.first_signal is not None and unread.first_signal <= position:
             has_more |= await groups.deliver_signals(self._db, turn)
         return 0 if has_more else min(POLL, (due - now).total_seconds()) if due else POLL
@@ -78,8 +77,8 @@ class Dispatcher:
                 return _Matched(matches, event.position, event.time)
         return _Matched(matches, unread.last_position, unread.last_time)
 
-    async def _plan(self, unread: cursor.Unread, matched: _Matched, is_due: bool) -> tuple[Planner, list[Group]]:
-        """Judges the groups that the events join and those that are due. Also gives the ones that go on waiting."""
+    async def _plan(self, unread: cursor.Unread, matched: _Matched, is_due: bool) -> cursor.Plan | None:
+        """Judges the groups that the events join and those that are due. None says that the turn has moved on."""
         judge = Judge(self._db, self._runtime.config, self._runtime.flows, self._matcher)
         # In a backlog, an unread event may yet prolong a debounce. None is older than the last one read.
         is_caught_up = matched.last_position == unread.head
@@ -96,6 +95,9 @@ class Dispatcher:
         if undecided := planner.review(at):
             await judge.add_upstream(planner.facts, undecided, at, planner.work(), [group.id for group in stored])
             planner.settle(undecided, at)
+        if not await add_stored_events(self._db, planner.starts):
+            return None
+        planner.put_off_past(_MOST_BYTES, at.time)
 
         held = [group for _, group in planner.waiting.values()]
         for group in () if is_caught_up else (group for group in held if group.awaits):
@@ -104,20 +106,18 @@ class Dispatcher:
         suspended = [group for group in stored if group.key not in waiting]
         for group in suspended:  # The deploy that resumes their trigger makes them due.
             group.is_stuck, group.awaits, group.due = True, None, None
-        return planner, held + suspended
+        return plan_of(planner.starts, held + suspended, turn=unread.turn, position=at.position)
 
-    async def _store(self, planner: Planner, waiting: Sequence[Group], turn: int, position: int) -> bool:
+    async def _store(self, plan: cursor.Plan) -> bool:
         """Stores the plan and moves the cursor. Says whether it did, or another daemon or a command was first."""
-        if not await add_stored_events(self._db, planner.starts):
-            return False
         try:
-            if not await cursor.store_plan(self._db, plan_of(planner.starts, waiting, turn=turn, position=position)):
+            if not await cursor.store_plan(self._db, plan):
                 return False
         except cursor.Overlap:
             return False
-        if planner.starts:
+        if plan.executions:
             await self._db.wakeups.notify("queue")
-        for ended in (start.execution for start in planner.starts if start.error):
+        for ended in (one for one in plan.executions if one.error):
             event = "trigger.loop_stopped" if str(ended.error).startswith("stopped a loop") else "trigger.group_expired"
             log.warning(event, flow=ended.flow, execution=ended.id, error=ended.error)
         return True

@@ -15,7 +15,7 @@ from assetd.model.errors import BadInput
 from assetd.model.events import WRITES, AssetEvent, Kind
 from assetd.model.facts import Need
 from assetd.model.fields import ANY_CASE, AssetId, Duration, Many, Name, TimeZone, matching
-from assetd.model.filters import Check
+from assetd.model.filters import AssetFilter, Check
 from assetd.model.groups import Group
 from assetd.model.partitions import GRAINS, Grain, Partition, period_of
 from assetd.model.problems import Invalid, Problem
@@ -121,7 +121,9 @@ class EventTrigger(AssetTrigger):
     @property
     def grouping(self) -> object:
         """All that decides which group an event joins, and what the group keeps of it."""
-        return self.partition_by, self.timezone, self.unpartitioned, self.has_inputs, self.follows_runs
+        filters = self.model_dump(include={*AssetFilter.model_fields, "events", "any_of", "all_of", "only_if_changed"})
+        kept = self.has_inputs, self.follows_runs
+        return self.partition_by, self.timezone, self.unpartitioned, kept, self.watches and filters
 
     def checks(self, asset: Asset, ids: Sequence[str] = ()) -> Iterator[Check]:
         ids = ids or (asset["id"],)
@@ -182,7 +184,8 @@ class EventTrigger(AssetTrigger):
         """Adds an event to a group, with what the holds need to know of it."""
         group.add(event)
         if self.has_inputs:
-            group.assets[event.ids[0]] = event.kind in WRITES or group.assets.get(event.ids[0], False)
+            was_written = event.kind != "DELETED" and group.assets.get(event.ids[0], False)
+            group.assets[event.ids[0]] = was_written or event.kind in WRITES
         if self.follows_runs and event.run:
             group.within.update(event.run.within)
         if self.debounce and not (self.all_of or self.asset_id):

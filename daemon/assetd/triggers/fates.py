@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
 from assetd.flows.triggers import DISABLED, Explanation, Fate, Question
 from assetd.model.errors import BadInput
@@ -34,9 +36,13 @@ async def explain_events(db: Database, trigger: EventTrigger, question: Question
     explanations = []
     for event, writer_state in latest:
         checks = list(trigger.event_checks(event))
+        unfit = list(islice((key for key in event.partitions if not trigger.partitions_of_key(key)), 1))
         for firing in shown.get(event.position, ()):
             fate = _waiting(firing, holds, question) if firing.is_waiting else _started(firing)
             execution_id, hints = None if firing.is_waiting else firing.execution_id, list(_surprises(event))
+            hints += (
+                f"A key opens no group, as {trigger.why_no_group(replace(event, partitions=[one]))}." for one in unfit
+            )
             details = execution_id, firing.partition or None, holds.get(firing.execution_id, ())
             explanations.append(Explanation(fate, event.time, checks, hints, event, *details))
         if event.position not in shown:

@@ -8,13 +8,13 @@ from assetd.model.groups import Group, GroupKey, Hold, HoldKind
 from assetd.model.limits import MIB
 from assetd.model.partitions import Partition, period_of
 from assetd.triggers.event import EventTrigger
-from assetd.triggers.inputs import checks_hold, failure_hold, is_there, some_of, to_seconds
+from assetd.triggers.inputs import checks_hold, describe_gap, failure_hold, is_there, some_of, to_seconds
 from assetd.triggers.matcher import LoadedTrigger
 
 _FULL = 8 * MIB
 """Bytes of events that end a debounce early. Each may be of another asset, which its execution would have to hold."""
 _LOOK_AGAIN = timedelta(minutes=1)
-"""No signal says that the graph has changed, so a group that waits for upstream work is judged this often."""
+"""No signal says that the graph has changed, so a group that is held from upstream is judged this often."""
 
 
 def add_wanted(
@@ -39,8 +39,9 @@ def holds_on(group: Group, loaded: LoadedTrigger, facts: Facts, at: Moment) -> I
     if trigger.has_inputs:
         yield from _on_inputs(group, trigger, facts, at)
     for asset_id in upstream.failed if upstream and trigger.required_checks else ():
-        if asset_id not in map(facts.id_of, trigger.all_of or group.assets):
-            yield from filter(None, [failure_hold(Need(asset_id, trigger.partition(group.key.partition)), facts, at)])
+        is_input = asset_id in map(facts.id_of, trigger.all_of or group.assets)
+        if not is_input and (hold := failure_hold(Need(asset_id, trigger.partition(group.key.partition)), facts, at)):
+            yield hold._replace(until=facts.now + _LOOK_AGAIN)
     if hold := debounce_hold(group, trigger, at):
         yield hold
     latest = group.first + trigger.max_wait if trigger.max_wait else None
@@ -67,13 +68,12 @@ def _on_inputs(group: Group, trigger: EventTrigger, facts: Facts, at: Moment) ->
     elif trigger.all_of:
         seen = set(map(facts.id_of, group.assets))
         missing = [one for one in needs if facts.id_of(one.name) not in seen]
-    if not trigger.all_of:  # An asset that has been deleted since its event will never be there, nor be checked.
-        needs = [one for one in needs if facts.id_of(one.name) in facts.assets]
-        missing = [one for one in missing if facts.id_of(one.name) in facts.assets]
+    if not trigger.all_of:
+        needs, missing = _without_deleted(group, needs, missing, facts)
     if missing:
         names = [one.name for one in missing]
-        detail = f"waits for {some_of(names)}{_suggestion(missing, trigger, facts)}"
-        yield Hold("INPUT", names, detail, facts.id_of(names[0]), is_stuck=True)
+        detail = f"waits for {some_of(names)}{_remark(missing, trigger, facts, at)}"
+        yield Hold("INPUT", names, detail, facts.id_of(names[0]), is_stuck=True, is_for_table=not missing[0].partition)
     if required := trigger.required_checks:
         lacking, written = set(missing), {facts.id_of(name) for name, is_written in group.assets.items() if is_written}
         awaited = set()
@@ -90,8 +90,21 @@ def _on_reporter(kind: HoldKind, runs: Iterable[str], facts: Facts, at: Moment) 
         yield Hold(kind, [], f"the run of {run.name}, which reported an event, is still going", key, run.until)
 
 
-def _suggestion(missing: list[Need], trigger: EventTrigger, facts: Facts) -> str:
-    for name, partition in missing if trigger.all_of else ():
+def _without_deleted(
+    group: Group, needs: list[Need], missing: list[Need], facts: Facts
+) -> tuple[list[Need], list[Need]]:
+    """The inputs, and those that are missing. A deleted one holds no other back, but alone it starts nothing."""
+    if present := [one for one in needs if facts.id_of(one.name) in facts.assets]:
+        return present, [one for one in missing if facts.id_of(one.name) in facts.assets]
+    return [], needs if all(group.assets.values()) else []
+
+
+def _remark(missing: list[Need], trigger: EventTrigger, facts: Facts, at: Moment) -> str:
+    if gap := describe_gap(missing[0], facts, at):
+        return f". {missing[0].name} {gap}"
+    if not trigger.all_of:
+        return "" if facts.id_of(missing[0].name) in facts.assets else ", which has been deleted"
+    for name, partition in missing:
         if partition and (writes := facts.assets.get(facts.id_of(name))) and not writes.partitioned:
             return f". No write of {name} has named a partition: if it is a whole table, add `unpartitioned: [{name}]`"
     return ""
@@ -111,7 +124,7 @@ def _on_upstream(
         if work.origin <= ready and work.key not in group.within and may_be_for(work, partition)
     }
     for work, asset_id in newest_by_flow.values():
-        state = {"HELD": "is about to start", "QUEUED": "is queued"}.get(work.state, "is running")
+        state = {"HELD": "waits to start", "QUEUED": "is queued"}.get(work.state, "is running")
         yield Hold("UPSTREAM", [asset_id], f"{work.flow} {state}, and leads to {asset_id}", work.key, work.until)
     if upstream.unread and upstream.unread <= ready:
         yield Hold("UPSTREAM", [], "earlier work has events that are not read yet", None, min(ready, at.time))

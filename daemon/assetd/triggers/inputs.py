@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import PlainValidator, WithJsonSchema
 
+from assetd.model.assets import Writes
 from assetd.model.errors import BadInput
 from assetd.model.facts import FAILURE, TODAY, Facts, Moment, Need, Result, WrittenPartition, in_spans
 from assetd.model.groups import Hold
-from assetd.model.partitions import WHOLE_TABLE, Partition, contains, sort_key, spans
+from assetd.model.partitions import GRAINS, WHOLE_TABLE, Partition, Period, contains, period_of, sort_key, spans
 from assetd.model.times import iso
 
 _FORMS = ("NOT_FAILED", "PASSED")
@@ -70,17 +71,26 @@ def is_there(need: Need, facts: Facts, at: Moment) -> bool:
     return bool(writes and writes.first <= at.position)
 
 
+def describe_gap(need: Need, facts: Facts, at: Moment) -> str | None:
+    """What a period lacks of which a part has been written."""
+    partition = need.partition
+    if not (partition and partition.zone and (parts := written_parts(need.name, partition, facts, at))):
+        return None
+    grain = min((period.grain for one in parts if (period := period_of(one.key))), key=GRAINS.index)
+    if not (gap := partition.first_gap([one.key for one in parts])):
+        return None
+    lacking = Period.containing(grain, gap, UTC if grain == "HOUR" else partition.zone).name
+    return f"has {len({one.sort_key for one in parts}):,} of its {grain.lower()}s, and lacks {lacking}"
+
+
 def standing(need: Need, facts: Facts, at: Moment) -> Standing:
     """The results that count. Where a write after the moment hides what came before, it errs towards holding."""
     asset_id, partition = facts.id_of(need.name), need.partition
     results = facts.results.get(asset_id, [])
+    writes = facts.assets.get(asset_id)
     if not partition:
-        writes = facts.assets.get(asset_id)
-        last = writes.partitioned if writes else 0
         counting = [
-            one
-            for one in results
-            if one.stands(at.position) and (one.since >= last or (one.failed and (one.name or last > at.position)))
+            one for one in results if one.stands(at.position) and _counts_for_table(one, writes or Writes(0), at)
         ]
         return Standing([counting], list(writes.within) if writes else [])
     near = in_spans(results, (WHOLE_TABLE, *spans(partition.name)))
@@ -88,7 +98,18 @@ def standing(need: Need, facts: Facts, at: Moment) -> Standing:
     if not (parts := written_parts(need.name, partition, facts, at)):
         return Standing([[one for one in own if one.key or one.name == FAILURE]], [])
     own = [one for one in own if one.key or one.name != FAILURE]
-    return Standing(_by_part(parts, own, partition, at), [key for one in parts for key in one.within])
+    writers = [*(key for one in parts for key in one.within), *(writes.whole_within if writes else ())]
+    return Standing(_by_part(parts, own, partition, at), writers)
+
+
+def _counts_for_table(result: Result, writes: Writes, at: Moment) -> bool:
+    """A write of the whole table ends what came before it. One of a partition ends all but the failed checks."""
+    is_audit = result.name != FAILURE and writes.whole_root and result.run.root == writes.whole_root
+    if result.key and result.since < writes.whole and not is_audit:
+        return result.failed and writes.whole > at.position
+    return result.since >= writes.partitioned or (
+        result.failed and bool(result.name or writes.partitioned > at.position)
+    )
 
 
 def _bears_on(result: Result, partition: Partition) -> bool:
@@ -98,7 +119,8 @@ def _bears_on(result: Result, partition: Partition) -> bool:
 def _by_part(parts: list[WrittenPartition], results: list[Result], whole: Partition, at: Moment) -> list[list[Result]]:
     """The results for each part that no later write of a coarser one has replaced.
 
-    A part's own results were ended by its last write. One for more or for less counts if it came after that write.
+    A part's own results were ended by its last write. One for more or for less counts if it came after that write,
+    or from the same root run.
     """
     zone = whole.zone or UTC
     grains = {one.sort_key[0] for one in parts}
@@ -113,7 +135,8 @@ def _by_part(parts: list[WrittenPartition], results: list[Result], whole: Partit
         others = [
             one
             for one in of_others[part.sort_key[0]]
-            if _bears_on(one, within) and one.since >= (failed_since if one.failed else part.last)
+            if _bears_on(one, within)
+            and (one.since >= (failed_since if one.failed else part.last) or _is_audit_of(one, part))
         ]
         latest: list[Result] = []
         for one in sorted(own + others, key=lambda result: (result.since, result.id)):
@@ -122,6 +145,10 @@ def _by_part(parts: list[WrittenPartition], results: list[Result], whole: Partit
             latest.append(one)
         found.append(latest)
     return found
+
+
+def _is_audit_of(result: Result, part: WrittenPartition) -> bool:
+    return bool(result.name != FAILURE and part.root and result.run.root == part.root)
 
 
 def describe_failure(failure: Result) -> str:
@@ -140,7 +167,9 @@ def describe_failed_checks(failed: Sequence[Result]) -> str:
 def failure_hold(need: Need, facts: Facts, at: Moment) -> Hold | None:
     for moment in (at, Moment(TODAY, at.time)):
         if failure := standing(need, facts, moment).failure:
-            return _stuck(need, facts, describe_failure(failure))
+            return _stuck(need, facts, describe_failure(failure))._replace(
+                is_for_table=not (need.partition and failure.key)
+            )
     return None
 
 
@@ -184,4 +213,5 @@ def _lacking(required: RequiredChecks, results: Iterable[list[Result]]) -> str |
 
 
 def _stuck(need: Need, facts: Facts, detail: str) -> Hold:
-    return Hold("CHECKS", [need.name], f"{need.name}: {detail}", facts.id_of(need.name), is_stuck=True)
+    hold = Hold("CHECKS", [need.name], f"{need.name}: {detail}", facts.id_of(need.name))
+    return hold._replace(is_stuck=True, is_for_table=not need.partition)

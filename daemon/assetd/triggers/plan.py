@@ -3,8 +3,10 @@
 It goes by the events' own times and positions, so a backlog starts nothing that the same events would have held live.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 
 from assetd.model.events import AssetEvent
@@ -13,7 +15,7 @@ from assetd.model.facts import TODAY, Facts, Moment, Wanted, Work
 from assetd.model.groups import Group, GroupKey, Hold
 from assetd.model.partitions import Partition
 from assetd.model.states import State
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
 from assetd.storage import cursor
 from assetd.triggers.holds import add_wanted, debounce_hold, holds_on
 from assetd.triggers.matcher import LoadedTrigger
@@ -23,6 +25,7 @@ Match = tuple[LoadedTrigger, AssetEvent, Sequence[str]]
 
 _MOST_KEYS = 100
 """Past this, an execution for one partition gets only its own of an event's keys. Else each would hold them all."""
+_MANY_INPUTS = 100
 _LONGEST_ERROR = 2000
 
 
@@ -67,6 +70,9 @@ def _narrowed(asset: Json, partition: Partition) -> Json:
     long = [name for name in ("metadata", "written") if _is_long(asset[name].get("partition"))]
     if len(keys) > _MOST_KEYS:
         keys = partition.overlapping_among(keys)
+    if len(asset.get("checks", ())) > _MOST_KEYS:
+        own = {None, *keys}
+        asset = asset | {"checks": [one for one in asset["checks"] if one["partition"] in own]}
     return asset | {"partitions": keys} | {name: asset[name] | {"partition": keys} for name in long}
 
 
@@ -101,20 +107,23 @@ class Planner:
     """A replay goes by today's facts. Its groups for partitions are judged only once they have all their events."""
     waiting: dict[GroupKey, tuple[LoadedTrigger, Group]] = field(default_factory=dict)
     starts: list[Start] = field(default_factory=list)
+    _awaited: dict[str, set[str]] = field(default_factory=dict)
+    """By group, for one with many inputs: the assets that must have an event before it is judged in passing again."""
 
     def add(self, loaded: LoadedTrigger, event: AssetEvent, partitions: Sequence[str]) -> None:
         trigger, looped = loaded.trigger, event.cause.chain.count(loaded.key) > loaded.trigger.max_reentries
         for key in map(loaded.group_key, partitions):
             if key in self.waiting:
                 self._judge_in_passing(key, event.position - 1, event)
-            if looped or not trigger.gathers_events:
-                alone = Group(key, event.time, event.time, event.cause)
-                alone.add(event)
-                self.starts.append(Start(loaded, alone, _stopped_loop(loaded, event) if looped else None))
-                continue
-            _, group = self.waiting.setdefault(key, (loaded, Group(key, event.time, event.time, event.cause)))
-            trigger.gather(group, event)
-            self._judge_in_passing(key, event.position, event)
+            if trigger.gathers_events and not looped:
+                _, group = self.waiting.setdefault(key, (loaded, Group(key, event.time, event.time, event.cause)))
+                trigger.gather(group, event)
+                self._awaited.get(group.id, set()).difference_update(map(self.facts.id_of, event.ids))
+                self._judge_in_passing(key, event.position, event)
+        if looped or not trigger.gathers_events:
+            alone = Group(loaded.group_key(""), event.time, event.time, event.cause)
+            alone.add(event)
+            self.starts.append(Start(loaded, alone, _stopped_loop(loaded, event) if looped else None))
 
     def _judge_in_passing(self, key: GroupKey, position: int, event: AssetEvent) -> None:
         """Starts a group between two events. One that waits for upstream work is only started by `settle`."""
@@ -123,13 +132,13 @@ class Planner:
         if self.is_replay and key.partition:
             return
         is_decided = group.ready if trigger.wait_for_upstream else debounce_hold(group, trigger, at)
-        if is_decided and not self._has_expired(loaded, group, at):
+        if (is_decided or self._awaited.get(group.id)) and not self._has_expired(loaded, group, at):
             return
         first = next(holds_on(group, loaded, self.facts, at), None)
         self._note_ready(group, first, at)
-        if first and self._has_expired(loaded, group, at):
-            self._expire(loaded, group, at)
-        elif not first and not trigger.wait_for_upstream:
+        if first and not group.ready and len(trigger.all_of or group.assets) > _MANY_INPUTS:
+            self._awaited[group.id] = set(map(self.facts.id_of, first.assets)) if first.kind == "INPUT" else {""}
+        if not self._expire_if_due(loaded, group, bool(first), at) and not first and not trigger.wait_for_upstream:
             self._start(loaded, group)
 
     def review(self, at: Moment) -> list[tuple[LoadedTrigger, Group]]:
@@ -160,13 +169,13 @@ class Planner:
 
     def _decide(self, loaded: LoadedTrigger, group: Group, holds: list[Hold], at: Moment) -> None:
         self._note_ready(group, holds[0] if holds else None, at)
+        if self._expire_if_due(loaded, group, bool(holds), at):
+            return None
         if not holds:
             return self._start(loaded, group)
-        if self._has_expired(loaded, group, at):
-            return self._expire(loaded, group, at)
         watched = next((hold for hold in holds if hold.is_stuck), holds[0])
         expires = group.first + loaded.trigger.expire_after if loaded.trigger.expire_after else None
-        group.is_stuck, group.awaits = watched.is_stuck, watched.awaits
+        group.is_stuck, group.awaits, group.is_for_table = watched.is_stuck, watched.awaits, watched.is_for_table
         group.due = min(filter(None, (watched.until, expires)), default=None)
         group.within = {key for key in group.within if self.facts.going([key], at)}
         return None
@@ -178,9 +187,27 @@ class Planner:
         after = loaded.trigger.expire_after
         return bool(after and not self.is_replay and group.first + after <= at.time)
 
-    def _expire(self, loaded: LoadedTrigger, group: Group, at: Moment) -> None:
-        holds = describe(holds_on(group, loaded, self.facts, at))
-        self._start(loaded, group, f"the group expired after the trigger's expireAfter, still held by {holds}")
+    def _expire_if_due(self, loaded: LoadedTrigger, group: Group, is_held: bool, at: Moment) -> bool:
+        """Cancels a group that is held past `expireAfter`, or whose checks had not passed by then."""
+        if not (self._has_expired(loaded, group, at) and (after := loaded.trigger.expire_after)):
+            return False
+        facts = self.facts if is_held else self.facts.checked_by(group.first + after)
+        if holds := describe(holds_on(group, loaded, facts, at)):
+            self._start(loaded, group, f"the group expired after the trigger's expireAfter, still held by {holds}")
+        return bool(holds)
+
+    def put_off_past(self, most_bytes: int, until: datetime) -> None:
+        """Leaves to a later plan the partitions whose executions pass that size. One event may start thousands."""
+        starts, self.starts = self.starts, []
+        counts = Counter(start.group.key for start in starts)
+        for start in starts:
+            group = start.group
+            if group.key.partition and most_bytes <= 0 and counts[group.key] == 1 and group.key not in self.waiting:
+                group.is_stuck, group.awaits, group.due = False, None, until
+                self.waiting[group.key] = start.loaded, group
+            else:
+                most_bytes -= len(dumps(start.execution.trigger)) if group.key.partition else 0
+                self.starts.append(start)
 
     def _start(self, loaded: LoadedTrigger, group: Group, error: str | None = None) -> None:
         del self.waiting[group.key]

@@ -30,7 +30,9 @@ async def regroup(tx: Transaction, loaded: LoadedTrigger, old_source: Any) -> No
         if old and old.partition_by:  # For its other partitions it has started executions already.
             keys = [key for key in event.partitions if not waited_for.isdisjoint(old.partitions_of_key(key))]
             event = replace(event, partitions=keys)
-        for name in (partitions := trigger.partitions_of(event)):
+        # A plain debounce or allOf keeps its events whatever its filters. Other holds would judge the wrong assets.
+        is_matched = trigger.matches(event) or not (trigger.watches or (old and old.watches))
+        for name in (partitions := trigger.partitions_of(event) if is_matched else []):
             group = after.setdefault(name, Group(loaded.group_key(name), event.time, event.time, event.cause))
             group.id = before[name].id if name in before else group.id
             trigger.gather(group, event)
@@ -38,7 +40,7 @@ async def regroup(tx: Transaction, loaded: LoadedTrigger, old_source: Any) -> No
         if not partitions:
             unfit = unfit or Group(loaded.group_key(""), event.time, event.time, event.cause)
             unfit.add(event)
-            cause = trigger.why_no_group(event)
+            cause = trigger.why_no_group(event) if is_matched else "it does not match the new filters"
 
     error = f"the trigger was edited, and these events fit no group any more. The last fits none, as {cause}"
     starts = [Start(loaded, unfit, error)] if unfit else []

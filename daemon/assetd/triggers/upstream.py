@@ -17,6 +17,8 @@ from assetd.storage.database import Database
 from assetd.storage.facts import UnderWay
 from assetd.triggers.matcher import LoadedTrigger, Matcher
 
+_OF_NO_WRITE = frozenset({"DELETED", "FAILED", "CHECK_FAILED"})
+
 
 class Node(NamedTuple):
     kind: Literal["asset", "flow", "job"]
@@ -130,7 +132,8 @@ class Walk:
             node = Node("asset", key)
             for loaded in self._matcher.watching(self._as_written(key, asset), ids):
                 self._matched[loaded.key].add(node)
-                self._edges[node].add((Node("flow", loaded.flow), loaded.flow))
+                if loaded.trigger.wait_for_upstream or not _OF_NO_WRITE.issuperset(loaded.trigger.events):
+                    self._edges[node].add((Node("flow", loaded.flow), loaded.flow))
 
     def _as_written(self, asset_id: str, stored: Asset | None) -> Asset:
         """An asset as it is stored, or before its first write as a flow declares it."""

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from assetd.model.facts import TODAY, Moment, Need, Wanted, Work
 from assetd.model.partitions import Partition
-from assetd.model.states import SUCCEEDED
+from assetd.model.states import SUCCEEDED, State
 from assetd.storage import assets, executions, flows, groups, links
 from assetd.storage.flows import StoredFlow
 from assetd.triggers.holds import may_be_for
@@ -17,6 +17,7 @@ from assetd.triggers.inputs import (
     Standing,
     describe_failed_checks,
     describe_failure,
+    describe_gap,
     is_there,
     some_of,
     standing,
@@ -60,6 +61,7 @@ class _Subject(NamedTuple):
     writers: list[str]
     ours: list[StoredFlow]
     inputs: list[str]
+    gap: str | None
 
     def step(self, reason: Reason, detail: str, flow: str | None = None) -> StepJson:
         partition = self.partition.name if self.partition else None
@@ -110,7 +112,16 @@ class Inquiry:
             written = max(map(datetime.fromisoformat, [one.updated for one in parts] or [str(stored.asset["updated"])]))
         ours = await flows.find_all(self._db, writers) if writers else []
         inputs = sorted({one.other for one in near if one.other} - {asset_id})
-        return _Subject(asset_id, need.partition, written, standing(need, facts, at), writers, ours, inputs)
+        return _Subject(
+            asset_id,
+            need.partition,
+            written,
+            standing(need, facts, at),
+            writers,
+            ours,
+            inputs,
+            describe_gap(need, facts, at),
+        )
 
     async def _causes(self, subject: _Subject) -> list[StepJson]:
         """Why it is not up to date, or nothing if it is. It has a cause at least if it was not written."""
@@ -174,21 +185,16 @@ class Inquiry:
         return [subject.step("HELD", detail, loaded.flow), *further]
 
     async def _ended_badly(self, subject: _Subject) -> StepJson | None:
-        """The last execution of one of its flows, if that did not succeed and came after the write."""
-        keys = [subject.partition.name] if subject.partition else []
+        """The last execution of one of its flows, if that did not succeed. After a write, only a failure counts."""
+        keys, written = [subject.partition.name] if subject.partition else [], subject.written
         for flow in subject.ours:
-            async for last in executions.newest(self._db, flow=flow.key, state=None, before=TODAY, partitions=keys):
-                if (
-                    last.ended
-                    and last.state not in SUCCEEDED
-                    and not (subject.written and last.ended < subject.written)
-                ):
-                    ended = (
-                        f"the last execution of {flow.key}, {last.id}, ended {last.state} at {to_seconds(last.ended)}"
-                    )
-                    if not str(last.error).startswith("stopped a loop"):
-                        return subject.step("FAILED", ended + (f": {last.error:.300}" if last.error else ""), flow.key)
-                break
+            newest = executions.newest(self._db, flow=flow.key, state=None, before=TODAY, partitions=keys)
+            last = await anext(newest, None)
+            if not (last and last.ended) or last.state in SUCCEEDED:
+                continue
+            if not written or (last.state is State.FAILED and last.ended > written):
+                ended = f"the last execution of {flow.key}, {last.id}, ended {last.state} at {to_seconds(last.ended)}"
+                return subject.step("FAILED", ended + (f": {last.error:.300}" if last.error else ""), flow.key)
         return None
 
     async def _through_inputs(self, subject: _Subject) -> list[StepJson]:
@@ -201,7 +207,8 @@ class Inquiry:
             # An input that is only ever read, such as a source that reports nothing, is no cause.
             is_silent = not (behind.written or behind.writers) and further[-1]["reason"] == "NOT_WRITTEN"
             if further and not (is_silent and (subject.written or not subject.ours)):
-                return [subject.step("NOT_WRITTEN", since), *further]
+                own = f"written at {to_seconds(subject.written)}, but an input is behind" if subject.written else since
+                return [subject.step("NOT_WRITTEN", own), *further]
             if behind.written and subject.written and behind.written > subject.written:
                 newer = f"{since}, and its input {name} was at {to_seconds(behind.written)}"
         if subject.written and not newer:
@@ -209,7 +216,9 @@ class Inquiry:
         for flow in (one for one in subject.ours if one.paused):
             return [subject.step("PAUSED", f"{flow.key} is paused", flow.key)]
         idle = f"{some_of(subject.writers)} has not run for it" if subject.writers else "no job is known to write it"
-        return [subject.step("NOT_WRITTEN", newer or f"{since}: {idle}", next(iter(subject.writers), None))]
+        return [
+            subject.step("NOT_WRITTEN", newer or subject.gap or f"{since}: {idle}", next(iter(subject.writers), None))
+        ]
 
     def _may_follow(self, name: str) -> bool:
         return name not in self._seen and len(self._seen) < _MOST_ASSETS

@@ -11,6 +11,8 @@ ALTER TABLE assetd.jobs ADD COLUMN outputs text, ADD COLUMN failure text;
 CREATE INDEX ON assetd.jobs (seen) WHERE failure <> '[]';
 CREATE INDEX ON assetd.links (assetd.flow_hash(namespace, flow_id)) WHERE output;
 
+ALTER TABLE assetd.openlineage_outputs ADD COLUMN partitions json;
+
 -- `first` and `last` are the positions of its writes. All spellings of one period have the same `sort_key`.
 CREATE TABLE assetd.partitions (
     asset_id text COLLATE "C",
@@ -19,6 +21,7 @@ CREATE TABLE assetd.partitions (
     first bigint NOT NULL,
     last bigint NOT NULL,
     within json NOT NULL,
+    root text,
     created timestamptz NOT NULL,
     updated timestamptz NOT NULL,
     PRIMARY KEY (asset_id, sort_key, key)
@@ -84,7 +87,7 @@ CREATE TABLE assetd.groups (
     flow text COLLATE "C" NOT NULL,
     trigger_id text COLLATE "C" NOT NULL,
     partition text COLLATE "C" NOT NULL,  -- empty without partitionBy
-    sort_key text COLLATE "C" NOT NULL,
+    sort_key text COLLATE "C" NOT NULL,  -- of the partition that it awaits, or empty for any
     first timestamptz NOT NULL,
     last timestamptz NOT NULL,
     origin timestamptz NOT NULL,
