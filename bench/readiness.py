@@ -1,6 +1,7 @@
 """Groups and holds, each beside a plain trigger or a tenth of the load."""
 
 import itertools
+import time
 from datetime import date, timedelta
 
 from bench.queueing import sample
@@ -27,6 +28,7 @@ def _after(client, prepare, cause):
     def prepared():
         first, last = prepare(), cause()
         run(client.report(first))
+        time.sleep(0.03)  # Else the daemon that is quicker to read them would be timed warm, and the other cold.
         _until_read(client.site)
         return client.report(last)
 
