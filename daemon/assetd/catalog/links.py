@@ -20,7 +20,7 @@ class Links:
     changed_reads: dict[str, EarlierReads] = field(default_factory=dict)
     jobs: dict[Job, JobNews] = field(default_factory=dict)
     last_outputs: dict[Job, Sequence[str]] = field(default_factory=dict)
-    """What each job last wrote. It is loaded only for a job that has failed."""
+    """What each job last wrote. Of what is stored, only that of a job that has failed is loaded."""
     rewrites: dict[tuple[str, Job], datetime] = field(default_factory=dict)
     """For an asset and an OpenLineage job: the end of the last successful run that wrote it from some inputs."""
     _by_asset: dict[str, dict[tuple[bool, str, str], Link]] = field(default_factory=dict)

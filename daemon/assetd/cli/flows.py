@@ -64,10 +64,8 @@ async def run(
     async with session() as call:
         await call.store_flows()
         if no_wait:
-            execution_id = (await call(executions.start, flow, inputs=given, partition=partition, trigger=trigger))[
-                "id"
-            ]
-            print_json(await call(executions.get, execution_id)) if json else say(execution_id)
+            queued = await call(executions.start, flow, inputs=given, partition=partition, trigger=trigger)
+            print_json(await call(executions.get, queued["id"])) if json else say(queued["id"])
             await call.mention_no_daemon()
             return 0
         async with call.local_runner() as runner:

@@ -35,10 +35,6 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:10]) + (f" and {len(names) - 10:,} more" if names[10:] else "")
-
-
 def cell(value: Any) -> str:
     text = "-" if value in (None, "", {}, []) else as_text(value)
     return printable(text).replace("\n", "\\n").replace("\t", " ")

@@ -10,11 +10,11 @@ from typing import ParamSpec, TypeVar
 from assetd.app import status
 from assetd.app.actions import Action
 from assetd.cli.main import config_file
-from assetd.cli.output import count, note, some_of
+from assetd.cli.output import count, note
 from assetd.config.settings import find_config, load_config
 from assetd.flows.store import Differences, Preview, compare
 from assetd.model.actors import Actor
-from assetd.model.values import storable
+from assetd.model.values import some_of, storable
 from assetd.runtime import Runtime
 from assetd.service import logs
 from assetd.service.deploy import deploy, deployer_of
@@ -66,7 +66,7 @@ class Session:
         absent = "Removed" if remove else "Kept, though in none of these files"
         for verb, flows in (("Added", changes.added), ("Updated", changes.updated), (absent, changes.absent)):
             if flows and tell:
-                note(f"{verb}: {count(len(flows), 'flow')} ({some_of(flows)}).")
+                note(f"{verb}: {count(len(flows), 'flow')} ({some_of(flows, 10)}).")
         return changes
 
     async def preview_flows(self) -> None:
@@ -75,9 +75,8 @@ class Session:
             return
         changes = await compare(self._runtime.db, loaded)
         if changes.differing:
-            note(
-                f"This goes by the files. They differ from the stored flows, which stay: {some_of(changes.differing)}."
-            )
+            differing = some_of(changes.differing, 10)
+            note(f"This goes by the files. They differ from the stored flows, which stay: {differing}.")
         self._runtime.flows.preview = Preview(loaded, changes)
 
 

@@ -4,6 +4,7 @@ import codecs
 import json
 import math
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -107,6 +108,10 @@ def storable(text: str) -> str:
 def printable(text: str) -> str:
     """Spells out the characters that a terminal would obey. Tabs and line feeds stay."""
     return CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
 def within(namespace: str | None, parent: str) -> bool:

@@ -67,10 +67,9 @@ async def of_flows(db: Queries, flows: Sequence[str]) -> list[StoredTrigger]:
     return await db.records(StoredTrigger, f"{_SELECT} WHERE flow = ANY ($flows::text[])", flows=flows)
 
 
-async def reading_events(db: Queries, flow: str | None = None) -> list[StoredTrigger]:
-    """The triggers that the dispatcher serves now, of one flow or of all."""
-    sql = f"{_SELECT} WHERE NOT timed AND NOT suspended AND ($flow::text IS NULL OR flow = $flow) ORDER BY flow, t.id"
-    return await db.records(StoredTrigger, sql, flow=flow)
+async def reading_events(db: Queries) -> list[StoredTrigger]:
+    """The triggers that the dispatcher serves now."""
+    return await db.records(StoredTrigger, f"{_SELECT} WHERE NOT timed AND NOT suspended ORDER BY flow, t.id")
 
 
 async def naming_assets(db: Queries) -> list[StoredTrigger]:

@@ -7,8 +7,9 @@ from assetd.model.facts import Facts, Moment, Need, Upstream, Wanted, Work
 from assetd.model.groups import Group, GroupKey, Hold, HoldKind
 from assetd.model.limits import MIB
 from assetd.model.partitions import Partition, period_of
+from assetd.model.values import some_of
 from assetd.triggers.event import EventTrigger
-from assetd.triggers.inputs import checks_hold, describe_gap, failure_hold, is_there, some_of, to_seconds
+from assetd.triggers.inputs import checks_hold, describe_gap, failure_hold, is_there, to_seconds
 from assetd.triggers.matcher import LoadedTrigger
 
 _FULL = 8 * MIB
@@ -50,6 +51,11 @@ def holds_on(group: Group, loaded: LoadedTrigger, facts: Facts, at: Moment) -> I
             yield hold._replace(until=min(filter(None, (hold.until, latest, facts.now + _LOOK_AGAIN))))
     if execution_id := facts.unfinished.get(group.key):
         yield Hold("RUNNING", [], f"the execution {execution_id} for this partition has not ended", execution_id)
+
+
+def watched_hold(holds: list[Hold]) -> Hold:
+    """The hold that a group waits on: the first that is stuck, or else the first."""
+    return next((hold for hold in holds if hold.is_stuck), holds[0])
 
 
 def debounce_hold(group: Group, trigger: EventTrigger, at: Moment) -> Hold | None:

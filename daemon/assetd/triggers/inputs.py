@@ -12,9 +12,9 @@ from assetd.model.facts import FAILURE, TODAY, Facts, Moment, Need, Result, Writ
 from assetd.model.groups import Hold
 from assetd.model.partitions import GRAINS, WHOLE_TABLE, Partition, Period, contains, period_of, sort_key, spans
 from assetd.model.times import iso
+from assetd.model.values import some_of
 
 _FORMS = ("NOT_FAILED", "PASSED")
-_MOST_NAMED = 5
 
 
 def _required_checks(given: Any) -> Any:
@@ -49,10 +49,6 @@ class Standing(NamedTuple):
     @property
     def failed_checks(self) -> list[Result]:
         return list({one.id: one for some in self.results for one in some if one.failed and one.name}.values())
-
-
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else "")
 
 
 def to_seconds(time: str | datetime) -> str:

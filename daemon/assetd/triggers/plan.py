@@ -17,7 +17,7 @@ from assetd.model.partitions import Partition
 from assetd.model.states import State
 from assetd.model.values import Json, dumps
 from assetd.storage import cursor
-from assetd.triggers.holds import add_wanted, debounce_hold, holds_on
+from assetd.triggers.holds import add_wanted, debounce_hold, holds_on, watched_hold
 from assetd.triggers.matcher import LoadedTrigger
 
 Match = tuple[LoadedTrigger, AssetEvent, Sequence[str]]
@@ -173,7 +173,7 @@ class Planner:
             return None
         if not holds:
             return self._start(loaded, group)
-        watched = next((hold for hold in holds if hold.is_stuck), holds[0])
+        watched = watched_hold(holds)
         expires = group.first + loaded.trigger.expire_after if loaded.trigger.expire_after else None
         group.is_stuck, group.awaits, group.is_for_table = watched.is_stuck, watched.awaits, watched.is_for_table
         group.due = min(filter(None, (watched.until, expires)), default=None)

@@ -21,10 +21,10 @@ class Failure(NamedTuple):
     error: Exception
 
 
-async def load_event_triggers(db: Queries, flow: str | None = None) -> tuple[list[LoadedTrigger], list[Failure]]:
+async def load_event_triggers(db: Queries) -> tuple[list[LoadedTrigger], list[Failure]]:
     """The EventTriggers that are at work, and those that cannot be read."""
     loaded, unreadable = [], []
-    for one in await triggers.reading_events(db, flow):
+    for one in await triggers.reading_events(db):
         try:
             trigger = read_event_trigger(one.source)
             loaded.append(LoadedTrigger(one.flow, one.revision, trigger, max(one.since, one.position)))

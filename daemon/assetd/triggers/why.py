@@ -10,16 +10,16 @@ from typing_extensions import TypedDict
 from assetd.model.facts import TODAY, Moment, Need, Wanted, Work
 from assetd.model.partitions import Partition
 from assetd.model.states import SUCCEEDED, State
+from assetd.model.values import some_of
 from assetd.storage import assets, executions, flows, groups, links
 from assetd.storage.flows import StoredFlow
-from assetd.triggers.holds import may_be_for
+from assetd.triggers.holds import may_be_for, watched_hold
 from assetd.triggers.inputs import (
     Standing,
     describe_failed_checks,
     describe_failure,
     describe_gap,
     is_there,
-    some_of,
     standing,
     to_seconds,
     written_parts,
@@ -166,7 +166,7 @@ class Inquiry:
         which = loaded.flow + (f", for {partition.name}," if partition and not subject.partition else "")
         if not holds:
             return [subject.step("QUEUED", f"{which} starts as soon as a daemon reads its events", loaded.flow)]
-        hold = next((one for one in holds if one.is_stuck), holds[0])
+        hold = watched_hold(holds)
         key = partition.name if partition else subject.partition.name if subject.partition else None
         further: list[StepJson] = []
         for name in (name for name in hold.assets if not further and self._may_follow(name)):
