@@ -48,6 +48,8 @@ class ExecutionJson(TypedDict):
     created: str
     startDate: str | None
     endDate: str | None
+    labels: dict[str, str]
+    outputs: Json
 
 
 class ListedExecutionJson(ExecutionJson):
@@ -249,6 +251,8 @@ def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
         created=iso(execution.created),
         startDate=iso(execution.started) if execution.started else None,
         endDate=iso(execution.ended) if execution.ended else None,
+        labels=execution.labels or {},
+        outputs=execution.outputs or {},
     )
 
 

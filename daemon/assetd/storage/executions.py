@@ -19,7 +19,7 @@ from assetd.storage.queries import Queries
 
 _SELECT = """
     SELECT e.id, seq, flow, namespace, f.id AS flow_id, e.revision, state, error, trigger_id, trigger, inputs, parent,
-        partition, created, started, ended
+        partition, created, started, ended, labels, outputs
     FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
 """
 _OF_PARTITIONS = """(
@@ -47,6 +47,8 @@ class StoredExecution(NamedTuple):
     created: datetime
     started: datetime | None
     ended: datetime | None
+    labels: dict[str, str] | None
+    outputs: Json | None
 
 
 class BriefTaskRun(NamedTuple):
