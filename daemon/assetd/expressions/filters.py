@@ -132,6 +132,7 @@ FUNCTIONS = {
 }
 HOST_FUNCTIONS = {
     "assets": Signature(("id", "type", "namespace", "metadata")),
+    "errorLogs": Signature(),
     "kv": Signature(("key", "namespace", "errorOnMissing"), 1),
     "secret": Signature(("key",), 1),
 }
