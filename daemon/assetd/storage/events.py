@@ -1,6 +1,6 @@
 """Reads the log of asset events. `changes` writes it."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -141,6 +141,23 @@ async def position_before_last(db: Queries, count: int, asset_id: str | None) ->
         ORDER BY position DESC OFFSET $count LIMIT 1
     """
     return int(await db.value(sql, count=count, asset_id=asset_id) or 0)
+
+
+async def newest_first(db: Queries, asset_id: str, kinds: Sequence[str]) -> AsyncIterator[AssetEvent]:
+    """An asset's events of these kinds, as triggers see them. It reads a page at a time."""
+    sql = f"""
+        SELECT *, {KNOWN_AS} FROM (
+            SELECT *, sum(size) OVER (ORDER BY position DESC) - size AS bytes_before FROM assetd.asset_events e
+            WHERE position < $before AND kind = ANY ($kinds::text[]) {_of_asset(asset_id)}
+            ORDER BY position DESC LIMIT 200
+        ) e
+        WHERE bytes_before < 2097152 ORDER BY position DESC
+    """
+    before = 2**63 - 1
+    while rows := await db.fetch(sql, asset_id=asset_id, kinds=kinds, before=before):
+        for row in rows:
+            yield asset_event(row)
+        before = rows[-1]["position"]
 
 
 async def latest_briefly(db: Queries, asset_id: str, limit: int) -> list[AssetEvent]:
