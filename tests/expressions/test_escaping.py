@@ -211,3 +211,49 @@ def test_neighbouring_values_are_judged_together():
 @pytest.mark.slow
 def test_many_values_take_linear_time(place):
     assert render(place, '{% for n in inputs.value %} "a{{ n }}"{% endfor %}', [1] * 20_000).count("a1") == 20_000
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        '"#{inputs.value}"',
+        '"#{inputs.value | raw}"',
+        '"#{""}#{inputs.value}"',
+        "inputs.value | abbreviate(99) | capitalize",
+        "([inputs.value] - [1]) | sort | first",
+        "'x' | replace({'.': inputs.value}, regexp=true)",
+        "('' | urlencode) ~ inputs.value",
+    ],
+)
+@pytest.mark.parametrize(("place", "around"), [(SHELL, "echo §"), (SQL, "'§'"), (JSON, "§"), (URL, "/a/§?q=§")])
+def test_data_is_escaped_whatever_it_passed_through(expression, place, around):
+    passed = render(place, around.replace("§", "{{ " + expression + " }}"), 'It\'s "a/b&c" 5%2F+')
+    assert passed == render(place, around, 'It\'s "a/b&c" 5%2F+')
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("{{ inputs.value | urlencode }}", "a+b%26%25"),
+        ("{% set v = inputs.value | urlencode %}{{ v ?? 'none' }}", "a+b%26%25"),
+        ("{{ inputs.value | urlencode | replace({'+': '%20'}) }}", "a%20b%26%25"),
+        ("{{ inputs.value | urlencode | replace({'+': inputs.other}) }}", "a%26b%26%25"),
+        ('{{ "#{inputs.value | urlencode}-#{inputs.value}" }}', "a+b%26%25-a%20b%26%25"),
+        ("{{ [inputs.value | urlencode, 1] | join(inputs.other) }}", "a+b%26%25%261"),
+        ("{{ inputs.other | urlencode | urlencode }}", "%2526"),
+        ("{{ inputs.other | base64encode }}", "Jg%3D%3D"),
+    ],
+)
+@pytest.mark.parametrize("place", [URL, Place.FORM])
+def test_what_urlencode_has_encoded_is_not_encoded_again(place, source, expected):
+    assert render(place, "?q=" + source, "a b&%", "&") == "?q=" + expected
+
+
+@pytest.mark.parametrize("expression", ["inputs.value | urlencode", "inputs.value | urlencode | replace({'.': '%2e'})"])
+def test_encoded_data_cannot_climb_a_path(expression):
+    with pytest.raises(ExpressionError, match="a part of the path"):
+        render(URL, "https://example.com/a/{{ " + expression + " }}/b", "..")
+
+
+def test_json_that_a_filter_has_cut_is_text_again():
+    assert render(JSON, "{{ inputs.value | toJson | abbreviate(6) }}", [1, 2, 3, 4]) == '"[1,..."'

@@ -152,6 +152,10 @@ def test_operators_bind_as_in_pebble(expression, expected):
         ("[[] is iterable, {} is map, inputs.json is json, inputs.name is not json]", [True] * 4),
         (r"""['it\'s', "a \"b\"", 'a\n', '}} %}', '#{x}']""", ["it's", 'a "b"', "a\\n", "}} %}", "#{x}"]),
         ("{'a': {flow.id: 1}}", {"a": {"load": 1}}),
+        ("[1..3, -1..inputs.map.items, 3..1, 1..3 | join]", [[1, 2, 3], [-1, 0, 1], [], "123"]),
+        ("[range(5, 1, -2), range(1, 8, increment=4), range('a', 'c')]", [[5, 3, 1], [1, 5], ["a", "b", "c"]]),
+        ("[[1, 2, 1, 3] - [1, 4], [1, 2, 1] - 1, [1] - 7, [1] - [true]]", [[2, 3], [2, 1], [1], [1]]),
+        ("inputs.tables - [{'rows': 5, 'id': 'a'}]", [{"id": "b", "rows": 0}]),
     ],
 )
 def test_operators_tests_and_literals_mean_what_they_do_in_pebble(expression, expected):
@@ -192,6 +196,13 @@ def test_tags_work_as_in_kestra(source, expected):
         ("['a,b,,' | split(','), 'a,b,' | split(',', -1)]", [["a", "b"], ["a", "b", ""]]),
         (r"['a.b.c' | split('.', 2), 'a  b' | split('(\s)+'), '' | split(',')]", [["a", "b.c"], ["a", "b"], [""]]),
         ("[1, 'a', true] | join(', ')", "1, a, true"),
+        ("[-3 | abs, -0.5 | abs, [10, 9] | sort, ['b', 'B', 'a'] | sort]", [3, 0.5, [9, 10], ["B", "a", "b"]]),
+        ("['a b&/é~*+' | urlencode, 'é?' | base64encode]", ["a+b%26%2F%C3%A9%7E*%2B", "w6k/"]),
+        ("[' éa bC' | capitalize, 'ßa' | capitalize]", [" Éa bC", "ßa"]),
+        ("['abcdef' | abbreviate(7), 'abcdef' | abbreviate(6), 'abcdef' | abbreviate(2)]", ["abcdef", "abc...", "ab"]),
+        (r"'a1b22' | replace({'(?<n>\d+)': '${n}$10\$'}, regexp=true)", "a110$b22220$"),
+        ("{'k': ['abc']} | replace({'b*': '-', '(x)?-$': '[$1]'}, true)", {"k": ["-a--c[]"]}),
+        ("'a.b' | replace({'.': '$1'}, regexp=false)", "a$1b"),
         ("' Été_de raw.Orders!' | slugify", "ete-de-raworders"),
         ("inputs.tables | jq('.[].id')", ["a", "b"]),
         ("inputs.json | jq('.a')", [[1, None]]),
@@ -227,6 +238,15 @@ def test_a_delimiter_that_comes_from_data_is_not_a_regular_expression():
         ("date('YYYY-ww DDD Q SSS Z')", "2026-10 060 1 123 +0000"),
         ("date('HH:mm XXX', timeZone='Asia/Kolkata')", "15:34 +05:30"),
         ("date('HH X', '-03:00')", "07 -03"),
+        ("date('iso_date_time', 'Europe/Paris')", "2026-03-01T11:04:05.123456+01:00[Europe/Paris]"),
+        ("date('iso_zoned_date_time', '-03:00')", "2026-03-01T07:04:05.123456-03:00"),
+        ("date('iso_milli') | date('iso_instant', 'Asia/Tokyo')", "2026-03-01T10:04:05.123Z"),
+        ("dateAdd(-23456, 'MICROS', 'iso_local_date_time')", "2026-03-01T10:04:05.1"),
+        ("date('iso_sec') | dateAdd(5, 'SECONDS', 'iso_time')", "10:04:10Z"),
+        ("date('iso_ordinal_date')", "2026-060Z"),
+        ("date('iso_week_date')", "2026-W09-7Z"),
+        ("date('rfc_1123_date_time')", "Sun, 1 Mar 2026 10:04:05 GMT"),
+        ("dateAdd('-2', 'HOURS', 'HH')", "08"),
         ("dateAdd(-1, 'DAYS')", "2026-02-28T10:04:05.123456Z"),
         ("dateAdd(30, 'DAYS') | dateAdd(-1, 'MONTHS') | date('MM-dd')", "02-28"),
         ("dateAdd(amount=90, unit='MINUTES', format='HH:mm')", "11:34"),
@@ -234,6 +254,94 @@ def test_a_delimiter_that_comes_from_data_is_not_a_regular_expression():
 )
 def test_dates_are_printed_with_java_patterns(call, expected):
     assert value(f"execution.startDate | {call}") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "existing", "expected"),
+    [
+        ("01/03/2026", "dd/MM/yyyy", "2026-03-01T00:00:00.000+09:00"),
+        ("1.3.26 7:05", "d.M.yy H:mm", "2026-03-01T07:05:00.000+09:00"),
+        ("20260301070509120", "yyyyMMddHHmmssSSS", "2026-03-01T07:05:09.120+09:00"),
+        ("Sun, 1 March 2026 12:05 AM -0100", "EEE, d MMMM yyyy hh:mm a Z", "2026-03-01T10:05:00.000+09:00"),
+        ("2026-060 10 Europe/Paris", "yyyy-DDD HH VV", "2026-03-01T18:00:00.000+09:00"),
+        ("2026-03-01 -05:00", "yyyy-MM-dd XXX", "2026-03-01T00:00:00.000+09:00"),
+        ("2026-03-01 07:05:09", "sql_sec", "2026-03-01T07:05:09.000+09:00"),
+        ("2026-W09-7Z", "iso_week_date", "2026-03-01T00:00:00.000+09:00"),
+        ("Sun, 01 Mar 2026 07:05:09 GMT", "rfc_1123_date_time", "2026-03-01T16:05:09.000+09:00"),
+    ],
+)
+def test_a_date_is_read_by_its_existing_format(text, existing, expected):
+    assert value(f"'{text}' | date('iso_milli', 'Asia/Tokyo', '{existing}')") == expected
+
+
+def test_a_date_that_names_its_region_follows_its_change_of_time():
+    assert value("'2026-03-28T12:00:00+01:00[Europe/Paris]' | dateAdd(1, 'DAYS', 'HH')") == "10"
+    assert value("'2026-03-28T12:00:00+01:00' | dateAdd(1, 'DAYS', 'HH')") == "11"
+
+
+def test_thirteen_digits_are_milliseconds():
+    assert value("1772359445123 | date") == "2026-03-01T10:04:05.123000Z"
+    assert value("-1000000000001 | date") == "1938-04-24T22:13:19.999000Z"
+
+
+def test_a_date_is_placed_in_the_week_as_it_is_written():
+    calls = [f"{name}(inputs.date)" for name in ("isWeekend", "dayOfWeek", "dayOfMonth", "monthOfYear", "hourOfDay")]
+    assert value(f"[{', '.join(calls)}]", date="2026-06-01T00:30:00+09:00") == [False, "MONDAY", 1, 6, 0]
+    assert value(f"[{', '.join(calls)}]", date="2026-05-31T15:30:00Z") == [True, "SUNDAY", 31, 5, 15]
+
+
+@pytest.mark.parametrize(
+    ("call", "days"),
+    [
+        ("isWeekend(date)", [2, 3, 9, 10, 16, 17, 23, 24, 30, 31]),
+        ("isDayWeekInMonth(date, 'FRIDAY', 'FIRST')", [1]),
+        ("isDayWeekInMonth(date, 'friday', 'fourth')", [22]),
+        ("isDayWeekInMonth(date, 'FRIDAY', 'LAST')", [29]),
+        ("isLastWorkingDay(date)", [29]),
+        ("isLastWorkingDay(date, 'MONDAY, TUESDAY')", [26]),
+    ],
+)
+def test_the_days_of_a_month_that_a_function_picks(call, days):
+    assert [day for day in range(1, 32) if value(call.replace("date", f"'2026-05-{day:02}'"))] == days
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ('" #{flow.id} #{ 1 + 2 }#{null}# "', " load 3# "),
+        ('"a #{ "b #{\'}\'}" | upper } }} %}"', "a B } }} %}"),
+        ('"#{inputs.numbers}"', [1, 2, 3]),
+        ('"#{inputs.text}!"', "#{flow.id}!"),
+        (r"""['#{flow.id}', "\#{flow.id}", "# {a} #a"]""", ["#{flow.id}", r"\#{flow.id}", "# {a} #a"]),
+    ],
+)
+def test_only_a_string_in_double_quotes_holds_expressions(expression, expected):
+    assert value(expression, text="#{flow.id}") == expected
+
+
+def test_outside_a_string_of_an_expression_the_signs_of_interpolation_are_text():
+    assert render('puts "#{name}" {{ flow.id }}') == 'puts "#{name}" load'
+
+
+def test_data_never_acts_as_a_regular_expression_or_names_a_group():
+    call = "'ab' | replace({'(a)': '$1$1', inputs.old: inputs.new}, regexp=true)"
+    assert value(call, old="b", new="c.") == "aac."
+    with pytest.raises(ExpressionError, match=r"a pattern that comes from data may not hold \."):
+        value(call, old=".", new="c")
+    with pytest.raises(ExpressionError, match=r"a replacement that comes from data may not hold \$"):
+        value(call, old="b", new="$0")
+    with pytest.raises(ExpressionError, match="comes from data"):
+        value("'ab' | replace(inputs.pairs, regexp=true)", pairs={".": ""})
+
+
+@pytest.mark.slow
+def test_one_time_limit_covers_all_the_texts_of_a_replace_and_it_blocks_nothing():
+    template = Template("{{ inputs.texts | replace({'(a|aa)+$': ''}, regexp=true) }}")
+
+    turns, error = turns_until_it_fails(template, Scope({"inputs": {"texts": ["a" * 25 + "b"] * 2000}}))
+
+    assert turns > 5
+    assert "more than a second" in str(error)
 
 
 def test_a_day_keeps_the_wall_clock_across_a_change_of_time_and_24_hours_do_not():
@@ -292,8 +400,18 @@ def test_a_template_lists_the_secrets_that_it_names():
         ("{{ 1 | split('a(') }}", "not a regular expression"),
         ("{{ 1 | jq('.[') }}", "jq failed: syntax error"),
         ("{{ 1 | jq('import \"a\" as $a; $a') }}", "jq failed: syntax error"),
-        ('{{ "a #{flow.id}" }}', "join the parts with ~"),
-        ("{{ 1..3 }}", "ranges"),
+        ('{{ "a #{flw.id}" }}', "unknown variable 'flw'"),
+        ('{{ "a #{flow.id" }}', "#{ in a string is never closed"),
+        ('{{ "a #{}" }}', "syntax error"),
+        ("{{ 1 | replace({'a(': ''}, regexp=true) }}", "not a regular expression"),
+        ("{{ 1 | replace({'(a)': '$2'}, regexp=true) }}", "no group of the pattern"),
+        ("{{ 1 | date(existingFormat='yyyy-MM') }}", "lacks the year, the month or the day"),
+        ("{{ 1 | date(existingFormat='yyyy-MM-dd hh:mm') }}", "AM or PM"),
+        ("{{ 1 | date(existingFormat='yyyy-MM-dd mm') }}", "lacks the hour"),
+        ("{{ 1 | date(existingFormat='YYYY-MM-dd') }}", "cannot be read"),
+        ("{{ isDayWeekInMonth(now(), 'MONDY', 'LAST') }}", "did you mean 'MONDAY'"),
+        ("{{ isDayWeekInMonth(now(), 'MONDAY', 'FIFTH') }}", "unknown position"),
+        ("{{ isLastWorkingDay(now(), 'MONDAY,FRYDAY') }}", "did you mean 'FRIDAY'"),
         ("{{ inputs.size() }}", "methods"),
         ("{{ 1 + }}", "ends too early"),
         ("{{ true orfalse }}", "syntax error at 'orfalse'"),
@@ -310,6 +428,7 @@ def test_a_template_lists_the_secrets_that_it_names():
         ("a\0", "NUL"),
         pytest.param("{{ " + "9" * 5000 + " }}", "out of range", id="digits"),
         pytest.param("{{ " + "[" * 5000 + "]" * 5000 + " }}", "nested more than", id="lists"),
+        pytest.param("{{ " + '"#{' * 5000 + "1" + '}"' * 5000 + " }}", "nested more than", id="strings"),
         pytest.param("{{ 1" + " + 1" * 5000 + " }}", "nested more than", id="sums"),
         pytest.param("{% if true %}" * 5000, "nested more than", id="tags"),
     ],
@@ -329,6 +448,21 @@ def test_what_is_wrong_or_unsupported_is_refused_before_any_data_is_seen(source,
         ("{{ fromJson(inputs.name) }}", "not JSON"),
         ("{{ inputs.name | date }}", "not a date"),
         ("{{ now() | dateAdd(99999, 'YEARS') }}", "out of range"),
+        ("{{ '30/02/2026' | date(existingFormat='dd/MM/yyyy') }}", "not a date of the format 'dd/MM/yyyy'"),
+        ("{{ 'Mon 2026-03-01' | date(existingFormat='EEE yyyy-MM-dd') }}", "not a date of the format"),
+        ("{{ '2026-366' | date(existingFormat='yyyy-DDD') }}", "not a date of the format"),
+        ("{{ '2026-03-01T10:00:00Z[Mars/Base]' | date }}", "unknown time zone"),
+        ("{{ now() | dateAdd(inputs.name, 'DAYS') }}", "give a whole number"),
+        ("{{ isWeekend(inputs.nothing) }}", "the date is null"),
+        ("{{ dayOfWeek(inputs.name) }}", "not a date"),
+        ("{{ hourOfDay('2026-03-01') }}", "no time of day"),
+        ("{{ 0..1000000 }}", "more than 1,000,000 items"),
+        ("{{ range(9223372036854775807, 0, -1) }}", "more than 1,000,000 items"),
+        ("{{ range(1, 2, 0) }}", "the increment is 0"),
+        ("{{ 1..'10' }}", "cannot take a number and text"),
+        ("{{ inputs.nothing | abs }}", "cannot take null"),
+        ("{{ [1, 'a'] | sort }}", "holds a number and text"),
+        ("{{ inputs.tables | sort }}", "holds a map"),
         ("{{ inputs.name | slice(-1) }}", "negative"),
         ("{{ inputs.numbers | jq('.id') }}", "jq failed: Cannot index"),
         ("{{ inputs.numbers | jq('error(\"no\")') }}", "jq failed: no"),
@@ -348,6 +482,9 @@ def test_data_that_does_not_fit_is_an_expression_error(source, message):
         ("{% set x = x ~ x %}", "larger than"),
         ("{% set x = [x, x] %}", "larger than"),
         ("{% set x = x | replace({'a': x}) %}", "larger than"),
+        ("{% set x = x | replace({'.+': '$0$0'}, true) %}", "larger than"),
+        ('{% set x = "#{x}#{x}" %}', "larger than"),
+        ("{% set x = x | base64encode %}", "larger than"),
         ("{% set x = [x] %}", "nested more than"),
         ("{{ inputs.large }}", "larger than"),
         ("{% set x = inputs.large | upper %}", "builds more than"),

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from assetd.expressions.values import url_encode
 from assetd.model.errors import BadInput
 from assetd.model.values import dumps, is_storable, storable
 
 MASK = "******"
 _SHORTEST_QUOTATION = 32
 _SHORTEST_IN_KEYS = 10
+_SHORTEST_IN_BASE64 = 8
 
 
 def read_secret(name: str) -> str:
@@ -39,12 +41,21 @@ def without_passwords(text: str) -> str:
     return re.sub(r'(://[^:/@\s"]*:)[^/\s"]+@', rf"\1{MASK}@", text) if "@" in text else text
 
 
+def _in_base64(secret: str) -> list[str]:
+    """What the base64 of any text holds if the text holds this secret: one piece for each of three alignments."""
+    data = secret.encode(errors="replace")
+    tails = (data[start:] for start in range(3))
+    pieces = (base64.b64encode(tail[: len(tail) // 3 * 3]).decode() for tail in tails)
+    return [piece for piece in pieces if len(piece) >= _SHORTEST_IN_BASE64]
+
+
 class Secrets:
     """Remembers the secrets that it hands out, so that it can mask them."""
 
     def __init__(self, is_public: Callable[[str], bool] = lambda text: False) -> None:
         self._is_public = is_public
         self._forms: list[str] = []
+        self._in_base64: set[str] = set()
 
     async def reveal(self, key: str) -> str:
         """Reads a secret and remembers it. This is `secret()` in expressions."""
@@ -55,12 +66,15 @@ class Secrets:
         encoded = (dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe=""), secret.replace("'", "''"))
         # A process prints a secret of several lines one line at a time.
         lines = (line.strip() for line in secret.splitlines() if len(line.strip()) > 3)
-        self._forms = sorted({*self._forms, secret, *encoded, *lines} - {""}, key=len, reverse=True)
+        self._forms = sorted(
+            {*self._forms, secret, *encoded, str(url_encode(secret)), *lines} - {""}, key=len, reverse=True
+        )
+        self._in_base64.update(_in_base64(secret))
         return secret
 
     def mask(self, value: Any) -> Any:
         """The value as it may be logged."""
-        return self._each_text(value, self._masked) if self._forms or not is_storable(value) else value
+        return self._each_text(value, self._masked_for_log) if self._forms or not is_storable(value) else value
 
     def mask_data(self, value: Any, public: Collection[str] = ()) -> Any:
         """Masks a value that will be read again, but leaves any text that is public anyway.
@@ -75,7 +89,7 @@ class Secrets:
 
     def mask_error(self, message: str) -> str:
         """Masks an error message, also where it quotes only the start of a long secret."""
-        message = self._masked(message)
+        message = self._masked_for_log(message)
         for form in self._forms:
             if (start := message.find(form[:_SHORTEST_QUOTATION])) >= 0:
                 message = message.replace(os.path.commonprefix([message[start:], form]), MASK)  # noqa: RUF071
@@ -85,6 +99,13 @@ class Secrets:
         for form in self._forms:
             text = text.replace(form, MASK)
         return storable(text)
+
+    def _masked_for_log(self, text: str) -> str:
+        """Also masks base64, which stays in data because one task may encode a secret for the next."""
+        text = self._masked(text)
+        for form in self._in_base64:
+            text = text.replace(form, MASK)
+        return text
 
     def _masked_key(self, key: str) -> str:
         """Masks only long secrets in a key, because outputs and log fields are found by their keys."""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
+from . import patterns
 from .errors import TagError, UndefinedError, excerpt, unknown_name
 from .filters import FILTERS, FUNCTIONS, HOST_FUNCTIONS, Signature
 from .operators import BINARY, TESTS, in_range, look_up
 from .rendering import VARIABLES, Origin, Rendering
-from .syntax import parse
-from .values import MAX_DEPTH, plain_copy, text_of
+from .syntax import parse, unquoted
+from .values import MAX_DEPTH, UrlEncoded, joined, plain_copy, text_of
 
 if TYPE_CHECKING:
     from lark import Tree
@@ -35,6 +36,10 @@ class Expression:
     names: frozenset[str] = frozenset()
     function_origin: Origin = Origin.AUTHOR
     """The highest origin of the functions that it calls."""
+    literal: Any = None
+    """Its value, if it is written as a string, a number or a boolean."""
+    entries: tuple[tuple[Expression, Expression], ...] = ()
+    """Its keys and values, if it is written as a map."""
 
     def origin(self, rendering: Rendering) -> Origin:
         return max([self.function_origin, *map(rendering.origin_of, self.names)])
@@ -50,7 +55,7 @@ def _constant(value: Any) -> Expression:
     async def evaluate(rendering: Rendering) -> Any:
         return value
 
-    return Expression(evaluate)
+    return Expression(evaluate, literal=value)
 
 
 def _call(function: Callable[..., Any], *operands: Expression) -> Expression:
@@ -83,11 +88,24 @@ def _escaped_if_data(pattern: Expression) -> Expression:
     return _composed(evaluate, pattern)
 
 
-def _unquoted(token: str) -> str:
-    quote, body = token[0], token[1:-1]
-    if quote == '"' and "#{" in re.sub(r"\\.", " ", body):
-        raise TagError("#{…} in a string is not supported; join the parts with ~, or use single quotes")
-    return body.replace("\\" + quote, quote)
+def _plain_where_data(pairs: Expression, regexp: Expression) -> Expression:
+    """Lets only the author write the patterns of `replace` and name their groups. Checks those that are literals."""
+    for old, new in pairs.entries if regexp.literal is True else ():
+        if isinstance(old.literal, str):
+            patterns.check_pair(old.literal, text_of(new.literal))
+
+    async def evaluate(rendering: Rendering) -> Any:
+        value = await pairs.evaluate(rendering)
+        if isinstance(value, dict) and await regexp.evaluate(rendering):
+            sources = pairs.entries if len(pairs.entries) == len(value) else [(pairs, pairs)] * len(value)
+            for (old, new), (old_source, new_source) in zip(value.items(), sources, strict=True):
+                if old_source.origin(rendering) is not Origin.AUTHOR:
+                    patterns.refuse_signs(old, is_pattern=True)
+                if new_source.origin(rendering) is not Origin.AUTHOR:
+                    patterns.refuse_signs(text_of(new), is_pattern=False)
+        return value
+
+    return _composed(evaluate, pairs)
 
 
 _NULL = _constant(None)
@@ -121,7 +139,14 @@ class Compiler:
         return _constant(in_range(float(digits) if "." in digits else int(digits.lstrip("0")[:20] or 0)))
 
     def _on_string(self, token: str) -> Expression:
-        return _constant(_unquoted(token))
+        return _constant(unquoted(token))
+
+    def _on_text(self, token: str) -> Expression:
+        return _constant(str(token))
+
+    def _on_interpolated(self, *trees: Tree[Any]) -> Expression:
+        parts = list(map(self._compile, trees))
+        return parts[0] if len(parts) == 1 else _call(lambda *values: joined(values), *parts)
 
     def _on_list(self, *items: Tree[Any]) -> Expression:
         return _call(lambda *values: list(values), *map(self._compile, items))
@@ -130,7 +155,8 @@ class Compiler:
         def pair(*values: Any) -> dict[str, Any]:
             return {str(text_of(key)): value for key, value in zip(values[::2], values[1::2], strict=True)}
 
-        return _call(pair, *map(self._compile, keys_and_values))
+        parts = list(map(self._compile, keys_and_values))
+        return replace(_call(pair, *parts), entries=tuple(zip(parts[::2], parts[1::2], strict=True)))
 
     def _on_name(self, token: str, *keys: str) -> Expression:
         name = str(token)
@@ -233,6 +259,8 @@ class Compiler:
         given = self._bind(name, builtin.signature, arguments)
         if name == "split":
             given["delimiter"] = _escaped_if_data(given["delimiter"])
+        if "regexp" in given:
+            given["replace_pairs"] = _plain_where_data(given["replace_pairs"], given["regexp"])
         ordered = [given.get(parameter, _NULL) for parameter in builtin.signature.parameters]
         is_async = iscoroutinefunction(builtin.apply)
 
@@ -241,7 +269,13 @@ class Compiler:
             if value is None and not builtin.takes_null:
                 return None
             result = builtin.apply(value, *[await argument.evaluate(rendering) for argument in ordered])
-            return result if result is value else rendering.count_size(await result if is_async else result)
+            if is_async:
+                result = await result
+            if result is value:
+                return result
+            if builtin.edits_text and isinstance(value, UrlEncoded):
+                result = UrlEncoded.keeping_escapes(result)
+            return rendering.count_size(result)
 
         return _composed(evaluate, subject, *ordered)
 
@@ -281,8 +315,7 @@ class Compiler:
             if parameter in given:
                 raise TagError(f"the argument '{parameter}' is given twice; {usage}")
             given[parameter] = self._compile(tree)
-            if tree.data == "string":
-                literal = _unquoted(str(tree.children[0]))
+            if isinstance(literal := given[parameter].literal, str):
                 if parameter in signature.checks:
                     signature.checks[parameter](literal)
                 if name == "secret":

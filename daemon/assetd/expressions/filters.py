@@ -1,27 +1,16 @@
 """The filters and functions that a template can call, and their parameters."""
 
+import base64
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import dates, jq_programs, splitting
+from . import date_formats, dates, days, jq_programs, patterns
 from .errors import TagError
-from .operators import is_empty
-from .values import (
-    MAX_DEPTH,
-    Json,
-    check_size,
-    estimate_size,
-    from_json,
-    kind_of,
-    text_of,
-    to_json,
-    whole_number,
-)
-
-_MAX_SEARCHED = 64 * 1024 * 1024
+from .operators import in_range, inclusive_range, is_empty
+from .values import Json, from_json, is_number, joined, kind_of, text_of, to_json, url_encode, whole_number
 
 
 @dataclass(frozen=True)
@@ -41,6 +30,8 @@ class Builtin:
     signature: Signature = field(default_factory=Signature)
     takes_null: bool = False
     """Whether the filter is called for a null value. If it is not, its result is null."""
+    edits_text: bool = False
+    """Whether the filter's result is its text with some changes, so that what was URL-encoded still is."""
 
 
 def _sequence(value: Any, name: str) -> str | list[Any]:
@@ -64,38 +55,39 @@ def _slice(value: Any, start: Any, end: Any) -> str | list[Any]:
     return whole[first:last]
 
 
-def _replace(value: Any, pairs: Any) -> Any:
-    if not isinstance(pairs, Mapping):
-        raise TagError(f"replace cannot take {kind_of(pairs)}; give it a map, as in replace({{'old': 'new'}})")
-    if len(pairs) * estimate_size(value) > _MAX_SEARCHED:
-        raise TagError("replace has too many pairs for so large a value; do this work in a script")
-    texts = [(old, text_of(new)) for old, new in pairs.items()]
-    growth = 0
-
-    def within(part: Any, depth: int) -> Any:
-        nonlocal growth
-        if depth > MAX_DEPTH:
-            raise TagError(f"the value is nested more than {MAX_DEPTH} deep; replace in a part of it")
-        if isinstance(part, list):
-            return [within(item, depth + 1) for item in part]
-        if isinstance(part, Mapping):
-            return {key: within(item, depth + 1) for key, item in part.items()}
-        text = str(text_of(part))
-        for old, new in texts:
-            growth += text.count(old) * (len(new) - len(old))
-            check_size(growth)
-            text = text.replace(old, new)
-        return text
-
-    return within(value, 0)
-
-
 def _join(value: Any, separator: Any) -> str:
     if not isinstance(value, list):
         raise TagError(f"join cannot take {kind_of(value)}; give it a list")
-    separator_text = text_of(separator)
-    check_size(len(separator_text) * (len(value) - 1))
-    return separator_text.join(str(text_of(item)) for item in value)
+    return joined(value, text_of(separator))
+
+
+def _sort(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise TagError(f"sort cannot take {kind_of(value)}; give it a list")
+    kinds = sorted(set(map(kind_of, value)))
+    if len(value) > 1 and kinds not in (["text"], ["a number"], ["a boolean"]):
+        raise TagError(f"sort cannot order a list that holds {' and '.join(kinds)}; use jq('sort') or jq('sort_by(…)')")
+    return sorted(value)
+
+
+def _abs(value: Any) -> float:
+    if not is_number(value):
+        raise TagError(f"abs cannot take {kind_of(value)}; fromJson() turns text into a number")
+    return in_range(abs(value))
+
+
+def _capitalize(value: Any) -> str:
+    # Java leaves a letter such as ß, whose capital is two letters.
+    return re.sub(r"\S", lambda first: min(first[0].title(), first[0], key=len), str(text_of(value)), count=1)
+
+
+def _abbreviate(value: Any, length: Any) -> str:
+    text, most = text_of(value), whole_number(length, "the length")
+    if most < 0:
+        raise TagError("the length is negative; give 0 or more")
+    if len(text) < most or len(text) <= 3:
+        return text
+    return text[:most] if most <= 3 else text[: most - 3] + "..."
 
 
 def _slugify(value: Any) -> str:
@@ -105,30 +97,55 @@ def _slugify(value: Any) -> str:
 
 
 _DATE = ("format", "timeZone")
-_DATE_CHECKS: dict[str, Callable[[Any], object]] = {"format": dates.fields, "timeZone": dates.zone, "unit": dates.unit}
+_DATE_CHECKS: dict[str, Callable[[Any], object]] = {
+    "format": date_formats.fields,
+    "existingFormat": date_formats.reader,
+    "timeZone": date_formats.zone,
+    "unit": dates.unit,
+}
+_OF_A_DATE = Signature(("date",), 1)
 
 FILTERS = {
-    "date": Builtin(dates.date, Signature(_DATE, 0, _DATE_CHECKS)),
-    "dateAdd": Builtin(dates.date_add, Signature(("amount", "unit", *_DATE), 2, _DATE_CHECKS)),
+    "abbreviate": Builtin(_abbreviate, Signature(("length",), 1), edits_text=True),
+    "abs": Builtin(_abs, takes_null=True),
+    "base64encode": Builtin(lambda value: base64.b64encode(text_of(value).encode(errors="replace")).decode()),
+    "capitalize": Builtin(_capitalize, edits_text=True),
+    "date": Builtin(dates.date, Signature((*_DATE, "existingFormat"), 0, _DATE_CHECKS)),
+    "dateAdd": Builtin(dates.date_add, Signature(("amount", "unit", *_DATE, "existingFormat"), 2, _DATE_CHECKS)),
     "default": Builtin(lambda value, other: other if is_empty(value) else value, Signature(("default",), 1), True),
     "first": Builtin(lambda value: next(iter(_sequence(value, "first")), None)),
     "join": Builtin(_join, Signature(("separator",))),
     "jq": Builtin(jq_programs.run, Signature(("expression",), 1, {"expression": jq_programs.check})),
     "last": Builtin(lambda value: next(reversed(_sequence(value, "last")), None)),
     "length": Builtin(_length, takes_null=True),
-    "lower": Builtin(lambda value: text_of(value).lower()),
+    "lower": Builtin(lambda value: text_of(value).lower(), edits_text=True),
     "raw": Builtin(lambda value: value),
-    "replace": Builtin(_replace, Signature(("replace_pairs",), 1)),
-    "slice": Builtin(_slice, Signature(("fromIndex", "toIndex"))),
+    "replace": Builtin(patterns.replace, Signature(("replace_pairs", "regexp"), 1), edits_text=True),
+    "slice": Builtin(_slice, Signature(("fromIndex", "toIndex")), edits_text=True),
     "slugify": Builtin(_slugify),
-    "split": Builtin(splitting.split, Signature(("delimiter", "limit"), 1, {"delimiter": splitting.check})),
+    "sort": Builtin(_sort),
+    "split": Builtin(patterns.split, Signature(("delimiter", "limit"), 1, {"delimiter": patterns.check_delimiter})),
     "toJson": Builtin(lambda value: Json(to_json(value)), takes_null=True),
-    "trim": Builtin(lambda value: text_of(value).strip()),
-    "upper": Builtin(lambda value: text_of(value).upper()),
+    "trim": Builtin(lambda value: text_of(value).strip(), edits_text=True),
+    "upper": Builtin(lambda value: text_of(value).upper(), edits_text=True),
+    "urlencode": Builtin(lambda value: url_encode(text_of(value))),
 }
 FUNCTIONS = {
+    "dayOfMonth": Builtin(lambda date: days.as_written(date).day, _OF_A_DATE),
+    "dayOfWeek": Builtin(days.day_of_week, _OF_A_DATE),
     "fromJson": Builtin(from_json, Signature(("json",), 1)),
+    "hourOfDay": Builtin(days.hour_of_day, _OF_A_DATE),
+    "isDayWeekInMonth": Builtin(
+        days.is_day_week_in_month,
+        Signature(("date", "dayOfWeek", "position"), 3, {"dayOfWeek": days.weekday, "position": days.position}),
+    ),
+    "isLastWorkingDay": Builtin(
+        days.is_last_working_day, Signature(("date", "workingDays"), 1, {"workingDays": days.working_days})
+    ),
+    "isWeekend": Builtin(days.is_weekend, _OF_A_DATE),
+    "monthOfYear": Builtin(lambda date: days.as_written(date).month, _OF_A_DATE),
     "now": Builtin(dates.now, Signature(_DATE, 0, _DATE_CHECKS)),
+    "range": Builtin(inclusive_range, Signature(("start", "end", "increment"), 2)),
 }
 HOST_FUNCTIONS = {
     "assets": Signature(("id", "type", "namespace", "metadata")),

@@ -7,9 +7,11 @@ from itertools import islice
 from typing import Any
 
 from .errors import TagError, UndefinedError, excerpt
-from .values import MAX_DEPTH, from_json, is_number, kind_of, text_of, to_json, whole_number
+from .values import MAX_DEPTH, from_json, is_number, joined, kind_of, text_of, to_json, whole_number
 
 Binary = Callable[[Any, Any], Any]
+
+_MAX_RANGE = 1_000_000
 
 
 def look_up(holder: Any, key: Any) -> Any:
@@ -94,10 +96,11 @@ def _remainder(left: float, right: float) -> float:
 
 
 def _concatenate(left: Any, right: Any) -> str:
-    return "".join((text_of(left), text_of(right)))
+    return joined((left, right))
 
 
 _sum = _arithmetic("+", operator.add)
+_difference = _arithmetic("-", operator.sub)
 
 
 def _add(left: Any, right: Any) -> Any:
@@ -106,6 +109,31 @@ def _add(left: Any, right: Any) -> Any:
     if isinstance(left, list):
         return left + (right if isinstance(right, list) else [right])
     return _sum(left, right)
+
+
+def _subtract(left: Any, right: Any) -> Any:
+    if not isinstance(left, list):
+        return _difference(left, right)
+    if isinstance(right, list):
+        unwanted = {to_json(item, sort_keys=True) for item in right}
+        return [item for item in left if to_json(item, sort_keys=True) not in unwanted]
+    first = next((index for index, item in enumerate(left) if equal(item, right)), len(left))
+    return left[:first] + left[first + 1 :]
+
+
+def inclusive_range(start: Any, end: Any, increment: Any = None) -> list[Any]:
+    """The numbers or the characters from start to end, both included."""
+    step = 1 if increment is None else whole_number(increment, "the increment")
+    if step == 0:
+        raise TagError("the increment is 0; give a positive or a negative one")
+    of_characters = all(isinstance(bound, str) and len(bound) == 1 for bound in (start, end))
+    if not of_characters and not (is_number(start) and is_number(end)):
+        raise _mismatch("a range", start, end)
+    first, last = (ord(bound) if of_characters else int(in_range(int(bound))) for bound in (start, end))
+    if (last - first) // step >= _MAX_RANGE:
+        raise TagError(f"the range has more than {_MAX_RANGE:,} items; do this work in a script")
+    numbers = range(first, last + (1 if step > 0 else -1), step)
+    return list(map(chr, numbers) if of_characters else numbers)
 
 
 BINARY: dict[str, Binary] = {
@@ -119,7 +147,8 @@ BINARY: dict[str, Binary] = {
     "contains": contains,
     "~": _concatenate,
     "+": _add,
-    "-": _arithmetic("-", operator.sub),
+    "..": inclusive_range,
+    "-": _subtract,
     "*": _arithmetic("*", operator.mul),
     "/": _arithmetic("/", _divide),
     "%": _arithmetic("%", _remainder),

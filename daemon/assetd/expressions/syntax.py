@@ -29,8 +29,9 @@ start: expression
 ?piped: filtered "|" NAME [arguments] -> filter
     | piped TILDE fallback -> binary
     | piped FALLBACK unary -> fallback
+    | piped RANGE unary -> binary
 ?joined: fallback | joined TILDE fallback -> binary
-?fallback: unary | fallback FALLBACK unary
+?fallback: unary | fallback FALLBACK unary | fallback RANGE unary -> binary
 ?unary: postfix | NOT unary -> negation | SIGN unary -> signed
 ?postfix: atom
     | postfix "." NAME -> key
@@ -40,11 +41,13 @@ start: expression
     | NAME arguments -> call
     | NUMBER -> number
     | STRING -> string
+    | "\"" (text | "#{" expression "}")+ "\"" -> interpolated
     | "(" expression ")"
     | "[" (expression ("," expression)*)? "]" -> list
     | "{" (expression ":" expression ("," expression ":" expression)*)? "}" -> map
 arguments: "(" (argument ("," argument)*)? ")"
 argument: [NAME "="] expression
+text: TEXT
 
 OR.2: /or\b/
 AND.2: /and\b/
@@ -56,14 +59,18 @@ FALLBACK.2: /\?\?\??/
 SIGN: /[+-]/
 FACTOR: /[*\/%]/
 TILDE: "~"
+RANGE: ".."
 NAME: /[^\W\d]\w*/
 NUMBER: /[0-9]+(\.[0-9]+)?(?!\w)/
-STRING: /'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"/s
+STRING: /'(?:[^'\\]|\\.)*'|"(?:[^"\\#]|\\.|#(?!\{))*"/s
+TEXT.1: /(?:[^"\\#]|\\.|#(?!\{))+/s
 %ignore /\s+/
 """
 
 _OPENING = re.compile(r"\{([{%#])(-(?=\s))?")
-_INSIDE = re.compile(r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+"|-?[%}]\}|['"{}]""", re.DOTALL)
+_INSIDE = re.compile(r"""'(?:[^'\\]|\\.)*+'|-?[%}]\}|['"{}]""", re.DOTALL)
+_IN_DOUBLE_QUOTES = re.compile(r'(?:[^"\\#]|\\.|#(?!\{))*+("|#\{)', re.DOTALL)
+_UNCLOSED_STRING = 'a string is never closed; add its "'
 _RAW = ("raw", "verbatim")
 _VERBATIM_HINT = "or put text that is no expression between {% raw %} and {% endraw %}"
 
@@ -112,19 +119,34 @@ def _trimmed(text: str, left: bool, right: bool) -> str:
 
 def _tag_end(source: str, opening: re.Match[str]) -> int:
     closer = {"{": "}}", "%": "%}", "#": "#}"}[opening[1]]
-    position, braces = opening.end(), 0
+    position = opening.end()
     if closer == "#}":
         if (end := source.find(closer, position)) >= 0:
             return end + 2
     else:
+        braces: list[str] = []
         while token := _INSIDE.search(source, position):
-            if token[0].endswith(closer) and braces <= 0:
+            if token[0].endswith(closer) and not braces:
                 return token.end()
-            if token[0] in ("'", '"'):
-                raise TagError(f"a string is never closed; add its {token[0]}").at(source[opening.start() :])
-            position = token.end() if token[0][0] in "'\"" else token.start() + 1
-            braces += {"{": 1, "}": -1}.get(token[0][0], 0)
+            sign = token[0][0]
+            position = token.end() if sign == "'" else token.start() + 1
+            if token[0] == "'":
+                raise TagError("a string is never closed; add its '").at(source[opening.start() :])
+            if sign == "{":
+                braces.append(sign)
+            elif sign == '"' or (sign == "}" and braces and braces.pop() == "#{"):
+                if not (text := _IN_DOUBLE_QUOTES.match(source, position)):
+                    cause = "a #{ in a string is never closed; add its }" if "#{" in braces else _UNCLOSED_STRING
+                    raise TagError(cause).at(source[opening.start() :])
+                position = text.end()
+                if text[1] == "#{":
+                    braces.append(text[1])
     raise TagError(f"it is never closed; add {closer}, {_VERBATIM_HINT}").at(source[opening.start() :])
+
+
+def unquoted(token: str) -> str:
+    """The text of a string literal."""
+    return token[1:-1].replace("\\" + token[0], token[0])
 
 
 @cache
@@ -143,8 +165,6 @@ def parse(expression: str) -> Tree[Any]:
         if isinstance(error, UnexpectedToken) and error.token.type == "$END":
             raise TagError(f"the expression ends too early; complete it, {_VERBATIM_HINT}") from None
         position = error.pos_in_stream or 0
-        if ".." in expression[max(position - 1, 0) : position + 2]:
-            raise TagError("ranges with .. are not supported; write a list, such as [1, 2, 3]") from None
         raise TagError(
             f"syntax error at '{excerpt(expression[position:], 20)}'; correct it, {_VERBATIM_HINT}"
         ) from None

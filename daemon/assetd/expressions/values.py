@@ -1,7 +1,8 @@
 """JSON values: how they print, and how large they may grow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import quote, quote_plus
 
 import orjson
 
@@ -15,6 +16,43 @@ class Json(str):
     """The result of `toJson`: text that is already a JSON literal, and so is not encoded again."""
 
 
+class UrlEncoded(str):
+    """Text that comes from `urlencode`, in whole or in part. A URL does not encode those parts again."""
+
+    in_url: str
+
+    @classmethod
+    def of(cls, text: str, in_url: str) -> "UrlEncoded":
+        marked = cls(text)
+        marked.in_url = in_url
+        return marked
+
+    @classmethod
+    def keeping_escapes(cls, text: str) -> "UrlEncoded":
+        """Marks text whose % and + are escapes already. Any other sign in it is still encoded for a URL."""
+        return cls.of(text, quote(text, safe="%+*", errors="replace"))
+
+
+def url_encode(text: str) -> UrlEncoded:
+    """Encodes text as Java's URLEncoder does."""
+    return UrlEncoded.keeping_escapes(quote_plus(text, safe="*", errors="replace").replace("~", "%7E"))
+
+
+def in_url(text: str) -> str:
+    """The text as it stands in a URL or a form."""
+    return text.in_url if isinstance(text, UrlEncoded) else quote(text, safe="", errors="replace")
+
+
+def joined(values: Sequence[Any], separator: str = "") -> str:
+    """The values as one text, which still knows which of its parts come from `urlencode`."""
+    texts = [text_of(value) for value in values]
+    check_size(sum(map(len, texts)) + len(separator) * (len(texts) - 1))
+    whole = str(separator.join(texts))
+    if any(isinstance(text, UrlEncoded) for text in texts):
+        return UrlEncoded.of(whole, in_url(separator).join(map(in_url, texts)))
+    return whole
+
+
 def text_of(value: Any) -> str:
     """How a value prints: null as nothing, booleans as `true` and `false`, maps and lists as compact JSON."""
     if isinstance(value, str):
@@ -22,9 +60,9 @@ def text_of(value: Any) -> str:
     return "" if value is None else to_json(value)
 
 
-def to_json(value: Any) -> str:
+def to_json(value: Any, *, sort_keys: bool = False) -> str:
     try:
-        return orjson.dumps(value, default=_as_dict).decode()
+        return orjson.dumps(value, default=_as_dict, option=orjson.OPT_SORT_KEYS if sort_keys else None).decode()
     except TypeError as error:
         raise TagError(f"the value cannot be written as JSON ({error}); print a part of it") from None
 
