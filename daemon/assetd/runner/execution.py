@@ -178,7 +178,7 @@ class Execution:
             return given
         for trigger in flow.triggers:
             if trigger.id == self.claimed.trigger_id and (own := await trigger.flow_inputs(scope)) is not None:
-                given = own
+                given = own | given
         inputs = await resolve_inputs(flow.inputs, given, scope)
         # Inputs that hold a secret are not stored: a resumed execution works them out again.
         if self._secrets.mask_data(inputs) == inputs:
