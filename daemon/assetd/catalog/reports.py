@@ -8,7 +8,7 @@ from assetd.catalog.checks import record_checks, record_failure
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.rights import check_scope
 from assetd.model.actors import Actor
-from assetd.model.assets import Asset, Declaration
+from assetd.model.assets import EXTERNAL, Asset, Declaration
 from assetd.model.checks import DataCheck
 from assetd.model.errors import Forbidden, Refused
 from assetd.model.links import Job
@@ -23,6 +23,7 @@ FinalState = Callable[[dict[str, Refused]], str]
 
 _NO_FINDINGS = Findings()
 _LONGEST_ERROR = 2000
+_REFUSED_BEFORE = "this report was applied before, and part of it was refused or left out then. See the daemon's log"
 
 
 def record(
@@ -36,8 +37,12 @@ def record(
     if not actor.sees(report.namespace):
         raise Forbidden(f"this token may not report as a flow of {report.namespace}")
     if report.fingerprint in ledger.seen:
-        return Receipt(None, {}, duplicate=True)
-    return _Recording(ledger, report, actor, findings).apply(final_state)
+        warnings = (_REFUSED_BEFORE,) if report.refusal_mark in ledger.seen else ()
+        return Receipt(None, {}, duplicate=True, warnings=warnings)
+    receipt = _Recording(ledger, report, actor, findings).apply(final_state)
+    if (receipt.refused or receipt.warnings) and (mark := report.refusal_mark):
+        ledger.first_time(mark)
+    return receipt
 
 
 def last_outputs(ledger: Ledger, job: Job) -> list[Declaration]:
@@ -62,6 +67,9 @@ class _Recording:
         self._bundles = ledger.names.bundles(self._given)
         self._inputs = _combined([declared for bundle in self._bundles for declared in bundle.inputs])
         self._outputs = _combined([declared for bundle in self._bundles for declared in bundle.outputs])
+        if report.defaults:
+            self._inputs = {id: self._with_defaults(declared) for id, declared in self._inputs.items()}
+            self._outputs = {id: self._with_defaults(declared) for id, declared in self._outputs.items()}
         self._partitions: dict[str, list[str]] = {}
         self._written_at: dict[str, int] = {}
         self._refused: dict[str, Refused] = {}
@@ -96,6 +104,19 @@ class _Recording:
         position = self._record_lineage()
         warnings = report.warnings if type(report) is ReportWithWarnings else ()
         return Receipt(position, self._as_given(refused), False, (*warnings, *self._warnings))
+
+    def _with_defaults(self, declared: Declaration) -> Declaration:
+        """The declaration with the report's defaults, if its asset is new. A written placeholder gets the type."""
+        if not self._report.defaults:
+            return declared
+        entry, read = self._ledger.entries.get(declared.id), self._inputs.get(declared.id, declared)
+        filled = {"type": declared.type or read.type or self._report.defaults.type}
+        if entry:
+            is_placeholder = entry.asset["type"] == EXTERNAL and not entry.writes
+            return declared.model_copy(update=filled) if is_placeholder and declared.id in self._outputs else declared
+        if "namespace" not in declared.model_fields_set and (one := read.namespace or self._report.defaults.namespace):
+            filled["namespace"] = one
+        return declared.model_copy(update=filled)
 
     def _layouts(self) -> dict[str, Layout]:
         layouts = dict(self._findings.layouts)
@@ -181,7 +202,7 @@ class _Recording:
         for asset_id, checks in by_asset.items():
             if asset_id in self._refused:  # They tell of data that the asset has not got.
                 continue
-            declared = self._outputs.get(asset_id) or Declaration.model_construct(id=asset_id)
+            declared = self._outputs.get(asset_id) or self._with_defaults(Declaration.model_construct(id=asset_id))
             try:
                 record_checks(self._ledger, declared, checks, self._written_at.get(asset_id), self._actor)
             except Forbidden as refusal:

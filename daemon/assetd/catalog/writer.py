@@ -60,7 +60,7 @@ def recording(reports: Sequence[Report], actor: Actor) -> Change:
     return Change(
         [asset_id for report in reports for asset_id in report.asset_ids()],
         apply,
-        [fingerprint for report in reports if (fingerprint := report.fingerprint)],
+        [key for report in reports for key in (report.fingerprint, report.refusal_mark) if key],
         [schema.asset for report in reports for schema in report.schemas],
         [execution for report in reports if (execution := report.execution)],
         checked=[check.asset for report in reports for check in report.checks],

@@ -46,6 +46,13 @@ class Bundle(Model):
         return found + [check.asset for check in self.checks] if self.checks else found
 
 
+class Defaults(Model):
+    """What an asset gets if the report creates it, and its entries do not say."""
+
+    type: Name | None = None
+    namespace: Namespace | None = None
+
+
 class Report(Bundle):
     namespace: Namespace
     flow_id: Name
@@ -57,6 +64,8 @@ class Report(Bundle):
     start_date: Time | None = None
     end_date: Time | None = None
     error_message: Prose | None = None
+    defaults: Defaults | None = None
+    recall_refusals: bool = False
 
     @cached_property
     def fingerprint(self) -> UUID | None:
@@ -64,6 +73,11 @@ class Report(Bundle):
         if self.task_run_id is None:
             return None
         return digest(self.namespace, self.flow_id, self.task_id, self.task_run_id, self.state)
+
+    @property
+    def refusal_mark(self) -> UUID | None:
+        """A second key, kept beside the fingerprint if part of the report was refused or left out."""
+        return digest(self.fingerprint, "refused") if self.recall_refusals and self.fingerprint else None
 
     @property
     def job(self) -> Job:
