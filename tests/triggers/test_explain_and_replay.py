@@ -6,10 +6,12 @@ from datetime import timedelta
 import pytest
 
 from assetd.model.errors import BadInput, NotFound, Refused
+from assetd.triggers.replay import Replay
 from support.postgres import run
 from support.site import LOG, TABLE, on_events, report, table, task
 from support.storage import watch_statements
 from support.triggers import (
+    LONG_AGO,
     age,
     delete,
     drain,
@@ -202,3 +204,33 @@ def test_replays_that_race_a_dispatcher_for_unread_events_take_each_once(site):
     for trigger in ("plain", "slow"):
         taken = [position for row in starts(site) if row["trigger_id"] == trigger for position in row["positions"]]
         assert sorted(taken) == list(range(1, 60, 2))
+
+
+async def replay_failed(site):
+    steps = Replay(site.runtime, "acme.mart", force=False, dry_run=False, failed=True).run(LONG_AGO, None)
+    return [start.group.positions async for start in steps]
+
+
+def test_replay_of_failures_takes_only_those_whose_latest_execution_failed(site):
+    def end(index, state):
+        site.sql(
+            "UPDATE assetd.executions SET state = $2, ended = now() WHERE id = $1", starts(site)[index]["id"], state
+        )
+
+    load_triggers(site, on_events())
+    write(site, "failed", "fine", "killed", "queued")
+    write(site, "quiet", quiet=True)
+    drain(site)
+    for index, state in enumerate(["FAILED", "SUCCESS", "KILLED"]):
+        end(index, state)
+    run(replay_failed(site))
+    assert started(site)[4:] == [["failed"], ["quiet"]]
+    assert run(replay_failed(site)) == []
+
+    end(4, "FAILED")
+    assert replay(site) == []
+    assert run(replay_failed(site)) == [starts(site)[0]["positions"]]
+    end(6, "SUCCESS")
+    assert run(replay_failed(site)) == []
+    assert starts(site)[6]["id"] in writes(explain(site, "failed"))[0]["reason"]
+    assert site.sql.value("SELECT count(*) FROM assetd.operations WHERE action = 'replay'") == 3

@@ -3,16 +3,19 @@
 import pkgutil
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+
+from pydantic import model_validator
 
 from assetd.config.settings import Config
-from assetd.expressions import Scope
+from assetd.expressions import ExpressionError, Scope, Template, is_template
+from assetd.expressions.templated import Templated
 from assetd.model.events import AssetEvent
-from assetd.model.fields import Id, Model
+from assetd.model.fields import Id, Model, Text
 from assetd.model.filters import Check
 from assetd.model.groups import Hold
-from assetd.model.problems import Invalid, Problem, remedy, validate
+from assetd.model.problems import Invalid, Path, Problem, remedy, validate
 from assetd.model.values import Json
 from assetd.storage.database import Database
 from assetd.storage.given_up import GivenUp
@@ -40,6 +43,8 @@ class Clock(NamedTuple):
     config: Config
     memo: Any = None
     """That of its last tick."""
+    is_declined: Callable[[Json], Awaitable[bool]] | None = None
+    """Says whether `when` is false for these variables. The loop asks that itself of the tick that it is given."""
 
 
 class Tick(NamedTuple):
@@ -77,6 +82,8 @@ class Question(NamedTuple):
     given_up: Sequence[GivenUp]
     holds_on: Callable[[Collection[str]], Awaitable[Mapping[str, Sequence[Hold]]]]
     """Gives the holds on those of these groups that still wait."""
+    check_when: Callable[[AssetEvent], Awaitable[Check]]
+    """Tests an event against an EventTrigger's `when`, as things stand."""
 
 
 class Fate(NamedTuple):
@@ -100,7 +107,39 @@ class Explanation(NamedTuple):
     holds: Sequence[Hold] = ()
 
 
-class Trigger(Model):
+class Conditional(Model):
+    """What has a `when`."""
+
+    when: Text | None = None
+
+    prelude: ClassVar[str] = ""
+    """Tags that define more names for the expression."""
+
+    @model_validator(mode="after")
+    def _when_compiles(self) -> Self:
+        try:
+            _ = self.condition
+        except ExpressionError as error:
+            raise Invalid([Problem(("when",), str(error))]) from None
+        if self.when is not None and not is_template(self.when) and self.when.strip().lower() not in ("true", "false"):
+            raise Invalid([Problem(("when",), "is plain text, which tests nothing. Put the expression in {{ }}")])
+        return self
+
+    @cached_property
+    def condition(self) -> Template | None:
+        return None if self.when is None else Template(self.prelude + self.when)
+
+    @property
+    def has_when(self) -> bool:
+        return self.when is not None
+
+    async def allows(self, scope: Scope) -> bool:
+        """Whether `when` holds, in the flow's scope with `trigger`. Raises ExpressionError or BadInput."""
+        text = await self.condition.render(scope) if self.condition else "true"
+        return text.strip().lower() not in ("false", "0", "-0", "")
+
+
+class Trigger(Conditional):
     """An entry of `triggers`. A type adds its properties as fields, and overrides the methods that it needs."""
 
     id: Id
@@ -115,6 +154,11 @@ class Trigger(Model):
     def watches(self) -> bool:
         """Whether it goes by partitions, checks or runs. Their signals and their past are kept only for such a one."""
         return False
+
+    @property
+    def templates(self) -> dict[Path, Template]:
+        """Its expressions, by where they stand."""
+        return {("when",): self.condition} if self.condition else {}
 
     def asset_ids(self) -> list[str]:
         """The assets that it names. In the graph they feed what its flow writes."""
@@ -143,6 +187,30 @@ class Trigger(Model):
     async def explain(self, db: Database, question: Question) -> list[Explanation] | None:
         """Its answers, oldest first, which may be none for this asset. None says that no asset can start this type."""
         return None
+
+
+class _Inputs(Model):
+    inputs: Json = {}
+
+
+class TriggerWithInputs(Trigger, _Inputs):
+    """A trigger that takes `inputs`. They are rendered when its execution begins, so a fault in them fails that."""
+
+    @model_validator(mode="after")
+    def _inputs_compile(self) -> Self:
+        _ = self.templated_inputs
+        return self
+
+    @cached_property
+    def templated_inputs(self) -> Templated[_Inputs]:
+        return Templated(_Inputs, {"inputs": self.inputs})
+
+    @property
+    def templates(self) -> dict[Path, Template]:
+        return super().templates | self.templated_inputs.templates
+
+    async def flow_inputs(self, scope: Scope) -> Json | None:
+        return (await self.templated_inputs.resolve(scope)).inputs if self.inputs else None
 
 
 @cache

@@ -4,7 +4,7 @@ Its `turn` counts every change to the triggers' state. A plan is stored only in 
 several daemons that plan the same events, one wins and the others start over.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -53,7 +53,8 @@ class Fired(NamedTuple):
 
     key: GroupKey
     positions: Sequence[int]
-    execution_id: str
+    execution_id: str | None
+    """None says that `when` was false."""
 
 
 class Plan(NamedTuple):
@@ -67,6 +68,8 @@ class Plan(NamedTuple):
     """The stored groups that wait no longer."""
     forced: bool
     """For `replay --force`: the events may have fired these triggers before."""
+    repeats: Mapping[tuple[GroupKey, int], int] | None = None
+    """For `replay --failed`: the `forced` of each firing that follows a failed one. Two replays cannot both have it."""
 
 
 class AlreadyFired(Exception):
@@ -165,13 +168,17 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
             WHERE turn = $turn RETURNING turn
         ), fired AS (
             INSERT INTO assetd.firings (position, flow, trigger_id, partition, execution_id, forced)
-            SELECT new.*, CASE WHEN $forced THEN turn ELSE 0 END FROM moved, unnest(
-                $positions::bigint[], $flows::text[], $triggers::text[], $partitions::text[], $execution_ids::text[]
-            ) new
+            SELECT position, flow, trigger_id, partition, execution_id,
+                CASE WHEN execution_id IS NULL THEN -1 WHEN $forced THEN turn ELSE coalesce(repeat, 0) END
+            FROM moved, unnest(
+                $positions::bigint[], $flows::text[], $triggers::text[], $partitions::text[], $execution_ids::text[],
+                $repeats::bigint[]
+            ) new (position, flow, trigger_id, partition, execution_id, repeat)
         ) {_STORE_GROUPS if plan.waiting or plan.ended else ""}
         SELECT assetd.enqueue($executions) FROM moved
     """
     fired = [one for one in plan.fired for _ in one.positions]
+    repeats = [plan.repeats.get((one.key, at)) for one in plan.fired for at in one.positions] if plan.repeats else []
     succeeded = {group.key for group in plan.waiting}
     queued = {one.id for one in plan.executions if one.state is State.QUEUED} if plan.ended else ()
     halted = [one for one in plan.ended if one.id not in queued] + [one for one in plan.waiting if one.is_stuck]
@@ -182,6 +189,7 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
             position=plan.position,
             executions=plan.executions,
             forced=plan.forced,
+            repeats=repeats,
             positions=[position for one in plan.fired for position in one.positions],
             flows=[one.key.flow for one in fired],
             triggers=[one.key.trigger_id for one in fired],

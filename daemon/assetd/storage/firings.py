@@ -1,6 +1,7 @@
 """Reads the firings: which event fired which trigger, and what that started. `cursor.store_plan` writes them."""
 
 from collections.abc import AsyncIterator, Collection
+from datetime import datetime
 from typing import NamedTuple
 
 from assetd.model.batches import batches
@@ -13,7 +14,10 @@ class Firing(NamedTuple):
     position: int
     trigger_id: str
     partition: str
-    execution_id: str
+    forced: int
+    """It rises with each firing of the same event, trigger and partition. That of a false `when` is -1."""
+    execution_id: str | None
+    """None says that `when` was false."""
     is_waiting: bool
     """The event waits in the group that has the execution's id."""
     state: str | None
@@ -31,15 +35,42 @@ class Started(NamedTuple):
     state: str
 
 
+class PassedOver(NamedTuple):
+    """An event for which a trigger's `when` was false."""
+
+    flow: str
+    trigger_id: str
+    asset_id: str
+    time: datetime
+
+
 async def of_flow(db: Queries, flow: str, positions: Collection[int]) -> list[Firing]:
     """The firings of a flow's triggers for these events. Those of a forced replay come last."""
     sql = """
-        SELECT f.position, f.trigger_id, f.partition, f.execution_id, e.state, e.error,
+        SELECT f.position, f.trigger_id, f.partition, f.forced, f.execution_id, e.state, e.error,
             EXISTS (SELECT FROM assetd.groups WHERE id = f.execution_id) AS is_waiting
         FROM assetd.firings f LEFT JOIN assetd.executions e ON e.id = f.execution_id
         WHERE f.position = ANY ($positions::bigint[]) AND f.flow = $flow ORDER BY f.forced, f.partition
     """
     return await db.records(Firing, sql, flow=flow, positions=positions)
+
+
+async def last_passed_over(
+    db: Queries, flows: Collection[str], asset_ids: Collection[str], partitions: Collection[str] | None
+) -> PassedOver | None:
+    """The last firing of these flows among each asset's last 1,000 events, if its `when` was false."""
+    sql = """
+        SELECT flow, trigger_id, asset_id, time FROM (
+            SELECT f.*, e.asset_id, e.time FROM unnest($asset_ids::text[]) a (id), LATERAL (
+                SELECT position, asset_id, time FROM assetd.asset_events WHERE asset_id = a.id
+                ORDER BY position DESC LIMIT 1000
+            ) e, LATERAL (SELECT * FROM assetd.firings WHERE position = e.position OFFSET 0) f
+            WHERE flow = ANY ($flows::text[]) AND coalesce(partition = ANY ($partitions::text[]), true)
+            ORDER BY f.position DESC, forced DESC LIMIT 1
+        ) last
+        WHERE execution_id IS NULL
+    """
+    return await db.record(PassedOver, sql, flows=flows, asset_ids=asset_ids, partitions=partitions)
 
 
 async def started_by(db: Queries, positions: Collection[int]) -> list[Started]:

@@ -94,8 +94,8 @@ async def due_soon(db: Queries, until: datetime | None) -> list[DueTrigger]:
 
 async def store_tick(
     db: Queries, trigger: DueTrigger, *, next_due: datetime | None, execution: NewExecution | None, waits_for_it: bool
-) -> None:
-    """Moves a trigger on to its next time with its memo, and queues its execution, unless another daemon has."""
+) -> bool:
+    """Moves a trigger on to its next time with its memo, and queues its execution. False says that another has."""
     sql = """
         WITH moved AS (
             UPDATE assetd.triggers SET due = $next_due, execution_id = $awaited, memo = $memo
@@ -104,7 +104,8 @@ async def store_tick(
         SELECT assetd.enqueue($executions) FROM moved
     """
     awaited = execution.id if execution and waits_for_it else None
-    await db.fetch(sql, **trigger._asdict(), next_due=next_due, awaited=awaited, executions=execution and [execution])
+    executions = execution and [execution]
+    return bool(await db.fetch(sql, **trigger._asdict(), next_due=next_due, awaited=awaited, executions=executions))
 
 
 async def suspend(db: Queries, *, flow: str, trigger_id: str, error: str, loads: int) -> bool:

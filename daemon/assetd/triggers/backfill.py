@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from assetd.catalog.search import scan
 from assetd.flows.flow import Flow
+from assetd.flows.store import FlowStore
 from assetd.model.assets import Asset
 from assetd.model.batches import batches
 from assetd.model.errors import BadInput
@@ -21,7 +22,7 @@ from assetd.model.partitions import Period, checked_key, period_of
 from assetd.model.problems import remedy
 from assetd.model.times import parse_time
 from assetd.model.values import Json
-from assetd.storage import assets, cursor, executions, groups, partitions
+from assetd.storage import assets, cursor, executions, groups, operations, partitions
 from assetd.storage.database import Database
 from assetd.triggers.event import EventTrigger
 from assetd.triggers.holds import holds_on
@@ -30,6 +31,7 @@ from assetd.triggers.judge import Judge, wanted_for
 from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import Start, plan_of, trigger_variables
 from assetd.triggers.schedule import Schedule
+from assetd.triggers.when import Conditions
 
 T = TypeVar("T")
 
@@ -55,6 +57,7 @@ class Range(NamedTuple):
     only_missing: bool = False
     dry_run: bool = False
     allows_many: bool = False
+    by: str = "anonymous"
 
     def bounded(self, items: Iterator[T]) -> Iterator[T]:
         if self.allows_many:
@@ -118,7 +121,7 @@ class PartitionFiller:
         size = max(1, _JUDGED_TOGETHER // max(1, len(self._inputs)))
         for names in batches(wanted.bounded(await self._names(wanted)), size):
             done = await executions.succeeded(self._db, self._loaded.flow, names) if wanted.only_missing else set()
-            outcomes = await self._queue([name for name in names if name not in done], wanted.dry_run)
+            outcomes = await self._queue([name for name in names if name not in done], wanted)
             for name in names:
                 yield outcomes.get(name) or Filled(name, "SKIPPED", reason="it has had a successful execution")
 
@@ -160,15 +163,24 @@ class PartitionFiller:
             asset = asset | {"metadata": asset["metadata"] | {"partition": latest.key}}
         return AssetEvent(latest.last, "UPDATED", time, asset, Cause(time), partitions=[latest.key]).variable()
 
-    async def _queue(self, names: Sequence[str], dry_run: bool) -> dict[str, Filled]:
+    async def _queue(self, names: Sequence[str], wanted: Range) -> dict[str, Filled]:
         """Judges the groups, and stores them. If a daemon has started one of them meanwhile, it judges them again."""
         while True:
             with suppress(cursor.Overlap):
-                return await self._try_to_queue(names, dry_run)
+                return await self._try_to_queue(names, wanted)
 
-    async def _try_to_queue(self, names: Sequence[str], dry_run: bool) -> dict[str, Filled]:
-        loaded, outcomes = self._loaded, {}
+    async def _apply_when(self, group: Group) -> str | None:
+        """Leaves in its variables the inputs whose events would have joined it. If none would, it says why."""
+        name, variables = group.key.partition, (group.backfill or {})["assets"]
+        verdicts = [(await self._judge.conditions.of_event(self._loaded, one, [name]))[name] for one in variables]
+        allowed = [one for one, verdict in zip(variables, verdicts, strict=True) if verdict.allows]
+        group.backfill = trigger_variables(allowed, self._trigger.partition(name))
+        return next((one.reason for one in verdicts if one.error), verdicts[0].reason if not allowed else None)
+
+    async def _try_to_queue(self, names: Sequence[str], wanted: Range) -> dict[str, Filled]:
+        loaded, dry_run, outcomes = self._loaded, wanted.dry_run, {}
         made, facts = await self.groups_for(names)
+        declined = {one.id: await self._apply_when(one) for one in made if one.assets and self._trigger.has_when}
         starts, waiting = [], []
         async with self._db.transaction() as tx:
             turn = 0 if dry_run else await cursor.lock(tx)
@@ -178,6 +190,8 @@ class PartitionFiller:
                 lacking = [hold.detail for hold in holds if hold.kind != "RUNNING"]
                 if lacking or not group.assets:
                     outcomes[name] = Filled(name, "SKIPPED", reason="; ".join(lacking) or "no input has all of it")
+                elif reason := declined.get(group.id):
+                    outcomes[name] = Filled(name, "SKIPPED", reason=reason)
                 elif group.key in live:
                     outcomes[name] = Filled(name, "WAITING", live[group.key].id, "a group waits for it already")
                 elif holds:
@@ -189,13 +203,17 @@ class PartitionFiller:
                     outcomes[name] = Filled(name, "QUEUED", None if dry_run else group.id)
             if not dry_run:
                 await cursor.store_plan(tx, plan_of(starts, waiting, turn=turn))
+                ids = [start.group.id for start in starts] + [group.id for group in waiting]
+                await operations.note(tx, ids, "backfill", wanted.by)
         await self._db.wakeups.notify("queue")
         if waiting:
             await self._db.wakeups.notify("events")
         return outcomes
 
 
-async def fill_ticks(db: Database, flow: str, revision: int, trigger: Schedule, wanted: Range) -> AsyncIterator[Filled]:
+async def fill_ticks(
+    db: Database, flow: str, revision: int, trigger: Schedule, wanted: Range, flows: FlowStore | None = None
+) -> AsyncIterator[Filled]:
     """Queues the ticks that have passed. They run one at a time, as live ones do."""
     zone, now = ZoneInfo(trigger.timezone), db.now()
     start, end = _times_of(wanted.first, "--from", zone)[0], _times_of(wanted.last, "--to", zone)[1]
@@ -208,24 +226,29 @@ async def fill_ticks(db: Database, flow: str, revision: int, trigger: Schedule, 
             yield tick
 
     unfinished = await executions.unfinished_ticks(db, flow, trigger.id)
+    conditions = Conditions(db, flows or FlowStore(db))
     for some in batches(wanted.bounded(ticks()), 500):
         seconds = {tick: str(int(tick.timestamp())) for tick in some}
         done = await executions.succeeded(db, flow, [*seconds.values()]) if wanted.only_missing else set()
         outcomes, queued = [], []
         for tick in some:
-            key = trigger.ticks.local(tick)
+            key, variables = trigger.ticks.local(tick), trigger.variables(tick)
             if seconds[tick] in done:
                 outcomes.append(Filled(key, "SKIPPED", reason="it has had a successful execution"))
             elif tick in unfinished:
                 outcomes.append(Filled(key, "SKIPPED", reason="its execution has not ended"))
+            elif not (verdict := await conditions.verdict(flow, revision, trigger, variables)).allows:
+                outcomes.append(Filled(key, "SKIPPED", reason=verdict.reason))
             elif wanted.dry_run:
                 outcomes.append(Filled(key, "QUEUED"))
             else:
-                chain, variables = (f"{flow}/{trigger.id}",), trigger.variables(tick)
+                chain = (f"{flow}/{trigger.id}",)
                 queued.append(NewExecution(flow, revision, now, chain, trigger.id, variables, tick, backfill=True))
                 outcomes.append(Filled(key, "QUEUED", queued[-1].id))
         if queued:
-            await executions.enqueue(db, queued)
+            async with db.transaction() as tx:
+                await executions.enqueue(tx, queued)
+                await operations.note(tx, [one.id for one in queued], "backfill", wanted.by)
             await db.wakeups.notify("queue")
         for outcome in outcomes:
             yield outcome

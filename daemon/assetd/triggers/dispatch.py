@@ -3,8 +3,6 @@
 from datetime import datetime
 from typing import NamedTuple
 
-import structlog
-
 from assetd.model.facts import Moment
 from assetd.model.limits import MIB
 from assetd.runtime import Runtime
@@ -13,10 +11,9 @@ from assetd.storage.wakeups import POLL
 from assetd.triggers.judge import Judge, wanted_for
 from assetd.triggers.matcher import Matcher
 from assetd.triggers.plan import Match, Planner, plan_of, wanted_by
-from assetd.triggers.stored import load_event_triggers, suspend
+from assetd.triggers.stored import load_event_triggers, log_ended, suspend
 from assetd.triggers.waiting import add_stored_events
-
-log = structlog.get_logger()
+from assetd.triggers.when import Conditions
 
 _MOST_MATCHES = 2000
 _MOST_BYTES = 16 * MIB
@@ -90,6 +87,8 @@ class Dispatcher:
         waiting = {group.key: (loaded, group) for group in stored if (loaded := self._matcher.of_group(group))}
         wanted = wanted_by(matched.matches, wanted_for(waiting.values()))
         planner = Planner(await judge.facts(wanted, unread.cursor, at.position), waiting=dict(waiting))
+        if self._matcher.has_when:
+            planner.declined = await Conditions(self._db, self._runtime.flows).declined(matched.matches)
         for match in matched.matches:
             planner.add(*match)
         if undecided := planner.review(at):
@@ -106,7 +105,8 @@ class Dispatcher:
         suspended = [group for group in stored if group.key not in waiting]
         for group in suspended:  # The deploy that resumes their trigger makes them due.
             group.is_stuck, group.awaits, group.due = True, None, None
-        return plan_of(planner.starts, held + suspended, turn=unread.turn, position=at.position)
+        plan = plan_of(planner.starts, held + suspended, turn=unread.turn, position=at.position)
+        return plan._replace(fired=[*plan.fired, *planner.passed_over])
 
     async def _store(self, plan: cursor.Plan) -> bool:
         """Stores the plan and moves the cursor. Says whether it did, or another daemon or a command was first."""
@@ -117,7 +117,5 @@ class Dispatcher:
             return False
         if plan.executions:
             await self._db.wakeups.notify("queue")
-        for ended in (one for one in plan.executions if one.error):
-            event = "trigger.loop_stopped" if str(ended.error).startswith("stopped a loop") else "trigger.group_expired"
-            log.warning(event, flow=ended.flow, execution=ended.id, error=ended.error)
+        log_ended(plan.executions)
         return True

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, model_validator
 
-from assetd.flows.triggers import Explanation, Question, parse_trigger
+from assetd.flows.triggers import Explanation, Question, TriggerWithInputs, parse_trigger
 from assetd.model.assets import Asset
 from assetd.model.errors import BadInput
 from assetd.model.events import WRITES, AssetEvent, Kind
@@ -27,7 +27,7 @@ from assetd.triggers.inputs import RequiredChecks
 IdPattern = Annotated[str, matching(r"[a-zA-Z0-9*][a-zA-Z0-9._:*-]{0,149}", "an asset's id, with * for any text")]
 
 
-class EventTrigger(AssetTrigger):
+class EventTrigger(AssetTrigger, TriggerWithInputs):
     events: Many[Annotated[Kind, ANY_CASE]] = []
     only_if_changed: Many[Name] = []
     any_of: Many[IdPattern] = []
@@ -67,6 +67,8 @@ class EventTrigger(AssetTrigger):
             yield "unpartitioned", "leaves no input that has partitions. Remove it, and `partitionBy` too"
         if self.required_checks and self.events and {*self.events} <= {"FAILED", "CHECK_FAILED"}:
             yield "checks", "would hold each of these events, since they tell of a failure. Remove it"
+        if self.gathers_events and re.search(r"\btrigger\.assets\b", self.when or ""):
+            yield "when", "tests each event before it joins a group, so it never sees the others. Use trigger.asset"
         soonest = self.debounce and min(self.debounce, self.max_wait or self.debounce)
         if self.expire_after and not self.gathers_events:
             yield "expireAfter", "only ends a group that is held. Add a property that holds one, or remove it"
@@ -134,7 +136,7 @@ class EventTrigger(AssetTrigger):
         yield from super().checks(asset, ids)
 
     def event_checks(self, event: AssetEvent) -> Iterator[Check]:
-        """The one definition of a match: all of these hold."""
+        """The one definition of a match: all of these hold. Only an event that matches is given to `when`."""
         yield Check("events", self.events, event.kind, event.kind in self.events)
         yield from self.checks(event.asset, event.ids)
         if self.only_if_changed and event.kind == "UPDATED":

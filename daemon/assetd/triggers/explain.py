@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from typing_extensions import TypedDict
@@ -9,13 +10,18 @@ from typing_extensions import TypedDict
 from assetd.flows.flow import Flow
 from assetd.flows.triggers import Explanation, Question, Trigger, TriggerState, parse_trigger
 from assetd.model.errors import BadInput, NotFound
+from assetd.model.events import AssetEvent
+from assetd.model.filters import Check
 from assetd.model.groups import Hold, HoldJson
 from assetd.model.times import iso
 from assetd.runtime import Runtime
-from assetd.storage import cursor, given_up, groups, names, triggers
+from assetd.storage import cursor, flows, given_up, groups, names, triggers
 from assetd.storage.database import Database
 from assetd.storage.given_up import GivenUp
+from assetd.triggers.event import EventTrigger
 from assetd.triggers.judge import Judge
+from assetd.triggers.matcher import LoadedTrigger
+from assetd.triggers.when import Conditions
 
 
 class CheckJson(TypedDict):
@@ -59,6 +65,15 @@ async def explain(
         judge = await Judge.of_stored_triggers(db, runtime.config, runtime.flows)
         return {one.group.id: one.holds for one in await judge.today(await groups.by_id(db, group_ids))}
 
+    async def check_when(trigger: Trigger, event: AssetEvent) -> Check:
+        assert isinstance(trigger, EventTrigger)
+        loaded = LoadedTrigger(flow.key, stored.revision if stored else 0, trigger)
+        conditions = Conditions(db, runtime.flows)
+        verdicts = (await conditions.of_event(loaded, event.variable(), trigger.partitions_of(event))).values()
+        allows = any(one.allows for one in verdicts)
+        return Check("when", trigger.when, next((one.error for one in verdicts if one.error), allows), allows)
+
+    stored = None if in_files else await flows.find(db, flow.key)
     asset_id = await names.resolve(db, asset_id)
     losses = await given_up.of_flow(db, flow.key)
     states = await _states(db, flow, in_files)
@@ -70,7 +85,8 @@ async def explain(
     # A trigger that is gone still has to account for what it gave up.
     for trigger in (*flow.triggers, *dropped.values()):
         lost = [loss for loss in losses if loss.trigger_id == trigger.id]
-        question = Question(flow.key, asset_id, limit or None, states.get(trigger.id), lost, holds_on)
+        state = states.get(trigger.id)
+        question = Question(flow.key, asset_id, limit or None, state, lost, holds_on, partial(check_when, trigger))
         if trigger.id not in answers and (explanations := await trigger.explain(db, question)) is not None:
             answers[trigger.id] = [_describe(trigger.id, one, lost) for one in explanations]
     if not answers:

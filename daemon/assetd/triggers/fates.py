@@ -1,6 +1,6 @@
 """Says what became of an asset's events in one EventTrigger, for `assetd explain`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -32,33 +32,39 @@ async def explain_events(db: Database, trigger: EventTrigger, question: Question
         position: sorted(of_event.values(), key=lambda one: not one.is_waiting)[:_MOST_PARTITIONS]
         for position, of_event in fired.items()
     }
-    holds = await question.holds_on({one.execution_id for some in shown.values() for one in some if one.is_waiting})
+    waiting = {one.execution_id or "" for some in shown.values() for one in some if one.is_waiting}
+    holds = await question.holds_on(waiting)
     explanations = []
     for event, writer_state in latest:
         checks = list(trigger.event_checks(event))
+        tested = checks
+        if trigger.has_when and trigger.matches(event) and trigger.partitions_of(event):
+            tested = [*checks, await question.check_when(event)]
         unfit = list(islice((key for key in event.partitions if not trigger.partitions_of_key(key)), 1))
         for firing in shown.get(event.position, ()):
-            fate = _waiting(firing, holds, question) if firing.is_waiting else _started(firing)
-            execution_id, hints = None if firing.is_waiting else firing.execution_id, list(_surprises(event))
+            held = holds.get(firing.execution_id or "", ())
+            fate = _waiting(firing, held, question) if firing.is_waiting else _not_waiting(firing)
+            execution_id = None if firing.is_waiting else firing.execution_id
+            hints = list(_surprises(event)) if firing.execution_id else []
             hints += (
                 f"A key opens no group, as {trigger.why_no_group(replace(event, partitions=[one]))}." for one in unfit
             )
-            details = execution_id, firing.partition or None, holds.get(firing.execution_id, ())
-            explanations.append(Explanation(fate, event.time, checks, hints, event, *details))
+            details = execution_id, firing.partition or None, held
+            explanations.append(Explanation(fate, event.time, tested, hints, event, *details))
         if event.position not in shown:
             fate = _given_up(event, question) or _not_fired(trigger, event, checks, question)
             hints = list(trigger.hints(event.asset, checks))
             if writer_state in ("FAILED", "KILLED"):
                 hints += [f"The run that was to write the asset ended {writer_state}, so there is no UPDATED event."]
-            explanations.append(Explanation(fate, event.time, checks, hints, event))
+            explanations.append(Explanation(fate, event.time, tested, hints, event))
     return explanations
 
 
-def _waiting(firing: Firing, holds: Mapping[str, Sequence[Hold]], question: Question) -> Fate:
+def _waiting(firing: Firing, held: Sequence[Hold], question: Question) -> Fate:
     waits = f"waits for the partition {firing.partition}" if firing.partition else "waits"
     if question.state and question.state.suspended_because:
         return Fate("WAITING", f"{waits} in its group, and is kept there while {question.state.suspended_because}")
-    if held := holds.get(firing.execution_id):
+    if held:
         return Fate("WAITING", f"{waits} {', and '.join(_in_words(hold, firing) for hold in held)}")
     starts = "`assetd run` or `assetd catch-up` will start the flow"
     return Fate("WAITING", f"{waits} only for a time or a hold which has passed: {starts}")
@@ -70,10 +76,12 @@ def _in_words(hold: Hold, firing: Firing) -> str:
     return f"in a {hold.detail}" if hold.kind == "DEBOUNCE" else f"under the hold {hold.kind} ({hold.detail})"
 
 
-def _started(firing: Firing) -> Fate:
+def _not_waiting(firing: Firing) -> Fate:
+    partition = firing.partition and f" for {firing.partition}"
+    if not firing.execution_id:
+        return Fate("PASSED_OVER", f"passed over: `when` was false{partition}")
     state = f"is {firing.state}" if firing.state else "retention has removed"
     error = f": {firing.error}" if firing.error else ""
-    partition = firing.partition and f" for {firing.partition}"
     return Fate("STARTED", f"started the execution {firing.execution_id}{partition}, which {state}{error}")
 
 

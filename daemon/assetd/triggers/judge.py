@@ -14,6 +14,7 @@ from assetd.triggers.holds import add_wanted, holds_on
 from assetd.triggers.matcher import LoadedTrigger, Matcher
 from assetd.triggers.stored import load_event_triggers
 from assetd.triggers.upstream import Walk
+from assetd.triggers.when import Conditions
 
 Gathered = tuple[LoadedTrigger, Group]
 
@@ -36,6 +37,7 @@ class Judge:
         self.db = db
         self.config = config
         self.matcher = matcher
+        self.conditions = Conditions(db, flows)
         self._flows = flows
 
     @classmethod

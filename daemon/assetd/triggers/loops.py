@@ -30,7 +30,7 @@ class Loops:
         self._edges: dict[str, list[_Edge]] = {}
         for flow in flows.values():
             for trigger in flow.enabled_triggers:
-                if isinstance(trigger, EventTrigger):
+                if isinstance(trigger, EventTrigger) and not trigger.has_when:  # That may be what ends the loop.
                     for asset_id in (not trigger.prefixes and trigger.asset_ids()) or [""]:
                         self._watchers[asset_id].append((flow.key, trigger))
 

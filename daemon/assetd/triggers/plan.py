@@ -22,6 +22,10 @@ from assetd.triggers.matcher import LoadedTrigger
 
 Match = tuple[LoadedTrigger, AssetEvent, Sequence[str]]
 """A trigger, an event that it matches, and the partitions of the groups that the event joins."""
+Declined = dict[tuple[LoadedTrigger, int], dict[str, str | None]]
+"""By trigger and position: the partitions for which `when` does not hold, each with its error if it has failed."""
+
+STOPPED_A_LOOP = "stopped a loop"
 
 _MOST_KEYS = 100
 """Past this, an execution for one partition gets only its own of an event's keys. Else each would hold them all."""
@@ -31,11 +35,14 @@ _LONGEST_ERROR = 2000
 
 @dataclass
 class Start:
-    """A group that becomes an execution. With an `error`, that is created as CANCELLED."""
+    """A group that becomes an execution. With an `error`, that is created as ended."""
 
     loaded: LoadedTrigger
     group: Group
     error: str | None = None
+    ends_as: State = State.CANCELLED
+    other_partitions: Sequence[str] = ()
+    """Those for which its event has the same fate."""
 
     @cached_property
     def execution(self) -> NewExecution:
@@ -50,7 +57,7 @@ class Start:
             chain=(*group.cause.chain, loaded.key),
             trigger_id=loaded.trigger.id,
             trigger=variables,
-            state=State.CANCELLED if self.error else State.QUEUED,
+            state=self.ends_as if self.error else State.QUEUED,
             error=self.error and self.error[:_LONGEST_ERROR],
             partition=group.key.partition or None,
             backfill=bool(group.backfill),
@@ -107,10 +114,15 @@ class Planner:
     """A replay goes by today's facts. Its groups for partitions are judged only once they have all their events."""
     waiting: dict[GroupKey, tuple[LoadedTrigger, Group]] = field(default_factory=dict)
     starts: list[Start] = field(default_factory=list)
+    declined: Declined = field(default_factory=dict)
+    passed_over: list[cursor.Fired] = field(default_factory=list)
+    """The events for which `when` is false."""
     _awaited: dict[str, set[str]] = field(default_factory=dict)
     """By group, for one with many inputs: the assets that must have an event before it is judged in passing again."""
 
     def add(self, loaded: LoadedTrigger, event: AssetEvent, partitions: Sequence[str]) -> None:
+        if self.declined and not (partitions := self._allowed(loaded, event, partitions)):
+            return
         trigger, looped = loaded.trigger, event.cause.chain.count(loaded.key) > loaded.trigger.max_reentries
         for key in map(loaded.group_key, partitions):
             if key in self.waiting:
@@ -124,6 +136,17 @@ class Planner:
             alone = Group(loaded.group_key(""), event.time, event.time, event.cause)
             alone.add(event)
             self.starts.append(Start(loaded, alone, _stopped_loop(loaded, event) if looped else None))
+
+    def _allowed(self, loaded: LoadedTrigger, event: AssetEvent, partitions: Sequence[str]) -> list[str]:
+        """The partitions for which `when` holds. Those for which it has failed share one FAILED execution."""
+        declined = self.declined.get((loaded, event.position), {})
+        false = (name for name in partitions if name in declined and not declined[name])
+        self.passed_over += (cursor.Fired(loaded.group_key(name), [event.position], None) for name in false)
+        if failed := [name for name in partitions if declined.get(name)]:
+            alone = Group(loaded.group_key(failed[0]), event.time, event.time, event.cause)
+            alone.add(event)
+            self.starts.append(Start(loaded, alone, declined[failed[0]], State.FAILED, failed[1:]))
+        return [name for name in partitions if name not in declined]
 
     def _judge_in_passing(self, key: GroupKey, position: int, event: AssetEvent) -> None:
         """Starts a group between two events. One that waits for upstream work is only started by `settle`."""
@@ -202,7 +225,8 @@ class Planner:
         counts = Counter(start.group.key for start in starts)
         for start in starts:
             group = start.group
-            if group.key.partition and most_bytes <= 0 and counts[group.key] == 1 and group.key not in self.waiting:
+            can_wait = group.key.partition and start.ends_as is not State.FAILED
+            if can_wait and most_bytes <= 0 and counts[group.key] == 1 and group.key not in self.waiting:
                 group.is_stuck, group.awaits, group.due = False, None, until
                 self.waiting[group.key] = start.loaded, group
             else:
@@ -217,12 +241,13 @@ class Planner:
 
 
 def _stopped_loop(loaded: LoadedTrigger, event: AssetEvent) -> str:
-    chain = event.cause.chain
-    last_time_round = len(chain) - 1 - chain[::-1].index(loaded.key)
-    return (
-        f"stopped a loop: {' -> '.join((*chain[last_time_round:], loaded.key))}, through the asset "
-        f"{event.ids[0]}. Narrow the trigger's filters, or raise its maxReentries"
-    )
+    loop = describe_loop(event.cause.chain, loaded.key)
+    return f"{loop}, through the asset {event.ids[0]}. Narrow the trigger's filters, or raise its maxReentries"
+
+
+def describe_loop(chain: Sequence[str], key: str) -> str:
+    last_time_round = len(chain) - 1 - chain[::-1].index(key) if key in chain else 0
+    return f"{STOPPED_A_LOOP}: {' -> '.join((*chain[last_time_round:], key))}"
 
 
 def plan_of(
@@ -230,11 +255,17 @@ def plan_of(
 ) -> cursor.Plan:
     """What the database has to store, for these groups to start and those to wait."""
     groups = [*(start.group for start in starts), *waiting]
+    fired = [cursor.Fired(group.key, group.positions, group.id) for group in groups]
+    fired += (
+        cursor.Fired(start.loaded.group_key(name), start.group.positions, start.group.id)
+        for start in starts
+        for name in start.other_partitions
+    )
     return cursor.Plan(
         turn,
         position,
         executions=[start.execution for start in starts],
-        fired=[cursor.Fired(group.key, group.positions, group.id) for group in groups],
+        fired=fired,
         waiting=waiting,
         ended=[start.group for start in starts if start.group.stored],
         forced=forced,

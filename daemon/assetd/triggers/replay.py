@@ -8,8 +8,9 @@ from assetd.model.batches import batches
 from assetd.model.errors import BadInput, Refused
 from assetd.model.facts import TODAY, Facts, Moment
 from assetd.model.groups import Group, GroupKey, Hold
+from assetd.model.states import State
 from assetd.runtime import Runtime
-from assetd.storage import cursor, events, firings, head, triggers
+from assetd.storage import cursor, events, firings, head, operations, triggers
 from assetd.storage.queries import Transaction
 from assetd.triggers.event import EventTrigger
 from assetd.triggers.holds import holds_on
@@ -24,9 +25,13 @@ _JUDGED_TOGETHER = 500
 class Replay:
     """One run of `assetd replay`. It makes groups of its own, and leaves alone those that wait in the triggers."""
 
-    def __init__(self, runtime: Runtime, flow: str, *, force: bool, dry_run: bool) -> None:
+    def __init__(
+        self, runtime: Runtime, flow: str, *, force: bool, dry_run: bool, failed: bool = False, by: str = "anonymous"
+    ) -> None:
         self.skipped = 0
         """The matches that have an execution already, or wait for one."""
+        self.passed_over = 0
+        """The matches for which `when` is false."""
         self.held: list[Held] = []
         """The groups that start nothing."""
         self._runtime = runtime
@@ -34,6 +39,9 @@ class Replay:
         self._flow = flow
         self._force = force
         self._dry_run = dry_run
+        self._failed = failed
+        self._by = by
+        self._repeats: dict[tuple[GroupKey, int], int] = {}
         self._waiting: dict[GroupKey, tuple[LoadedTrigger, Group]] = {}
 
     async def run(self, since: datetime, until: datetime | None, unstored: Flow | None = None) -> AsyncIterator[Start]:
@@ -73,6 +81,7 @@ class Replay:
         whole = [pair for key, pair in self._waiting.items() if not key.partition]
         wanted = wanted_by([match for match in matched if not match[0].trigger.partition_by], wanted_for(whole))
         planner, began = Planner(await judge.facts(wanted), is_replay=True, waiting=self._waiting), self._db.now()
+        planner.declined = await judge.conditions.declined(matched)
         # Holding the cursor's row keeps a busy daemon from winning every turn.
         async with self._db.transaction() as tx:
             if not self._dry_run:
@@ -80,6 +89,7 @@ class Replay:
             for loaded, event, partitions in await self._not_fired(tx, matched):
                 event.cause = event.cause._replace(origin=began)
                 planner.add(loaded, event, partitions)
+            self.passed_over += len({(one.key.trigger_id, *one.positions) for one in planner.passed_over})
             starts = await self._store(tx, planner.starts)
             for rest in batches(self._waiting.values() if page.is_last else (), _JUDGED_TOGETHER):
                 starts += await self._store(tx, await self._finish(judge, rest))
@@ -88,9 +98,14 @@ class Replay:
         return starts
 
     async def _not_fired(self, tx: Transaction, matches: Sequence[Match]) -> list[Match]:
+        fired = await firings.of_flow(tx, self._flow, [] if self._force else [e.position for _, e, _ in matches])
+        latest = {(GroupKey(self._flow, one.trigger_id, one.partition), one.position): one for one in fired}
         taken: dict[tuple[int, str], set[str]] = {}
-        for one in await firings.of_flow(tx, self._flow, [] if self._force else [e.position for _, e, _ in matches]):
-            taken.setdefault((one.position, one.trigger_id), set()).add(one.partition)
+        for place, one in latest.items():
+            if self._failed and one.state == State.FAILED:
+                self._repeats[place] = one.forced + 1
+            elif one.execution_id:
+                taken.setdefault((one.position, one.trigger_id), set()).add(one.partition)
         free: list[Match] = []
         for loaded, event, partitions in matches:
             if left := loaded.new_partitions(event, taken.get((event.position, loaded.trigger.id))):
@@ -115,7 +130,9 @@ class Replay:
             if self._dry_run:
                 await cursor.position_and_time(tx)  # The server ends a transaction that falls silent.
             elif starts:
-                await cursor.store_plan(tx, plan_of(starts, [], turn=await cursor.lock(tx), forced=self._force))
+                plan = plan_of(starts, [], turn=await cursor.lock(tx), forced=self._force)
+                await cursor.store_plan(tx, plan._replace(repeats=self._repeats))
+                await operations.note(tx, [start.execution.id for start in starts], "replay", self._by)
         except cursor.AlreadyFired:
             raise Refused(
                 "another replay or a daemon took some of these events meanwhile. Run it again for the rest"

@@ -6,14 +6,13 @@ from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
+import anyio.lowlevel
 from pydantic import model_validator
 
-from assetd.expressions import Scope, Template
-from assetd.expressions.templated import Templated
 from assetd.flows.flow import Flow
-from assetd.flows.triggers import Clock, Tick, Trigger
-from assetd.model.fields import ANY_CASE, Model
-from assetd.model.problems import Invalid, Path, Problem
+from assetd.flows.triggers import Clock, Tick, TriggerWithInputs
+from assetd.model.fields import ANY_CASE
+from assetd.model.problems import Invalid, Problem
 from assetd.model.values import Json
 from assetd.storage.database import Database
 from assetd.storage.triggers import StoredTrigger
@@ -23,11 +22,7 @@ _INSTANT = timedelta(microseconds=1)
 _TICK_IN_UTC = re.compile(r"trigger\.(?:date|previous|next)\b[^{}|]*(?:\|\s*date(?:Add)?\b[^{}|]*)+")
 
 
-class _Inputs(Model):
-    inputs: Json = {}
-
-
-class Schedule(Trigger, _Inputs):
+class Schedule(TriggerWithInputs):
     cron: str
     timezone: str = "UTC"
     with_seconds: bool = False
@@ -42,20 +37,11 @@ class Schedule(Trigger, _Inputs):
             _ = self.ticks
         except ValueError as error:
             raise Invalid([Problem((field,), str(error))]) from None
-        _ = self.templated_inputs
         return self
 
     @cached_property
     def ticks(self) -> Cron:
         return Cron(self.cron, self.timezone, self.with_seconds)
-
-    @cached_property
-    def templated_inputs(self) -> Templated[_Inputs]:
-        return Templated(_Inputs, {"inputs": self.inputs})
-
-    @property
-    def templates(self) -> dict[Path, Template]:
-        return self.templated_inputs.templates
 
     def notes(self, flow: Flow) -> Iterator[Problem]:
         if self.timezone in ("UTC", "Etc/UTC"):
@@ -80,6 +66,10 @@ class Schedule(Trigger, _Inputs):
         next_due = self.ticks.after(tick or clock.until)
         if not tick:
             return Tick(next_due)
+        if self.recover_missed_schedules == "LAST" and clock.is_declined:
+            while tick > clock.due and await clock.is_declined(self.variables(tick)):
+                tick = self.ticks.before(tick)
+                await anyio.lowlevel.checkpoint()
         return Tick(next_due, self.variables(tick), tick, waits_for_execution=True)
 
     def variables(self, tick: datetime) -> Json:
@@ -93,6 +83,3 @@ class Schedule(Trigger, _Inputs):
         latest = self.ticks.before(clock.until + _INSTANT)
         was_up = clock.daemons_up_since and clock.daemons_up_since <= latest
         return latest if self.recover_missed_schedules == "LAST" or was_up else None
-
-    async def flow_inputs(self, scope: Scope) -> Json:
-        return (await self.templated_inputs.resolve(scope)).inputs

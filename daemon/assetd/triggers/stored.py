@@ -1,16 +1,20 @@
 """Loads the triggers that the database holds. One that cannot be read is suspended, and the others go on."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import structlog
 
 from assetd.model.errors import BadInput
+from assetd.model.executions import NewExecution
+from assetd.model.states import State
 from assetd.model.values import storable
 from assetd.storage import triggers
 from assetd.storage.database import Database
 from assetd.storage.queries import Queries
 from assetd.triggers.event import read_event_trigger
 from assetd.triggers.matcher import LoadedTrigger
+from assetd.triggers.plan import STOPPED_A_LOOP
 
 log = structlog.get_logger()
 
@@ -39,3 +43,13 @@ async def suspend(db: Database, failure: Failure, loads: int) -> None:
     cause = storable(str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}")[:1000]
     if await triggers.suspend(db, flow=flow, trigger_id=trigger_id, error=cause, loads=loads):
         log.error("trigger.failed", flow=flow, trigger=trigger_id, error=cause)
+
+
+def log_ended(executions: Iterable[NewExecution]) -> None:
+    """Logs those that a trigger has created as ended, since no worker will."""
+    for one in executions:
+        if one.state is State.FAILED:
+            log.warning("trigger.when_failed", flow=one.flow, execution=one.id, error=one.error)
+        elif one.error:
+            event = "trigger.loop_stopped" if one.error.startswith(STOPPED_A_LOOP) else "trigger.group_expired"
+            log.warning(event, flow=one.flow, execution=one.id, error=one.error)

@@ -5,11 +5,14 @@ from datetime import datetime
 from assetd.flows.triggers import Clock, parse_trigger
 from assetd.model.errors import Unavailable
 from assetd.model.executions import NewExecution
+from assetd.model.states import State
+from assetd.model.values import Json
 from assetd.runtime import Runtime
 from assetd.storage import triggers
 from assetd.storage.triggers import DueTrigger
 from assetd.storage.wakeups import POLL
-from assetd.triggers.stored import Failure, suspend
+from assetd.triggers.stored import Failure, log_ended, suspend
+from assetd.triggers.when import Conditions, Verdict
 
 
 async def step(runtime: Runtime, until: datetime | None = None) -> float:
@@ -31,19 +34,30 @@ async def step(runtime: Runtime, until: datetime | None = None) -> float:
 async def _fire(runtime: Runtime, stored: DueTrigger, until: datetime) -> None:
     db, trigger = runtime.db, parse_trigger(stored.source)
     assert not trigger.reads_events
+
+    async def verdict_on(variables: Json) -> Verdict:
+        return await Conditions(db, runtime.flows).verdict(stored.flow, stored.revision, trigger, variables)
+
+    async def is_declined(variables: Json) -> bool:
+        return await verdict_on(variables) == Verdict(False)
+
     tick = await trigger.tick(
-        db, Clock(stored.due, stored.now, until, stored.daemons_up_since, runtime.config, stored.memo)
+        db, Clock(stored.due, stored.now, until, stored.daemons_up_since, runtime.config, stored.memo, is_declined)
     )
+    verdict = await verdict_on(tick.variables) if tick.variables else Verdict(True)
     execution = None
-    if tick.variables:
+    if tick.variables and (verdict.allows or verdict.error):
         chain = (f"{stored.flow}/{trigger.id}",)
         execution = NewExecution(stored.flow, stored.revision, stored.due, chain, trigger.id, tick.variables, tick.time)
-    await triggers.store_tick(
+        if verdict.error:
+            execution.state, execution.error = State.FAILED, verdict.error
+    is_stored = await triggers.store_tick(
         db,
-        stored._replace(memo=tick.memo),
+        stored._replace(memo=tick.memo) if verdict.allows else stored,  # What it found has not been told to the flow.
         next_due=tick.next_due,
         execution=execution,
         waits_for_it=tick.waits_for_execution,
     )
-    if execution:
+    if execution and is_stored:
+        log_ended([execution])
         await db.wakeups.notify("queue")

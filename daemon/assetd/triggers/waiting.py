@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from assetd.model.errors import NotFound, Refused
 from assetd.model.executions import NewExecution
-from assetd.storage import cursor, firings, groups, triggers
+from assetd.storage import cursor, firings, groups, operations, triggers
 from assetd.storage.queries import Queries
 from assetd.triggers.event import read_event_trigger
 from assetd.triggers.judge import Held, Judge
@@ -40,7 +40,7 @@ async def held_groups(judge: Judge, flow: str | None, most_each: int | None = No
         yield held
 
 
-async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None) -> NewExecution:
+async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None, by: str = "anonymous") -> NewExecution:
     """Starts a group's execution whatever holds it, or if it is dropped creates that as CANCELLED."""
     db = judge.db
     held = await judge.today(await groups.by_id(db, [group_id]))
@@ -64,5 +64,6 @@ async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None) -> N
                 f"another execution for {group.key.partition} has not ended, and two never run at once. "
                 f"`assetd execution list --partition {group.key.partition}` shows it"
             ) from None
+        await operations.note(tx, [group.id], "drop" if dropped_by else "release", by)
     await db.wakeups.notify("events" if dropped_by else "queue")
     return start.execution

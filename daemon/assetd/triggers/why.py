@@ -11,7 +11,7 @@ from assetd.model.facts import TODAY, Moment, Need, Wanted, Work
 from assetd.model.partitions import Partition
 from assetd.model.states import SUCCEEDED, State
 from assetd.model.values import some_of
-from assetd.storage import assets, executions, flows, groups, links
+from assetd.storage import assets, executions, firings, flows, groups, links
 from assetd.storage.flows import StoredFlow
 from assetd.triggers.holds import may_be_for, watched_hold
 from assetd.triggers.inputs import (
@@ -175,7 +175,8 @@ class Inquiry:
             )
             further = await self._causes(behind)
             if hold.kind == "INPUT" and behind.written and not further:
-                further = [behind.step("NOT_WRITTEN", f"not written since {to_seconds(behind.written)}")]
+                declined = await self._declined(subject, [behind.id])
+                further = [behind.step("NOT_WRITTEN", declined or f"not written since {to_seconds(behind.written)}")]
         if hold.kind == "INPUT":
             detail = f"{which} {hold.detail}"
         elif further:
@@ -215,10 +216,22 @@ class Inquiry:
             return []
         for flow in (one for one in subject.ours if one.paused):
             return [subject.step("PAUSED", f"{flow.key} is paused", flow.key)]
+        if declined := await self._declined(subject, subject.inputs):
+            return [subject.step("NOT_WRITTEN", f"{since}: {declined}", subject.writers[0])]
         idle = f"{some_of(subject.writers)} has not run for it" if subject.writers else "no job is known to write it"
         return [
             subject.step("NOT_WRITTEN", newer or subject.gap or f"{since}: {idle}", next(iter(subject.writers), None))
         ]
+
+    async def _declined(self, subject: _Subject, inputs: Sequence[str]) -> str | None:
+        """Says so if the last event of these inputs that matched a writer's trigger was passed over for its `when`."""
+        triggers = self._judge.matcher.triggers.values()
+        if not (own := [one.trigger for one in triggers if one.flow in subject.writers and one.trigger.has_when]):
+            return None
+        names = subject.partition and [name for one in own for name in one.partitions_of_key(subject.partition.name)]
+        if not (last := await firings.last_passed_over(self._db, subject.writers, inputs, names)):
+            return None
+        return f"`when` of {last.flow}/{last.trigger_id} was false for {last.asset_id} at {to_seconds(last.time)}"
 
     def _may_follow(self, name: str) -> bool:
         return name not in self._seen and len(self._seen) < _MOST_ASSETS
