@@ -28,6 +28,7 @@ TYPES = {
     "io.kestra.plugin.ee.assets.EventTrigger": "assetd.triggers.event:EventTrigger",
     "io.kestra.plugin.kestra.ee.assets.FreshnessTrigger": "assetd.triggers.freshness:FreshnessTrigger",
     "io.kestra.plugin.core.trigger.Schedule": "assetd.triggers.schedule:Schedule",
+    "io.kestra.plugin.core.trigger.Flow": "assetd.triggers.flow:FlowTrigger",
     "assetd.trigger.Deadline": "assetd.triggers.deadline:Deadline",
 }
 
@@ -148,12 +149,17 @@ class Trigger(Conditional):
     disabled: bool = False
 
     reads_events: ClassVar[bool] = False
-    """The dispatcher serves it, which takes a subclass of EventTrigger. The clock loop serves every other type."""
+    """The dispatcher serves it, which takes a subclass of EventTrigger. The clock loop serves any other that is due."""
 
     @property
     def watches(self) -> bool:
         """Whether it goes by partitions, checks or runs. Their signals and their past are kept only for such a one."""
         return False
+
+    @property
+    def follows(self) -> list[str] | None:
+        """For a Flow trigger, the endings that the database keeps for it: each as `STATE` or `STATE namespace.flow`."""
+        return None
 
     @property
     def templates(self) -> dict[Path, Template]:

@@ -124,7 +124,8 @@ async def _store_triggers(
             written = {name: value for name, value in written.items() if value is not None}
             if not disabled and (not old or old.suspended or old.source != written):
                 due = trigger.first_due(now, old)
-                new.append(NewTrigger(flow.key, trigger.id, not trigger.reads_events, written, due, trigger.watches))
+                timed = not trigger.reads_events
+                new.append(NewTrigger(flow.key, trigger.id, timed, written, due, trigger.watches, trigger.follows))
                 if old and isinstance(trigger, EventTrigger):
                     await regroup(tx, LoadedTrigger(flow.key, changes.revisions[flow.key], trigger), old.source)
     await triggers.drop(tx, dropped + [DroppedTrigger(*key, "it was removed from its flow") for key in stored])

@@ -1,4 +1,4 @@
-"""The loops that move work along (inbox to catalog, events and ticks to executions), and those that clear its way."""
+"""The loops that move work along (inbox to catalog, triggers to executions), and those that clear its way."""
 
 import math
 from datetime import datetime
@@ -16,6 +16,7 @@ from assetd.storage.database import Database
 from assetd.storage.wakeups import POLL
 from assetd.triggers import ticks
 from assetd.triggers.dispatch import Dispatcher
+from assetd.triggers.endings import EndingsReader
 
 log = structlog.get_logger()
 
@@ -33,6 +34,7 @@ async def feed_queue(runtime: Runtime, ticks_until: datetime | None = None) -> N
     async with anyio.create_task_group() as loops:
         loops.start_soon(db.wakeups.repeat, "inbox", drain_inbox)
         loops.start_soon(db.wakeups.repeat, "events", Dispatcher(runtime).step)
+        loops.start_soon(db.wakeups.repeat, "endings", EndingsReader(runtime).step)
         loops.start_soon(db.wakeups.repeat, "checks", announce_checks)
         loops.start_soon(db.wakeups.repeat, "ticks", lambda: ticks.step(runtime, ticks_until))
 

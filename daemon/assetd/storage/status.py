@@ -119,7 +119,7 @@ async def suspended_triggers(db: Queries) -> list[SuspendedTrigger]:
             CASE WHEN timed THEN 0 ELSE (SELECT event FROM assetd.head) - greatest(since, position) END AS lag,
             (SELECT count(DISTINCT position) FROM assetd.firings WHERE execution_id = ANY (ARRAY(
                 SELECT id FROM assetd.groups WHERE flow = t.flow AND trigger_id = t.id
-            ))) AS waiting
+            ))) + (SELECT count(*) FROM assetd.endings WHERE (flow, trigger_id) = (t.flow, t.id)) AS waiting
         FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow WHERE suspended ORDER BY t.flow, t.id
     """
     return await db.records(SuspendedTrigger, sql)
@@ -171,6 +171,10 @@ async def has_work_left(db: Queries, origin: datetime, run_timeout: timedelta) -
             OR EXISTS (
                 SELECT FROM assetd.asset_events
                 WHERE position > (SELECT position FROM assetd.cursor) AND origin <= $origin
+            )
+            OR EXISTS (
+                SELECT FROM assetd.triggers t JOIN assetd.endings e ON (e.flow, e.trigger_id) = (t.flow, t.id)
+                WHERE t.follows IS NOT NULL AND NOT t.suspended AND e.origin <= $origin
             )
             OR EXISTS (SELECT FROM assetd.groups WHERE due <= $origin)
             OR EXISTS (SELECT FROM assetd.signals s, LATERAL ({SIGNALLED}) g WHERE g.origin <= $origin)

@@ -15,7 +15,7 @@ class StoredTrigger(NamedTuple):
     revision: int
     """That of its flow."""
     timed: bool
-    """The clock loop serves it, and not the dispatcher."""
+    """It reads no asset events, so it has no offset."""
     source: Any
     since: int
     """The position of the last event before it was loaded."""
@@ -34,6 +34,7 @@ class NewTrigger(NamedTuple):
     source: Json
     due: datetime | None
     watches: bool
+    follows: list[str] | None
 
 
 class DroppedTrigger(NamedTuple):
@@ -70,6 +71,11 @@ async def of_flows(db: Queries, flows: Sequence[str]) -> list[StoredTrigger]:
 async def reading_events(db: Queries) -> list[StoredTrigger]:
     """The triggers that the dispatcher serves now."""
     return await db.records(StoredTrigger, f"{_SELECT} WHERE NOT timed AND NOT suspended ORDER BY flow, t.id")
+
+
+async def reading_endings(db: Queries) -> list[StoredTrigger]:
+    """The Flow triggers that are at work."""
+    return await db.records(StoredTrigger, f"{_SELECT} WHERE follows IS NOT NULL AND NOT suspended")
 
 
 async def naming_assets(db: Queries) -> list[StoredTrigger]:
@@ -131,11 +137,12 @@ async def store(tx: Transaction, triggers: Sequence[NewTrigger], *, from_start: 
         ), woken AS (
             UPDATE assetd.groups SET due = 'epoch' WHERE (flow, trigger_id) IN (SELECT flow, id FROM new)
         )
-        INSERT INTO assetd.triggers (flow, id, timed, source, due, watches, since)
-        SELECT flow, id, timed, source, due, watches,
+        INSERT INTO assetd.triggers (flow, id, timed, source, due, watches, follows, since)
+        SELECT flow, id, timed, source, due, watches, follows,
             CASE WHEN $from_start THEN 0 ELSE (SELECT event FROM assetd.head) END
         FROM new
-        ON CONFLICT (flow, id) DO UPDATE SET source = excluded.source, due = excluded.due, watches = excluded.watches
+        ON CONFLICT (flow, id) DO UPDATE SET
+            source = excluded.source, due = excluded.due, watches = excluded.watches, follows = excluded.follows
     """
     await tx.fetch(sql, triggers=[one._asdict() for one in triggers], from_start=from_start)
 

@@ -7,7 +7,7 @@ import structlog
 
 from assetd.model.errors import BadInput
 from assetd.model.events import Kind
-from assetd.storage import cursor, events, firings, flows, given_up, triggers
+from assetd.storage import cursor, endings, events, firings, flows, given_up, triggers
 from assetd.storage.database import Database
 from assetd.triggers.event import read_event_trigger
 
@@ -29,6 +29,8 @@ async def forget_missing_flows(db: Database, kept_for: timedelta | None) -> None
 
 async def log_given_up(db: Database) -> None:
     """Counts and logs the events of the triggers that were dropped. Counting can take long, so it holds no lock."""
+    for flow, trigger_id, count in await endings.give_up(db):
+        log.warning("trigger.endings_given_up", flow=flow, trigger=trigger_id, endings=count)
     for loss in await given_up.uncounted(db):
         unread = await _count_unread(db, loss)
         if await given_up.store_count(db, loss.id, unread) and loss.waiting + unread:

@@ -1,0 +1,92 @@
+"""The loop of the Flow triggers: reads the endings of executions, and queues the executions that they start."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from assetd.flows.triggers import parse_trigger
+from assetd.model.errors import BadInput
+from assetd.model.executions import NewExecution
+from assetd.model.states import State
+from assetd.model.times import iso, parse_time
+from assetd.model.values import Json
+from assetd.runtime import Runtime
+from assetd.storage import endings, triggers
+from assetd.storage.endings import Ending
+from assetd.storage.wakeups import POLL
+from assetd.triggers.flow import FlowTrigger
+from assetd.triggers.plan import STOPPED_A_LOOP, describe_loop
+from assetd.triggers.stored import Failure, log_ended, suspend
+from assetd.triggers.when import Conditions
+
+
+class _Loaded(NamedTuple):
+    revision: int
+    trigger: FlowTrigger
+
+
+class EndingsReader:
+    def __init__(self, runtime: Runtime) -> None:
+        self._db = runtime.db
+        self._flows = runtime.flows
+        self._triggers: dict[str, _Loaded] = {}
+        self._loads = 0
+
+    async def step(self) -> float:
+        """Reads and stores one batch. Returns the seconds until there may be more to do."""
+        if not (unread := await endings.unread(self._db)):
+            return POLL
+        if unread[0].loads != self._loads:
+            await self._load(unread[0].loads)
+            return 0
+        started = {ending.id: await self._execution_for(ending) for ending in unread}
+        if stored := [one for ending in await endings.store(self._db, started) if (one := started[ending])]:
+            log_ended(stored)
+            await self._db.wakeups.notify("queue")
+        return 0
+
+    async def _load(self, loads: int) -> None:
+        """Loads the triggers. No ending is read until each is either loaded or suspended."""
+        loaded = {}
+        for one in await triggers.reading_endings(self._db):
+            try:
+                if not isinstance(trigger := parse_trigger(one.source), FlowTrigger):
+                    raise BadInput("it is stored as a Flow trigger, and is none")
+            except BadInput as error:
+                return await suspend(self._db, Failure(one.flow, one.id, error), loads)
+            loaded[f"{one.flow}/{one.id}"] = _Loaded(one.revision, trigger)
+        self._triggers, self._loads = loaded, loads
+        return None
+
+    async def _execution_for(self, ending: Ending) -> NewExecution | None:
+        key, ended = f"{ending.flow}/{ending.trigger_id}", await self._variables(ending)
+        revision, trigger = self._triggers[key]
+        if not trigger.matches(ended):
+            return None
+        verdict = await Conditions(self._db, self._flows).verdict(ending.flow, revision, trigger, ended)
+        if not (verdict.allows or verdict.error):
+            return None
+        execution = NewExecution(ending.flow, revision, ending.origin, (*ending.chain, key), trigger.id, ended)
+        if self._is_loop(key, ending.chain, ended):
+            if ended["state"] == State.CANCELLED and str(ended["error"]).startswith(STOPPED_A_LOOP):
+                return None  # Or else the executions that stop a loop would make one themselves.
+            cause = f"through the end of {ended['executionId']}. Narrow the trigger's filters"
+            execution.state, execution.error = State.CANCELLED, f"{describe_loop(ending.chain, key)}, {cause}"
+        elif verdict.error:
+            execution.state, execution.error = State.FAILED, verdict.error
+        return execution
+
+    def _is_loop(self, key: str, chain: list[str], ended: Json) -> bool:
+        """Whether the trigger is in the chain already, or two others are that match this ending too.
+
+        Without the second rule, n alerting flows that all fail would start each other in every one of their n! orders.
+        """
+        earlier = (self._triggers[one].trigger for one in chain if one in self._triggers)
+        return key in chain or sum(one.matches(ended) and not one.has_when for one in earlier) > 1
+
+    async def _variables(self, ending: Ending) -> Json:
+        ended, labels = ending.variables, {}
+        with suppress(BadInput):  # That its flow cannot be read may be the very failure to tell of.
+            flow = await self._flows.revision(f"{ended['namespace']}.{ended['flowId']}", ended["flowRevision"])
+            labels = flow.labels
+        times = {name: iso(parse_time(ended[name])) for name in ("startDate", "endDate")}
+        return ended | times | {"executionLabels": labels | ended["executionLabels"]}
