@@ -129,6 +129,8 @@ class FaultRun:
         slow = shell("slow", "sleep 1", runIf="{{ trigger.asset.metadata.number % 100 == 0 }}")
         site.flow("react", LOG, slow, triggers=[on_events(namespace="acme")])
         readiness_flows(site)
+        after = task("after", "core.trigger.Flow", dependsOn=[{"namespace": "acme", "flowId": "react"}])
+        site.flow("follow", triggers=[after])
         files = {"format": "JSON", "directory": str(self._exports), "maxLinesPerFile": 200}
         exporters = [
             task("files", "ee.assets.FileAssetExporter", **files),
@@ -289,10 +291,13 @@ class FaultRun:
         lines = [line for node in self.nodes for daemon in node.daemons for line in daemon.output().splitlines()]
         logged = Counter(json.loads(line)["event"] if line.startswith("{") else "not JSON" for line in lines)
         numbers = self.acknowledged | executions.keys() | self.in_files.keys()
+        following = self.site.json("execution", "list", "--flow", "acme.follow", "--limit", 0)
+        followed = Counter(one["trigger"]["executionId"] for one in following)
         held_executions, violations = self._judge_readiness()
         violations |= {
             "not exactly one execution": [n for n in numbers if executions[n] != 1],
             "execution did not succeed": [(one["id"], one["state"]) for one in listed if one["state"] != "SUCCESS"],
+            "ending not followed exactly once": [one["id"] for one in listed if followed[one["id"]] != 1],
             "not in exactly one file": [n for n in numbers if self.in_files[n] != 1],
             "not at the sink under one run id": [n for n in numbers if len(set(self.at_sink[n])) != 1],
             "parked": self.site.json("parked", "list"),
@@ -304,6 +309,7 @@ class FaultRun:
             "faults": faults,
             "batchesSentAgain": self.resent,
             "executions": len(listed),
+            "executionsAfterEndings": len(following),
             "executionsAfterHolds": held_executions,
             "executionsResumed": logged["execution.resumed"],
             "leasesLost": logged["execution.lease_lost"],

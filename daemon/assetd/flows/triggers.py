@@ -29,6 +29,7 @@ TYPES = {
     "io.kestra.plugin.kestra.ee.assets.FreshnessTrigger": "assetd.triggers.freshness:FreshnessTrigger",
     "io.kestra.plugin.core.trigger.Schedule": "assetd.triggers.schedule:Schedule",
     "io.kestra.plugin.core.trigger.Flow": "assetd.triggers.flow:FlowTrigger",
+    "io.kestra.plugin.core.trigger.Webhook": "assetd.triggers.webhook:Webhook",
     "assetd.trigger.Deadline": "assetd.triggers.deadline:Deadline",
 }
 

@@ -46,7 +46,7 @@ async def deploy(
     A restart is no rollback. So if `starting` names a daemon that had these files before, and another has deployed
     others since, this stores nothing and gives None. The files are noted as the `deployer`'s.
     """
-    db, configured = runtime.db, _exporters(loaded)
+    db, configured = runtime.db, exporters_of(loaded)
     sources = (dumps(one.source) for one in sorted(loaded, key=lambda one: one.flow.key))
     digest = hashlib.sha256("".join(sources).encode()).digest()
     declared = [link for one in loaded for link in declared_links(one.flow)]
@@ -60,8 +60,7 @@ async def deploy(
             log.warning("flows.differ", message=message, flows=changes.differing[:20])
             return None
         changed, removed = {*changes.added, *changes.updated}, changes.absent if remove else []
-        await flows.store(tx, [_revision(one, changes) for one in loaded if one.flow.key in changed], removed)
-        await _store_triggers(tx, loaded, changes, db.now(), is_first_load)
+        await store_flows(tx, loaded, changes, removed, db.now(), is_first_load)
         await exporters.replace(tx, list(changes.revisions), configured)
         await links.declare(tx, [(one.flow.namespace, one.flow.id) for one in loaded], declared)
         if deployer:
@@ -82,7 +81,16 @@ async def deploy(
     return changes
 
 
-def _exporters(loaded: list[Loaded]) -> list[ConfiguredExporter]:
+async def store_flows(
+    tx: Transaction, loaded: list[Loaded], changes: Differences, removed: list[str], now: datetime, is_first_load: bool
+) -> None:
+    """Stores the flows that have changed, removes those in `removed`, and brings the triggers in line."""
+    changed = {*changes.added, *changes.updated}
+    await flows.store(tx, [_revision(one, changes) for one in loaded if one.flow.key in changed], removed)
+    await _store_triggers(tx, loaded, changes, now, is_first_load)
+
+
+def exporters_of(loaded: list[Loaded]) -> list[ConfiguredExporter]:
     configured = [exporter for one in loaded for exporter in configured_exporters(one.flow)]
     owners: dict[Offset, str] = {}
     for flow, task_id, offset, *_ in configured:

@@ -1,6 +1,7 @@
 """The process's own log: one JSON object a line on standard error, or readable lines on a terminal."""
 
 import logging
+import re
 import sys
 import threading
 from contextlib import suppress
@@ -10,8 +11,11 @@ import orjson
 import structlog
 from structlog.typing import EventDict
 
-from assetd.config.secrets import config_secrets, without_passwords
+from assetd.config.secrets import MASK, config_secrets, without_passwords
 from assetd.model.values import printable
+
+_WEBHOOK_KEY = re.compile(r'(/executions/webhook/[^/\s"]+/[^/\s"]+/)[^\s"\\]+')
+"""aiohttp quotes the first line of a malformed request."""
 
 
 def configure(*, quiet: bool = False) -> None:
@@ -54,7 +58,7 @@ class _Stderr:
     def msg(self, line: str) -> None:
         # A journal that is gone or full must not take the daemon with it.
         with suppress(OSError):
-            sys.stderr.write(without_passwords(line) + "\n")
+            sys.stderr.write(_WEBHOOK_KEY.sub(rf"\1{MASK}", without_passwords(line)) + "\n")
 
     info = warning = error = msg
 

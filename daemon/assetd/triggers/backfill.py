@@ -216,7 +216,7 @@ async def fill_ticks(
 ) -> AsyncIterator[Filled]:
     """Queues the ticks that have passed. They run one at a time, as live ones do."""
     zone, now = ZoneInfo(trigger.timezone), db.now()
-    start, end = _times_of(wanted.first, "--from", zone)[0], _times_of(wanted.last, "--to", zone)[1]
+    start, end = times_of(wanted.first, "--from", zone)[0], times_of(wanted.last, "--to", zone)[1]
     if start > end:
         raise BadInput(f"--from {wanted.first} comes after --to {wanted.last}")
 
@@ -254,7 +254,7 @@ async def fill_ticks(
             yield outcome
 
 
-def _times_of(text: str, flag: str, zone: ZoneInfo) -> tuple[datetime, datetime]:
+def times_of(text: str, flag: str, zone: ZoneInfo) -> tuple[datetime, datetime]:
     """The first and the last instant that a time, a day, a week or a month means, in the schedule's zone by default."""
     if (period := period_of(text)) and period.grain != "HOUR":
         start, end = period.bounds(zone)

@@ -20,7 +20,7 @@ from assetd.model.problems import remedy, validate
 from assetd.runtime import Runtime
 from assetd.storage import assets, events
 from assetd.triggers import made_up
-from assetd.triggers.backfill import PartitionFiller, _times_of, partition_named, trigger_to_fill
+from assetd.triggers.backfill import PartitionFiller, partition_named, times_of, trigger_to_fill
 from assetd.triggers.deadline import Deadline
 from assetd.triggers.event import EventTrigger
 from assetd.triggers.judge import Judge
@@ -200,6 +200,6 @@ def _watches(trigger: EventTrigger, event: AssetEvent) -> bool:
 
 def _tick_at(trigger: Schedule, text: str) -> datetime:
     """The time that the text names. A day, a week or a month stands for its first tick, if it has one."""
-    start, end = _times_of(text, "--date", ZoneInfo(trigger.timezone))
+    start, end = times_of(text, "--date", ZoneInfo(trigger.timezone))
     first = trigger.ticks.after(start - timedelta.resolution)
     return first if first <= end else start

@@ -32,7 +32,7 @@ async def log_given_up(db: Database) -> None:
     for flow, trigger_id, count in await endings.give_up(db):
         log.warning("trigger.endings_given_up", flow=flow, trigger=trigger_id, endings=count)
     for loss in await given_up.uncounted(db):
-        unread = await _count_unread(db, loss)
+        unread = await count_unread(db, loss)
         if await given_up.store_count(db, loss.id, unread) and loss.waiting + unread:
             log.warning(
                 "trigger.events_given_up",
@@ -44,7 +44,7 @@ async def log_given_up(db: Database) -> None:
             )
 
 
-async def _count_unread(db: Database, loss: given_up.GivenUp) -> int:
+async def count_unread(db: Database, loss: given_up.GivenUp) -> int:
     """Counts the events that the trigger would have matched. If it cannot be read, any might have."""
     try:
         trigger = read_event_trigger(loss.source)
