@@ -27,9 +27,9 @@ groups:
         annotations:
           summary: "The exporter {{ $labels.exporter }} of {{ $labels.flow }} is more than a day behind."
       - alert: AssetdExecutionsFail
-        expr: sum(increase(assetd_executions_finished_total{state="FAILED"}[15m])) > 0
+        expr: sum by (flow) (increase(assetd_flow_failures_total[15m])) > 0
         annotations:
-          summary: Executions have failed. See `assetd execution list --state FAILED`.
+          summary: "{{ $labels.flow }} has failed. See `assetd execution list --flow {{ $labels.flow }} --state FAILED`."
       - alert: AssetdItemsParked
         expr: max(assetd_parked_items) > 0
         annotations:

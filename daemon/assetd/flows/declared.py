@@ -19,14 +19,20 @@ from assetd.model.reports import hex_digest
 
 def declared_links(flow: Flow) -> set[Link]:
     """Each task's outputs are fed by its inputs, by the triggers' assets, and by what earlier tasks only read."""
-    only_read = set(flow.triggered_by)
-    links: set[Link] = set()
-    for _, step in () if flow.disabled else flow.steps():
-        if step.assets and not step.common.disabled:
-            inputs, outputs = _plain_ids(step.assets.inputs), _plain_ids(step.assets.outputs)
-            links.update(_bundle(flow, inputs | (only_read - outputs) if outputs else inputs, outputs))
-            only_read |= set() if plain_entries(step.assets.outputs) else inputs
-    return links | set(_bundle(flow, flow.triggered_by, ()))
+    links = set(_bundle(flow, flow.triggered_by, ()))
+
+    def walk(steps: list[Step], only_read: frozenset[str]) -> frozenset[str]:
+        for step in steps:
+            if step.assets and not step.common.disabled:
+                inputs, outputs = _plain_ids(step.assets.inputs), _plain_ids(step.assets.outputs)
+                links.update(_bundle(flow, inputs | (only_read - outputs) if outputs else inputs, outputs))
+                only_read |= set() if plain_entries(step.assets.outputs) else inputs
+            if step.lists:  # What one branch reads cannot feed another.
+                only_read = only_read.union(*[walk(nested, only_read) for nested in step.lists.values()])
+        return only_read
+
+    walk([] if flow.disabled else [*flow.tasks, *flow.errors, *flow.finally_], frozenset(flow.triggered_by))
+    return links
 
 
 def declared_outputs(flow: Flow, step: Step) -> Iterator[Declaration]:

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, WithJsonSchema, mod
 
 from assetd.config.settings import PluginDefault
 from assetd.flows.inputs import Input
-from assetd.flows.steps import Entry, Step
+from assetd.flows.outputs import Output
+from assetd.flows.steps import Entry, Step, flattened
 from assetd.flows.triggers import Trigger, parse_trigger
 from assetd.model.fields import ANY_CASE, Count, Id, Model, Namespace, Text
 from assetd.model.problems import Invalid, Path, Problem
@@ -37,6 +38,7 @@ class Flow(Model):
         dict[str, Text], BeforeValidator(_labels_as_map), WithJsonSchema({"type": ["object", "array"]})
     ] = {}
     inputs: list[Input] = []
+    outputs: list[Output] = []
     variables: Json = {}
     tasks: list[Entry] = Field(min_length=1)
     errors: list[Entry] = []
@@ -60,6 +62,7 @@ class Flow(Model):
             [(path, step.id) for path, step in self.steps()],
             [(("triggers", index), trigger.id) for index, trigger in enumerate(self.triggers)],
             [(("inputs", index), declared.id) for index, declared in enumerate(self.inputs)],
+            [(("outputs", index), declared.id) for index, declared in enumerate(self.outputs)],
         ):
             first: dict[str, Path] = {}
             for path, name in named:
@@ -87,6 +90,11 @@ class Flow(Model):
         return any(step.assets for _, step in self.steps())
 
     @cached_property
+    def branching(self) -> dict[str, Step]:
+        """The tasks that choose a branch, by id."""
+        return {step.id: step for _, step in self.steps() if step.is_branching}
+
+    @cached_property
     def literals(self) -> frozenset[str]:
         """The texts of its tasks that hold no expression."""
         return frozenset(text for _, step in self.steps() for text in step.literals())
@@ -100,10 +108,4 @@ class Flow(Model):
     def steps(self) -> Iterator[tuple[Path, Step]]:
         """Every task, nested ones too, with where it stands."""
         for section, steps in (("tasks", self.tasks), ("errors", self.errors), ("finally", self.finally_)):
-            yield from _flattened((section,), steps)
-
-
-def _flattened(path: Path, steps: list[Step]) -> Iterator[tuple[Path, Step]]:
-    for index, step in enumerate(steps):
-        yield (*path, index), step
-        yield from _flattened((*path, index, "tasks"), step.steps)
+            yield from flattened((section,), steps)

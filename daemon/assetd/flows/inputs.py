@@ -1,9 +1,11 @@
 """A flow's inputs, and the values that one execution gets for them."""
 
+import re
+from datetime import date
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from assetd.expressions import Scope, is_template
 from assetd.expressions.templated import Templated
@@ -16,6 +18,7 @@ from assetd.model.times import iso, parse_time
 from assetd.model.values import Json, as_text
 
 _BOOLEANS = {"true": True, "false": False}
+_Date = Annotated[Text, AfterValidator(lambda text: typed("DATE", text))]
 
 
 class DependsOn(Model):
@@ -34,12 +37,16 @@ class TemplatedParts(Model):
 
 class Input(Model):
     id: Id
-    type: Annotated[Literal["STRING", "INT", "FLOAT", "BOOL", "JSON", "DATETIME", "SELECT", "MULTISELECT"], ANY_CASE]
+    type: Annotated[
+        Literal["STRING", "INT", "FLOAT", "BOOL", "JSON", "DATE", "DATETIME", "SELECT", "MULTISELECT"], ANY_CASE
+    ]
     defaults: Any = None
     required: bool = True
     choices: list[Text] | None = Field(None, alias="values")
     expression: str | None = None
     auto_select_first: bool = False
+    after: _Date | None = None
+    before: _Date | None = None
     depends_on: DependsOn = DependsOn()
     display_name: str | None = None
     description: str | None = None
@@ -48,6 +55,8 @@ class Input(Model):
     def _is_usable(self) -> Self:
         if self.type.endswith("SELECT") and self.choices is None and self.expression is None:
             raise BadInput(f"a {self.type} needs `values` or `expression`")
+        if (self.after or self.before) and self.type != "DATE":
+            raise BadInput("only a DATE takes `after` and `before`")
         _ = self.rendered, self.condition
         if self.defaults is not None and not is_template(as_text(self.defaults)):
             try:
@@ -81,25 +90,44 @@ class Input(Model):
     def convert(self, value: Any, choices: list[str] | None) -> Any:
         """The value as the input's type. Raises BadInput if it is not of that type, or not among the choices."""
         text = as_text(value)
-        try:
-            match self.type:
-                case "INT":
-                    return values.check(int(text), 0)
-                case "FLOAT":
-                    return values.check(float(text), 0)
-                case "BOOL":
-                    return _BOOLEANS[text.strip().lower()]
-                case "JSON":
-                    return values.check(values.loads(text.encode()), 100)
-                case "DATETIME":
-                    return iso(parse_time(text))
-                case "MULTISELECT":
-                    many = values.loads(text.encode()) if text.startswith("[") else text.split(",")
-                    return [_chosen(as_text(one).strip(), choices) for one in many]
-        except (ValueError, KeyError) as error:
-            cause = f": {error}" if isinstance(error, BadInput) else ""
-            raise BadInput(f"{text!r:.80} is not a valid {self.type}{cause}") from None
-        return _chosen(text, choices) if self.type == "SELECT" else values.check(text, 0)
+        if self.type == "MULTISELECT":
+            try:
+                many = values.loads(text.encode()) if text.startswith("[") else text.split(",")
+                return [_chosen(as_text(one).strip(), choices) for one in many]
+            except BadInput as error:
+                raise BadInput(f"{text!r:.80} is not a valid MULTISELECT: {error}") from None
+        converted = _chosen(text, choices) if self.type == "SELECT" else typed(self.type, text)
+        if self.after and converted < self.after:
+            raise BadInput(f"{converted} is too early: the first date allowed is {self.after}")
+        if self.before and converted > self.before:
+            raise BadInput(f"{converted} is too late: the last date allowed is {self.before}")
+        return converted
+
+
+def typed(type: str, text: str) -> Any:
+    """Reads text as a value of one of Kestra's types, and raises BadInput if it is none. Any other type is text."""
+    try:
+        match type:
+            case "INT":
+                return values.check(int(text), 0)
+            case "FLOAT":
+                return values.check(float(text), 0)
+            case "BOOL" | "BOOLEAN":
+                return _BOOLEANS[text.strip().lower()]
+            case "JSON" | "ARRAY":
+                if type == "ARRAY" and not text.lstrip().startswith("["):
+                    raise BadInput("write a JSON list")
+                return values.check(values.loads(text.encode()), 100)
+            case "DATE":
+                if not re.fullmatch(r"\d{4}-\d\d-\d\d", text.strip()):
+                    raise BadInput("write it as in 2026-03-01")
+                return date.fromisoformat(text.strip()).isoformat()
+            case "DATETIME":
+                return iso(parse_time(text))
+    except (ValueError, KeyError) as error:
+        cause = f": {error}" if isinstance(error, BadInput) else ""
+        raise BadInput(f"{text!r:.80} is not a valid {type}{cause}") from None
+    return values.check(text, 0)
 
 
 def _chosen(value: str, choices: list[str] | None) -> str:

@@ -1,7 +1,7 @@
 """Reads the flow files, all or nothing."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from assetd.model.problems import Invalid, Problem, validate
 from assetd.model.values import Json
 
 _PLUGIN_LISTS = ("tasks", "errors", "finally", "triggers", "assetExporters")
+_BRANCHES = {"io.kestra.plugin.core.flow.If": ("then", "else"), "io.kestra.plugin.core.flow.Switch": ("defaults",)}
 
 
 class Loaded(NamedTuple):
@@ -85,7 +86,12 @@ def _with_defaults(source: Any, shared: list[PluginDefault]) -> Any:
             entry = _overlaid(entry, default.values) if type_name.startswith(default.type) else entry
         for default in fallback:
             entry = _overlaid(default.values, entry) if type_name.startswith(default.type) else entry
-        return entry | {key: [*map(apply, entry[key])] for key in _PLUGIN_LISTS if isinstance(entry.get(key), list)}
+        if type_name in _BRANCHES and isinstance(cases := entry.get("cases"), dict):
+            entry = entry | {"cases": apply_to_lists(cases, cases)}
+        return apply_to_lists(entry, (*_PLUGIN_LISTS, *_BRANCHES.get(type_name, ())))
+
+    def apply_to_lists(holder: Json, keys: Iterable[str]) -> Json:
+        return holder | {key: [*map(apply, holder[key])] for key in keys if isinstance(holder.get(key), list)}
 
     return apply(source)
 

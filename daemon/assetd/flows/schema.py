@@ -8,7 +8,17 @@ from pydantic.json_schema import models_json_schema
 from assetd.config.settings import Config
 from assetd.flows import plugins
 from assetd.flows.flow import Flow
-from assetd.flows.steps import AssetOptions, Checks, Common, Guards, Inputs, Outputs, Schemas, task_type
+from assetd.flows.steps import (
+    AssetOptions,
+    Checks,
+    Common,
+    Guards,
+    Inputs,
+    Outputs,
+    Schemas,
+    nested_properties,
+    task_type,
+)
 from assetd.flows.triggers import TYPES, trigger_type
 from assetd.model.values import Json
 
@@ -28,7 +38,8 @@ def flow_schema() -> Json:
         "trigger": {name: trigger_type(name) for name in TYPES},
     }
     shared: list[type[BaseModel]] = [Flow, Common, Guards, AssetOptions, Inputs, Outputs, Schemas, Checks]
-    models = [*shared, *(model for by_type in kinds.values() for model in by_type.values())]
+    holders = {model: nested for model in kinds["task"].values() if (nested := nested_properties(model))}
+    models = [*shared, *holders.values(), *(model for by_type in kinds.values() for model in by_type.values())]
     refs, schema = models_json_schema([(model, "validation") for model in models])
     definitions = schema["$defs"]
 
@@ -43,8 +54,8 @@ def flow_schema() -> Json:
     every_task = of(Common)["properties"] | of(Guards)["properties"]
     every_task["assets"] = {"type": "object", "properties": block, "additionalProperties": False}
     for model in kinds["task"].values():
-        nested = {"tasks": of(Flow)["properties"]["tasks"]} if model.has_tasks else {}
-        of(model)["properties"] = every_task | of(model)["properties"] | nested
+        lists = of(holders[model])["properties"] if model in holders else {}
+        of(model)["properties"] = every_task | of(model)["properties"] | lists
     for kind, by_type in kinds.items():
         definitions[kind] = {
             "type": "object",

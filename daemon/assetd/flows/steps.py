@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import AliasChoices, BeforeValidator, Field, PlainValidator, WithJsonSchema
 
@@ -27,6 +27,20 @@ def task_type(name: Any) -> type[Task]:
     if not (isinstance(kind, type) and issubclass(kind, Task)):
         raise Invalid([Problem(("type",), f"the plug-in for {name} gives {kind!r}, which is no subclass of Task")])
     return kind
+
+
+class Branching(Task):
+    """A task type that runs one of several lists of tasks. Its memo has the path of that list, as `branch`.
+
+    Once it has a memo its properties are not rendered again, and `run` may not read them.
+    """
+
+    branches: ClassVar[type[Model]]
+    """The properties that hold the lists. Each is a list of `Entry`, or a map of such lists."""
+
+
+def is_true(condition: str) -> bool:
+    return condition.strip().lower() not in ("false", "0", "-0", "")
 
 
 class Retry(Model):
@@ -69,7 +83,7 @@ class Guards(Model):
 
     @property
     def skips(self) -> bool:
-        return self.run_if.strip().lower() in ("false", "0", "-0", "")
+        return not is_true(self.run_if)
 
 
 class AssetOptions(Model):
@@ -135,9 +149,11 @@ class Step:
         kind = parts.gather(lambda: task_type(source["type"])) if "type" in source else None
         if kind is None:
             raise Invalid(parts.problems)
-        self.steps: list[Step] = []
-        if kind.has_tasks:
-            self.steps = parts.take(_Nested, lambda given: validate(_Nested, given).tasks)
+        self.is_branching = issubclass(kind, Branching)
+        self.lists: dict[Path, list[Step]] = {}
+        """The lists of tasks that it holds, by their paths: `("tasks",)`, `("then",)` or `("cases", "a")`."""
+        if nested := nested_properties(kind):
+            self.lists = parts.take(nested, lambda given: dict(_lists_of(validate(nested, given))))
         self.warnings: list[str] = []
         """The warnings that each run writes to its log."""
         shared = {name: source[name] for name in names_of(kind) if name in parts.known and source.get(name) is not None}
@@ -149,6 +165,13 @@ class Step:
             parts.problems.append(Problem(("type",), f"the plug-in failed while it checked this task: {error!r:.200}"))
         parts.finish()
         self.id = self.common.id
+        for _, inner in self.descendants() if self.common.disabled else ():
+            inner.common = inner.common.model_copy(update={"disabled": True})
+
+    def descendants(self) -> Iterator[tuple[Path, "Step"]]:
+        """The tasks that it holds, at any depth, each with its path from here."""
+        for path, steps in self.lists.items():
+            yield from flattened(path, steps)
 
     def _properties(self, kind: type[Task], own: Json, shared: Json) -> Templated[Task]:
         """The type's properties. A field named like a property of every task gets that value too, if it can take it."""
@@ -193,6 +216,27 @@ else:
 
 class _Nested(Model):
     tasks: list[Entry] = Field(min_length=1)
+
+
+def nested_properties(kind: type[Task]) -> type[Model] | None:
+    """The model of those properties of a type that hold tasks."""
+    return kind.branches if issubclass(kind, Branching) else _Nested if kind.has_tasks else None
+
+
+def _lists_of(nested: Model) -> Iterator[tuple[Path, list[Step]]]:
+    for name, (_, value) in zip(names_of(type(nested)), nested, strict=True):
+        if isinstance(value, dict):
+            yield from (((name, key), steps) for key, steps in value.items())
+        else:
+            yield (name,), value
+
+
+def flattened(path: Path, steps: list[Step]) -> Iterator[tuple[Path, Step]]:
+    """The tasks of the list at that path, and all that they hold, each with its path."""
+    for index, step in enumerate(steps):
+        yield (*path, index), step
+        for inner, nested in step.lists.items():
+            yield from flattened((*path, index, *inner), nested)
 
 
 def names_of(model: type[Model]) -> list[str]:

@@ -15,15 +15,18 @@ from assetd.catalog.writer import Change
 from assetd.config.secrets import Secrets
 from assetd.expressions import Scope
 from assetd.flows.flow import Flow
+from assetd.flows.steps import Step
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput
-from assetd.model.executions import LogLine, NewExecution, TaskRun
+from assetd.model.executions import LogLine, NewExecution, TaskRun, derived_id
 from assetd.model.limits import Limits
+from assetd.model.problems import Path as Property
 from assetd.model.runs import TaskRunRef
 from assetd.model.states import State
 from assetd.model.values import Json, check, dumps
 from assetd.plugin import Context, Outcome
 from assetd.runner.journal import Journal, LeaseLost
+from assetd.runner.task_outputs import hide_other_branches, publish
 from assetd.runtime import Runtime
 from assetd.storage.queue import ClaimedExecution
 
@@ -85,14 +88,15 @@ class RunnerContext(Context):
     A built-in task that needs it begins its `run` with `assert isinstance(context, RunnerContext)`.
     """
 
-    run_tasks: Callable[[str, Json, str | None], Awaitable[Outcome]]
-    """For a type with `tasks`: runs them for one item, given a label, more variables, and a key for their outputs."""
+    run_nested: Callable[[list[Step], str, Json, list[str]], Awaitable[Outcome]]
+    """Runs tasks, given the prefix of their keys, more variables, and the path of their outputs."""
 
-    def __init__(self, shared: ExecutionContext, run: TaskRun, scope: Scope, source: Json) -> None:
+    def __init__(self, shared: ExecutionContext, run: TaskRun, scope: Scope, step: Step) -> None:
         self.runtime = shared.runtime
         self.services = shared.runtime  # Plug-ins of the first release read `services.http`.
         self.flow = shared.flow
-        self.source = source
+        self.step = step
+        self.source = step.task.source
         """The task's properties as they were written."""
         self.execution = shared.claimed
         self._actor = shared.actor
@@ -170,6 +174,28 @@ class RunnerContext(Context):
         self.memo = self.memo | require_storable("the memo", facts)
         self._journal.put(self.task_run())
         await self._journal.save()
+
+    async def run_tasks(self, label: str, more: Json, key: str | None) -> Outcome:
+        """For a type with `tasks`: runs them for one item, with more variables, and a key for their outputs."""
+        path = self._run.path if key is None else [*self._run.path, key]
+        return await self.run_nested(self.step.lists["tasks",], self._prefix(label), more, path)
+
+    async def run_branch(self, branch: Property, outputs: Json) -> Outcome:
+        """For a Branching type: runs that list of tasks, which can read these as the task's outputs."""
+        visible = self.scope.variables["outputs"]
+        hide_other_branches(visible, self.step, self._run, branch)
+        publish(visible, self.task_run(outputs=outputs))
+        return await self.run_nested(self.step.lists[branch], self._branch_prefix(branch), {}, self._run.path)
+
+    def begun_branch(self) -> Property | None:
+        """The branch in which a task has run already, before a retry of the execution or of a task around this one."""
+        return next((one for one in self.step.lists if self._journal.runs.has_begun(self._branch_prefix(one))), None)
+
+    def _branch_prefix(self, branch: Property) -> str:
+        return self._prefix(":".join([str(branch[0]), *map(derived_id, branch[1:])]))
+
+    def _prefix(self, label: str) -> str:
+        return f"{self._run.key}#{self.attempt}[{label}]/"
 
     async def change_catalog(self, asset_ids: Sequence[str], apply: Callable[[Ledger], Json]) -> None:
         """Changes the catalog, and adds what `apply` returns to the memo in the same transaction."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import anyio
@@ -22,14 +22,17 @@ from assetd.flows.steps import Step
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput, TooLarge, first_cause
 from assetd.model.events import Cause
-from assetd.model.executions import TaskRun, derived_id
+from assetd.model.executions import LogLine, TaskRun, derived_id
 from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
 from assetd.model.times import iso
-from assetd.model.values import Json, dumps
+from assetd.model.values import Json, dumps, some_of
 from assetd.plugin import Outcome, Wait
 from assetd.runner.attempt import ExecutionContext, LoopPositions, RunnerContext, is_task_failure, require_storable
 from assetd.runner.declarations import AssetRecorder
+from assetd.runner.error_logs import error_logs
+from assetd.runner.flow_outputs import with_outputs
 from assetd.runner.journal import Journal, Release, TaskRuns
+from assetd.runner.task_outputs import hide_other_branches, publish
 from assetd.runner.unreached import unreached_outputs
 from assetd.runner.variables import flow_scope
 from assetd.runtime import Runtime
@@ -119,7 +122,7 @@ class Execution:
         return outcome.state
 
     async def _end(self, outcome: Outcome) -> None:
-        release = Release(outcome.state, outcome.error)
+        release = Release(outcome.state, outcome.error, outputs=outcome.outputs)
         if outcome.state is State.FAILED and self._shared and (change := unreached_outputs(self._shared, outcome)):
             with suppress(TooLarge):
                 return await self.journal.release_lease(release, change)
@@ -138,12 +141,18 @@ class Execution:
 
     async def _run_flow(self) -> Outcome:
         claimed, runtime = self.claimed, self._runtime
+        stored = []
         if claimed.saves and not self.journal.runs.by_key:
-            for run in await self._db.with_retries(lambda: executions.task_runs(self._db, claimed.id)):
-                self.journal.runs.add(self._publish(run))
+            stored = await self._db.with_retries(lambda: executions.task_runs(self._db, claimed.id))
+        for run in stored:
+            self.journal.runs.add(run)
         if claimed.resumptions > MOST_RESUMPTIONS:
             return Outcome(State.FAILED, error=f"the process that ran it died {claimed.resumptions} times")
         flow = await self._db.with_retries(lambda: runtime.flows.revision(claimed.flow, claimed.revision))
+        for run in stored:
+            publish(self._outputs, run)
+            if run.memo and run.task_id in flow.branching:
+                hide_other_branches(self._outputs, flow.branching[run.task_id], run, tuple(run.memo.get("branch", ())))
         # Not a method: as part of a reference cycle, each execution would wait for the garbage collector.
         self._secrets = Secrets(partial(_is_public, runtime.config.state_dir, flow))
         for name in flow.secrets if claimed.saves else ():  # Earlier tasks may have left them in files.
@@ -155,34 +164,46 @@ class Execution:
             runtime, claimed, flow, self.journal, self._secrets, actor, self.log, self._loops
         )
         scope = flow_scope(self._db, flow, claimed.revision, self._secrets)
-        self._functions = scope.functions
+        self._functions = dict(scope.functions)
+        self._functions["errorLogs"] = partial(error_logs, self._db, flow, claimed, self.journal, self._secrets)
+        execution = {"id": claimed.id, "startDate": iso(claimed.started), "state": State.RUNNING.value}
         variables = {
             **scope.variables,
-            "execution": {"id": claimed.id, "startDate": iso(claimed.started)},
+            "execution": execution,
+            "labels": Dotted(flow.labels | (claimed.labels or {})),
             "trigger": claimed.trigger or {},
             "outputs": self._outputs,
         }
         variables["inputs"] = Dotted(await self._inputs(flow, Scope(variables, self._functions)))
 
-        outcomes = [await self._run_steps(flow.tasks, Frame("tasks/", variables, []))]
-        if outcomes[0].state is State.FAILED:
-            outcomes.append(await self._run_steps(flow.errors, Frame("errors/", variables, [])))
+        outcome = await self._run_steps(flow.tasks, Frame("tasks/", variables, []))
+        execution["state"] = outcome.state.value
+        if outcome.state is State.FAILED:
+            outcome = _worst_of([outcome, await self._run_steps(flow.errors, Frame("errors/", variables, []))])
+            execution["state"] = outcome.state.value
         self._kills_to_stop = 2
         if flow.finally_:
-            outcomes.append(await self._run_steps(flow.finally_, Frame("finally/", variables, [])))
-        return _worst_of(outcomes)
+            outcome = _worst_of([outcome, await self._run_steps(flow.finally_, Frame("finally/", variables, []))])
+            execution["state"] = outcome.state.value
+        if flow.outputs and outcome.state in SUCCEEDED:
+            return await with_outputs(self._shared, outcome, Scope(variables, self._functions))
+        return outcome
 
     async def _inputs(self, flow: Flow, scope: Scope) -> Json:
-        given = self.claimed.inputs or {}
-        if (self.journal.runs.by_key or not flow.inputs) and len(given) == len(flow.inputs):
+        given, names = self.claimed.inputs or {}, {declared.id for declared in flow.inputs}
+        if (self.journal.runs.by_key or not names) and given.keys() == names:
             return given
+        if self.claimed.retries and (gone := sorted(given.keys() - names)):  # It is retried under a newer revision.
+            given = {name: value for name, value in given.items() if name in names}
+            message = f"This revision of the flow no longer has the inputs {some_of(gone)}. They are left out."
+            self.journal.lines.append(LogLine(self.claimed.id, self._db.now(), None, "WARN", message))
         for trigger in flow.triggers:
             if trigger.id == self.claimed.trigger_id and (own := await trigger.flow_inputs(scope)) is not None:
                 given = own | given
         inputs = await resolve_inputs(flow.inputs, given, scope)
         # Inputs that hold a secret are not stored: a resumed execution works them out again.
         if self._secrets.mask_data(inputs) == inputs:
-            self.journal.inputs = inputs or None
+            self.journal.inputs = inputs if inputs or self.claimed.inputs else None
         return inputs
 
     async def _run_steps(self, steps: list[Step], frame: Frame) -> Outcome:
@@ -195,7 +216,7 @@ class Execution:
                 return _KILLED
             if not run or run.state in UNFINISHED:
                 run = await self._run_step(step, frame, run)
-            self._publish(run)
+            publish(self._outputs, run)
             outcomes.append(Outcome(run.state, error=run.error and f"{step.id}: {run.error}"))
             if run.state not in SUCCEEDED:
                 break
@@ -234,10 +255,12 @@ class Execution:
             next_attempt = {"state": State.QUEUED, "attempt": run.attempt + 1, "attempt_started": now + pause}
             self.journal.put(context.task_run(error=outcome.error, **next_attempt))
             raise Wait(now + pause)
+        if outcome.state is State.FAILED and outcome.error and context.log_is_full:  # errorLogs() must have the cause.
+            self.journal.lines.append(LogLine(run.execution_id, now, step.id, "ERROR", outcome.error))
         if outcome.state is State.SUCCESS and retry and retry.warning_on_retry and run.attempt > 1:
             outcome = outcome._replace(state=State.WARNING)
         if step.assets:
-            self._publish(context.task_run(outputs=outcome.outputs))
+            publish(self._outputs, context.task_run(outputs=outcome.outputs))
             return await AssetRecorder(step, context).record(outcome, self.journal)
         self.journal.subflows += context.subflows
         state = step.common.end_state(outcome.state)
@@ -252,17 +275,12 @@ class Execution:
             "workingDir": f"{self._work}/{run.execution_id}-{run.id}-{self.journal.lease.hex[:8]}",
         }
         assert self._shared
-        context = RunnerContext(self._shared, run, Scope(variables, self._functions), step.task.source)
-        context.run_tasks = partial(self._run_nested, step, frame, run)
+        context = RunnerContext(self._shared, run, Scope(variables, self._functions), step)
+        context.run_nested = partial(self._run_nested, frame)
         return context
 
-    async def _run_nested(
-        self, step: Step, frame: Frame, run: TaskRun, label: str, more: Json, key: str | None
-    ) -> Outcome:
-        path = frame.path if key is None else [*frame.path, key]
-        return await self._run_steps(
-            step.steps, Frame(f"{run.key}#{run.attempt}[{label}]/", frame.variables | more, path)
-        )
+    async def _run_nested(self, frame: Frame, steps: list[Step], prefix: str, more: Json, path: list[str]) -> Outcome:
+        return await self._run_steps(steps, Frame(prefix, frame.variables | more, path))
 
     async def _attempt(self, step: Step, context: RunnerContext, run: TaskRun) -> Outcome | None:
         """Makes one attempt, or returns None if the task is skipped. After an outage of the database it starts over."""
@@ -296,6 +314,8 @@ class Execution:
             with anyio.move_on_after(seconds) as attempt:
                 self._attempts.append(attempt)
                 try:
+                    if step.is_branching and context.memo:  # What it chose by may have changed since, or be gone.
+                        return _outcome(await step.task.model.model_construct().run(context))
                     scope = await step.task.model.scope_for(step.task, context.scope)
                     task = await step.task.resolve(scope, self._runtime.config.limits)
                     return _outcome(await task.run(context))
@@ -314,15 +334,6 @@ class Execution:
         if outputs and len(dumps(outputs)) > limit:
             raise TooLarge(f"the outputs are larger than limits.taskOutputSize ({limit} bytes). Pass a file instead")
         return Outcome(outcome.state, outputs, outcome.error and self._secrets.mask_error(outcome.error)[:4000])
-
-    def _publish(self, run: TaskRun) -> TaskRun:
-        """Shows a task's outputs to expressions: inside a ForEach, under its values."""
-        *parents, last = (run.task_id, *run.path)
-        place: Any = self._outputs
-        for key in parents:
-            place = place.setdefault(key, {})
-        place[last] = run.outputs or {}
-        return run
 
 
 def _is_public(state_dir: Path, flow: Flow, text: str) -> bool:

@@ -33,12 +33,15 @@ class TaskRuns:
         self.by_key: dict[str, TaskRun] = {}
         self._not_failed: dict[str, TaskRun] = {}
         """The runs inside loops that have not failed, by their keys without the attempts."""
+        self._begun: set[str] = set()
+        """The keys of the lists in which a task has run, without the attempts: `each[item]`."""
 
     def add(self, run: TaskRun) -> None:
         self.by_key[run.key] = run
         place = _ATTEMPT_IN_KEY.sub("", run.key)
         if place == run.key:
             return
+        self._begun.update(place[: end.start() + 1] for end in re.finditer(r"\]/", place))
         if (earlier := self._not_failed.get(place)) and earlier.state in SUCCEEDED and earlier.key != run.key:
             # The first release began a loop anew at each attempt, which may have undone what the ones before did.
             loops = (run.key[: attempt.start() + 1] for attempt in _ATTEMPT_IN_KEY.finditer(run.key))
@@ -48,6 +51,10 @@ class TaskRuns:
             self._not_failed[place] = run
         else:
             self._not_failed.pop(place, None)
+
+    def has_begun(self, prefix: str) -> bool:
+        """Whether a task of the nested list with that prefix has run, in any attempt."""
+        return _ATTEMPT_IN_KEY.sub("", prefix).removesuffix("/") in self._begun
 
     def find(self, key: str) -> TaskRun | None:
         """The run with that key, or else the one that another attempt of its loops finished or left under way."""
@@ -60,6 +67,7 @@ class Release(NamedTuple):
     state: State | None = None
     error: str | None = None
     wake: datetime | None = None
+    outputs: Json | None = None
 
 
 class Journal:
@@ -195,7 +203,7 @@ class _Batch:
             if journal.id in owned:
                 written = self._runs[journal]
                 journal.saves += 1
-                journal.inputs = None if checkpoint.inputs else journal.inputs
+                journal.inputs = None if checkpoint.inputs is not None else journal.inputs
                 journal.unsaved = {key: run for key, run in journal.unsaved.items() if written.get(key) is not run}
                 journal.subflows = [subflow for subflow in journal.subflows if subflow not in self._subflows[journal]]
                 del journal.lines[: len(self._lines[journal])]

@@ -1,5 +1,6 @@
 """Fails the outputs of the tasks that a failed execution has not reached."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 from assetd.catalog.checks import record_failure
@@ -7,7 +8,9 @@ from assetd.catalog.ledger import Ledger
 from assetd.catalog.reports import last_outputs
 from assetd.catalog.writer import Change
 from assetd.flows.declared import declared_outputs
+from assetd.flows.steps import Step
 from assetd.model.errors import Forbidden
+from assetd.model.executions import TaskRun
 from assetd.model.links import Job
 from assetd.model.runs import TaskRunRef
 from assetd.model.states import State
@@ -18,18 +21,16 @@ from assetd.runner.attempt import ExecutionContext
 def unreached_outputs(shared: ExecutionContext, outcome: Outcome) -> Change | None:
     """The change that fails what those tasks declare, or else what they last wrote. None if there is no such task."""
     flow, execution = shared.flow, shared.claimed
-    states = {run.task_id: run.state for run in shared.journal.runs.by_key.values()}
-    steps = [(path, step) for path, step in flow.steps() if step.assets and not step.common.disabled]
+    runs = {run.task_id: run for run in shared.journal.runs.by_key.values()}
     unreached = {
         Job(flow.namespace, flow.id, step.id): list(declared_outputs(flow, step))
-        for path, step in steps
-        if path[0] == "tasks" and step.id not in states and "runIf" not in step.guards.source
+        for step in _bound_to_run(flow.tasks, runs)
+        if step.assets and step.id not in runs
     }
     if not unreached:
         return None
-    reported = [
-        one.id for _, step in steps if states.get(step.id) is State.FAILED for one in declared_outputs(flow, step)
-    ]
+    failed_steps = (step for _, step in flow.steps() if step.id in runs and runs[step.id].state is State.FAILED)
+    reported = [one.id for step in failed_steps for one in declared_outputs(flow, step)]
 
     def apply(ledger: Ledger) -> None:
         failed = set(map(ledger.names.resolve, reported))
@@ -47,3 +48,16 @@ def unreached_outputs(shared: ExecutionContext, outcome: Outcome) -> Change | No
 
     ids = [*reported, *(one.id for declared in unreached.values() for one in declared)]
     return Change(ids, apply, outputless={job: True for job, declared in unreached.items() if not declared})
+
+
+def _bound_to_run(steps: list[Step], runs: dict[str, TaskRun]) -> Iterator[Step]:
+    """The tasks that no `runIf` and no choice of a branch could have spared. `runs` has each task's last run."""
+    for step in steps:
+        run = runs.get(step.id)
+        if step.common.disabled or (not run and "runIf" in step.guards.source):
+            continue
+        yield step
+        memo = (run and run.memo) or {}
+        for path, nested in () if run and run.state is State.SUCCESS else step.lists.items():
+            if not step.is_branching or list(path) == memo.get("branch"):
+                yield from _bound_to_run(nested, runs)

@@ -24,6 +24,8 @@ class Worker:
         """`wanted` gives the only executions that it may claim."""
         self.running: dict[str, Execution] = {}
         self.finished: Counter[State] = Counter()
+        self.failed: Counter[str] = Counter()
+        """The executions that it ended as FAILED, by flow."""
         self._runtime = runtime
         self._db = runtime.db
         self._writer = JournalWriter(runtime)
@@ -100,6 +102,7 @@ class Worker:
             with execution.scope:
                 if (state := await _run_isolated(execution, execution.run)) is not State.RUNNING:
                     self.finished[state] += 1
+                    self.failed[execution.claimed.flow] += state is State.FAILED
                 elif len(journal.runs.by_key) > _MANY_RUNS:
                     self._cache_progress(execution)
             if execution.scope.cancelled_caught and self._stopping and not journal.release:

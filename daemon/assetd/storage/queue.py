@@ -32,6 +32,7 @@ class ClaimedExecution(NamedTuple):
     resumptions: int
     retries: int
     kills: int
+    labels: dict[str, str] | None = None
 
 
 class Ownership(NamedTuple):
@@ -54,6 +55,7 @@ class Checkpoint:
     state: State | None = None
     error: str | None = None
     wake: datetime | None = None
+    outputs: Json | None = None
 
 
 class Progress(NamedTuple):
@@ -127,13 +129,14 @@ async def save(db: Queries, progress: Progress, ttl: timedelta) -> set[str]:
             UPDATE assetd.executions e SET
                 saves = e.saves + 1, state = coalesce(s.state, e.state), error = s.error,
                 resumptions = CASE WHEN s.wake > now() THEN 0 ELSE e.resumptions END,
-                inputs = coalesce(s.inputs, e.inputs),
+                inputs = coalesce(s.inputs, e.inputs), outputs = s.outputs,
                 ended = CASE WHEN s.state IS NOT NULL THEN now() END,
                 lease = CASE WHEN s.state IS NULL AND s.wake IS NULL THEN e.lease END,
                 due = CASE WHEN s.state IS NOT NULL THEN NULL
                     WHEN s.wake IS NULL THEN now() + $ttl WHEN e.kills > s.kills THEN now() ELSE s.wake END
             FROM json_to_recordset($checkpoints) AS s (
-                id text, lease uuid, saves integer, kills integer, state text, error text, inputs json, wake timestamptz
+                id text, lease uuid, saves integer, kills integer, state text, error text, inputs json,
+                wake timestamptz, outputs json
             )
             WHERE e.id = ANY ($ids::text[]) AND e.id = s.id AND e.lease = s.lease AND e.saves = s.saves
             RETURNING e.id
@@ -156,6 +159,17 @@ async def save(db: Queries, progress: Progress, ttl: timedelta) -> set[str]:
         ))
     """
     return set(await db.value(sql, ids=[one.id for one in progress.checkpoints], ttl=ttl, **progress._asdict()))
+
+
+async def last_errors(db: Queries, execution_id: str, since: datetime | None, most: int, longest: int) -> list[LogLine]:
+    """An execution's last lines at ERROR, oldest first, each cut to `longest` characters."""
+    sql = """
+        SELECT execution_id, time, task_id, level, left(message, $longest) AS message FROM assetd.logs
+        WHERE execution_id = $id AND level = 'ERROR' AND ($since::timestamptz IS NULL OR time >= $since)
+        ORDER BY seq DESC LIMIT $most
+    """
+    rows = await db.fetch(sql, id=execution_id, since=since, most=most, longest=longest)
+    return [LogLine(*row) for row in reversed(rows)]
 
 
 async def needed_for(db: Queries, ids: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+from assetd.flows.steps import is_true
 from assetd.model.fields import ONE_OR_MORE
 from assetd.plugin import ANY_CASE, AssetdError, Context, Map, Task, Text
 
@@ -34,5 +35,5 @@ class Fail(Task):
     condition: Text = "true"
 
     async def run(self, context: Context) -> None:
-        if self.condition.strip().lower() not in ("false", "0", "-0", ""):
+        if is_true(self.condition):
             raise AssetdError(self.error_message)

@@ -89,7 +89,9 @@ class Subflow(Task):
         elif not (subflow := await executions.find(db, context.memo["executionId"])):
             raise NotFound(f"there is no execution {context.memo['executionId']!r}")
         elif (state := subflow.state) not in UNFINISHED:
-            outputs = {"executionId": subflow.id, "state": state.value}
+            outputs: Json = {"executionId": subflow.id, "state": state.value}
+            if subflow.outputs is not None:
+                outputs["outputs"] = subflow.outputs
             if state is State.SUCCESS or not self.transmit_failed:
                 return outputs
             message = f"the subflow {subflow.flow} ({subflow.id}) ended {state}: {subflow.error}"

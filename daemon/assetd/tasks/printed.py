@@ -6,6 +6,7 @@ import signal
 from collections.abc import Mapping
 from typing import Any
 
+from assetd.formats.terminal import message_in
 from assetd.model import values
 from assetd.model.errors import BadInput, TooLarge
 from assetd.model.values import Json
@@ -22,13 +23,20 @@ class OutputReader:
     def __init__(self, context: RunnerContext, copies: Mapping[str, str] | None = None) -> None:
         """`copies` has the path of each URI's local copy. A message that names a copy gets the URI, which lasts."""
         self.vars: Json = {}
-        self.last_error = ""
+        self._last_lines = {True: "", False: ""}
+        """The last real line of standard error, and of standard output."""
         self._context = context
         self._limits = context.limits
         self._copies = copies or {}
         self._message_bytes = 0
 
+    @property
+    def last_error(self) -> str:
+        """The last real line of standard error, or else of standard output, where a program such as dbt reports."""
+        return self._last_lines[True] or self._last_lines[False]
+
     def __call__(self, lines: list[bytes], from_stderr: bool) -> None:
+        self._last_lines[from_stderr] = next(filter(None, map(_said, reversed(lines))), self._last_lines[from_stderr])
         for raw in lines if not self._context.log_is_full else [line for line in lines if b"::{" in line]:
             line = raw.rstrip(b"\r")
             if b"::{" not in line or (from_stderr and _SHELL_TRACE.match(line)):
@@ -49,8 +57,6 @@ class OutputReader:
 
     def _log(self, text: str, from_stderr: bool) -> None:
         self._context.store_line("ERROR" if from_stderr else "INFO", text)
-        if from_stderr and text.strip():
-            self.last_error = text
 
     def _read_message(self, text: str) -> None:
         context, size = self._context, len(text.encode(errors="replace"))
@@ -99,6 +105,12 @@ class OutputReader:
 
     def _skip(self, name: str, reason: str) -> None:
         self._context.store_line("WARN", f"In a ::{{…}}:: line, {name} was passed over: {reason}")
+
+
+def _said(line: bytes) -> str:
+    """What a line says, apart from its `::{…}::` messages."""
+    parts = messages.parts(line.decode(errors="replace"))
+    return message_in("".join(part.text for part in parts if not part.is_message))
 
 
 def _as_text(value: Any) -> str:

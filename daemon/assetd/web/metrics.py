@@ -12,6 +12,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
+from assetd.app.flows import names as flow_names
 from assetd.app.status import StatusJson
 from assetd.app.status import show as show_status
 from assetd.model.errors import Unavailable
@@ -24,10 +25,11 @@ Samples = Iterable[tuple[tuple[str, ...], float]]
 
 
 async def exposition(call: Call) -> bytes:
-    status = None
+    status, flows = None, []
     with anyio.move_on_after(5), suppress(Unavailable):
         status = await call(show_status, details=False)
-    return generate_latest(_Scrape(call, status))
+        flows = [flow["key"] for flow in await call(flow_names)]
+    return generate_latest(_Scrape(call, status, flows))
 
 
 @dataclass
@@ -35,12 +37,16 @@ class _Scrape(Collector):
     call: Call
     status: StatusJson | None
     """None if the database did not answer."""
+    flows: list[str]
 
     def collect(self) -> Iterator[Metric]:
         yield from ProcessCollector(registry=None).collect()
         finished = [((state,), self.call.worker.finished[state]) for state in State if state not in UNFINISHED]
         refused = [((reason,), count) for reason, count in self.call.refusals.counts.items()]
         yield _metric(Counter, "executions_finished", "Executions that this daemon ended", ["state"], finished)
+        # Each flow begins at 0, since Prometheus sees no increase in a series that begins at 1.
+        failed = [((flow,), count) for flow, count in (dict.fromkeys(self.flows, 0) | self.call.worker.failed).items()]
+        yield _metric(Counter, "flow_failures", "Executions that this daemon ended as FAILED", ["flow"], failed)
         yield _metric(Counter, "refusals", "What this daemon's listener refused to write", ["reason"], refused)
         yield _metric(Gauge, "database_up", "Whether the database answered", [], [((), self.status is not None)])
         for gauge in _gauges(self.status) if self.status else ():

@@ -1,0 +1,36 @@
+"""The function `errorLogs()` of expressions."""
+
+from assetd.config.secrets import Secrets
+from assetd.flows.flow import Flow
+from assetd.formats.terminal import plain
+from assetd.model.times import iso
+from assetd.model.values import Json
+from assetd.runner.journal import Journal
+from assetd.storage import queue
+from assetd.storage.database import Database
+from assetd.storage.queue import ClaimedExecution
+
+_MOST_LINES = 25
+_LONGEST_LINE = 4000
+
+
+async def error_logs(
+    db: Database, flow: Flow, claimed: ClaimedExecution, journal: Journal, secrets: Secrets
+) -> list[Json]:
+    """The last lines that the execution has logged at ERROR since it was last retried, oldest first."""
+    while journal.lines:
+        await journal.save()
+    since = claimed.origin if claimed.retries else None
+    lines = await db.with_retries(lambda: queue.last_errors(db, claimed.id, since, _MOST_LINES, _LONGEST_LINE))
+    return [
+        {
+            "namespace": flow.namespace,
+            "flowId": flow.id,
+            "executionId": line.execution_id,
+            "taskId": line.task_id,
+            "timestamp": iso(line.time),
+            "level": line.level,
+            "message": secrets.mask_error(plain(line.message)),  # A colour code may have split a secret.
+        }
+        for line in lines
+    ]
