@@ -21,10 +21,10 @@ def check_right(entry: StoredAsset | None, namespace: str | None, actor: Actor, 
     check_scope(entry, namespace, actor)
     if actor.namespace and allowed:
         for target in (entry.asset["namespace"] if entry else None, namespace):
-            _check_namespace(actor.namespace, target, allowed)
+            check_namespace(actor.namespace, target, allowed)
 
 
-def _check_namespace(source: str, target: str | None, allowed: AllowedNamespaces) -> None:
+def check_namespace(source: str, target: str | None, allowed: AllowedNamespaces) -> None:
     """Checks `allowedNamespaces`: the rule of the target, or else of its nearest parent that has one."""
     ruled = max((name for name in allowed if within(target, name)), key=len, default=None)
     if ruled and not any(within(source, one) for one in (ruled, *allowed[ruled])):

@@ -39,6 +39,15 @@ class Branching(Task):
     """The properties that hold the lists. Each is a list of `Entry`, or a map of such lists."""
 
 
+def refused(reason: str) -> BeforeValidator:
+    """Marks a property of Kestra's that assetd cannot honour. It is refused at load, even if it is an expression."""
+
+    def refuse(given: Any) -> None:
+        raise Invalid([Problem((), reason)])
+
+    return BeforeValidator(refuse)
+
+
 def is_true(condition: str) -> bool:
     return condition.strip().lower() not in ("false", "0", "-0", "")
 

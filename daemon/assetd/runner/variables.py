@@ -1,6 +1,7 @@
 """The variables and functions that a flow's expressions can use."""
 
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from assetd.catalog.search import scan
@@ -29,11 +30,15 @@ def flow_scope(db: Database, flow: Flow, revision: int, secrets: Secrets) -> Sco
     )
 
 
+def with_parents(namespace: str) -> list[str]:
+    """Where a flow of that namespace looks for a key: `a` and `a.b` for `a.b`."""
+    return list(accumulate(namespace.split("."), "{}.{}".format))
+
+
 async def _read_kv(
     db: Database, flow: Flow, /, key: str, namespace: str | None = None, errorOnMissing: bool = True
 ) -> Any:
-    parts = flow.namespace.split(".")
-    places = [str(namespace)] if namespace else [".".join(parts[: n + 1]) for n in range(len(parts))]
+    places = [str(namespace)] if namespace else with_parents(flow.namespace)
     entry = await db.with_retries(lambda: kv.nearest(db, places, str(key)))
     if not entry and errorOnMissing:
         raise ExpressionError(f"kv(): {places[-1]} has no key {key!r:.80}. Set it, or pass errorOnMissing=false")

@@ -45,6 +45,15 @@ async def put(db: Queries, namespace: str, key: str, value: Any) -> None:
     await db.fetch(sql, namespace=namespace, key=key, value=dumps(value))
 
 
+async def add(db: Queries, namespace: str, key: str, value: Any) -> bool:
+    """Stores a value unless the key exists, and says whether it did so."""
+    sql = """
+        INSERT INTO assetd.kv (namespace, key, value) VALUES ($namespace, $key, $value::text::jsonb)
+        ON CONFLICT DO NOTHING RETURNING key
+    """
+    return bool(await db.fetch(sql, namespace=namespace, key=key, value=dumps(value)))
+
+
 async def delete(db: Queries, namespace: str, key: str) -> bool:
     """Deletes a key, and says whether it was there."""
     sql = "DELETE FROM assetd.kv WHERE namespace = $namespace AND key = $key RETURNING key"

@@ -108,7 +108,7 @@ class LocalCopies:
     def _path(self, found: re.Match[str]) -> str:
         uri = found[0]
         if uri not in self.paths:
-            source = None if "%00" in uri else _stored(uri, self._state_dir)
+            source = None if "%00" in uri else stored_file(uri, self._state_dir)
             if not (source and os.path.isfile(source)):
                 return uri
             # The code is escaped already, so the path may hold only such characters as the URI did.
@@ -120,7 +120,7 @@ class LocalCopies:
         return self.paths[uri]
 
 
-def _stored(uri: str, state_dir: Path) -> Path | None:
+def stored_file(uri: str, state_dir: Path) -> Path | None:
     """Where the URI leads, if that is among the files that tasks made. It may be anyone's data."""
     file = Path(unquote(uri.removeprefix("file://"))).resolve()
     return file if any(file.is_relative_to((state_dir / area).resolve()) for area in ("files", "exports")) else None
@@ -134,7 +134,7 @@ def _stage(directory: Path, name: str, content: str, state_dir: Path) -> None:
     if not re.fullmatch(r"file:///\S+", content):
         target.write_text(content)
         return
-    if not (source := _stored(content, state_dir)):
+    if not (source := stored_file(content, state_dir)):
         raise AssetdError(f"inputFiles: {content:.200} is not a file that a task made. Read it in the script instead")
     shutil.copyfile(source, target)
 

@@ -17,11 +17,12 @@ from pydantic import BeforeValidator
 from pydantic.alias_generators import to_camel
 
 from assetd.expressions import ExpressionError, is_template, leaves_open
+from assetd.flows.steps import refused
 from assetd.model.errors import BadInput
 from assetd.model.fields import ONE_OR_MORE, Many
 from assetd.model.reports import digest
 from assetd.model.values import Json
-from assetd.plugin import AssetdError, Context, Invalid, Map, Model, Outcome, Place, Problem, State, Text, run_process
+from assetd.plugin import AssetdError, Context, Map, Model, Outcome, Place, Problem, State, Text, run_process
 from assetd.runner.attempt import RunnerContext
 from assetd.tasks.files import INTERNAL_PREFIX, Code, LocalCopies, WithFiles
 from assetd.tasks.printed import OutputReader, describe_exit
@@ -48,10 +49,6 @@ def _local_only(runner: Any) -> Any:
     return runner
 
 
-def _no_image(image: Any) -> None:
-    raise Invalid([Problem((), f"tasks run as local processes, not in an image. Remove it. {_ALTERNATIVE}")])
-
-
 def _exiting_on_failure(command: str) -> str:
     """The command with a check of its status where it needs one: `set -e` alone lets `a && b` fail unnoticed."""
     goes_on = re.search(r"(&&|\||\\)\Z", command.rstrip()[-2:])
@@ -76,7 +73,9 @@ class _Process(WithFiles):
     env: Map[Text] = {}
     before_commands: Commands = []
     task_runner: Annotated[_Runner | None, BeforeValidator(_local_only)] = None
-    container_image: Annotated[None, BeforeValidator(_no_image)] = None
+    container_image: Annotated[
+        None, refused(f"tasks run as local processes, not in an image. Remove it. {_ALTERNATIVE}")
+    ] = None
 
     @classmethod
     def mistakes(cls, source: Json) -> Iterator[Problem]:
