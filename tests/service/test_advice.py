@@ -1,4 +1,4 @@
-"""What `validate` remarks on without counting it as a warning."""
+"""What `validate` remarks on in flows that load."""
 
 from support.site import LOG, table, task
 
@@ -31,3 +31,13 @@ def test_a_tick_of_a_zoned_schedule_that_is_printed_in_utc_gets_a_note(site):
     [note] = notes(site)
 
     assert note.startswith("tasks[0].message[0]: ") and note.endswith("add timeZone='Asia/Tokyo'")
+
+
+def test_a_secret_that_only_a_trigger_or_an_output_names_is_missed_too(site):
+    hook = task("hook", "core.trigger.Webhook", key="{{ secret('KEY') }}")
+    output = {"id": "user", "type": "STRING", "value": "{{ secret('USER') }}"}
+    site.flow("load", triggers=[hook, hook | {"id": "off", "disabled": True}], outputs=[output])
+
+    lines = site.cli("validate", "--strict", status=2).stderr.splitlines()
+
+    assert [line.split(": ")[2] for line in lines if "is not set" in line] == ["triggers[0].key", "outputs[0].value"]

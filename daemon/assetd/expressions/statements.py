@@ -136,7 +136,7 @@ class Builder:
     """Builds the tree of statements from a flat sequence of text and tags."""
 
     def __init__(self, parts: Sequence[str | Tag], *, escaped: bool) -> None:
-        self.compiler = Compiler(_local_names(parts))
+        self.compiler = Compiler(local_names(parts))
         self.body: list[Statement] = []
         self._escaped = escaped
         self._open: list[tuple[If | For, list[Statement]]] = []
@@ -176,12 +176,8 @@ class Builder:
         return Branch(tag.source, self.compiler.compile(tag.rest)[0], body)
 
     def _head(self, tag: Tag) -> tuple[str, Expression]:
-        """The variable and the expression of a `set` or a `for` tag."""
-        pattern, usage = _HEADS[tag.word]
-        head = pattern.fullmatch(tag.rest)
-        if not head or head[1] in CONSTANTS:
-            raise TagError(f"syntax error; write {usage}")
-        return head[1], self.compiler.compile(head[2])[0]
+        name, source = split_head(tag)
+        return name, self.compiler.compile(source)[0]
 
     def _open_block(self, block: If | For, body: list[Statement]) -> None:
         if len(self._open) >= _MAX_BLOCKS:
@@ -211,7 +207,16 @@ def _end_tag(block: If | For) -> str:
     return "endif" if isinstance(block, If) else "endfor"
 
 
-def _local_names(parts: Sequence[str | Tag]) -> set[str]:
+def split_head(tag: Tag) -> tuple[str, str]:
+    """The variable and the expression of a `set` or a `for` tag."""
+    pattern, usage = _HEADS[tag.word]
+    head = pattern.fullmatch(tag.rest)
+    if not head or head[1] in CONSTANTS:
+        raise TagError(f"syntax error; write {usage}")
+    return head[1], head[2]
+
+
+def local_names(parts: Sequence[str | Tag]) -> set[str]:
     names = set()
     for part in parts:
         if isinstance(part, Tag) and part.word in _HEADS and (head := _HEADS[part.word][0].match(part.rest)):

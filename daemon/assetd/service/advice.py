@@ -1,14 +1,15 @@
 """Warnings and notes about flows that load, but probably do not do what their author meant."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from assetd.config.secrets import read_secret
-from assetd.expressions import is_template
+from assetd.expressions import Template, is_template
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
 from assetd.model.errors import BadInput
-from assetd.model.problems import Problem
+from assetd.model.problems import Path, Problem
 from assetd.model.values import Json
+from assetd.service.failures import failures
 from assetd.triggers.loops import Loops
 
 _KESTRAS_ASSET_FIELDS = ("partOf", "related", "assetActions", "status", "ttl")
@@ -19,13 +20,16 @@ def warnings(loaded: list[Loaded]) -> Iterator[str]:
     loops = Loops(flows)
     for flow, _, document in loaded:
         problems = [*_about_tasks(flow, flows), *_about_triggers(flow, document.value), *loops.through(flow)]
+        problems += (one.problem for one in failures(flow, flows) if one.is_certain)
         yield from map(document.locate, sorted(problems, key=document.line_of))
 
 
 def notes(loaded: list[Loaded]) -> Iterator[str]:
     """Remarks on flows that work, but not quite as in Kestra or as they may seem to."""
+    flows = {one.flow.key: one.flow for one in loaded}
     for flow, _, document in loaded:
         remarks = [*_kestras_fields(flow), *(note for trigger in flow.triggers for note in trigger.notes(flow))]
+        remarks += (one.problem for one in failures(flow, flows) if not one.is_certain)
         yield from map(document.locate, sorted(remarks, key=document.line_of))
 
 
@@ -50,14 +54,22 @@ def _about_tasks(flow: Flow, flows: dict[str, Flow]) -> Iterator[Problem]:
         yield from (problem.under(*path) for problem in step.task.model.advice(step.task.source))
         if (target := step.subflow) and target not in flows:
             yield Problem((*path, "flowId"), f"there is no flow {target} yet, and the task will fail until there is")
-        for inner, template in step.templates():
-            for name in sorted(template.secrets):
-                try:
-                    read_secret(name)
-                except BadInput as error:
-                    yield Problem((*path, *inner), str(error))
+        yield from _unset_secrets(path, step.templates())
+    for index, output in enumerate(flow.outputs):
+        yield from _unset_secrets(("outputs", index), output.rendered.templates.items())
 
 
 def _about_triggers(flow: Flow, source: Json) -> Iterator[Problem]:
     for index, trigger in enumerate(flow.triggers):
         yield from (problem.under("triggers", index) for problem in trigger.advice(source["triggers"][index]))
+        if not (flow.disabled or trigger.disabled):
+            yield from _unset_secrets(("triggers", index), trigger.templates.items())
+
+
+def _unset_secrets(path: Path, templates: Iterable[tuple[Path, Template]]) -> Iterator[Problem]:
+    for inner, template in templates:
+        for name in sorted(template.secrets):
+            try:
+                read_secret(name)
+            except BadInput as error:
+                yield Problem((*path, *inner), str(error))
