@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from assetd.flows.triggers import parse_trigger
-from assetd.model.errors import BadInput
+from assetd.model.errors import BadInput, Unavailable
 from assetd.model.executions import NewExecution
 from assetd.model.states import State
 from assetd.model.times import iso, parse_time
@@ -38,8 +38,16 @@ class EndingsReader:
         if unread[0].loads != self._loads:
             await self._load(unread[0].loads)
             return 0
-        started = {ending.id: await self._execution_for(ending) for ending in unread}
-        if stored := [one for ending in await endings.store(self._db, started) if (one := started[ending])]:
+        started = {}
+        for one in unread:
+            try:
+                started[one.id] = await self._execution_for(one)
+            except Unavailable:
+                raise
+            except Exception as error:
+                await suspend(self._db, Failure(one.flow, one.trigger_id, error), one.loads)
+                return 0
+        if stored := [new for taken in await endings.store(self._db, started) if (new := started[taken])]:
             log_ended(stored)
             await self._db.wakeups.notify("queue")
         return 0
