@@ -155,3 +155,14 @@ def test_an_event_trigger_gives_inputs(site):
     good, bad = site.executions(flow)
     assert site.messages(good["id"])[0] == "42"
     assert (bad["state"], "'rows' is undefined" in bad["error"]) == ("FAILED", True)
+
+
+def test_a_flow_trigger_tests_the_outputs_of_one_flow_and_gives_them_to_the_next(site):
+    site.flow("count", outputs=[{"id": "rows", "type": "INT", "value": "{{ 40 + 1 }}"}], triggers=[on_events()])
+    entry = {"flowId": "count", "states": ["SUCCESS"], "when": "{{ outputs.rows > 0 }}"}
+    given = task("on", "core.trigger.Flow", dependsOn=[entry], inputs={"rows": "{{ trigger.outputs.rows }}"})
+    site.flow("next", log("say", "{{ inputs.rows + 1 }}"), inputs=[{"id": "rows", "type": "INT"}], triggers=[given])
+    site.send(report("a"))
+    site.cli("catch-up")
+    [execution] = site.executions("acme.next")
+    assert site.messages(execution["id"]) == ["42"]

@@ -65,7 +65,7 @@ class Deadline(Schedule, _Key):
         tick = await super().tick(db, clock)
         if not (tick.variables and tick.time):
             return tick
-        partition, flows = await self._partition_of(tick.variables), FlowStore(db)
+        partition, flows = await self.partition_of(tick.variables), FlowStore(db)
         at = Moment(await events.position_before(db, tick.time, (await head.read(db)).event), tick.time)
         judge = Judge(db, clock.config, flows, Matcher(()))
         if not (reasons := await self._missing(judge, partition, at, parse_time(tick.variables["previous"]))):
@@ -77,7 +77,7 @@ class Deadline(Schedule, _Key):
         found: Json = {"missing": list(reasons), "reasons": reasons, **(partition.variables() if partition else {})}
         return Tick(tick.next_due, tick.variables | found, tick.time)
 
-    async def _partition_of(self, variables: Json) -> Partition | None:
+    async def partition_of(self, variables: Json) -> Partition | None:
         try:
             key = (await self._key.resolve(Scope({"trigger": variables}))).partition
         except ExpressionError as error:

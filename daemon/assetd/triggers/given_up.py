@@ -1,6 +1,6 @@
 """Drops the triggers of flows that stay missing, and logs how many events a dropped trigger never started."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import get_args
 
 import structlog
@@ -9,6 +9,7 @@ from assetd.model.errors import BadInput
 from assetd.model.events import Kind
 from assetd.storage import cursor, endings, events, firings, flows, given_up, triggers
 from assetd.storage.database import Database
+from assetd.storage.queries import Transaction
 from assetd.triggers.event import read_event_trigger
 
 log = structlog.get_logger()
@@ -22,9 +23,13 @@ async def forget_missing_flows(db: Database, kept_for: timedelta | None) -> None
     if any(since < cutoff for since in (await flows.missing(db)).values()):
         async with db.transaction() as tx:
             await cursor.begin_load(tx)
-            expired = await triggers.of_flows(tx, await flows.forget_missing(tx, cutoff))
-            reason = "its flow was missing for longer than retention.missingFlows"
-            await triggers.drop(tx, [triggers.DroppedTrigger(one.flow, one.id, reason) for one in expired])
+            await drop_missing_flows(tx, cutoff)
+
+
+async def drop_missing_flows(tx: Transaction, before: datetime) -> None:
+    expired = await triggers.of_flows(tx, await flows.forget_missing(tx, before))
+    reason = "its flow was missing for longer than retention.missingFlows"
+    await triggers.drop(tx, [triggers.DroppedTrigger(one.flow, one.id, reason) for one in expired])
 
 
 async def log_given_up(db: Database) -> None:
