@@ -1,6 +1,7 @@
 """The filters `split` and `replace`. A regular expression is searched for in a thread, and for a limited time."""
 
 import asyncio
+import io
 import math
 import re
 import time
@@ -97,16 +98,15 @@ def _replace_patterns(value: Any, pairs: dict[str, list[str | int]], size: int) 
 
     def change(pattern: Any, replacement: list[str | int], text: str) -> str:
         nonlocal growth
-        pieces, position = [], 0
+        result, position = io.StringIO(), 0
         for found in _matches(pattern, text, deadline):
-            pieces.append(text[position : found.start()])
+            result.write(text[position : found.start()])
             position = found.end()
             growth -= len(found[0])
             for part in replacement:
-                pieces.append(part if isinstance(part, str) else found[part] or "")
-                growth += len(pieces[-1])
+                growth += result.write(part if isinstance(part, str) else found[part] or "")
                 check_size(growth)
-        return "".join([*pieces, text[position:]])
+        return result.getvalue() + text[position:]
 
     for source, replacement in pairs.items():
         value = _each_text(value, partial(change, _compiled(source), replacement))
