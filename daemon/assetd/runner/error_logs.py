@@ -6,22 +6,16 @@ from assetd.formats.terminal import plain
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.runner.journal import Journal
-from assetd.storage import queue
-from assetd.storage.database import Database
 from assetd.storage.queue import ClaimedExecution
 
 _MOST_LINES = 25
 _LONGEST_LINE = 4000
 
 
-async def error_logs(
-    db: Database, flow: Flow, claimed: ClaimedExecution, journal: Journal, secrets: Secrets
-) -> list[Json]:
+async def error_logs(flow: Flow, claimed: ClaimedExecution, journal: Journal, secrets: Secrets) -> list[Json]:
     """The last lines that the execution has logged at ERROR since it was last retried, oldest first."""
-    while journal.lines:
-        await journal.save()
     since = claimed.origin if claimed.retries else None
-    lines = await db.with_retries(lambda: queue.last_errors(db, claimed.id, since, _MOST_LINES, _LONGEST_LINE))
+    lines = await journal.last_errors(since, _MOST_LINES, _LONGEST_LINE)
     return [
         {
             "namespace": flow.namespace,

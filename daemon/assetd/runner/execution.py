@@ -165,7 +165,7 @@ class Execution:
         )
         scope = flow_scope(self._db, flow, claimed.revision, self._secrets)
         self._functions = dict(scope.functions)
-        self._functions["errorLogs"] = partial(error_logs, self._db, flow, claimed, self.journal, self._secrets)
+        self._functions["errorLogs"] = partial(error_logs, flow, claimed, self.journal, self._secrets)
         execution = {"id": claimed.id, "startDate": iso(claimed.started), "state": State.RUNNING.value}
         variables = {
             **scope.variables,
@@ -186,8 +186,12 @@ class Execution:
             outcome = _worst_of([outcome, await self._run_steps(flow.finally_, Frame("finally/", variables, []))])
             execution["state"] = outcome.state.value
         if flow.outputs and outcome.state in SUCCEEDED:
-            return await with_outputs(self._shared, outcome, Scope(variables, self._functions))
+            return await self._with_outputs(outcome, Scope(variables, self._functions))
         return outcome
+
+    async def _with_outputs(self, outcome: Outcome, scope: Scope) -> Outcome:
+        assert self._shared
+        return await with_outputs(self._shared, outcome, scope)
 
     async def _inputs(self, flow: Flow, scope: Scope) -> Json:
         given, names = self.claimed.inputs or {}, {declared.id for declared in flow.inputs}
