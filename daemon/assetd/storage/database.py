@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import anyio
 import asyncpg
 
-from assetd.model.errors import BadInput, Unavailable
+from assetd.model.errors import AssetdError, BadInput, Unavailable
 from assetd.storage.connection import Connection, Row, arguments, is_pooled, is_transient, use_orjson
 from assetd.storage.migrate import MIGRATIONS, Migrator, NewerSchema, schema_version
 from assetd.storage.outage import LONGEST_PAUSE, Outage
@@ -26,6 +26,14 @@ _ADOPT = "INSERT INTO assetd.identity (tenant) VALUES ($tenant) ON CONFLICT DO N
 _IDENTITY = "SELECT tenant, id, clock_timestamp() AS now FROM assetd.identity"
 
 
+class NoSchema(AssetdError):
+    """The database has never been used, and the command may not set it up."""
+
+
+class OlderSchema(AssetdError):
+    """The database needs a migration, which the command may not make."""
+
+
 class Database(Queries):
     def __init__(self, url: str, tenant: str) -> None:
         self.tenant = tenant
@@ -38,8 +46,11 @@ class Database(Queries):
         self._pool: asyncpg.Pool[Any] | None = None
         self._clock = (datetime.now(UTC), time.monotonic())
 
-    async def open(self, *, beside_daemons: bool = False) -> None:
-        """Connects, and migrates the schema. While an older daemon is alive, that takes `beside_daemons`."""
+    async def open(self, *, beside_daemons: bool = False, as_it_is: bool = False) -> None:
+        """Connects, and migrates the schema. While an older daemon is alive, that takes `beside_daemons`.
+
+        With `as_it_is` it writes nothing, and raises NoSchema or OlderSchema instead.
+        """
         try:
             self.is_pooled = await is_pooled(self.url)
         except Exception as error:
@@ -54,9 +65,16 @@ class Database(Queries):
             **arguments(self.url, None if self.is_pooled else _PLANNER),
         )
         try:
-            if await self.check_schema() < len(MIGRATIONS):
+            if (version := await self.check_schema()) < len(MIGRATIONS):
+                if as_it_is and version:
+                    needs = f"the database has schema {version}, and this assetd needs {len(MIGRATIONS)}"
+                    raise OlderSchema(f"{needs}. This command does not migrate it. `assetd migrate` does")
+                if as_it_is:
+                    raise NoSchema("the database is empty")
                 await self._migrate(beside_daemons)
             if not (identity := await self.row(_IDENTITY)):
+                if as_it_is:
+                    raise NoSchema("the database is empty")
                 await self.fetch(_ADOPT, tenant=self.tenant)
                 [identity] = await self.fetch(_IDENTITY)
         except asyncpg.InsufficientPrivilegeError as error:
@@ -171,6 +189,16 @@ class Database(Queries):
                 self.outage.warn(error)
             await anyio.sleep(pause)
             pause = min(pause * 2, LONGEST_PAUSE)
+
+
+class NoDatabase(Database):
+    """Stands in where a command has no database. It tells the time, and no statement finds a row."""
+
+    def __init__(self, tenant: str) -> None:
+        super().__init__("", tenant)
+
+    async def _fetch(self, sql: str, values: list[Any]) -> list[Row]:
+        return []
 
 
 async def _leave_as_is(connection: Connection) -> None:
