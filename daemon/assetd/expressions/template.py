@@ -25,7 +25,7 @@ class Template:
         self.source = source
         self.place = place
         self.secrets = frozenset(builder.compiler.secrets)
-        self._body = builder.body
+        self.body = builder.body
 
     def __repr__(self) -> str:
         return f"Template({self.source!r}, {self.place})"
@@ -33,7 +33,7 @@ class Template:
     async def render(self, scope: Scope) -> str:
         """The text, with data escaped for the template's place."""
         rendering = Rendering(scope)
-        await statements.run(self._body, rendering)
+        await statements.run(self.body, rendering)
         if self.place is not Place.TEXT and rendering.size > _MAX_SCANNED_ON_LOOP:
             return await asyncio.to_thread(assemble, rendering.output, self.place)
         return assemble(rendering.output, self.place)

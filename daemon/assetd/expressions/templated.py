@@ -23,7 +23,7 @@ class Templated(Generic[M]):
         self.literals: set[str] = set()
         self._place = place
         self._problems: list[Problem] = []
-        self._tree = {name: self._compile(value, (name,)) for name, value in source.items()}
+        self.tree = {name: self._compile(value, (name,)) for name, value in source.items()}
         self._constant: M | None = None
         try:
             checked = validate(model, source)
@@ -40,11 +40,11 @@ class Templated(Generic[M]):
         return validate(self.model, await self.render(scope), context)
 
     async def render(self, scope: Scope) -> Json:
-        rendered: Json = await _render(self._tree, scope)
+        rendered: Json = await _render(self.tree, scope)
         return rendered
 
     async def render_one(self, name: str, scope: Scope) -> Any:
-        return await _render(self._tree[name], scope)
+        return await _render(self.tree[name], scope)
 
     def _compile(self, value: Any, path: Path) -> Any:
         if isinstance(value, dict):
