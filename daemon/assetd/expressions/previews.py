@@ -79,7 +79,7 @@ class Preview:
     @classmethod
     async def of(cls, properties: Templated[Any], scope: Scope) -> "Preview":
         preview = cls()
-        preview.values = await preview._walk(properties._tree, (), scope)
+        preview.values = await preview._walk(properties.tree, (), scope)
         return preview
 
     @property
@@ -107,7 +107,7 @@ class Preview:
     async def _render(self, template: Template, path: Path, scope: Scope) -> str:
         """Runs each statement apart, so that one that must fail is found behind one that is not known."""
         rendering, gaps = Rendering(scope), list[str]()
-        for statement in template._body:
+        for statement in template.body:
             printed = len(rendering.output)
             try:
                 await statements.run([statement], rendering)
