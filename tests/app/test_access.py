@@ -1,27 +1,17 @@
 """Each action checks its actor itself, whichever door it is called from."""
 
-import importlib
-import pkgutil
 from datetime import timedelta
 
 import pytest
 
-import assetd.app
-from assetd.app import assets, events, executions, flows, kv, parked, shipping, status, triggers
-from assetd.app.actions import Action
+from assetd.app import assets, events, executions, flows, kv, mending, parked, shipping, starting, status, triggers
+from assetd.app.actions import every_action
 from assetd.model.actors import Actor
 from assetd.model.errors import BadInput, Forbidden, NotFound
-from assetd.model.filters import AssetFilter
 from support.site import on_events, table
 from support.triggers import drain, load_triggers, write
 
-MODULES = [importlib.import_module(f"assetd.app.{one.name}") for one in pkgutil.iter_modules(assetd.app.__path__)]
-ACTIONS = {
-    f"{module.__name__.rpartition('.')[2]}.{name}": value
-    for module in MODULES
-    for name, value in vars(module).items()
-    if isinstance(value, Action)
-}
+ACTIONS = every_action()
 SALES = Actor("token:sales", scope=("sales",), access="operate")
 
 
@@ -32,7 +22,7 @@ SALES = Actor("token:sales", scope=("sales",), access="operate")
             "read",
             "assets.create assets.put assets.delete assets.lock assets.unlock reports.apply reports.apply_openlineage",
         ),
-        ("write", "executions.start executions.retry executions.kill flows.set_paused triggers.replay"),
+        ("write", "starting.start mending.retry mending.kill flows.pause triggers.replay"),
         (
             "write",
             "kv.entries kv.get kv.put kv.delete parked.oldest parked.retry parked.drop shipping.start shipping.reset",
@@ -64,13 +54,13 @@ def test_a_limited_actor_neither_sees_nor_changes_another_namespace(site):
     site.call(kv.put, "acme", "secret", 1)
     [execution] = site.call(executions.newest)
 
-    assert site.call(assets.search, AssetFilter(), actor=SALES) == []
+    assert site.call(assets.search, actor=SALES) == []
     assert site.call(assets.usages, "orders", actor=SALES) == []
     assert site.call(events.after, 0, actor=SALES) == []
     assert site.call(events.latest, "orders", limit=5, actor=SALES) == []
     for listing in (flows.current, flows.names, executions.newest, kv.entries):
         assert (len(site.call(listing)), site.call(listing, actor=SALES)) == (1, [])
-    for action in (executions.show, executions.logs, executions.kill, executions.retry):
+    for action in (executions.show, executions.logs, mending.kill, mending.retry):
         with pytest.raises(NotFound):
             site.call(action, execution["id"], actor=SALES)
     for action in (kv.get, kv.delete):
@@ -81,9 +71,9 @@ def test_a_limited_actor_neither_sees_nor_changes_another_namespace(site):
     with pytest.raises(Forbidden):
         site.call(kv.put, "acme", "secret", 2, actor=SALES)
     with pytest.raises(BadInput, match="None is loaded"):
-        site.call(executions.start, "acme.mart", actor=SALES)
+        site.call(starting.start, "acme.mart", actor=SALES)
     with pytest.raises(BadInput, match="None is loaded"):
-        site.call(flows.set_paused, "acme.mart", paused=True, actor=SALES)
+        site.call(flows.pause, "acme.mart", actor=SALES)
     assert [one["state"] for one in site.call(executions.newest)] == ["QUEUED"]
     assert site.call(kv.get, "acme", "secret")["value"] == 1
 

@@ -33,7 +33,7 @@ def test_a_later_run_that_writes_from_other_inputs_makes_an_edge_stale(ruled, or
     old, new, target = (f"shop.public.orders{suffix}" for suffix in ("_v1", "_v2", ""))
 
     assert hops(ruled, target) == {(new, target)}
-    assert ruled.call(lineage.graph, old, depth=1, most_nodes=9).hops == {}
+    assert ruled.call(lineage.graph, old, depth=1, most_nodes=9)["hops"] == []
     assert hops(ruled, target, all=True) == {(old, target), (new, target)}
 
 

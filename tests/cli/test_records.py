@@ -77,10 +77,10 @@ def test_a_json_line_is_handed_on_before_the_next_is_read():
 @pytest.mark.parametrize("text", ['[\n{"a": 1},\n{"a": 2', '[\n{"a": 1}\n{"a": 2}\n]', '{\n"a": 1,\n"b"}'])
 def test_a_broken_json_document_gives_its_line_and_no_report(text):
     [record] = records(text)
-    assert record.explain(record.value)[0].startswith("in:3: not valid JSON")
+    assert (record.line, str(record.value)[:14]) == (3, "not valid JSON")
 
 
 def test_a_trailing_comma_in_a_json_document_gives_its_line():
     [record] = records('{\n"a": 1,\n}')
     line = 2 if sys.version_info >= (3, 13) else 3  # The comma's own line, or that of the brace after it.
-    assert record.explain(record.value)[0].startswith(f"in:{line}: not valid JSON")
+    assert (record.line, str(record.value)[:14]) == (line, "not valid JSON")

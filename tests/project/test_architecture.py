@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support.api import ASSETS, listen
+from support.api import ACTIONS, listen
 from support.site import ROOT
 
 
@@ -13,6 +13,8 @@ from support.site import ROOT
 def extended(site):
     [example] = re.findall(r"```python\n(from datetime.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
     site.write("every.py", example)
+    (site.home / "more").mkdir()
+    shutil.copy(ROOT / "tests/data/made_up_action.py", site.home / "more/echoes.py")
     site.command = [site.command[0], shutil.copy(ROOT / "tests/data/made_up_additions.py", site.home)]
     return site
 
@@ -26,21 +28,14 @@ def test_the_trigger_type_of_the_page_starts_its_flow_again_and_again(extended):
     assert (first["state"], first["trigger"]["due"] < second["trigger"]["due"]) == ("SUCCESS", True)
 
 
-def test_one_line_gives_an_action_a_command_with_flags_help_and_clear_errors(extended):
-    assert extended.json("asset", "echo") == [{"namespace": None, "seconds": None}]
-    assert extended.json("asset", "echo", "--not-before", "2min") == [{"namespace": None, "seconds": 120}]
-    assert re.search(r"Give the arguments back.*An age", extended.cli("asset", "echo", "--help").stdout, re.S)
-    assert extended.cli("asset", "echo", "--not-before", "soon", status=2).stderr.startswith("error: --not-before: ")
-    assert extended.cli("asset", "echo", "--namespace", "X", status=2).stderr.startswith("error: --namespace: 'X' is")
+def test_a_new_action_has_a_route_that_is_validated_and_documented_and_its_command_works_through_it(extended):
+    api, path = listen(extended), f"{ACTIONS}/echoes.echo"
 
-
-def test_one_line_gives_an_action_a_route_that_is_validated_and_documented(extended):
-    api = listen(extended)
-
-    assert api.get(f"{ASSETS}/echo?notBefore=PT1M&namespace=acme") == {"namespace": "acme", "seconds": 60}
-    assert "Did you mean notBefore?" in api.get(f"{ASSETS}/echo?not_before=PT1M", status=400)["detail"]
-    api.get(f"{ASSETS}/unknown?allowDeleted=false", status=404)
+    assert api.get(f"{path}?notBefore=PT1M&namespace=acme") == {"namespace": "acme", "seconds": 60}
+    assert "Did you mean notBefore?" in api.get(f"{path}?not_before=PT1M", status=400)["detail"]
     document = api.get("/openapi.json")
-    operation = document["paths"]["/api/v1/{tenant}/assets/echo"]["get"]
-    assert [one["name"] for one in operation["parameters"]] == ["tenant", "namespace", "notBefore"]
+    assert [one["name"] for one in document["paths"][path]["get"]["parameters"]] == ["namespace", "notBefore"]
     assert list(document["components"]["schemas"]["Echo"]["properties"]) == ["namespace", "seconds"]
+    for place in ((), ("--server", api.url)):
+        assert extended.json(*place, "asset", "echo", "2min") == [{"namespace": None, "seconds": 120}]
+        assert "'soon' is not a duration" in extended.cli(*place, "asset", "echo", "soon", status=2).stderr

@@ -124,7 +124,7 @@ def test_why_gives_each_reason(site):
     age(site, hours=1)
     drain(site)
     assert reason() == ("revenue", "QUEUED")
-    site.call(flows.set_paused, flow, paused=True)
+    site.call(flows.pause, flow)
     assert reason() == ("revenue", "PAUSED")
     finish(site, state="KILLED")
     assert reason() == ("revenue", "FAILED")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from assetd.app import executions, readiness
+from assetd.app import mending, readiness
 from assetd.model.errors import Refused
 from support.api import dataset, event
 from support.intake import RULES
@@ -67,7 +67,7 @@ def test_a_correction_starts_its_day_alone_and_never_beside_an_earlier_execution
     finish(site, state="FAILED")
     assert (runs(site)[2:], len(starts(site)[2]["positions"]), held(site)) == (["2026-03-01"], 3, {})
     with pytest.raises(Refused, match="has not ended"):
-        site.call(executions.retry, starts(site)[0]["id"])
+        site.call(mending.retry, starts(site)[0]["id"])
 
 
 def test_hours_roll_up_into_a_day_of_23_hours(site):

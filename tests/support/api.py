@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 REPORTS = "/api/v1/main/reports"
 ASSETS = "/api/v1/main/assets"
+ACTIONS = "/api/v1/actions"
+EXECUTIONS = "/api/v1/main/executions"
 LINEAGE = "/api/v1/lineage"
 WAREHOUSE = "postgres://warehouse:5432"
 

@@ -62,8 +62,8 @@ def ids(site):
 
 def hops(site, name, **options):
     """The pairs of assets that the graph joins, in both directions from one."""
-    graph = site.call(lineage.graph, name, depth=10, most_nodes=1000, **options)
-    return {(hop.source, hop.target) for hop in graph.hops if hop.source and hop.target}
+    found = site.call(lineage.graph, name, **options)["hops"]
+    return {(hop["source"], hop["target"]) for hop in found if hop["source"] and hop["target"]}
 
 
 def impact(site, name, **options):

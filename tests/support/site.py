@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
-from assetd.app import executions
+from assetd.app import executions, mending, starting
 from assetd.config.settings import Config
 from assetd.flows.loading import load_flows
 from assetd.model.actors import Actor
@@ -191,10 +191,10 @@ class Site:
 
     def start(self, flow, **inputs):
         """Queues an execution, and returns its id."""
-        return self.call(executions.start, flow, inputs=inputs)["id"]
+        return self.call(starting.start, flow, inputs=inputs)["id"]
 
     def kill(self, execution_id):
-        self.call(executions.kill, execution_id)
+        self.call(mending.kill, execution_id)
 
     def end(self, execution_id):
         """Waits for an execution to end."""
@@ -230,6 +230,8 @@ class Site:
             SELECT EXISTS (TABLE assetd.inbox) OR EXISTS (SELECT FROM assetd.executions WHERE ended IS NULL)
                 OR (SELECT event FROM assetd.head) > (SELECT position FROM assetd.cursor)
                 OR EXISTS (TABLE assetd.signals) OR EXISTS (SELECT FROM assetd.groups WHERE due <= now())
+                OR EXISTS (SELECT FROM assetd.endings e JOIN assetd.triggers t USING (flow)
+                    WHERE t.id = e.trigger_id AND NOT t.suspended)
         """
         wait_for(lambda: not self.sql.value(busy))
 

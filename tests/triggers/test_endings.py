@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from assetd.app import executions
+from assetd.app import mending
 from assetd.flows.triggers import parse_trigger
 from assetd.model.errors import BadInput
 from assetd.runtime import Runtime
@@ -118,7 +118,7 @@ def test_an_alert_carries_the_error_and_the_first_failed_task_and_a_retry_ends_a
     given = on_end(states=["FAILED"], inputs={"what": "{{ trigger.namespace }}.{{ trigger.flowId }}"})
     site.flow("alert", says, inputs=[{"id": "what", "type": "STRING"}], triggers=[given])
     failed = site.run("acme.load", status=1)
-    site.call(executions.retry, failed["id"])  # Before any daemon has read the first ending.
+    site.call(mending.retry, failed["id"])  # Before any daemon has read the first ending.
     site.cli("catch-up", status=1)
     first, second = site.executions("acme.alert")
     assert first["trigger"] == {

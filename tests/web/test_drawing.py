@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from assetd.catalog.graph import Graph, Hop
+from assetd.model.graph import Graph, Hop
 from assetd.web import drawing
 
 

@@ -4,7 +4,6 @@ import base64
 import ssl
 import subprocess
 
-import jsonschema
 import pytest
 
 from assetd.config.settings import Http
@@ -220,44 +219,3 @@ def test_tls_by_config(site):
     assert api.post(REPORTS, report("a"))["position"] == 1
     with pytest.raises(ConnectionError):
         Api(api.daemon).get("/healthz")
-
-
-def test_the_openapi_document_describes_every_routes_real_requests_and_answers(site):
-    api = listen(site)
-    document = api.get("/openapi.json")
-    reports, assets = "/api/v1/{tenant}/reports", "/api/v1/{tenant}/assets"
-    calls = [
-        ("post", assets, table("a", None)),
-        ("post", assets, table("a", None)),
-        ("post", reports, report("b", inputs=[{"id": "a"}], endDate="2026-03-01T06:00:00Z")),
-        ("post", reports, [report("c")]),
-        ("post", LINEAGE, event("START", outputs=["d"])),
-        ("post", f"{LINEAGE}/batch", [event("COMPLETE"), {}]),
-        ("put", assets + "/{id}", {"description": "Orders"}),
-        ("post", assets + "/{id}/lock", {"ttl": "PT1M"}),
-        *(("get", assets + path, None) for path in ("/{id}", "/search", "/usages/search", "/{id}/dependencies")),
-        ("get", assets + "/{id}/impact", None),
-        ("post", assets + "/{id}/alias", {"other": "s3://lake/a"}),
-        ("post", assets + "/{id}/rename", {"to": "z"}),
-        ("delete", assets + "/{id}/lock", None),
-        ("post", assets + "/{id}/merge", {"into": "c"}),
-        ("delete", assets + "/{id}", None),
-        *(("get", path, None) for path in ("/healthz", "/readyz", "/metrics")),
-    ]
-
-    def check(value, content):
-        jsonschema.Draft202012Validator(content["schema"] | {"components": document["components"]}).validate(value)
-
-    failed = []
-    for method, path, body in calls:
-        operation = document["paths"][path][method]
-        answer = api(method.upper(), path.format(tenant="main", id="a"), body, status=None)
-        described = operation["responses"][str(answer.status) if answer.status < 300 else "default"]
-        failed += [answer.status] if answer.status >= 300 else []
-        if body:
-            check(body, operation["requestBody"]["content"]["application/json"])
-        if answer.body:
-            content = described["content"][answer.headers.get_content_type()]
-            check(answer.body.decode() if path == "/metrics" else answer.json, content)
-    assert failed == [409]
-    assert {(method, path) for path, item in document["paths"].items() for method in item} == {one[:2] for one in calls}

@@ -3,28 +3,43 @@
 The command line, the API and the pages all call these, so an access rule or a check cannot be missing from one of
 them. Their flags, their validation and the OpenAPI document derive from the annotations. A result that is shown as
 JSON is a TypedDict whose name ends in `Json`, and a long list is an async iterator of those.
+
+An action's name is its module's and its own, as in `executions.retry`. That is its route too, so it never changes.
 """
 
+import importlib
 import inspect
-from collections.abc import Callable
+import pkgutil
+from collections.abc import AsyncIterator, Awaitable, Callable
+from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar
+from typing import Annotated, Any, Concatenate, Generic, Literal, ParamSpec, TypeVar, cast
 
-from pydantic import BeforeValidator, create_model
+import structlog
+from pydantic import BeforeValidator, Field, WithJsonSchema, create_model
 from pydantic.alias_generators import to_camel, to_pascal
 
 from assetd.model.actors import Access, Actor
 from assetd.model.errors import Forbidden
 from assetd.model.fields import Model
 from assetd.model.problems import validate
-from assetd.model.values import storable
+from assetd.model.times import parse_duration
+from assetd.model.values import Json, storable
 from assetd.runtime import Runtime
+
+log = structlog.get_logger()
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 Key = Annotated[str, BeforeValidator(lambda text: storable(text) if isinstance(text, str) else text)]
 """A name to look up. Any text is taken, since a wrong one is simply not found."""
+Position = Annotated[int, Field(ge=0, lt=2**63)]
+Amount = Annotated[int, Field(ge=0, le=2**31)]
+Span = Annotated[timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
+"""A duration, which may be zero."""
+
+_NEVER_LOGGED = ("inputs", "labels", "value", "idempotency_key")
 
 
 class Signature:
@@ -58,11 +73,14 @@ class Signature:
 
 class Action(Generic[P, R]):
     def __init__(
-        self, function: Callable[Concatenate[Runtime, Actor, P], R], access: Access, all_namespaces: bool
+        self, function: Callable[Concatenate[Runtime, Actor, P], R], access: Access, changes: bool, all_namespaces: bool
     ) -> None:
+        self.name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}"
         self.signature = Signature(function, skip=2)
         self.access = access
-        self._function: Callable[..., R] = function
+        self.changes = changes
+        self.streams = inspect.isasyncgenfunction(function)
+        self._function: Callable[..., Any] = function
         self._all_namespaces = all_namespaces
 
     def __call__(self, runtime: Runtime, actor: Actor, /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -74,14 +92,43 @@ class Action(Generic[P, R]):
         actor.require(self.access)
         if self._all_namespaces and actor.scope is not None:
             raise Forbidden("this covers all namespaces, so it needs a token that is not limited to some")
-        return self._function(runtime, actor, **self.signature.validate(given, runtime))
+        arguments = self.signature.validate(given, runtime)
+        result = self._function(runtime, actor, **arguments)
+        if self.access == "operate" and self.changes and not arguments.get("dry_run"):
+            given = {to_camel(name): value for name, value in arguments.items() if value and name not in _NEVER_LOGGED}
+            told = {"action": self.name, "by": actor.name, "arguments": given}
+            result = _logged_stream(result, told) if self.streams else _logged(result, told)
+        return cast(R, result)
+
+
+async def _logged(work: Awaitable[Any], told: Json) -> Any:
+    result = await work
+    execution = result.get("id") if isinstance(result, dict) else told["arguments"].get("id")
+    log.info("action.done", **told, execution=execution)
+    return result
+
+
+async def _logged_stream(items: AsyncIterator[Any], told: Json) -> AsyncIterator[Any]:
+    """Logs at the first item, since the caller may leave before the last. With no item, nothing was done."""
+    is_logged = False
+    async for item in items:
+        if not is_logged:
+            log.info("action.done", **told)
+            is_logged = True
+        yield item
 
 
 def action(
-    access: Access, *, all_namespaces: bool = False
+    access: Access, *, only_reads: bool = False, all_namespaces: bool = False
 ) -> Callable[[Callable[Concatenate[Runtime, Actor, P], R]], Action[P, R]]:
-    """Makes a function an action that needs this level of access.
+    """Makes a function an action that needs this level of access. One past `read` that changes nothing `only_reads`.
 
     The function hides what `actor.sees` does not. One that cannot says `all_namespaces`, which refuses a limited actor.
     """
-    return lambda function: Action(function, access, all_namespaces)
+    return lambda function: Action(function, access, access != "read" and not only_reads, all_namespaces)
+
+
+def every_action() -> dict[str, Action[..., Any]]:
+    package = importlib.import_module("assetd.app")
+    modules = (importlib.import_module(f"assetd.app.{one.name}") for one in pkgutil.iter_modules(package.__path__))
+    return {one.name: one for module in modules for one in vars(module).values() if isinstance(one, Action)}

@@ -1,21 +1,22 @@
 """Reading and changing the catalog by hand. `lineage` has the graph, and the names of assets."""
 
 from collections.abc import AsyncIterator
-from datetime import timedelta
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from assetd.app.actions import Key, action
+from assetd.app.actions import Key, Span, action
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.search import scan
 from assetd.model.actors import Actor
-from assetd.model.assets import Asset, Declaration
+from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.checks import CheckJson
 from assetd.model.errors import NotFound
-from assetd.model.filters import AssetFilter
+from assetd.model.fields import AssetId, Map, Name, Namespace, Text
+from assetd.model.filters import AssetFilter, Condition
 from assetd.model.names import key_of
+from assetd.model.problems import validate
 from assetd.model.runs import TaskRunRef
 from assetd.model.times import iso
 from assetd.model.values import Json
@@ -26,6 +27,7 @@ from assetd.storage.results import StandingResult
 _MOST_RESULTS = 100
 
 AssetKey = Annotated[Key, AfterValidator(key_of), Field(description="The asset's id, or another of its names.")]
+Owner = Annotated[Key | None, Field(description="Act as the holder of this user's locks. It takes `operate`.")]
 
 
 class LockJson(TypedDict):
@@ -118,8 +120,21 @@ async def resolve(runtime: Runtime, actor: Actor, id: AssetKey) -> str:
 
 
 @action("read")
-async def search(runtime: Runtime, actor: Actor, wanted: AssetFilter, *, after: Key = "") -> AsyncIterator[Asset]:
-    """List the assets that pass a filter, by id."""
+async def search(
+    runtime: Runtime,
+    actor: Actor,
+    *,
+    id: AssetId | None = None,
+    namespace: Annotated[Namespace | None, Field(description="Only those of this namespace and its children.")] = None,
+    type: Name | None = None,
+    metadata: Map[Text] | None = None,
+    after: Key = "",
+) -> AsyncIterator[Asset]:
+    """List the assets that pass these filters, by id."""
+    query = [validate(Condition, {"field": key, "value": value}) for key, value in (metadata or {}).items()]
+    wanted = AssetFilter.model_construct(
+        asset_id=id, namespace=namespace, include_child_namespaces=True, asset_type=type, metadata_query=query
+    )
     async for asset in scan(runtime.db, wanted, after=after):
         if actor.sees(asset["namespace"]):
             yield asset
@@ -129,7 +144,7 @@ async def search(runtime: Runtime, actor: Actor, wanted: AssetFilter, *, after: 
 async def usages(
     runtime: Runtime,
     actor: Actor,
-    id: Annotated[AssetKey | None, Field(description="The asset's id, or another of its names.")],
+    id: Annotated[AssetKey | None, Field(description="The asset's id, or another of its names.")] = None,
 ) -> AsyncIterator[UsageJson]:
     """List the task runs that read or wrote an asset, newest first."""
     before = 2**63 - 1
@@ -159,8 +174,11 @@ async def create(runtime: Runtime, actor: Actor, asset: Declaration) -> Asset:
 
 
 @action("write")
-async def put(runtime: Runtime, actor: Actor, asset: Declaration, *, must_exist: bool = False) -> Asset:
+async def put(
+    runtime: Runtime, actor: Actor, asset: Declaration, *, must_exist: bool = False, owner: Owner = None
+) -> Asset:
     """Create an asset, or change the fields that are given. A null in `metadata` removes that key."""
+    actor = actor.holding_locks_of(owner)
 
     def apply(ledger: Ledger) -> Asset:
         if must_exist:
@@ -171,14 +189,16 @@ async def put(runtime: Runtime, actor: Actor, asset: Declaration, *, must_exist:
 
 
 @action("write")
-async def delete(runtime: Runtime, actor: Actor, id: AssetKey) -> None:
+async def delete(runtime: Runtime, actor: Actor, id: AssetKey, *, owner: Owner = None) -> None:
     """Delete an asset. Its events stay."""
+    actor = actor.holding_locks_of(owner)
     await runtime.catalog.change([id], lambda ledger: ledger.delete(id, _named(actor)))
 
 
 @action("write")
-async def lock(runtime: Runtime, actor: Actor, id: AssetKey, *, ttl: timedelta) -> LockJson:
+async def lock(runtime: Runtime, actor: Actor, id: AssetKey, *, ttl: Span = LOCK_TTL, owner: Owner = None) -> LockJson:
     """Refuse others' writes to an asset."""
+    actor = actor.holding_locks_of(owner)
     held = await runtime.catalog.change([id], lambda ledger: ledger.lock(id, ttl, _named(actor)))
     return LockJson(owner=held.owner, lockedUntil=iso(held.until))
 

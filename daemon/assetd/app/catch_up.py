@@ -1,16 +1,15 @@
 """Following a catch-up: all the work that was due when it began, and all that this causes."""
 
-from datetime import datetime
-
 from typing_extensions import TypedDict
 
 from assetd.app.actions import action
 from assetd.model.actors import Actor
+from assetd.model.fields import Time
 from assetd.runtime import Runtime
 from assetd.storage import status
 
 
-class FailureJson(TypedDict):
+class FailedExecutionJson(TypedDict):
     id: str
     flow: str
     state: str
@@ -20,11 +19,11 @@ class FailureJson(TypedDict):
 class OutcomeJson(TypedDict):
     ended: dict[str, int]
     """How many executions ended in each state."""
-    failed: list[FailureJson]
+    failed: list[FailedExecutionJson]
 
 
 @action("read", all_namespaces=True)
-async def is_done(runtime: Runtime, actor: Actor, began: datetime) -> bool:
+async def is_done(runtime: Runtime, actor: Actor, began: Time) -> bool:
     """Say whether all of that work has ended."""
     return not await status.has_work_left(runtime.db, began, runtime.config.openlineage.run_timeout)
 
@@ -37,12 +36,12 @@ async def events_read(runtime: Runtime, actor: Actor) -> tuple[int, int]:
 
 
 @action("read", all_namespaces=True)
-async def outcome(runtime: Runtime, actor: Actor, began: datetime) -> OutcomeJson:
+async def outcome(runtime: Runtime, actor: Actor, began: Time) -> OutcomeJson:
     """Say how its executions have ended."""
     return OutcomeJson(
         ended=await status.ended_since(runtime.db, began),
         failed=[
-            FailureJson(id=one.id, flow=one.flow, state=one.state, error=one.error)
+            FailedExecutionJson(id=one.id, flow=one.flow, state=one.state, error=one.error)
             for one in await status.failed_since(runtime.db, began)
         ],
     )

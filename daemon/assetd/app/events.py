@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from typing_extensions import TypedDict
 
-from assetd.app.actions import Key, action
+from assetd.app.actions import Amount, Key, Position, action
 from assetd.model.actors import Actor
 from assetd.model.events import EventJson
 from assetd.runtime import Runtime
@@ -22,7 +22,9 @@ class EventOutcomeJson(EventJson):
 
 
 @action("read")
-async def after(runtime: Runtime, actor: Actor, position: int, *, asset: Key | None = None) -> AsyncIterator[EventJson]:
+async def after(
+    runtime: Runtime, actor: Actor, position: Position = 0, *, asset: Key | None = None
+) -> AsyncIterator[EventJson]:
     """List the events past a position, oldest first."""
     while page := await events.after(runtime.db, position, asset):
         for event in page:
@@ -31,14 +33,14 @@ async def after(runtime: Runtime, actor: Actor, position: int, *, asset: Key | N
         position = page[-1].position
 
 
-@action("read", all_namespaces=True)
-async def position_before_last(runtime: Runtime, actor: Actor, count: int, *, asset: Key | None = None) -> int:
+@action("read")
+async def position_before_last(runtime: Runtime, actor: Actor, count: Amount, *, asset: Key | None = None) -> int:
     """Give the position of the event before the last `count`, or 0 if there are no more than these."""
-    return await events.position_before_last(runtime.db, count, asset)
+    return await events.position_before_last(runtime.db, count, asset, actor.scope)
 
 
 @action("read")
-async def latest(runtime: Runtime, actor: Actor, asset: Key, *, limit: int) -> list[EventOutcomeJson]:
+async def latest(runtime: Runtime, actor: Actor, asset: Key, *, limit: Amount = 30) -> list[EventOutcomeJson]:
     """List an asset's last events, newest first, with what they started. The asset is only an id and a namespace."""
     found = [one for one in await events.latest_briefly(runtime.db, asset, limit) if actor.sees(one.asset["namespace"])]
     started: dict[int, list[StartedJson]] = {event.position: [] for event in found}

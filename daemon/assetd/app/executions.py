@@ -1,35 +1,36 @@
-"""Reading executions, and starting, killing and retrying them by hand."""
+"""Reading executions. `starting` queues them by hand, and `mending` retries and kills them."""
 
 from collections.abc import AsyncIterator
-from dataclasses import replace
 from datetime import UTC
+from typing import Annotated
 
 from typing_extensions import TypedDict
 
-from assetd.app.actions import Key, action
+from assetd.app.actions import Amount, Key, Position, action
 from assetd.app.flows import FlowKey
-from assetd.app.readiness import judge_of
-from assetd.expressions import Scope
-from assetd.flows.inputs import resolve_inputs
 from assetd.model.actors import Actor
-from assetd.model.errors import BadInput, NotFound, Refused
+from assetd.model.errors import NotFound
 from assetd.model.events import EventJson
-from assetd.model.executions import NewExecution, TaskRun
-from assetd.model.partitions import Partition, checked_key
+from assetd.model.executions import TaskRun
+from assetd.model.fields import ANY_CASE, Map
+from assetd.model.partitions import Partition
 from assetd.model.states import State
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.runtime import Runtime
-from assetd.storage import events, executions, flows
+from assetd.storage import events, executions, flows, operations
 from assetd.storage.executions import BriefTaskRun, StoredExecution
-from assetd.storage.flows import StoredFlow
-from assetd.triggers.backfill import PartitionFiller, partition_named, trigger_to_fill
-from assetd.triggers.event import EventTrigger
-from assetd.triggers.matcher import LoadedTrigger
-from assetd.triggers.plan import Start
+
+AnyState = Annotated[State, ANY_CASE]
 
 NEWEST = 2**63 - 1
-_NAMING_ANY_NAMESPACE = ("stopped a loop", "the group expired", "the group was dropped", "the trigger was edited")
+_NAMING_ANY_NAMESPACE = (
+    "`when` cannot be evaluated",
+    "stopped a loop",
+    "the group expired",
+    "the group was dropped",
+    "the trigger was edited",
+)
 """How the errors begin that name the flows and assets of any namespace."""
 
 
@@ -68,9 +69,16 @@ class TaskRunJson(TypedDict):
     error: str | None
 
 
+class OperationJson(TypedDict):
+    time: str
+    action: operations.Kind
+    by: str
+
+
 class ExecutionDetailsJson(ExecutionJson):
     events: list[EventJson]
     taskRuns: list[TaskRunJson]
+    operations: list[OperationJson]
 
 
 class LogLineJson(TypedDict):
@@ -82,27 +90,23 @@ class LogLineJson(TypedDict):
     message: str
 
 
-class QueuedJson(TypedDict):
-    id: str
-    paused: bool
-    """Its flow is paused, so it waits."""
-
-
 @action("read")
 async def newest(
     runtime: Runtime,
     actor: Actor,
     *,
     flow: FlowKey | None = None,
-    state: State | None = None,
+    state: AnyState | None = None,
     partition: Key | None = None,
-    before: int = NEWEST,
+    labels: Map[Key] | None = None,
+    before: Position = NEWEST,
 ) -> AsyncIterator[ListedExecutionJson]:
     """List executions, newest first."""
     if flow and await flows.every(runtime.db):  # Before the first load, any name may yet be that of a flow.
         await runtime.flows.find(flow, actor, even_removed=True)
     keys = [] if partition is None else [partition, Partition.of(partition, UTC).name]
-    async for execution in executions.newest(runtime.db, flow=flow, state=state, before=before, partitions=keys):
+    found = executions.newest(runtime.db, flow=flow, state=state, before=before, partitions=keys, labels=labels)
+    async for execution in found:
         if actor.sees(execution.namespace):
             yield {**_describe(execution, actor), "seq": execution.seq}
 
@@ -115,9 +119,9 @@ async def get(runtime: Runtime, actor: Actor, id: Key) -> ExecutionJson:
 
 @action("read")
 async def show(
-    runtime: Runtime, actor: Actor, id: Key, *, most_events: int | None = None, most_tasks: int | None = None
+    runtime: Runtime, actor: Actor, id: Key, *, most_events: Amount | None = None, most_tasks: Amount | None = None
 ) -> ExecutionDetailsJson:
-    """Show an execution, the events that caused it, and its tasks.
+    """Show an execution, the events that caused it, its tasks, and what was done to it by hand.
 
     With `most_tasks` it is brief: the tasks' outputs are the start of their JSON, and an event's asset is only its id.
     """
@@ -128,11 +132,15 @@ async def show(
         **execution,
         "events": [event.to_json() for event in causes if actor.sees(event.asset["namespace"])],
         "taskRuns": [_describe_run(run) for run in runs],
+        "operations": [
+            OperationJson(time=iso(one.time), action=one.action, by=one.actor)
+            for one in await operations.of_execution(db, id)
+        ],
     }
 
 
 @action("read")
-async def logs(runtime: Runtime, actor: Actor, id: Key, *, after: int = 0) -> AsyncIterator[LogLineJson]:
+async def logs(runtime: Runtime, actor: Actor, id: Key, *, after: Position = 0) -> AsyncIterator[LogLineJson]:
     """List the lines that an execution's tasks have logged, past the line whose `seq` is `after`."""
     if actor.scope is not None:
         await find(runtime, actor, id)
@@ -144,54 +152,6 @@ async def logs(runtime: Runtime, actor: Actor, id: Key, *, after: int = 0) -> As
         after = page[-1].seq
 
 
-@action("operate")
-async def start(
-    runtime: Runtime,
-    actor: Actor,
-    flow: FlowKey,
-    *,
-    inputs: Json | None = None,
-    partition: Key | None = None,
-    trigger: Key | None = None,
-) -> QueuedJson:
-    """Queue an execution of a flow. For a partition it gets the variables that its trigger would give, and no hold."""
-    if partition is None:
-        if trigger is not None:
-            raise BadInput("--trigger only says whose partition is meant. Add --partition")
-        return await enqueue(runtime, actor, flow, inputs or {}, trigger=None)
-    stored = await _runnable(runtime, actor, flow, inputs or {})
-    parsed = await runtime.flows.revision(flow, stored.revision)
-    chosen = trigger_to_fill(parsed, trigger, or_schedule=False)
-    if isinstance(chosen, EventTrigger):
-        loaded = LoadedTrigger(flow, stored.revision, chosen)
-        filler = await PartitionFiller(await judge_of(runtime), loaded).open()
-        [group], _ = await filler.groups_for([partition_named(chosen, partition)])
-        execution = replace(Start(loaded, group).execution, backfill=False)
-    else:
-        variables = Partition.of(checked_key(partition), UTC).variables()
-        execution = NewExecution(flow, stored.revision, runtime.db.now(), trigger=variables)
-        execution.partition = variables["partition"]
-    return await _queue(runtime, stored, replace(execution, inputs=inputs or None))
-
-
-@action("operate")
-async def retry(runtime: Runtime, actor: Actor, id: Key) -> None:
-    """Queue a failed, killed or cancelled execution again. The tasks that succeeded do not run again."""
-    state = (await find(runtime, actor, id)).state
-    if not await executions.retry(runtime.db, id):
-        raise Refused(f"the execution is {state}. Only one that is FAILED, KILLED or CANCELLED can be retried")
-    await runtime.db.wakeups.notify("queue")
-
-
-@action("operate")
-async def kill(runtime: Runtime, actor: Actor, id: Key) -> State:
-    """End an execution and its subflows, and give its state. One that is running takes a moment to end."""
-    state = (await find(runtime, actor, id)).state
-    if not (now := (await executions.kill(runtime.db, [id], skip_finally=False)).get(id)):
-        raise Refused(f"the execution has ended already: it is {state}")
-    return now
-
-
 async def find(runtime: Runtime, actor: Actor, execution_id: str) -> StoredExecution:
     execution = await executions.find(runtime.db, execution_id)
     if not execution or not actor.sees(execution.namespace):
@@ -199,42 +159,10 @@ async def find(runtime: Runtime, actor: Actor, execution_id: str) -> StoredExecu
     return execution
 
 
-async def enqueue(runtime: Runtime, actor: Actor, key: str, inputs: Json, trigger: Json | None) -> QueuedJson:
-    stored = await _runnable(runtime, actor, key, inputs)
-    execution = NewExecution(key, stored.revision, runtime.db.now(), trigger=trigger, inputs=inputs or None)
-    return await _queue(runtime, stored, execution)
-
-
-async def _runnable(runtime: Runtime, actor: Actor, key: str, inputs: Json) -> StoredFlow:
-    """The flow, if it can run with these inputs. They are checked as far as that needs no expression."""
-    stored = await runtime.flows.find(key, actor)
-    if stored.disabled:
-        raise BadInput(f"the flow {key} is disabled. Remove `disabled: true` to run it")
-    flow = await runtime.flows.revision(key, stored.revision)
-    later = {one.id for one in flow.inputs if one.rendered.templates or one.condition.templates}
-    plain = [one for one in flow.inputs if one.id not in later]
-    await resolve_inputs(plain, {name: value for name, value in inputs.items() if name not in later}, Scope())
-    return stored
-
-
-async def _queue(runtime: Runtime, flow: StoredFlow, execution: NewExecution) -> QueuedJson:
-    await executions.enqueue(runtime.db, [execution])
-    await runtime.db.wakeups.notify("queue")
-    return QueuedJson(id=execution.id, paused=flow.paused)
-
-
-def started_by(execution: ExecutionJson) -> str:
-    """What started an execution, in a few words."""
-    if not execution["triggerId"]:
-        return f"subflow of {execution['parentId']}" if execution["parentId"] else "hand"
-    asset = (execution["trigger"] or {}).get("asset")
-    return f"{execution['triggerId']}: {asset['event']} {asset['id']}" if asset else execution["triggerId"]
-
-
 def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
     trigger, error = execution.trigger, execution.error
     if actor.scope is not None:
-        trigger = trigger and _without_hidden_assets(trigger, actor)
+        trigger = trigger and _without_hidden(trigger, actor)
         error = next((start for start in _NAMING_ANY_NAMESPACE if error and error.startswith(start)), error)
     return ExecutionJson(
         id=execution.id,
@@ -246,7 +174,7 @@ def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
         triggerId=execution.trigger_id,
         trigger=trigger,
         inputs=execution.inputs or {},
-        parentId=execution.parent,
+        parentId=execution.parent if actor.sees(execution.parent_namespace) else None,
         partition=execution.partition,
         created=iso(execution.created),
         startDate=iso(execution.started) if execution.started else None,
@@ -256,12 +184,14 @@ def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
     )
 
 
-def _without_hidden_assets(trigger: Json, actor: Actor) -> Json:
-    """The variables, less the assets and runs that the actor may not see. A Deadline's reasons may name any."""
+def _without_hidden(trigger: Json, actor: Actor) -> Json:
+    """The variables, less all that the actor may not see. A Deadline's reasons may name any asset."""
 
     def seen(asset: Json) -> Json:
         return asset | {"run": None} if asset.get("run") and not actor.sees(asset["run"]["namespace"]) else asset
 
+    if "executionId" in trigger and not actor.sees(trigger["namespace"]):
+        return {}
     shown = {name: value for name, value in trigger.items() if name not in ("asset", "reasons")}
     if "asset" in trigger and actor.sees(trigger["asset"]["namespace"]):
         shown["asset"] = seen(trigger["asset"])

@@ -17,7 +17,9 @@ from assetd.storage.flows import StoredFlow
 FlowKey = Annotated[Key, Field(description="The flow, as namespace.id.")]
 
 
-class TriggerJson(TypedDict):
+class PartJson(TypedDict):
+    """A task or a trigger. Its properties may hold secrets, so no action gives them."""
+
     id: Any
     type: str
 
@@ -29,7 +31,8 @@ class FlowJson(TypedDict):
     disabled: bool
     paused: bool
     description: Any
-    triggers: list[TriggerJson]
+    triggers: list[PartJson]
+    tasks: list[PartJson]
 
 
 class FlowNameJson(TypedDict):
@@ -64,7 +67,8 @@ def _describe(flow: Flow | StoredFlow, revision: int, paused: bool, source: Json
         disabled=flow.disabled,
         paused=paused,
         description=source.get("description"),
-        triggers=[TriggerJson(id=trigger["id"], type=trigger["type"]) for trigger in source.get("triggers") or []],
+        triggers=[PartJson(id=trigger["id"], type=trigger["type"]) for trigger in source.get("triggers") or []],
+        tasks=[PartJson(id=task["id"], type=task["type"]) for task in source["tasks"]],
     )
 
 
@@ -75,8 +79,18 @@ async def names(runtime: Runtime, actor: Actor) -> list[FlowNameJson]:
 
 
 @action("operate")
-async def set_paused(runtime: Runtime, actor: Actor, flow: FlowKey, *, paused: bool) -> None:
-    """Pause or resume a flow. While it is paused, its executions queue up, and those that are running finish."""
+async def pause(runtime: Runtime, actor: Actor, flow: FlowKey) -> None:
+    """Start no more executions of a flow. They queue up, and those that are running finish."""
+    await _set_paused(runtime, actor, flow, True)
+
+
+@action("operate")
+async def resume(runtime: Runtime, actor: Actor, flow: FlowKey) -> None:
+    """Start the executions of a paused flow again."""
+    await _set_paused(runtime, actor, flow, False)
+
+
+async def _set_paused(runtime: Runtime, actor: Actor, flow: str, paused: bool) -> None:
     await runtime.flows.find(flow, actor, even_removed=True)
     await flows.set_paused(runtime.db, flow, paused)
     await runtime.db.wakeups.notify("queue")

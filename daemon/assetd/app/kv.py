@@ -4,7 +4,7 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from assetd.app.actions import Key, action
+from assetd.app.actions import Amount, Key, action
 from assetd.model.actors import Actor
 from assetd.model.errors import Forbidden, NotFound
 from assetd.model.fields import Name, Namespace
@@ -21,16 +21,16 @@ class EntryJson(TypedDict):
     updated: str
 
 
-@action("operate")
+@action("operate", only_reads=True)
 async def entries(
-    runtime: Runtime, actor: Actor, namespace: Key | None = None, *, limit: int | None = None
+    runtime: Runtime, actor: Actor, namespace: Key | None = None, *, limit: Amount | None = None
 ) -> list[EntryJson]:
     """List the keys of a namespace, or of all."""
     found = await kv.entries(runtime.db, namespace, limit if actor.scope is None else None)
     return [_describe(entry) for entry in found if actor.sees(entry.namespace)][:limit]
 
 
-@action("operate")
+@action("operate", only_reads=True)
 async def get(runtime: Runtime, actor: Actor, namespace: Namespace, key: Name) -> EntryJson:
     """Show a key with its value."""
     if actor.sees(namespace) and (entry := await kv.get(runtime.db, namespace, key)):

@@ -7,7 +7,7 @@ import structlog
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from assetd.app.actions import Key, action
+from assetd.app.actions import Amount, Key, action
 from assetd.app.assets import AssetKey, show
 from assetd.catalog import graph as graphs
 from assetd.catalog import impact as impacts
@@ -18,6 +18,7 @@ from assetd.model.actors import Actor
 from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.fields import AssetId, Name
+from assetd.model.graph import WalkJson
 from assetd.model.names import Dataset
 from assetd.model.problems import Invalid, remedy, validate
 from assetd.model.values import Json
@@ -52,16 +53,17 @@ async def graph(
     actor: Actor,
     id: AssetKey,
     *,
-    depth: int,
-    most_nodes: int,
+    depth: Annotated[int, Field(ge=1, le=5000)] = 10,
+    most_nodes: Amount = 1000,
     upstream: bool = True,
     all: bool = False,
-) -> graphs.Graph:
+) -> WalkJson:
     """Show what feeds an asset, and what it feeds."""
     root, kept = await _root(runtime, actor, id), runtime.config.retention.events
-    return await graphs.walk(
+    found = await graphs.walk(
         runtime.db, root, actor, depth=depth, most_nodes=most_nodes, upstream=upstream, kept=kept, stale_too=all
     )
+    return found.to_walk()
 
 
 @action("read")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from assetd.app.actions import action
+from assetd.app.actions import Amount, Position, action
 from assetd.model.actors import Actor
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.times import iso
@@ -15,7 +15,7 @@ from assetd.runtime import Runtime
 from assetd.storage import parked
 
 Ids = Annotated[
-    Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)] | None,
+    Annotated[list[Position], Field(min_length=1)] | None,
     Field(description="Null means all."),
 ]
 
@@ -35,8 +35,8 @@ class RetriedJson(TypedDict):
     events: int
 
 
-@action("operate", all_namespaces=True)
-async def oldest(runtime: Runtime, actor: Actor, *, limit: int | None = None) -> list[ParkedJson]:
+@action("operate", only_reads=True, all_namespaces=True)
+async def oldest(runtime: Runtime, actor: Actor, *, limit: Amount | None = None) -> list[ParkedJson]:
     """List the inbox's reports that could not be applied, and the lineage events that an endpoint refused."""
     return [_describe(item) for item in await parked.oldest(runtime.db, limit)]
 

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
-import structlog
 from pydantic import Field
 from typing_extensions import TypedDict
 
@@ -24,8 +23,6 @@ from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.schedule import Schedule
 from assetd.triggers.waiting import end_group, held_groups
 from assetd.triggers.why import Inquiry, StepJson
-
-log = structlog.get_logger()
 
 GroupId = Annotated[Key, Field(description="The group's id, from `assetd waiting list`.")]
 MOST_HOLDS_SHOWN = 20
@@ -88,14 +85,13 @@ async def waiting(runtime: Runtime, actor: Actor, *, flow: FlowKey | None = None
 @action("operate", all_namespaces=True)
 async def release(runtime: Runtime, actor: Actor, id: GroupId) -> None:
     """Start a group's execution now, whatever holds it. The execution gets the group's id."""
-    execution = await end_group(await judge_of(runtime), id, dropped_by=None)
-    log.info("trigger.group_released", flow=execution.flow, execution=execution.id, by=actor.owner)
+    await end_group(await judge_of(runtime), id, dropped_by=None, by=actor.name)
 
 
 @action("operate", all_namespaces=True)
 async def drop(runtime: Runtime, actor: Actor, id: GroupId) -> None:
     """End a group as a CANCELLED execution, which gets the group's id."""
-    await end_group(await judge_of(runtime), id, dropped_by=actor.owner or "a request")
+    await end_group(await judge_of(runtime), id, dropped_by=actor.owner or "a request", by=actor.name)
 
 
 @action("read")
@@ -153,9 +149,9 @@ async def backfill(
         raise BadInput(f"{flow} has no EventTrigger with `partitionBy` and no Schedule, so it has no periods to fill")
     if parsed.disabled or chosen.disabled:
         raise BadInput(f"the flow {flow} or its trigger {chosen.id} is disabled. Remove `disabled: true` to run it")
-    wanted = Range(first, last, missing, dry_run, allow_many)
+    wanted = Range(first, last, missing, dry_run, allow_many, actor.name)
     if isinstance(chosen, Schedule):
-        outcomes = backfilling.fill_ticks(runtime.db, flow, revision, chosen, wanted)
+        outcomes = backfilling.fill_ticks(runtime.db, flow, revision, chosen, wanted, runtime.flows)
     else:
         filler = PartitionFiller(await judge_of(runtime), LoadedTrigger(flow, revision, chosen))
         outcomes = (await filler.open()).fill(wanted)

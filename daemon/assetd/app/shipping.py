@@ -1,14 +1,13 @@
 """Running the shippers by hand, and moving their exporters' offsets."""
 
-from datetime import datetime
-
 from typing_extensions import TypedDict
 
-from assetd.app import executions
+from assetd.app import executions, starting
 from assetd.app.actions import Key, action
 from assetd.app.flows import FlowKey
 from assetd.model.actors import Actor
 from assetd.model.errors import BadInput
+from assetd.model.fields import Time
 from assetd.model.problems import remedy
 from assetd.model.times import iso
 from assetd.model.values import Json
@@ -25,7 +24,7 @@ class ExporterProgressJson(TypedDict):
     """What the shipper last saved of it: `position`, `done`, `total`, `sent`, `parked`, `outputs`, and more."""
 
 
-@action("operate", all_namespaces=True)
+@action("operate", only_reads=True, all_namespaces=True)
 async def shipping_flows(runtime: Runtime, actor: Actor, flow: FlowKey | None = None) -> list[str]:
     """List the enabled flows that hold an AssetShipper. Given a flow, check that it is one, and list only that."""
     enabled = {one.key for one in await flows.every(runtime.db) if not (one.disabled or one.removed)}
@@ -37,14 +36,14 @@ async def shipping_flows(runtime: Runtime, actor: Actor, flow: FlowKey | None = 
 
 @action("operate", all_namespaces=True)
 async def start(
-    runtime: Runtime, actor: Actor, flow: FlowKey, *, since: datetime | None = None, until: datetime | None = None
-) -> executions.QueuedJson:
+    runtime: Runtime, actor: Actor, flow: FlowKey, *, since: Time | None = None, until: Time | None = None
+) -> starting.QueuedJson:
     """Queue a shipping flow. With a time, it sends the events of that window again, and moves no offset."""
     window = {"since": since and iso(since), "until": until and iso(until)}
-    return await executions.enqueue(runtime, actor, flow, {}, {"resend": window} if since or until else None)
+    return await starting.start_with(runtime, actor, flow, {"resend": window} if since or until else None)
 
 
-@action("operate", all_namespaces=True)
+@action("operate", only_reads=True, all_namespaces=True)
 async def progress(runtime: Runtime, actor: Actor, id: Key) -> list[ExporterProgressJson]:
     """Say how far each exporter has come in an execution of a shipping flow."""
     flow = (await executions.find(runtime, actor, id)).flow
@@ -58,7 +57,7 @@ async def progress(runtime: Runtime, actor: Actor, id: Key) -> list[ExporterProg
 
 
 @action("operate", all_namespaces=True)
-async def reset(runtime: Runtime, actor: Actor, exporter: Key, *, to: datetime, flow: FlowKey | None = None) -> int:
+async def reset(runtime: Runtime, actor: Actor, exporter: Key, *, to: Time, flow: FlowKey | None = None) -> int:
     """Make an exporter's next run start at a time, and give the position after which that is."""
     known = [one for one, _ in await exporters.configured(runtime.db) if flow in (None, one.flow)]
     found = [one for one in known if exporter in (one.offset.exporter, f"{one.task_id}.{one.offset.exporter}")]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
-from assetd.app.actions import action
+from assetd.app.actions import Span, action
 from assetd.app.assets import ResultJson, describe_result
 from assetd.app.readiness import MOST_HOLDS_SHOWN, judge_of
 from assetd.app.warnings import WarningJson, lineage_warnings
@@ -153,13 +153,19 @@ async def has_daemon(runtime: Runtime, actor: Actor) -> bool:
     return await daemons.any_alive(runtime.db)
 
 
+@action("read")
+async def clock(runtime: Runtime, actor: Actor) -> str:
+    """Give the database's time."""
+    return iso(await runtime.db.read_clock())
+
+
 @action("read", all_namespaces=True)
 async def show(
     runtime: Runtime,
     actor: Actor,
     *,
-    max_lag: timedelta = MAX_LAG,
-    max_export_lag: timedelta = MAX_EXPORT_LAG,
+    max_lag: Span = MAX_LAG,
+    max_export_lag: Span = MAX_EXPORT_LAG,
     details: bool = True,
 ) -> StatusJson:
     """Show daemons, lag, the queue, next ticks and parked items, and what among these is a problem.

@@ -1,15 +1,15 @@
 """Explaining what a flow's triggers did with an asset, and giving them past events again."""
 
 from collections.abc import AsyncIterator
-from datetime import datetime
 
 from typing_extensions import TypedDict
 
-from assetd.app.actions import Key, action
+from assetd.app.actions import Amount, Key, action
 from assetd.app.flows import FlowKey
 from assetd.flows.flow import Flow
 from assetd.flows.store import unknown_flow
 from assetd.model.actors import Actor
+from assetd.model.fields import Time
 from assetd.model.groups import Hold, HoldJson
 from assetd.model.states import State
 from assetd.model.values import Json
@@ -48,11 +48,13 @@ class ReplayStepJson(TypedDict):
     error: str | None
     skipped: int
     """The matching events that have an execution already, or wait for one."""
+    passedOver: int
+    """The matching events for which `when` is false."""
     held: list[HeldJson]
 
 
 @action("read", all_namespaces=True)
-async def explain(runtime: Runtime, actor: Actor, flow: FlowKey, asset: Key, *, limit: int = 6) -> ExplainedJson:
+async def explain(runtime: Runtime, actor: Actor, flow: FlowKey, asset: Key, *, limit: Amount = 6) -> ExplainedJson:
     """Say, filter by filter, why an asset's latest events did or did not start a flow."""
     stored = await flows.find(runtime.db, flow)
     loaded = unstored = _from_its_file(runtime, flow, is_stored=bool(stored))
@@ -68,18 +70,19 @@ async def replay(
     actor: Actor,
     flow: FlowKey,
     *,
-    since: datetime,
-    until: datetime | None = None,
+    since: Time,
+    until: Time | None = None,
+    failed: bool = False,
     force: bool = False,
     dry_run: bool = False,
 ) -> AsyncIterator[ReplayStepJson]:
-    """Queue executions for past events that have none. It is safe to repeat."""
+    """Queue executions for past events that have none, or with `failed` only a failed one. It is safe to repeat."""
     stored, unstored = await flows.find(runtime.db, flow), None
     if dry_run:
         unstored = _from_its_file(runtime, flow, is_stored=bool(stored and not stored.removed))
     if not unstored:
         await runtime.flows.find(flow)
-    run = Replay(runtime, flow, force=force, dry_run=dry_run)
+    run = Replay(runtime, flow, force=force, dry_run=dry_run, failed=failed, by=actor.name)
     async for start in run.run(since, until, unstored):
         queued = ReplayedJson(
             id=None if dry_run else start.execution.id,
@@ -88,12 +91,13 @@ async def replay(
             triggerId=start.loaded.trigger.id,
             trigger=start.execution.trigger or {},
         )
-        yield ReplayStepJson(execution=queued, error=start.execution.error, skipped=run.skipped, held=[])
+        error = start.execution.error
+        yield ReplayStepJson(execution=queued, error=error, skipped=run.skipped, passedOver=run.passed_over, held=[])
     held = [
         HeldJson(triggerId=loaded.trigger.id, partition=group.key.partition or None, holds=[*map(Hold.to_json, holds)])
         for loaded, group, holds in run.held
     ]
-    yield ReplayStepJson(execution=None, error=None, skipped=run.skipped, held=held)
+    yield ReplayStepJson(execution=None, error=None, skipped=run.skipped, passedOver=run.passed_over, held=held)
 
 
 def _from_its_file(runtime: Runtime, key: str, *, is_stored: bool) -> Flow | None:

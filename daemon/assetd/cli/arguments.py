@@ -1,11 +1,10 @@
 """Reads the arguments that several commands take."""
 
 from datetime import datetime
-from typing import Any
 
 from assetd.model.errors import BadInput
 from assetd.model.times import iso
-from assetd.model.values import loads, storable
+from assetd.model.values import storable
 
 
 def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
@@ -15,13 +14,6 @@ def pairs(given: list[str] | None, flag: str) -> dict[str, str]:
     if wrong := [pair for pair in given or [] if pair != storable(pair)]:
         raise BadInput(f"{flag} {wrong[0]!r:.80} is not UTF-8")
     return dict(pair.split("=", 1) for pair in given or [])
-
-
-def json_or_text(text: str) -> Any:
-    try:
-        return loads(storable(text).encode())
-    except BadInput:
-        return text
 
 
 def check_window(since: datetime | None, until: datetime | None) -> None:

@@ -1,13 +1,12 @@
 """The asset commands."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter, validators
 
-from assetd.app import assets, lineage
 from assetd.cli import graphs
-from assetd.cli.arguments import json_or_text, pairs
-from assetd.cli.commands import command
+from assetd.cli.actions import assets, lineage
+from assetd.cli.arguments import pairs
 from assetd.cli.output import (
     DEFAULT,
     Output,
@@ -19,18 +18,17 @@ from assetd.cli.output import (
     say,
     seconds_of,
 )
-from assetd.cli.session import session, user
-from assetd.model.actors import Actor
-from assetd.model.assets import Declaration
-from assetd.model.filters import AssetFilter
-from assetd.model.problems import validate
+from assetd.cli.session import session
+from assetd.model.graph import Graph
 from assetd.model.times import parse_duration
-from assetd.model.values import storable
+from assetd.model.values import json_or_text, storable
 
 app = App(name="asset")
 
 Metadata = Annotated[list[str] | None, Parameter(alias="-m", json_list=False)]
-Owner = Annotated[str | None, Parameter(help="Act as this user's locks' holder. By default, your login name.")]
+Owner = Annotated[
+    str | None, Parameter(help="Act as this user's locks' holder. By default, your login name or your token.")
+]
 AssetId = Annotated[
     str, Parameter(converter=lambda kind, tokens: storable(tokens[0].value), help="The asset's id, or an alias.")
 ]
@@ -51,13 +49,10 @@ async def list_assets(
     metadata
         KEY=VALUE: only those with this metadata.
     """
-    query = [{"field": key, "value": value} for key, value in pairs(metadata, "--metadata").items()]
-    wanted = validate(
-        AssetFilter, {"namespace": namespace, "includeChildNamespaces": True, "assetType": type, "metadataQuery": query}
-    )
+    wanted = pairs(metadata, "--metadata")
     async with session() as call:
         await output.many(
-            call(assets.search, wanted),
+            call(assets.search, namespace=namespace, type=type, metadata=wanted),
             {
                 "ID": "id",
                 "TYPE": "type",
@@ -71,7 +66,7 @@ async def list_assets(
 async def show(id: AssetId, /, *, output: Output = DEFAULT) -> None:
     """Show an asset, with its other names, its columns, and the checks and failures that stand."""
     async with session() as call:
-        asset = await call(assets.show, id)
+        asset = await call(assets.show, id=id)
     if output.json:
         print_json(asset)
         return
@@ -108,10 +103,16 @@ async def set_asset(
     metadata
         KEY=VALUE, once for each key. A value is read as JSON where it can be, and null removes the key.
     """
-    entry = {"id": id, "type": type, "namespace": namespace, "displayName": display_name, "description": description}
-    entry_metadata = {key: json_or_text(value) for key, value in pairs(metadata, "--metadata").items()}
-    async with session(Actor(user(owner))) as call:
-        asset = await call(assets.put, validate(Declaration, {**entry, "metadata": entry_metadata}, call.limits))
+    entry: Any = {
+        "id": id,
+        "type": type,
+        "namespace": namespace,
+        "displayName": display_name,
+        "description": description,
+    }
+    entry["metadata"] = {key: json_or_text(value) for key, value in pairs(metadata, "--metadata").items()}
+    async with session() as call:
+        asset = await call(assets.put, asset=entry, owner=owner)
     print_json(asset) if json else say(
         f"{asset['id']} is {'created' if asset['created'] == asset['updated'] else 'updated'}."
     )
@@ -120,8 +121,8 @@ async def set_asset(
 @app.command
 async def delete(id: AssetId, /, *, owner: Owner = None) -> None:
     """Delete an asset. Its events stay."""
-    async with session(Actor(user(owner))) as call:
-        await call(assets.delete, id)
+    async with session() as call:
+        await call(assets.delete, id=id, owner=owner)
     say(f"{id} is deleted.")
 
 
@@ -137,7 +138,7 @@ async def alias(id: AssetId, other: str, /, *, remove: bool = False) -> None:
         Take that name from the asset.
     """
     async with session() as call:
-        asset_id = await call(lineage.alias, id, other, remove=remove)
+        asset_id = await call(lineage.alias, id=id, other=other, remove=remove)
     say(f"{other} {'no longer' if remove else 'now'} means {asset_id}.")
 
 
@@ -145,7 +146,7 @@ async def alias(id: AssetId, other: str, /, *, remove: bool = False) -> None:
 async def rename(old: AssetId, new: Annotated[str, Parameter(help="The id that it gets.")], /) -> None:
     """Change an asset's id. The old one stays as an alias, and its history, edges and lock follow."""
     async with session() as call:
-        renamed = await call(lineage.rename, old, new)
+        renamed = await call(lineage.rename, id=old, to=new)
     say(f"{renamed['formerId']} is now {renamed['id']}. The old id stays as an alias.")
 
 
@@ -153,7 +154,7 @@ async def rename(old: AssetId, new: Annotated[str, Parameter(help="The id that i
 async def merge(source: AssetId, into: AssetId, /) -> None:
     """Make two assets one. The first becomes an alias of the second, which gets its history, edges and names."""
     async with session() as call:
-        merged = await call(lineage.merge, source, into)
+        merged = await call(lineage.merge, id=source, into=into)
     say(f"{merged['formerId']} is merged into {merged['id']}, and stays as an alias.")
 
 
@@ -167,8 +168,8 @@ async def lock(id: AssetId, /, *, ttl: str = "PT5M", owner: Owner = None) -> Non
         For how long, such as PT30M or 2h. Each of your own writes starts that time again.
     """
     duration = parse_duration(ttl)
-    async with session(Actor(user(owner))) as call:
-        held = await call(assets.lock, id, ttl=duration)
+    async with session() as call:
+        held = await call(assets.lock, id=id, ttl=duration, owner=owner)
     say(f"{id} is locked by {held['owner']} until {held['lockedUntil']}.")
 
 
@@ -176,29 +177,45 @@ async def lock(id: AssetId, /, *, ttl: str = "PT5M", owner: Owner = None) -> Non
 async def unlock(id: AssetId, /) -> None:
     """Release the lock on an asset, whoever holds it."""
     async with session() as call:
-        released = await call(assets.unlock, id)
+        released = await call(assets.unlock, id=id)
     say(f"{id} is unlocked." if released else f"{id} was not locked.")
 
 
-command(
-    app,
-    "usages",
-    assets.usages,
-    {
-        "TIME": lambda usage: seconds_of(usage["created"]),
-        "AS": "direction",
-        "FLOW": lambda usage: f"{usage['namespace']}.{usage['flowId']}",
-        "TASK": "taskId",
-        "STATE": "state",
-        "EXECUTION": lambda usage: usage["executionId"] or usage["taskRunId"],
-    },
-)
-command(
-    app,
-    "impact",
-    lineage.impact,
-    {"DEPTH": "depth", "ASSET": "id", "COLUMN": "column", "THROUGH": lambda found: ", ".join(found["flows"])},
-)
+@app.command
+async def usages(id: AssetId, /, *, output: Output = DEFAULT) -> None:
+    """List the task runs that read or wrote an asset, newest first."""
+    async with session() as call:
+        await output.many(
+            call(assets.usages, id=id),
+            {
+                "TIME": lambda usage: seconds_of(usage["created"]),
+                "AS": "direction",
+                "FLOW": lambda usage: f"{usage['namespace']}.{usage['flowId']}",
+                "TASK": "taskId",
+                "STATE": "state",
+                "EXECUTION": lambda usage: usage["executionId"] or usage["taskRunId"],
+            },
+        )
+
+
+@app.command
+async def impact(
+    id: AssetId, /, *, column: str | None = None, upstream: bool = False, output: Output = DEFAULT
+) -> None:
+    """List what depends on an asset or on one of its columns, nearest first.
+
+    Parameters
+    ----------
+    column
+        Follow this column alone.
+    upstream
+        List what it depends on instead.
+    """
+    async with session() as call:
+        await output.many(
+            call(lineage.impact, id=id, column=column, upstream=upstream),
+            {"DEPTH": "depth", "ASSET": "id", "COLUMN": "column", "THROUGH": lambda found: ", ".join(found["flows"])},
+        )
 
 
 @app.command(name="graph")
@@ -223,7 +240,7 @@ async def show_graph(
         Also show the stale edges, by which data flowed once.
     """
     async with session() as call:
-        found = await call(lineage.graph, id, depth=depth, all=all, most_nodes=output.limit or 2**31)
+        found = Graph.of(await call(lineage.graph, id=id, depth=depth, all=all, most_nodes=output.limit or 2**31))
     if output.json:
         print_json(found.to_json())
     else:

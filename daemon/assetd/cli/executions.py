@@ -1,17 +1,23 @@
 """The execution commands."""
 
+import asyncio
 import sys
+from collections.abc import AsyncIterable
 from typing import Annotated
 
-import anyio
 from cyclopts import App, Parameter
 
-from assetd.app import executions
-from assetd.cli.output import DEFAULT, Limit, Output, print_json, print_table, say, seconds_of
+from assetd.cli.actions import executions, mending
+from assetd.cli.output import DEFAULT, Limit, Output, count, note, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
+from assetd.model.errors import BadInput
+from assetd.model.executions import started_by
 from assetd.model.states import UNFINISHED, State
+from assetd.model.times import parse_past
 
 app = App(name="execution")
+
+_NOW = {State.QUEUED: "queued again", State.RUNNING: "being killed", State.KILLED: "killed"}
 
 
 @app.command(name="list")
@@ -39,7 +45,7 @@ async def list_executions(
                 "PARTITION": "partition",
                 "STATE": "state",
                 "CREATED": lambda one: seconds_of(one["created"]),
-                "STARTED BY": executions.started_by,
+                "STARTED BY": started_by,
             },
         )
 
@@ -56,12 +62,12 @@ async def show(id: str, /, *, json: bool = False, limit: Limit = 0) -> None:
         The most events to print. 0 prints all.
     """
     async with session() as call:
-        execution = await call(executions.show, id, most_events=limit or None)
+        execution = await call(executions.show, id=id, most_events=limit or None)
     if json:
         return print_json(execution)
     events, runs = execution["events"], execution["taskRuns"]
-    fields = {name: value for name, value in execution.items() if name not in ("events", "taskRuns")}
-    DEFAULT.one(fields | {"trigger": executions.started_by(execution)})
+    fields = {name: value for name, value in execution.items() if name not in ("events", "taskRuns", "operations")}
+    DEFAULT.one(fields | {"trigger": started_by(execution)})
     if events:
         say("\nCaused by")
         print_table([(one["position"], one["eventTime"], one["event"], one["asset"]["id"]) for one in events], "  ")
@@ -74,6 +80,9 @@ async def show(id: str, /, *, json: bool = False, limit: Limit = 0) -> None:
             ],
             "  ",
         )
+    if operations := execution["operations"]:
+        say("\nOperations")
+        print_table([(one["time"], one["action"], one["by"]) for one in operations], "  ")
     return None
 
 
@@ -95,8 +104,8 @@ async def logs(
     async with session() as call:
         after, printed = 0, 0
         while True:
-            state = (await call(executions.get, id))["state"]
-            async for line in call(executions.logs, id, after=after):
+            state = (await call(executions.get, id=id))["state"]
+            async for line in call(executions.logs, id=id, after=after):
                 print_json(line) if json else print_log_line(line)
                 after, printed = line["seq"], printed + 1
                 if printed == limit:
@@ -104,7 +113,7 @@ async def logs(
             if not follow or state not in UNFINISHED:
                 return
             sys.stdout.flush()
-            await anyio.sleep(0.25)
+            await asyncio.sleep(0.25)
 
 
 def print_log_line(line: executions.LogLineJson) -> None:
@@ -112,17 +121,88 @@ def print_log_line(line: executions.LogLineJson) -> None:
 
 
 @app.command
-async def retry(id: str, /) -> None:
-    """Queue a failed, killed or cancelled execution again. The tasks that succeeded do not run again."""
+async def retry(
+    id: str | None = None,
+    /,
+    *,
+    flow: str | None = None,
+    state: State | None = None,
+    since: str | None = None,
+    latest: bool = False,
+    from_start: bool = False,
+) -> int:
+    """Queue failed, killed or cancelled executions again. The tasks that succeeded do not run again.
+
+    Parameters
+    ----------
+    id
+        One execution. Or else choose many, with --flow, --state and --since.
+    flow
+        Those of this flow, as namespace.id.
+    state
+        Those in this state. By default FAILED.
+    since
+        Those that ended at this time or later: a date, an ISO time, or an age such as 2h.
+    latest
+        Run the flow's latest revision instead of the execution's own.
+    from_start
+        Run the tasks that succeeded again too.
+    """
+    _check_choice(id, flow, state, since)
     async with session() as call:
-        await call(executions.retry, id)
-        say(f"{id} is queued again.")
+        if latest:
+            await call.store_flows()
+        if id is not None:
+            await call(mending.retry, id=id, latest=latest, from_start=from_start)
+            say(f"{id} is queued again.")
+            status = 0
+        else:
+            start = None if since is None else parse_past(since, await call.now())
+            found = call(mending.retry_many, flow=flow, state=state, since=start, latest=latest, from_start=from_start)
+            status = await _tell(found, "retried")
         await call.mention_no_daemon()
+    return status
 
 
 @app.command
-async def kill(id: str, /) -> None:
-    """End an execution and its subflows. Its `finally` tasks still run, unless you kill it a second time."""
+async def kill(
+    id: str | None = None, /, *, flow: str | None = None, state: State | None = None, since: str | None = None
+) -> int:
+    """End executions and their subflows. Their `finally` tasks still run, unless you kill them a second time.
+
+    Parameters
+    ----------
+    id
+        One execution. Or else choose many, with --flow, --state and --since.
+    flow
+        Those of this flow, as namespace.id.
+    state
+        Only those that are QUEUED, or only those that are RUNNING.
+    since
+        Those that were created at this time or later: a date, an ISO time, or an age such as 2h.
+    """
+    _check_choice(id, flow, state, since)
     async with session() as call:
-        state = await call(executions.kill, id)
-    say(f"{id} is {'killed' if state is State.KILLED else 'being killed'}.")
+        if id is None:
+            start = None if since is None else parse_past(since, await call.now())
+            return await _tell(call(mending.kill_many, flow=flow, state=state, since=start), "killed")
+        say(f"{id} is {_NOW[await call(mending.kill, id=id)]}.")
+    return 0
+
+
+def _check_choice(id: str | None, *filters: str | None) -> None:
+    if (id is None) == all(one is None for one in filters):
+        raise BadInput("give either an execution's id, or any of --flow, --state and --since")
+
+
+async def _tell(outcomes: AsyncIterable[mending.MendedJson], verb: str) -> int:
+    done, status = 0, 0
+    async for one in outcomes:
+        if one["state"]:
+            say(f"{one['id']} is {_NOW[one['state']]}.")
+            done += 1
+        else:
+            note(f"error: {one['id']}: {one['error']}")
+            status = 1
+    say(f"{count(done, 'execution')} {verb}.")
+    return status

@@ -1,10 +1,10 @@
 """The flow commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from assetd.app import executions, flows
+from assetd.cli.actions import executions, flows, starting
 from assetd.cli.arguments import pairs
 from assetd.cli.executions import print_log_line
 from assetd.cli.output import DEFAULT, Output, note, print_json, say
@@ -14,6 +14,8 @@ from assetd.model.states import SUCCEEDED, UNFINISHED
 from assetd.model.values import storable
 
 app = App(name="flow")
+app.command("assetd.cli.trying:test", name="test", help="Render a flow's tasks, or run them, without deploying it.")
+app.command("assetd.cli.trying:diff", name="diff", help="Say what a reload would add, change and remove.")
 
 
 @app.command(name="list")
@@ -38,6 +40,8 @@ async def run(
     /,
     *,
     inputs: Annotated[list[str] | None, Parameter(name=["--input", "-i"], json_list=False)] = None,
+    event: str | None = None,
+    date: str | None = None,
     partition: str | None = None,
     trigger: str | None = None,
     no_wait: bool = False,
@@ -51,25 +55,30 @@ async def run(
         The flow, as namespace.id.
     inputs
         KEY=VALUE, once for each input.
+    event
+        Run it for this asset's latest event, with the variables that its trigger would give.
+    date
+        The same for its Schedule's tick at this time.
     partition
-        Run it for this partition, with the variables that its trigger would give.
+        The same for this partition.
     trigger
-        The id of that trigger, if several have `partitionBy`.
+        The id of that trigger, if several fit.
     no_wait
         Only queue it, and print the execution's id.
     json
         Print the execution as JSON instead of its logs.
     """
     flow, given = storable(flow), pairs(inputs, "--input")
+    cue: dict[str, Any] = {"event": event, "date": date, "partition": partition, "trigger": trigger}
     async with session() as call:
         await call.store_flows()
         if no_wait:
-            queued = await call(executions.start, flow, inputs=given, partition=partition, trigger=trigger)
-            print_json(await call(executions.get, queued["id"])) if json else say(queued["id"])
+            queued = await call(starting.start, flow=flow, inputs=given, **cue)
+            print_json(await call(executions.get, id=queued["id"])) if json else say(queued["id"])
             await call.mention_no_daemon()
             return 0
-        async with call.local_runner() as runner:
-            queued = await call(executions.start, flow, inputs=given, partition=partition, trigger=trigger)
+        async with call.runner() as runner:
+            queued = await call(starting.start, flow=flow, inputs=given, **cue)
             execution_id, shown = queued["id"], 0
             runner.add(execution_id)
             if queued["paused"]:
@@ -77,15 +86,15 @@ async def run(
 
             async def done() -> bool:
                 nonlocal shown
-                state = (await call(executions.get, execution_id))["state"]
+                state = (await call(executions.get, id=execution_id))["state"]
                 if not json:
-                    async for line in call(executions.logs, execution_id, after=shown):
+                    async for line in call(executions.logs, id=execution_id, after=shown):
                         print_log_line(line)
                         shown = line["seq"]
                 return state not in UNFINISHED
 
             await runner.until(done)
-        execution = await call(executions.show, execution_id)
+        execution = await call(executions.show, id=execution_id)
     reason = f": {execution['error']}" if execution["error"] else ""
     print_json(execution) if json else say(f"{execution['state']} {flow} {execution_id}{reason}")
     return 0 if execution["state"] in SUCCEEDED else 1
@@ -104,11 +113,11 @@ async def resume(flow: str, /) -> None:
 
 
 async def _set_paused(flow: str, paused: bool) -> None:
-    flow = storable(flow)
+    flow, action = storable(flow), flows.pause if paused else flows.resume
     async with session() as call:
         try:
-            await call(flows.set_paused, flow, paused=paused)
+            await call(action, flow=flow)
         except BadInput:  # It may be only in a file so far.
             await call.store_flows()
-            await call(flows.set_paused, flow, paused=paused)
+            await call(action, flow=flow)
     say(f"{flow} is {'paused' if paused else 'resumed'}.")

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from assetd.catalog.graph import Graph
 from assetd.cli.output import Output, cell
+from assetd.model.graph import Graph
 
 DEFAULT = Output(limit=1000)
 

@@ -1,11 +1,10 @@
 """The job commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from assetd.app import jobs
-from assetd.cli.commands import command
+from assetd.cli.actions import jobs
 from assetd.cli.output import DEFAULT, Columns, Output, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
 
@@ -21,7 +20,21 @@ _COLUMNS: Columns = {
     "ERROR": lambda run: (run["error"] or "")[:100],
 }
 
-command(app, "list", jobs.search, _COLUMNS)
+
+@app.command(name="list")
+async def list_runs(*, job: str | None = None, state: str | None = None, output: Output = DEFAULT) -> None:
+    """List the runs of outside jobs, newest first.
+
+    Parameters
+    ----------
+    job
+        Only the runs of the job with this name, and their children.
+    state
+        Only those in this state.
+    """
+    wanted: dict[str, Any] = {"job": job, "state": state}
+    async with session() as call:
+        await output.many(call(jobs.search, **wanted), _COLUMNS)
 
 
 @app.command
@@ -30,7 +43,7 @@ async def show(
 ) -> None:
     """Show a run of an outside job, with the runs that it is the parent of."""
     async with session() as call:
-        run = await call(jobs.show, id)
+        run = await call(jobs.show, id=id)
     if output.json:
         print_json(run)
         return

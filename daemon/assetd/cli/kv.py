@@ -4,12 +4,10 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from assetd.app import kv
-from assetd.cli.arguments import json_or_text
-from assetd.cli.commands import command
+from assetd.cli.actions import kv
 from assetd.cli.output import DEFAULT, Output, print_json, say
 from assetd.cli.session import session
-from assetd.model.values import as_text
+from assetd.model.values import as_text, json_or_text
 
 app = App(name="kv")
 
@@ -18,7 +16,7 @@ app = App(name="kv")
 async def list_keys(namespace: str | None = None, /, *, output: Output = DEFAULT) -> None:
     """List the keys of a namespace, or of all."""
     async with session() as call:
-        entries = await call(kv.entries, namespace, limit=output.rows)
+        entries = await call(kv.entries, namespace=namespace, limit=output.rows)
     await output.many(entries, {"NAMESPACE": "namespace", "KEY": "key", "VALUE": "value"})
 
 
@@ -26,7 +24,7 @@ async def list_keys(namespace: str | None = None, /, *, output: Output = DEFAULT
 async def get(namespace: str, key: str, /, *, output: Output = DEFAULT) -> None:
     """Print a value."""
     async with session() as call:
-        entry = await call(kv.get, namespace, key)
+        entry = await call(kv.get, namespace=namespace, key=key)
     print_json(entry) if output.json else say(as_text(entry["value"]))
 
 
@@ -34,7 +32,11 @@ async def get(namespace: str, key: str, /, *, output: Output = DEFAULT) -> None:
 async def set_key(namespace: str, key: str, value: Annotated[str, Parameter(allow_leading_hyphen=True)], /) -> None:
     """Store a value. It is read as JSON where it can be, and is text otherwise."""
     async with session() as call:
-        await call(kv.put, namespace, key, json_or_text(value))
+        await call(kv.put, namespace=namespace, key=key, value=json_or_text(value))
 
 
-command(app, "delete", kv.delete)
+@app.command
+async def delete(namespace: str, key: str, /) -> None:
+    """Delete a key."""
+    async with session() as call:
+        await call(kv.delete, namespace=namespace, key=key)

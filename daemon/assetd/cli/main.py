@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 config_file: ContextVar[Path | None] = ContextVar("config_file", default=None)
+server: ContextVar[str | None] = ContextVar("server", default=None)
 
 app = App(
     name="assetd",
@@ -17,7 +18,7 @@ app = App(
     default_parameter=Parameter(negative=()),
     result_action="return_value",
     exit_on_error=False,
-    help_format="markdown",
+    help_format="plaintext",
 )
 
 _COMMANDS = {
@@ -27,7 +28,7 @@ _COMMANDS = {
     "schema": ("setup:schema", "Print the JSON Schema of flows or of the config."),
     "run": ("daemon:run", "Run the daemon."),
     "migrate": ("daemon:migrate", "Bring the database's schema up to date."),
-    "status": ("daemon:status", "Show daemons, lag, the queue, next ticks and parked items."),
+    "status": ("status:show", "Show daemons, lag, the queue, next ticks and parked items."),
     "report": ("report:report", "Apply reports from a file or standard input."),
     "catch-up": ("shipping:catch_up", "Do all that is due, ship the lineage, and exit."),
     "ship": ("shipping:ship", "Run the flows that hold an AssetShipper."),
@@ -37,14 +38,17 @@ _COMMANDS = {
     "backfill": ("readiness:backfill", "Queue a flow for a range of partitions or of ticks."),
     "waiting": ("readiness:waiting", "List, release and drop the groups of events that wait."),
     "partition": ("readiness:partition", "List an asset's partitions."),
-    "flow": ("flows:app", "List, run, pause and resume flows."),
+    "flow": ("flows:app", "List, run, test, compare, pause and resume flows."),
     "execution": ("executions:app", "List, show, retry and kill executions, and read their logs."),
     "asset": ("assets:app", "List, show, set, rename and lock assets, and see their usage, graph and impact."),
     "job": ("jobs:app", "List and show the runs of outside jobs."),
     "event": ("events:app", "List and follow asset events."),
     "kv": ("kv:app", "Read and write the KV store."),
     "parked": ("parked:app", "List, retry and drop what could not be applied or delivered."),
+    "token": ("tokens:app", "Make a token for the HTTP API."),
 }
+_LOCAL = ("run", "demo", "init", "validate", "schema", "migrate", "flow test", "flow diff")
+"""These work with this machine's files. They pass over ASSETD_URL, and refuse --server."""
 for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
     app.command(f"assetd.cli.{target}", name=name, help=summary, sort_key=order)
 
@@ -53,6 +57,7 @@ for order, (name, (target, summary)) in enumerate(_COMMANDS.items()):
 def _launch(
     *tokens: Annotated[str, Parameter(show=False, allow_leading_hyphen=True)],
     config: Annotated[Path | None, Parameter(name=["--config", "-c"])] = None,
+    url: Annotated[str | None, Parameter(name="--server")] = None,
 ) -> object:
     """Starts flows when data assets change, and ships their lineage.
 
@@ -60,8 +65,20 @@ def _launch(
     ----------
     config
         The config file. By default $ASSETD_CONFIG, then ./assetd.yaml, then /etc/assetd/assetd.yaml.
+    url
+        A daemon's URL, to use in place of a config and a database. By default $ASSETD_URL, unless --config is given.
+        The token is $ASSETD_TOKEN.
     """
+    if url is not None:
+        from assetd.model.errors import BadInput
+
+        if not url:  # An unset variable in a script must not lead to this machine's database.
+            raise BadInput("--server is empty. Give it the daemon's URL, or leave it out")
+        for name in _LOCAL:
+            if name.split() == list(tokens[: len(name.split())]):
+                raise BadInput(f"`assetd {name}` works with this machine's files, so it takes no --server")
     config_file.set(config)
+    server.set(url or (None if config else os.environ.get("ASSETD_URL")))
     return app(tokens)
 
 

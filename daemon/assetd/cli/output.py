@@ -1,12 +1,13 @@
 """Prints for people and for programs. Users' text never reaches a terminal raw."""
 
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from cyclopts import Parameter, validators
 
+from assetd.model.batches import each
 from assetd.model.values import CONTROL, as_text, dumps, printable
 
 Item = Mapping[str, Any]
@@ -115,18 +116,17 @@ class Output:
         else:
             print_table(list(item.items()))
 
-    async def many(self, items: AsyncIterable[Item] | Iterable[Item], columns: Columns | None) -> None:
-        """Prints items up to the limit. With no columns, the table has one for each field."""
+    async def many(self, items: AsyncIterable[Item] | Iterable[Item], columns: Columns) -> None:
+        """Prints items up to the limit."""
         table: list[list[Any]] = []
         printed, more = 0, False
-        async for item in items if isinstance(items, AsyncIterable) else _each(items):
+        async for item in each(items):
             if more := bool(self.limit) and printed == self.limit:
                 break
             printed += 1
             if self.json:
                 print_json(item)
                 continue
-            columns = columns or {key.upper(): key for key in item}
             if printed == 1:
                 table.append(list(columns))
             table.append([item[key] if isinstance(key, str) else key(item) for key in columns.values()])
@@ -140,8 +140,3 @@ class Output:
 
 
 DEFAULT = Output()
-
-
-async def _each(items: Iterable[Item]) -> AsyncIterator[Item]:
-    for item in items:
-        yield item

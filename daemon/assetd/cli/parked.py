@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import App, Parameter
 
-from assetd.app import parked
+from assetd.cli.actions import parked
 from assetd.cli.output import DEFAULT, Output, count, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.errors import BadInput
@@ -35,7 +35,7 @@ async def retry(*ids: int, everything: Everything = False) -> None:
     """Try parked items again: a report returns to the inbox, and an event goes with its exporter's next run."""
     chosen = _chosen(ids, everything)
     async with session() as call:
-        retried = await call(parked.retry, chosen)
+        retried = await call(parked.retry, ids=chosen)
     say(
         f"{count(retried['reports'], 'report')} back in the inbox; "
         f"{count(retried['events'], 'event')} marked for the next `assetd ship`."
@@ -47,7 +47,7 @@ async def drop(*ids: int, everything: Everything = False) -> None:
     """Give parked items up for good."""
     chosen = _chosen(ids, everything)
     async with session() as call:
-        say(f"{count(await call(parked.drop, chosen), 'item')} dropped.")
+        say(f"{count(await call(parked.drop, ids=chosen), 'item')} dropped.")
 
 
 def _chosen(ids: tuple[int, ...], everything: bool) -> list[int] | None:

@@ -1,52 +1,65 @@
 """The commands waiting, partition, why and backfill."""
 
 from collections import Counter
-from typing import Annotated
+from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from assetd.app import readiness
-from assetd.cli.commands import command
-from assetd.cli.output import count, describe_holds, note, print_json, say, seconds_of
+from assetd.cli.actions import readiness
+from assetd.cli.output import DEFAULT, Output, count, describe_holds, note, print_json, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.errors import BadInput
-from assetd.triggers.why import as_text
 
 waiting = App(name="waiting")
 partition = App(name="partition")
 
 GroupId = Annotated[str, Parameter(help="The group's id, from `assetd waiting list`.")]
 
-command(
-    waiting,
-    "list",
-    readiness.waiting,
-    {
-        "ID": "id",
-        "FLOW": lambda group: f"{group['namespace']}.{group['flowId']}",
-        "TRIGGER": "triggerId",
-        "PARTITION": "partition",
-        "SINCE": lambda group: seconds_of(group["since"]),
-        "HOLDS": lambda group: describe_holds(group["holds"]),
-    },
-)
-command(
-    partition,
-    "list",
-    readiness.list_partitions,
-    {
-        "PARTITION": "partition",
-        "UPDATED": lambda one: seconds_of(one["updated"]),
-        "STATE": lambda one: " ".join([one["state"], ", ".join(one["failedChecks"])]).strip(),
-    },
-)
+
+@waiting.command(name="list")
+async def list_groups(*, flow: str | None = None, output: Output = DEFAULT) -> None:
+    """List the groups of events that wait, with what holds each.
+
+    Parameters
+    ----------
+    flow
+        Only those of this flow, as namespace.id.
+    """
+    async with session() as call:
+        await output.many(
+            call(readiness.waiting, flow=flow),
+            {
+                "ID": "id",
+                "FLOW": lambda group: f"{group['namespace']}.{group['flowId']}",
+                "TRIGGER": "triggerId",
+                "PARTITION": "partition",
+                "SINCE": lambda group: seconds_of(group["since"]),
+                "HOLDS": lambda group: describe_holds(group["holds"]),
+            },
+        )
+
+
+@partition.command(name="list")
+async def list_partitions(
+    asset: Annotated[str, Parameter(help="The asset's id, or another of its names.")], /, *, output: Output = DEFAULT
+) -> None:
+    """List an asset's partitions, oldest first."""
+    async with session() as call:
+        await output.many(
+            call(readiness.list_partitions, asset=asset),
+            {
+                "PARTITION": "partition",
+                "UPDATED": lambda one: seconds_of(one["updated"]),
+                "STATE": lambda one: " ".join([one["state"], ", ".join(one["failedChecks"])]).strip(),
+            },
+        )
 
 
 @waiting.command
 async def release(id: GroupId, /) -> None:
     """Start a group's execution now, whatever holds it."""
     async with session() as call:
-        await call(readiness.release, id)
+        await call(readiness.release, id=id)
         say(f"The execution {id} is queued.")
         await call.mention_no_daemon()
 
@@ -55,7 +68,7 @@ async def release(id: GroupId, /) -> None:
 async def drop(id: GroupId, /) -> None:
     """End a group as a CANCELLED execution."""
     async with session() as call:
-        await call(readiness.drop, id)
+        await call(readiness.drop, id=id)
     say(f"The group is dropped, as the CANCELLED execution {id}.")
 
 
@@ -72,11 +85,21 @@ async def why(asset: str, /, *, partition: str | None = None, json: bool = False
         Print one JSON object for each step, the root cause last.
     """
     async with session() as call:
-        steps = await call(readiness.why, asset, partition=partition)
+        steps = await call(readiness.why, asset=asset, partition=partition)
     for step in steps if json else ():
         print_json(step)
     if not json:
-        say(as_text(steps))
+        say(_describe_steps(steps))
+
+
+def _describe_steps(steps: list[Any]) -> str:
+    """The steps as indented lines. An asset is named in its first line, and its partition where that changes."""
+    lines, asset, partition = [], None, None
+    for depth, step in enumerate(steps):
+        label = step["asset"] + (f" {step['partition']}" if step["partition"] not in (None, partition) else "")
+        lines.append("  " * depth + (f"{label}: " if step["asset"] != asset else "") + step["detail"])
+        asset, partition = step["asset"], step["partition"]
+    return "\n".join(lines)
 
 
 async def backfill(
@@ -125,7 +148,7 @@ async def backfill(
     async with session() as call:
         await (call.preview_flows() if dry_run else call.store_flows())
         options = {"missing": missing, "dry_run": dry_run, "allow_many": allow_many}
-        async for one in call(readiness.backfill, flow, first=first, last=last, trigger=trigger, **options):
+        async for one in call(readiness.backfill, flow=flow, first=first, last=last, trigger=trigger, **options):
             tally[one["state"]] += 1
             print_json(one) if json else say(_describe(one, dry_run))
         total = tally["QUEUED"] + tally["WAITING"]
@@ -145,6 +168,6 @@ def _describe(one: readiness.FilledJson, dry_run: bool) -> str:
 
 async def _cancel(flow: str, json: bool) -> None:
     async with session() as call:
-        ended = await call(readiness.cancel_backfill, flow)
+        ended = await call(readiness.cancel_backfill, flow=flow)
     running = f" {ended['running']:,} had started, and will finish." if ended["running"] else ""
     print_json(ended) if json else say(f"{count(ended['cancelled'], 'execution')} cancelled.{running}")

@@ -5,12 +5,13 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from assetd.config import documents
 from assetd.model.errors import BadInput, TooLarge
-from assetd.model.problems import Invalid
 from assetd.model.values import dumps, loads
+
+if TYPE_CHECKING:  # JSON Lines do without its slow imports.
+    from assetd.config.documents import Document
 
 _OPENS_DOCUMENT = re.compile(rb"\s*(\[\s*(\{|$)|\{\s*$|---)")
 _OPENS_JSON = re.compile(rb'\s*(\[\s*)?\{\s*"')
@@ -23,12 +24,15 @@ class Record(NamedTuple):
     value: Any
     """Or the BadInput that says why there is none."""
     size: int = 0
-    document: documents.Document | None = None
+    document: "Document | None" = None
 
-    def explain(self, error: Exception) -> list[str]:
-        if self.document and isinstance(error, Invalid):
-            return [self.document.locate(problem) for problem in error.problems]
-        return [f"{self.source}:{self.line}: {error}"]
+    def locate(self, mistakes: list[Any]) -> list[str]:
+        """A line for each mistake, with its own place. Only a record in YAML knows those."""
+        if not self.document:
+            return []
+        from assetd.model.problems import Problem
+
+        return [self.document.locate(Problem(tuple(one["path"]), one["message"])) for one in mistakes]
 
 
 def read_records(stream: BinaryIO, source: str, longest_line: int, largest_document: int) -> Iterator[Record]:
@@ -88,6 +92,8 @@ def _json_lines(lines: Iterable[bytes], source: str, longest: int) -> Iterator[R
 
 def _json(data: bytes, source: str) -> list[Record]:
     """Objects or arrays of them, one after another, as jq prints them."""
+    from assetd.config import documents
+
     text = documents.decode(data, source)
     records, line, counted = [], 1, 0
     try:
@@ -112,6 +118,8 @@ def _values(text: str, position: int, end: int) -> Iterator[tuple[int, int, Any]
 
 
 def _yaml(data: bytes, source: str, limit: int) -> Iterator[Record]:
+    from assetd.config import documents
+
     for whole in documents.parse(data, source, limit, "limits.httpBodySize"):
         for document in whole.split():
             yield Record(source, document.lines[()], document.value, len(dumps(document.value)), document)

@@ -3,22 +3,20 @@
 import select
 import sys
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 import anyio
 from cyclopts import Parameter
 
-from assetd.app import reports
+from assetd.cli.actions import reports
 from assetd.cli.output import count, note, print_json, say
 from assetd.cli.records import Record, read_records
-from assetd.cli.session import Session, session, user
-from assetd.model.actors import Actor
+from assetd.cli.session import session
 from assetd.model.batches import batches
-from assetd.model.errors import AssetdError, BadInput, Unavailable, skipping_errors
-from assetd.model.problems import Invalid
-from assetd.model.reports import Receipt, parse_reports
+from assetd.model.errors import BadInput, TooLarge, Unavailable
 
 _BATCH = 500
 _BATCH_BYTES = 2**20
@@ -46,18 +44,22 @@ async def report(
     json
         Print a receipt for each report.
     """
-    actor = Actor(owner=owner and user(owner), quiet=no_trigger)
     tally: Counter[str] = Counter()
+
+    async def submit(items: list[Any]) -> list[Any]:
+        return await call(reports.submit, items=items, openlineage=openlineage, no_trigger=no_trigger, owner=owner)
+
     with _open(file) as stream:
-        async with session(actor) as call:
-            limits = call.limits
+        async with session() as call:
+            sizes = await call(reports.sizes)
             source = "stdin" if stream is sys.stdin.buffer else str(file)
-            longest = limits.http_body_size if openlineage else limits.report_size
-            records = read_records(stream, source, longest, limits.http_body_size)
+            longest = sizes["httpBodySize"] if openlineage else sizes["reportSize"]
+            records = read_records(stream, source, longest, sizes["httpBodySize"])
+            records = (_within(record, longest, openlineage) for record in records)
             pending = batches(records, _BATCH, partial(_weight, stream))
             while batch := await anyio.to_thread.run_sync(lambda: next(pending, None), abandon_on_cancel=True):
                 try:
-                    results = await _apply(call, batch, openlineage)
+                    results = await _apply(submit, batch)
                 except Unavailable:
                     note(f"{source}:{batch[0].line}: stopped here. The lines before this one are done")
                     raise
@@ -84,31 +86,42 @@ def _weight(stream: BinaryIO, record: Record) -> float:
     return max(1, _BATCH * record.size / _BATCH_BYTES) if has_more else _BATCH
 
 
-async def _apply(call: Session, batch: list[Record], openlineage: bool) -> list[Receipt | AssetdError]:
-    async def apply(records: list[Record]) -> list[Receipt | AssetdError]:
-        if openlineage:
-            return await call(reports.apply_openlineage, [record.value for record in records])
-        parsed = await parse_reports([(record.value, record.size) for record in records], call.limits)
-        for index, record in enumerate(records):
-            if isinstance(parsed[index], Invalid) and isinstance(record.value, dict) and "eventType" in record.value:
-                parsed[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")
-        return await skipping_errors(parsed, lambda valid: call(reports.apply, valid))
-
-    return await skipping_errors([one.value if isinstance(one.value, BadInput) else one for one in batch], apply)
+def _within(record: Record, longest: int, openlineage: bool) -> Record:
+    """The record, or if it is too large, one that says so."""
+    if record.size <= longest:
+        return record
+    what = "event is larger than limits.httpBodySize" if openlineage else "report is larger than limits.reportSize"
+    return record._replace(value=TooLarge(f"the {what} ({longest} bytes). Split it"), size=0)
 
 
-def _tell(record: Record, result: Receipt | AssetdError, tally: Counter[str], json: bool) -> None:
-    if isinstance(result, AssetdError):
+async def _apply(submit: Callable[[list[Any]], Awaitable[list[Any]]], batch: list[Record]) -> list[Any]:
+    """A receipt or an error for each record. A request that a server cannot read applies nothing, and is halved."""
+    items = [record.value for record in batch if not isinstance(record.value, BadInput)]
+    try:
+        results = iter(await submit(items) if items else ())
+    except BadInput as error:
+        if len(batch) == 1:
+            return [_wrong(error)]
+        return await _apply(submit, batch[: len(batch) // 2]) + await _apply(submit, batch[len(batch) // 2 :])
+    return [_wrong(record.value) if isinstance(record.value, BadInput) else next(results) for record in batch]
+
+
+def _wrong(error: BadInput) -> reports.WrongJson:
+    return {"error": str(error), "mistakes": []}
+
+
+def _tell(record: Record, result: Any, tally: Counter[str], json: bool) -> None:
+    place = f"{record.source}:{record.line}"
+    if "error" in result:
         tally["wrong"] += 1
-        errors = record.explain(result)
+        errors = record.locate(result.pop("mistakes")) or [f"{place}: {result['error']}"]
     else:
-        tally["already known" if result.duplicate else "applied"] += 1
-        tally["refused"] += len(result.refused)
-        for warning in result.warnings:
-            note(f"warning: {record.source}:{record.line}: {warning}")
-        errors = [f"{record.source}:{record.line}: {id} was not written: {why}" for id, why in result.refused.items()]
+        tally["already known" if result["duplicate"] else "applied"] += 1
+        tally["refused"] += len(result["refused"])
+        for warning in result.get("warnings", ()):
+            note(f"warning: {place}: {warning}")
+        errors = [f"{place}: {one['id']} was not written: {one['reason']}" for one in result["refused"]]
     for error in errors:
         note(f"error: {error}")
     if json:
-        outcome = {"error": str(result)} if isinstance(result, AssetdError) else reports.describe(result)
-        print_json({"line": record.line, **outcome})
+        print_json({"line": record.line, **result})

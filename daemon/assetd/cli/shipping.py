@@ -4,32 +4,27 @@ import sys
 from datetime import datetime
 from typing import Any
 
-import structlog
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
-from assetd.app import catch_up as catching_up
-from assetd.app import executions, shipping
-from assetd.app.status import show as show_status
+from assetd.cli import actions
+from assetd.cli.actions import executions, shipping
 from assetd.cli.arguments import check_window
 from assetd.cli.output import count, describe_missing, describe_waits, note, say
-from assetd.cli.session import Session, session
+from assetd.cli.session import Runner, Session, session
 from assetd.model.errors import BadInput
 from assetd.model.states import SUCCEEDED, UNFINISHED
 from assetd.model.times import iso, parse_past
-from assetd.service.local import LocalRunner
-
-log = structlog.get_logger()
 
 
 async def catch_up() -> int:
     """Do all that was due at the start and all that it causes, ship the lineage, and exit."""
     async with session(quiet=sys.stderr.isatty()) as call:
         await call.store_flows(remove=True, tell=sys.stderr.isatty())
-        async with call.local_runner(everything=True) as runner:
+        async with call.runner(everything=True) as runner:
             caught_up = await _catch_up(call, runner)
             shipped = await _ship(call, runner, await call(shipping.shipping_flows))
-            status = await call(show_status)
+            status = await call(actions.status.show)
     for wait in describe_waits(status):
         say(f"Still waiting: {wait}")
     for trigger in status["missingTriggers"]:
@@ -43,19 +38,19 @@ async def catch_up() -> int:
     return 0 if caught_up and shipped and not status["failedTriggers"] else 1
 
 
-async def _catch_up(call: Session, runner: LocalRunner) -> bool:
+async def _catch_up(call: Session, runner: Runner) -> bool:
     """Waits for all that was due, prints how it went, and says whether no execution failed."""
 
     async def done() -> bool:
         if not progress.disable:
-            read, total = await call(catching_up.events_read)
+            read, total = await call(actions.catch_up.events_read)
             progress.update(bar, total=total, completed=read)
-        return await call(catching_up.is_done, runner.began)
+        return await call(actions.catch_up.is_done, began=runner.began)
 
     with _progress() as progress:
         bar = progress.add_task("events", total=None)
         await runner.until(done)
-    outcome = await call(catching_up.outcome, runner.began)
+    outcome = await call(actions.catch_up.outcome, began=runner.began)
     states = ", ".join(f"{number:,} {state}" for state, number in outcome["ended"].items())
     say(f"Caught up: {count(sum(outcome['ended'].values()), 'execution')}{states and f' ({states})'}.")
     for one in outcome["failed"]:
@@ -92,18 +87,18 @@ async def ship(
     if (reset is None) != (to is None) or (reset and (since or until)):
         raise BadInput("--reset and --to go together, and not with --since or --until")
     async with session(quiet=sys.stderr.isatty()) as call:
-        now = call.now()
+        now = await call.now()
         if reset and to:
             moment = parse_past(to, now)
             await call.store_flows(tell=sys.stderr.isatty())
-            position = await call(shipping.reset, reset, to=moment, flow=flow)
+            position = await call(shipping.reset, exporter=reset, to=moment, flow=flow)
             say(f"The exporter {reset} starts next at {iso(moment)}, after position {position}.")
             return 0
         start, end = (parse_past(text, now) if text else None for text in (since, until))
         check_window(start, end)
         changes = await call.store_flows(tell=sys.stderr.isatty())
-        async with call.local_runner() as runner:
-            flows = await call(shipping.shipping_flows, flow)
+        async with call.runner() as runner:
+            flows = await call(shipping.shipping_flows, flow=flow)
             if changes and not flow:  # Another directory's shipper would put its files into this state directory.
                 flows = [key for key in flows if key not in changes.absent]
             if not flows:
@@ -113,14 +108,14 @@ async def ship(
 
 
 async def _ship(
-    call: Session, runner: LocalRunner, flows: list[str], since: datetime | None = None, until: datetime | None = None
+    call: Session, runner: Runner, flows: list[str], since: datetime | None = None, until: datetime | None = None
 ) -> bool:
     """Runs the flows side by side, and says whether all succeeded."""
     running: dict[str, str] = {}
     succeeded = True
     for flow in flows:
         try:
-            queued = await call(shipping.start, flow, since=since, until=until)
+            queued = await call(shipping.start, flow=flow, since=since, until=until)
         except BadInput as error:
             note(f"error: {flow}: {error}")
             succeeded = False
@@ -133,27 +128,25 @@ async def _ship(
     for name, saved in sorted((await _follow(call, runner, running)).items()):
         say(f"{name}: {_summary(saved)}")
     for flow, execution_id in running.items():
-        if (ended := await call(executions.get, execution_id))["state"] not in SUCCEEDED:
+        if (ended := await call(executions.get, id=execution_id))["state"] not in SUCCEEDED:
             note(f"error: {flow} ended {ended['state']} ({execution_id}): {ended['error']}")
             succeeded = False
     return succeeded
 
 
-async def _follow(call: Session, runner: LocalRunner, running: dict[str, str]) -> dict[str, Any]:
+async def _follow(call: Session, runner: Runner, running: dict[str, str]) -> dict[str, Any]:
     """Shows each exporter's progress until the flows' executions have ended, and gives the last of each."""
     exporters: dict[str, Any] = {}
     bars: dict[str, TaskID] = {}
 
     async def done() -> bool:
-        states = [(await call(executions.get, execution_id))["state"] for execution_id in running.values()]
+        states = [(await call(executions.get, id=execution_id))["state"] for execution_id in running.values()]
         for flow, execution_id in running.items():
-            for one in await call(shipping.progress, execution_id):
+            for one in await call(shipping.progress, id=execution_id):
                 name, saved = f"{flow} {one['taskId']}.{one['exporter']}", one["progress"]
                 position = saved["position"]
-                if not runner.worker and position != exporters.get(name, {}).get("position"):
-                    log.info(
-                        "shipper.progress", flow=flow, exporter=one["exporter"], position=position, events=saved["sent"]
-                    )
+                if progress.disable and not runner.runs_here and position != exporters.get(name, {}).get("position"):
+                    _log_progress(flow, one["exporter"], saved)
                 exporters[name] = saved
                 bars[name] = bars[name] if name in bars else progress.add_task(name)
                 progress.update(bars[name], total=saved["total"], completed=saved["done"])
@@ -162,6 +155,16 @@ async def _follow(call: Session, runner: LocalRunner, running: dict[str, str]) -
     with _progress() as progress:
         await runner.until(done)
     return exporters
+
+
+def _log_progress(flow: str, exporter: str, saved: Any) -> None:
+    import structlog  # It takes longer to import than a command through --server takes to start.
+
+    from assetd.service import logs
+
+    logs.configure()
+    log = structlog.get_logger()
+    log.info("shipper.progress", flow=flow, exporter=exporter, position=saved["position"], events=saved["sent"])
 
 
 def _summary(saved: Any) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from assetd.app import triggers
+from assetd.cli.actions import triggers
 from assetd.cli.arguments import check_window
 from assetd.cli.output import count, describe_holds, note, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
@@ -29,7 +29,7 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
         raise BadInput("--limit takes a count of events, or 0 for all")
     async with session() as call:
         await call.preview_flows()
-        explained = await call(triggers.explain, flow, asset, limit=limit)
+        explained = await call(triggers.explain, flow=flow, asset=asset, limit=limit)
     entries = explained["explanations"]
     for entry in entries:
         if json:
@@ -62,6 +62,7 @@ async def replay(
     *,
     since: str,
     until: str | None = None,
+    failed: bool = False,
     force: bool = False,
     dry_run: bool = False,
     json: bool = False,
@@ -76,19 +77,22 @@ async def replay(
         The events from this time on: a date, an ISO time (UTC without a zone), or an age such as 2h or P7D.
     until
         The events before this time.
+    failed
+        Also those whose latest execution has failed, as after repairing the flow.
     force
-        Also those that have an execution, as after repairing the flow.
+        Also those that have any execution.
     dry_run
         Only list what would start.
     json
         Print one JSON object for each execution.
     """
     async with session() as call:
-        start, end = parse_past(since, now := call.now()), parse_past(until, now) if until else None
+        start, end = parse_past(since, now := await call.now()), parse_past(until, now) if until else None
         check_window(start, end)
         flow, total = storable(flow), 0
         await (call.preview_flows() if dry_run else call.store_flows())
-        async for step in call(triggers.replay, flow, since=start, until=end, force=force, dry_run=dry_run):
+        steps = call(triggers.replay, flow=flow, since=start, until=end, failed=failed, force=force, dry_run=dry_run)
+        async for step in steps:
             if execution := step["execution"]:
                 total += 1
                 print_json(execution) if json else say(_describe(execution, step["error"]))
@@ -111,7 +115,9 @@ def _summary(last: triggers.ReplayStepJson, flow: str, total: int, dry_run: bool
     if last["skipped"]:
         skipped = count(last["skipped"], "matching event")
         yield f"Skipped {skipped} that the flow has run for, or is waiting to. --force includes those."
-    elif not total and not last["held"]:
+    if last["passedOver"]:
+        yield f"Passed over {count(last['passedOver'], 'matching event')} for which `when` is false."
+    if not (total or last["skipped"] or last["passedOver"] or last["held"]):
         yield f"No event of that time matches. `assetd explain {flow} ASSET` says why."
     for held in last["held"]:
         events = f"the events for {held['partition']}" if held["partition"] else "the last events"

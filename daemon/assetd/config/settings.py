@@ -5,7 +5,7 @@ from collections.abc import Collection
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, ValidationInfo, model_validator
 
@@ -13,6 +13,7 @@ from assetd.config.documents import Document, read_file
 from assetd.config.secrets import config_secrets, read_secret
 from assetd.expressions import ExpressionError, Scope
 from assetd.expressions.templated import Templated
+from assetd.model.actors import Access
 from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, Count, Duration, Id, Many, Model, Name, Namespace, TimeZone, matching
 from assetd.model.limits import MIB, Limits
@@ -48,6 +49,7 @@ File = Annotated[
 RetentionPeriod = Annotated[
     Duration | None, BeforeValidator(lambda keep: None if str(keep).lower() == "forever" else keep)
 ]
+AccessLevel = Annotated[Access, BeforeValidator(lambda access: str(access).lower())]
 
 
 class NamespaceRules(Model):
@@ -57,7 +59,7 @@ class NamespaceRules(Model):
 class Token(Model):
     name: Id
     token: Annotated[str, Field(min_length=1, repr=False)]
-    access: Annotated[Literal["read", "write"], BeforeValidator(lambda access: str(access).lower())] = "read"
+    access: AccessLevel = "read"
     namespaces: Many[Namespace] | None = None
 
 
@@ -71,6 +73,8 @@ class Http(Model):
         "127.0.0.1:8470"
     )
     tokens: list[Token] = []
+    anonymous: AccessLevel = "write"
+    """What anyone may do while there are no tokens."""
     tls: Tls | None = None
 
     @property
@@ -86,6 +90,8 @@ class Http(Model):
             raise Invalid(
                 [Problem(("listen",), "without `tokens`, only loopback is allowed. Add one, or use 127.0.0.1")]
             )
+        if self.tokens and "anonymous" in self.model_fields_set:
+            raise Invalid([Problem(("anonymous",), "is for a listener without `tokens`. Remove one of the two")])
         return self
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from assetd.flows.flow import Flow
 from assetd.flows.loading import Loaded
 from assetd.model.actors import Actor
-from assetd.model.errors import BadInput
+from assetd.model.errors import UnknownFlow
 from assetd.model.problems import remedy, validate
 from assetd.model.values import dumps
 from assetd.storage import flows
@@ -16,13 +16,13 @@ from assetd.storage.queries import Queries
 _ANYONE = Actor()
 
 
-def unknown_flow(key: str, known: list[str]) -> BadInput:
+def unknown_flow(key: str, known: list[str]) -> UnknownFlow:
     by_id = [name for name in known if name.endswith(f".{key}")]
     if len(known) > 10 and not by_id:
         advice = "`assetd flow list` shows those that are loaded"
     else:
         advice = remedy(key, by_id or known) if known else "None is loaded: check `flows` in the config"
-    return BadInput(f"there is no flow {key!r:.200}. {advice}")
+    return UnknownFlow(f"there is no flow {key!r:.200}. {advice}")
 
 
 class Differences(NamedTuple):

@@ -32,7 +32,21 @@ class Actor(NamedTuple):
         """Raises Forbidden unless it has that level."""
         if _LEVELS.index(self.access) < _LEVELS.index(access):
             who = f"the {self.owner.replace(':', ' ', 1)}" if self.owner else "a request with no token"
-            raise Forbidden(f"{who} may only {'read' if self.access == 'read' else 'read and write assets'}")
+            remedy = f"a token with `access: {access}`" if self.owner else f"`http.anonymous: {access}` in the config"
+            allowed = "read" if self.access == "read" else "read and write assets"
+            raise Forbidden(f"{who} may only {allowed}. This needs {remedy}")
+
+    @property
+    def name(self) -> str:
+        """Who it is, in the log and in an execution's operations."""
+        return self.owner or "anonymous"
+
+    def holding_locks_of(self, user: str | None) -> "Actor":
+        """The actor as the owner of that user's locks. With no user, it is unchanged."""
+        if not user:
+            return self
+        self.require("operate")
+        return self._replace(owner=f"user:{user}")
 
     def sees(self, namespace: str | None) -> bool:
         return namespace is None or self.scope is None or any(within(namespace, allowed) for allowed in self.scope)

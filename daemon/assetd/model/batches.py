@@ -1,6 +1,6 @@
 """The two ways to split work: by weight beforehand, and in halves when it has failed."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
@@ -38,3 +38,13 @@ async def in_halves(
             return [error]
     half = len(items) // 2
     return await in_halves(items[:half], work, on) + await in_halves(items[half:], work, on)
+
+
+async def each(items: AsyncIterable[Item] | Iterable[Item]) -> AsyncIterator[Item]:
+    """The items of either kind of iterable."""
+    if isinstance(items, AsyncIterable):
+        async for item in items:
+            yield item
+    else:
+        for item in items:
+            yield item

@@ -19,12 +19,22 @@ class TooLarge(BadInput):
     """Input is past one of the `limits`."""
 
 
+class UnknownFlow(BadInput):
+    pass
+
+
+class DisabledFlow(BadInput):
+    pass
+
+
 class Unavailable(AssetdError):
     """The database cannot do the work now. A commit that was under way may or may not have happened."""
 
 
 class Interrupted(AssetdError):
     """A signal ended a command before its work was done."""
+
+    BESIDE_A_DAEMON = "interrupted. The daemon goes on with the work; `assetd execution kill` ends it"
 
 
 class Refused(AssetdError):

@@ -3,9 +3,10 @@
 import hashlib
 import os
 import string
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from assetd.model.states import State
 from assetd.model.values import Json, dumps
@@ -21,6 +22,14 @@ def new_id() -> str:
 def derived_id(*parts: object) -> str:
     """An id that looks like one from `new_id`, and is always the same for the same parts."""
     return hashlib.blake2b(dumps(parts).encode(), digest_size=22).digest().translate(_LETTERS).decode()
+
+
+def started_by(execution: Mapping[str, Any]) -> str:
+    """What started an execution, in a few words, from its JSON."""
+    if not execution["triggerId"]:
+        return f"subflow of {execution['parentId']}" if execution["parentId"] else "hand"
+    asset = (execution["trigger"] or {}).get("asset")
+    return f"{execution['triggerId']}: {asset['event']} {asset['id']}" if asset else str(execution["triggerId"])
 
 
 @dataclass(slots=True)

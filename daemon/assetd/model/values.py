@@ -52,6 +52,21 @@ def loads(data: bytes, *, keep_bad_values: bool = False) -> Any:
         raise BadInput("the JSON holds a number too long, or nesting too deep, to read") from None
 
 
+def json_or_text(text: str) -> Any:
+    try:
+        return loads(storable(text).encode())
+    except BadInput:
+        return text
+
+
+def sized(value: Any) -> tuple[Any, int]:
+    """The value with the size of its JSON."""
+    try:
+        return value, len(orjson.dumps(value))
+    except TypeError:  # Too deep, or a number too large: validation says which.
+        return value, 0
+
+
 def integer(digits: str) -> int:
     """Parses an integer. Of a long one, it reads only enough to show that it is past 64 bits."""
     return int(digits[:22])

@@ -56,6 +56,10 @@ class LocalRunner:
         self._tasks = tasks
         self._everything = everything
 
+    @property
+    def runs_here(self) -> bool:
+        return self.worker is not None
+
     def add(self, execution_id: str) -> None:
         """Makes an execution that the command has queued one of those that it sees to."""
         self.started.append(execution_id)
@@ -87,7 +91,7 @@ class LocalRunner:
     async def abandon(self, number: int) -> str:
         """Ends the work after a signal, and says what became of it."""
         if not self.worker:
-            return "interrupted. The daemon goes on with the work; `assetd execution kill` ends it"
+            return Interrupted.BESIDE_A_DAEMON
         self.worker.stop_claiming()
         if number != signal.SIGINT:
             await self.worker.drain(0)

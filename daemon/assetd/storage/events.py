@@ -134,13 +134,16 @@ async def last_written(db: Queries, keys: Sequence[str], at: Moment) -> dict[str
     return {row[0]: row[1] for row in await db.fetch(sql, keys=keys, **at._asdict())}
 
 
-async def position_before_last(db: Queries, count: int, asset_id: str | None) -> int:
-    """The position of the event before the last `count`, or 0 if there are no more than these."""
+async def position_before_last(db: Queries, count: int, asset_id: str | None, scope: Sequence[str] | None) -> int:
+    """The position of the event before the last `count` in these namespaces, or 0 if there are no more than these."""
     sql = f"""
-        SELECT position FROM assetd.asset_events e WHERE true {_of_asset(asset_id)}
+        SELECT position FROM assetd.asset_events e WHERE true {_of_asset(asset_id)} AND (
+            $scope::text[] IS NULL OR asset ->> 'namespace' IS NULL
+            OR EXISTS (SELECT FROM unnest($scope) one WHERE starts_with(asset ->> 'namespace' || '.', one || '.'))
+        )
         ORDER BY position DESC OFFSET $count LIMIT 1
     """
-    return int(await db.value(sql, count=count, asset_id=asset_id) or 0)
+    return int(await db.value(sql, count=count, asset_id=asset_id, scope=scope) or 0)
 
 
 async def newest_first(db: Queries, asset_id: str, kinds: Sequence[str]) -> AsyncIterator[AssetEvent]:

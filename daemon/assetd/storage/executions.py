@@ -1,6 +1,6 @@
 """Executions, their task runs and their logs. `queue` has what a worker does to them."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import NamedTuple
@@ -12,20 +12,25 @@ from assetd.model.errors import Refused
 from assetd.model.executions import ExecutionStatus, NewExecution, TaskRun
 from assetd.model.limits import MIB
 from assetd.model.states import UNFINISHED, State
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
+from assetd.storage import operations
 from assetd.storage.connection import Row
 from assetd.storage.database import Database
 from assetd.storage.queries import Queries
 
 _SELECT = """
     SELECT e.id, seq, flow, namespace, f.id AS flow_id, e.revision, state, error, trigger_id, trigger, inputs, parent,
-        partition, created, started, ended, labels, outputs
+        partition, created, started, ended, labels, outputs,
+        (SELECT namespace FROM assetd.flows WHERE key = (SELECT flow FROM assetd.executions WHERE id = e.parent))
+            AS parent_namespace
     FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
 """
-_OF_PARTITIONS = """(
-    SELECT * FROM assetd.executions WHERE partition = ANY ($partitions::text[]) AND seq < $before
+_FOUND_BY = """(
+    SELECT * FROM assetd.executions WHERE {} AND seq < $before
         AND ($flow::text IS NULL OR flow = $flow) AND ($state::text IS NULL OR state = $state) OFFSET 0
 ) e"""
+_OF_PARTITIONS = _FOUND_BY.format("partition = ANY ($partitions::text[])")
+_WITH_LABELS = _FOUND_BY.format("labels @> $labels::text::jsonb")
 _TROUBLED = (State.WARNING, State.FAILED, State.KILLED, State.CANCELLED)
 
 
@@ -49,6 +54,13 @@ class StoredExecution(NamedTuple):
     ended: datetime | None
     labels: dict[str, str] | None
     outputs: Json | None
+    parent_namespace: str | None
+
+
+class Chosen(NamedTuple):
+    id: str
+    namespace: str
+    parent: str | None
 
 
 class BriefTaskRun(NamedTuple):
@@ -82,6 +94,11 @@ async def enqueue(db: Queries, executions: Sequence[NewExecution]) -> None:
         await db.fetch("SELECT assetd.enqueue($executions)", executions=executions)
 
 
+async def set_labels(db: Queries, execution_id: str, labels: Mapping[str, str]) -> None:
+    sql = "UPDATE assetd.executions SET labels = $labels::text::jsonb WHERE id = $id"
+    await db.fetch(sql, id=execution_id, labels=dumps(labels))
+
+
 @contextmanager
 def _refusing_overlap() -> Iterator[None]:
     try:
@@ -103,18 +120,27 @@ async def statuses(db: Queries, ids: Sequence[str]) -> dict[str, ExecutionStatus
 
 
 async def newest(
-    db: Queries, *, flow: str | None, state: State | None, before: int, partitions: Sequence[str] = ()
+    db: Queries,
+    *,
+    flow: str | None,
+    state: State | None,
+    before: int,
+    partitions: Sequence[str] = (),
+    labels: Mapping[str, str] | None = None,
 ) -> AsyncIterator[StoredExecution]:
     """The executions whose `seq` is below `before`, newest first. They are read 2 MiB at a time."""
     sql = f"""
         SELECT seq, coalesce(octet_length(trigger::text), 0) + coalesce(octet_length(inputs::text), 0) AS size
-        FROM {_OF_PARTITIONS if partitions else _narrowed(flow, state)} ORDER BY seq DESC LIMIT 100
+        FROM {_OF_PARTITIONS if partitions else _WITH_LABELS if labels else _narrowed(flow, state)}
+        ORDER BY seq DESC LIMIT 100
     """
-    while sizes := await db.fetch(sql, flow=flow, state=state, before=before, partitions=partitions):
+    wanted = {"flow": flow, "state": state, "partitions": partitions, "labels": dumps(labels)}
+    while sizes := await db.fetch(sql, before=before, **wanted):
         for batch in batches(sizes, 2 * MIB, lambda row: row["size"]):
             seqs = [row["seq"] for row in batch]
             for row in await db.fetch(f"{_SELECT} WHERE seq = ANY ($seqs::bigint[]) ORDER BY seq DESC", seqs=seqs):
-                if state in (None, row["state"]):  # It may have moved on between the two statements.
+                # Its state may have moved on between the two statements.
+                if state in (None, row["state"]) and (labels or {}).items() <= (row["labels"] or {}).items():
                     yield _stored(row)
         before = sizes[-1]["seq"]
 
@@ -136,6 +162,17 @@ def _narrowed(flow: str | None, state: State | None) -> str:
             )) AS page (seq) JOIN assetd.executions USING (seq)
         """
     return f"{older} AND ($state::text IS NULL OR state = $state)"
+
+
+async def choose(db: Queries, *, flow: str | None, states: Collection[State], since: datetime | None) -> list[Chosen]:
+    """The executions in these states, oldest first. `since` goes by their end, or else by their creation."""
+    sql = """
+        SELECT e.id, namespace, parent FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
+        WHERE state = ANY ($states::text[]) AND ($flow::text IS NULL OR flow = $flow)
+            AND ($since::timestamptz IS NULL OR coalesce(ended, created) >= $since)
+        ORDER BY seq
+    """
+    return await db.records(Chosen, sql, flow=flow, states=states, since=since)
 
 
 async def task_runs(db: Queries, execution_id: str) -> list[TaskRun]:
@@ -166,7 +203,7 @@ async def log_lines(db: Queries, execution_id: str, after: int) -> list[StoredLo
     return await db.records(StoredLogLine, sql, id=execution_id, after=after)
 
 
-async def kill(db: Database, ids: Sequence[str], *, skip_finally: bool) -> dict[str, State]:
+async def kill(db: Database, ids: Sequence[str], *, skip_finally: bool, by: str | None = None) -> dict[str, State]:
     """Asks these executions and their subflows to end, and gives the state of each that had not ended.
 
     One that is queued ends here. Any other is ended by the worker that has it, or that claims it next.
@@ -184,30 +221,33 @@ async def kill(db: Database, ids: Sequence[str], *, skip_finally: bool) -> dict[
         WHERE id = ANY (ARRAY(TABLE family)) AND ended IS NULL
         RETURNING id, state
     """
-    rows = await db.fetch(sql, ids=ids, kills=2 if skip_finally else 1)
+    async with db.transaction() as tx:
+        rows = await tx.fetch(sql, ids=ids, kills=2 if skip_finally else 1)
+        if by:
+            await operations.note(tx, [row["id"] for row in rows], "kill", by)
     await db.wakeups.notify("leases")
     await db.wakeups.notify("queue")
     return {row["id"]: State(row["state"]) for row in rows}
 
 
-async def retry(db: Queries, execution_id: str) -> bool:
+async def retry(db: Queries, execution_id: str, *, revision: int, inputs: Json | None, from_start: bool) -> bool:
     """Queues a failed, killed or cancelled execution again, and says whether it was one.
 
-    The tasks that succeeded are kept. Those of `errors` and `finally` run again.
+    Unless `from_start`, the tasks that succeeded are kept. Those of `errors` and `finally` always run again.
     """
     sql = """
         WITH retried AS (
             UPDATE assetd.executions SET state = 'QUEUED', error = NULL, ended = NULL, kills = 0, resumptions = 0,
-                retries = retries + 1, origin = now()
+                retries = retries + 1, origin = now(), revision = $revision, inputs = $inputs, outputs = NULL
             WHERE id = $id AND state IN ('FAILED', 'KILLED', 'CANCELLED') RETURNING id
         ), forgotten AS (
             DELETE FROM assetd.task_runs WHERE execution_id IN (TABLE retried)
-                AND (state NOT IN ('SUCCESS', 'WARNING') OR NOT starts_with(key, 'tasks/'))
+                AND ($from_start OR state NOT IN ('SUCCESS', 'WARNING') OR NOT starts_with(key, 'tasks/'))
         )
         TABLE retried
     """
     with _refusing_overlap():
-        return bool(await db.fetch(sql, id=execution_id))
+        return bool(await db.fetch(sql, id=execution_id, revision=revision, inputs=inputs, from_start=from_start))
 
 
 async def succeeded(db: Queries, flow: str, keys: Sequence[str]) -> set[str]:

@@ -123,6 +123,8 @@ async def delete_executions(db: Queries, ids: Sequence[str], before: datetime) -
             RETURNING id
         ), runs AS (
             DELETE FROM assetd.task_runs WHERE execution_id = ANY (ARRAY(TABLE gone))
+        ), operations AS (
+            DELETE FROM assetd.operations WHERE execution_id = ANY (ARRAY(TABLE gone))
         )
         SELECT count(*) FROM gone
     """

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from assetd.config.settings import Token, is_loopback
-from assetd.model.actors import Actor
+from assetd.config.settings import Http, Token, is_loopback
+from assetd.model.actors import Access, Actor
 from assetd.model.errors import Forbidden
 
 TOKEN_NAME = web.RequestKey("token_name", str)
@@ -15,12 +15,21 @@ TOKEN_NAME = web.RequestKey("token_name", str)
 _SENT_BY_FORMS = ("text/plain", "application/x-www-form-urlencoded", "multipart/form-data")
 
 
-def authenticate(request: web.Request, tokens: list[Token]) -> Actor:
-    """The actor who sent the request."""
+def authenticate(request: web.Request, settings: Http, needs: Access, *, takes_forms: bool) -> Actor:
+    """The actor who sent the request. Its action checks the access too, but only after the body has been read."""
     reads = request.method in ("GET", "HEAD")
-    if not tokens:
+    if settings.tokens:
+        actor = _holder(request, settings.tokens, reads)
+    else:
         _refuse_foreign_pages(request, reads)
-        return Actor(access="write")
+        if not (reads or takes_forms) and request.content_type in _SENT_BY_FORMS:
+            raise web.HTTPUnsupportedMediaType(text="Send `Content-Type: application/json`")
+        actor = Actor(access=settings.anonymous)
+    actor.require(needs)
+    return actor
+
+
+def _holder(request: web.Request, tokens: list[Token], reads: bool) -> Actor:
     scheme, _, given = request.headers.get("Authorization", "").partition(" ")
     secret = given.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
     # A browser can only offer a token as a password, and then sends it whoever asks. So that may only read.
@@ -34,11 +43,9 @@ def authenticate(request: web.Request, tokens: list[Token]) -> Actor:
         raise web.HTTPUnauthorized(text=message, headers={"WWW-Authenticate": challenge})
     request[TOKEN_NAME] = token.name
     scope = None if token.namespaces is None else tuple(token.namespaces)
-    actor = Actor(
+    return Actor(
         owner=f"token:{token.name}", scope=scope, access=token.access if scheme.lower() == "bearer" else "read"
     )
-    actor.require("read" if reads else "write")  # The action checks this too, but only after the body has been read.
-    return actor
 
 
 def _refuse_foreign_pages(request: web.Request, reads: bool) -> None:
@@ -52,5 +59,3 @@ def _refuse_foreign_pages(request: web.Request, reads: bool) -> None:
         site not in ("none", "same-origin") and not followed_link
     ):
         raise Forbidden("with no `http.tokens`, requests from other web pages are refused")
-    if not reads and request.content_type in _SENT_BY_FORMS:
-        raise web.HTTPUnsupportedMediaType(text="Send `Content-Type: application/json`")

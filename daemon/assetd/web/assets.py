@@ -9,13 +9,12 @@ from typing_extensions import TypedDict
 
 from assetd.app import assets, lineage
 from assetd.app.assets import AssetKey, LockJson, UsageJson
-from assetd.catalog.graph import GraphJson
 from assetd.catalog.impact import ImpactJson
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.errors import BadInput
 from assetd.model.fields import AssetId, Duration, Name
-from assetd.model.filters import AssetFilter
-from assetd.model.problems import validate
+from assetd.model.graph import Graph, GraphJson
+from assetd.model.problems import Invalid, validate
 from assetd.model.reports import LARGE_REPORT, check_size
 from assetd.model.values import loads
 from assetd.web.reports import one_document
@@ -90,10 +89,12 @@ async def search(call: Call) -> web.StreamResponse:
     """Search the assets, in the order of their ids."""
     query = Search(call, ("id", "namespace", "type", "metadata", "created", "updated"))
     await query.follow_alias("id")
-    narrowed = AssetFilter.model_construct(
-        asset_id=query.equal.get("id"), namespace=query.equal.get("namespace"), asset_type=query.equal.get("type")
-    )
-    return await query.answer(call(assets.search, narrowed))
+    wanted = query.equal
+    try:
+        found = call(assets.search, id=wanted.get("id"), namespace=wanted.get("namespace"), type=wanted.get("type"))
+    except Invalid:  # No asset can have such a value.
+        found = None
+    return await query.answer(found)
 
 
 async def usages(call: Call) -> web.StreamResponse:
@@ -112,7 +113,8 @@ async def dependencies(
 ) -> GraphJson:
     """The assets and flows next to an asset, or with `expandAll` all that feeds it and all that it feeds."""
     depth, upstream = _MOST_NODES if expand_all else 1, not destination_only
-    return (await call(lineage.graph, id, depth=depth, most_nodes=_MOST_NODES, upstream=upstream, all=all)).to_json()
+    found = await call(lineage.graph, id, depth=depth, most_nodes=_MOST_NODES, upstream=upstream, all=all)
+    return Graph.of(found).to_json()
 
 
 async def impact(

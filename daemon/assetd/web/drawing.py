@@ -3,7 +3,7 @@
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from assetd.catalog.graph import Graph
+from assetd.model.graph import Graph
 
 HEIGHT = 54
 MOST_EDGES = 400

@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -14,15 +15,15 @@ from aiohttp.http import HttpProcessingError
 
 from assetd.config.settings import Http, Tls
 from assetd.model.actors import Actor
-from assetd.model.errors import AssetdError, BadInput, Exists, Locked, NotFound, Unavailable
+from assetd.model.errors import AssetdError, BadInput, Forbidden, NotFound, Refused, Unavailable
 from assetd.model.values import Json
 from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
-from assetd.web import assets, openapi, outages, pages, probes, reports
+from assetd.web import actions, assets, executions, flows, kv, openapi, outages, pages, probes, reports, webhooks
 from assetd.web.access import authenticate
 from assetd.web.bodies import CLIENT_TIMEOUT, Bodies, Overloaded
-from assetd.web.problems import problem, status_of
-from assetd.web.refusals import Reason, Refusals, reason_of
+from assetd.web.problems import UNAVAILABLE, problem, status_of
+from assetd.web.refusals import Reason, Refusals, path_to_log, reason_of
 from assetd.web.routes import Call, Route, answer
 
 log = structlog.get_logger()
@@ -30,7 +31,7 @@ log = structlog.get_logger()
 _MOST_CONNECTIONS = 768
 _HUNG_UP = "The connection was closed before all of the request was applied"
 _MALFORMED = "The body is cut off or malformed"
-_API = [*reports.ROUTES, *assets.ROUTES, *probes.ROUTES]
+_API = [one for part in (reports, assets, executions, webhooks, flows, kv, actions, probes) for one in part.ROUTES]
 
 
 @cache
@@ -40,6 +41,21 @@ def _document() -> Json:
 
 async def _describe(call: Call) -> Json:
     return _document()
+
+
+ROUTES = [
+    *_API,
+    *actions.UNLISTED,
+    *pages.ROUTES,
+    replace(assets.ROUTES[0], path="/api/v1/{tenant}/assets/"),
+    Route("GET", "/openapi.json", _describe, public=True),
+]
+
+
+async def _name_action(request: web.Request, response: web.StreamResponse) -> None:
+    """By this header `assetd --server` tells an action's answer from that of a proxy, or of a wrong URL."""
+    if request.path.startswith(actions.PREFIX) and not request.match_info.http_exception:
+        response.headers["Assetd-Action"] = request.path.removeprefix(actions.PREFIX)
 
 
 class Listener:
@@ -67,10 +83,9 @@ class Listener:
     async def listening(self) -> AsyncIterator[str]:
         """Binds the socket, and gives its URL."""
         app = web.Application(middlewares=[self._explain_errors])
-        routes = (*_API, *pages.ROUTES, Route("GET", "/openapi.json", _describe, public=True))
-        for route in sorted(routes, key=lambda route: len(route.in_path)):  # So `/search` comes before `/{id}`.
+        app.on_response_prepare.append(_name_action)
+        for route in sorted(ROUTES, key=lambda route: len(route.in_path)):  # So `/search` comes before `/{id}`.
             app.router.add_route(route.method, route.path, partial(self._call, route))
-        app.router.add_route("POST", "/api/v1/{tenant}/assets/", partial(self._call, assets.ROUTES[0]))
         runner = web.AppRunner(
             app,
             access_log=None,
@@ -119,7 +134,9 @@ class Listener:
             connection.force_close()
 
     async def _call(self, route: Route, request: web.Request) -> web.StreamResponse:
-        actor = Actor() if route.public else authenticate(request, self.settings.tokens)
+        actor = Actor()
+        if not route.public:
+            actor = authenticate(request, self.settings, route.access, takes_forms=route.takes_forms)
         if route.target is probes.healthz:
             return answer(await probes.healthz())
         if not self._started.is_set() and route.target is reports.post_event:
@@ -130,8 +147,8 @@ class Listener:
         runtime, worker = self._serving
         if request.match_info.get("tenant", runtime.config.tenant) != runtime.config.tenant:
             raise NotFound(f"this assetd holds the tenant {runtime.config.tenant}")
-        async with self._bodies.read(request, runtime.config.limits.http_body_size) as body:
-            return await route.answer(Call(request, actor, body, runtime, worker, self._refusals))
+        async with self._bodies.read(request, runtime.config.limits, small=route.public) as body:
+            return await route.answer(Call(request, actor, body, runtime, worker, self._refusals, self._bodies))
 
     @web.middleware
     async def _explain_errors(
@@ -159,20 +176,21 @@ class Listener:
             response, reason = problem(503, str(error)), "overloaded"
             response.headers["Retry-After"] = str(self._pause_in_overload())
         elif isinstance(error, Unavailable):
-            response = problem(503, "The database is unavailable, or the daemon is starting or stopping. Try again")
+            response = problem(503, UNAVAILABLE)
             response.headers["Retry-After"] = str(outages.RETRY_AFTER)
         elif isinstance(error, AssetdError):
             is_page = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
             status = status_of(error)
             response = pages.render("error", status, message=str(error)) if is_page else problem(status, str(error))
-            is_of_assets = self._serving and request.path.startswith(f"/api/v1/{self._serving[0].config.tenant}/assets")
-            if isinstance(error, NotFound | Exists | Locked) and is_of_assets:
-                return response  # These answer a question about an asset, which is how a client takes a lock.
+            of_assets = f"/api/v1/{self._serving[0].config.tenant}/assets" if self._serving else actions.PREFIX
+            is_answer = isinstance(error, Refused) and not isinstance(error, Forbidden)
+            if is_answer and request.path.startswith((of_assets, actions.PREFIX)):
+                return response  # These answer a question, which is how a client takes a lock.
         elif isinstance(error, ConnectionError | HttpProcessingError | web.RequestPayloadError):
             response, reason = problem(400, _MALFORMED), "cut_off"
             cause = _HUNG_UP if isinstance(error, ConnectionError) else _MALFORMED
         else:
-            log.error("http.crashed", method=request.method, path=request.path, exc_info=error)
+            log.error("http.crashed", method=request.method, path=path_to_log(request), exc_info=error)
             cause = "assetd failed. Its log has the cause"
             response = problem(500, cause)
         self._note(request, reason or reason_of(response.status), cause)

@@ -1,8 +1,8 @@
 """The OpenAPI document, made from the types of the routes' actions and handlers."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from importlib.metadata import version
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from assetd.model.values import Json
 from assetd.web.problems import ProblemJson
 from assetd.web.routes import Route
+from assetd.web.streams import JSON_LINES
 
 _REFERENCE = "#/components/schemas/{model}"
 _TEXT = {"type": "string"}
@@ -47,21 +48,27 @@ def _operation(route: Route, schemas: _Schemas) -> Json:
     fields, required = request["properties"], request.get("required", [])
     parameters = [_parameter(name, "path", fields.pop(name, _TEXT), required=True) for name in route.in_path]
     parameters += (_parameter(name, "query", _TEXT | {"description": text}) for name, text in route.query.items())
+    parameters += (_parameter(name, "header", _TEXT | {"description": text}) for name, text in route.headers.items())
     body = schemas.of(route.takes) if route.takes else None
     if route.has_json_body:
-        body = schemas.add(request["title"], request | {"required": [name for name in required if name in fields]})
+        body = request | {"required": [name for name in required if name in fields]}
     else:
         parameters += (_parameter(name, "query", field, required=name in required) for name, field in fields.items())
 
     failed = {"description": "An error", "content": {"application/problem+json": {"schema": schemas.of(ProblemJson)}}}
     done: Json = {"204": {"description": "Done"}}
     if gives := route.gives or route.signature.result:
-        media_type = "text/plain" if route.gives is str else "application/json"
+        is_stream = get_origin(gives) is AsyncIterator
+        media_type, gives = (JSON_LINES, get_args(gives)[0]) if is_stream else (route.media, gives)
         done = {"200": {"description": "Done", "content": {media_type: {"schema": schemas.of(gives)}}}}
-    operation = {"summary": route.signature.summary, "parameters": parameters, "responses": done | {"default": failed}}
+    operation: Json = {
+        "summary": route.signature.summary,
+        "parameters": parameters,
+        "responses": done | {"default": failed},
+    }
     if body:
         operation["requestBody"] = {"content": {"application/json": {"schema": body}}}
-    return operation | ({"security": []} if route.public else {})
+    return {**operation, "security": []} if route.public else {**operation, "x-access": route.access}
 
 
 def _parameter(name: str, place: str, schema: Json, *, required: bool = False) -> Json:

@@ -12,11 +12,11 @@ import jinja2
 from aiohttp import web
 
 from assetd.app import assets, events, executions, flows, lineage, status
-from assetd.app.executions import NEWEST, started_by
-from assetd.catalog.graph import Graph
+from assetd.app.executions import NEWEST
 from assetd.model.assets import Asset
 from assetd.model.errors import BadInput
-from assetd.model.filters import AssetFilter
+from assetd.model.executions import started_by
+from assetd.model.graph import Graph
 from assetd.model.states import State
 from assetd.model.values import Json, as_text, printable
 from assetd.web import drawing
@@ -46,7 +46,7 @@ async def overview(call: Call) -> web.Response:
 
 async def asset_list(call: Call) -> web.Response:
     words = call.text("q").strip()
-    every = call(assets.search, AssetFilter(), after=call.text("after"))
+    every = call(assets.search, after=call.text("after"))
     found, last = await _page((_listed(one) async for one in every if mentions(one, words)), _PAGE)
     return render("assets", assets=found, words=words, more=last and _link(q=words, after=last["id"]))
 
@@ -57,7 +57,7 @@ def _listed(asset: Asset) -> Json:
 
 
 async def asset(call: Call, id: str) -> web.Response:
-    near = await call(lineage.graph, id, depth=1, most_nodes=500)
+    near = Graph.of(await call(lineage.graph, id, depth=1, most_nodes=500))
     id = near.root
     asked = call.number("depth", 1, _DEEPEST) if call.text("depth") else None
     shown, drawn, depth = await _legible_graph(call, id, asked)
@@ -87,7 +87,7 @@ async def _legible_graph(call: Call, id: str, depth: int | None) -> _DrawnGraph:
     """The graph as deep as was asked for, or else as deep as fits the page."""
 
     async def walk(level: int, most_nodes: int) -> _DrawnGraph:
-        found = await call(lineage.graph, id, depth=level, most_nodes=most_nodes)
+        found = Graph.of(await call(lineage.graph, id, depth=level, most_nodes=most_nodes))
         return _DrawnGraph(found, await anyio.to_thread.run_sync(drawing.draw, found), level)
 
     best = await (walk(depth, _MOST_NODES) if depth else walk(1, _LEGIBLE_NODES))

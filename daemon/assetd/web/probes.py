@@ -34,5 +34,5 @@ async def metrics(call: Call) -> web.Response:
 ROUTES = [
     Route("GET", "/healthz", healthz, public=True),
     Route("GET", "/readyz", readyz, public=True),
-    Route("GET", "/metrics", metrics, gives=str),
+    Route("GET", "/metrics", metrics, gives=str, media="text/plain"),
 ]

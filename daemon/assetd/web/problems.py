@@ -17,8 +17,10 @@ _STATUSES = {
     errors.Exists: 409,
     errors.Locked: 423,
     errors.Forbidden: 403,
+    errors.Refused: 409,
     errors.Unavailable: 503,
 }
+UNAVAILABLE = "The database is unavailable, or the daemon is starting or stopping. Try again"
 
 
 class ProblemJson(TypedDict):
@@ -32,6 +34,15 @@ def status_of(error: errors.AssetdError) -> int:
     return next((status for kind, status in _STATUSES.items() if isinstance(error, kind)), 500)
 
 
+def describe_error(error: errors.AssetdError) -> ProblemJson:
+    """Why the database is unavailable is not told, since that may name its address."""
+    return _describe(status_of(error), UNAVAILABLE if isinstance(error, errors.Unavailable) else str(error))
+
+
 def problem(status: int, detail: str, **more: Any) -> web.Response:
-    body = ProblemJson(type="about:blank", title=HTTPStatus(status).phrase, status=status, detail=storable(detail))
-    return web.Response(body=orjson.dumps({**body, **more}), status=status, content_type="application/problem+json")
+    body = orjson.dumps({**_describe(status, detail), **more})
+    return web.Response(body=body, status=status, content_type="application/problem+json")
+
+
+def _describe(status: int, detail: str) -> ProblemJson:
+    return ProblemJson(type="about:blank", title=HTTPStatus(status).phrase, status=status, detail=storable(detail))

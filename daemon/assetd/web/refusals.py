@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 import structlog
 from aiohttp import web
 
-from assetd.config.secrets import config_secrets, without_passwords
+from assetd.config.secrets import MASK, config_secrets, without_passwords
 from assetd.model.errors import AssetdError
 from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt
@@ -47,11 +47,17 @@ _BY_STATUS: dict[int, Reason] = {
 _SECONDS = 60
 _LINES_PER_SENDER = 3
 _LINES_PER_REASON = 20
+_WEBHOOK_KEY = re.compile(r"(/webhooks?/(?:[^/]+/){0,2}).*", re.DOTALL | re.IGNORECASE)
 _GIVEN_VALUE = re.compile(r", not .*", re.DOTALL)
 
 
 def reason_of(status: int) -> Reason:
     return _BY_STATUS.get(status, "invalid")
+
+
+def path_to_log(request: web.Request) -> str:
+    """Without a webhook's key, even one with blanks, or in a path that is mistyped and so leads to no route."""
+    return _fit(_WEBHOOK_KEY.sub(rf"\1{MASK}", request.path))
 
 
 class Refusals:
@@ -72,7 +78,7 @@ class Refusals:
             self._unlogged[reason] += 1
             return
         self._lines.update((sender, reason))
-        path = None if request is None else _fit(request.path)
+        path = None if request is None else path_to_log(request)
         log.warning("http.refused", reason=reason, error=_told(cause), token=token, job=job, client=client, path=path)
 
     def note_result(self, result: Receipt | AssetdError, item: Any, request: web.Request) -> None:

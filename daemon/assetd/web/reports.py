@@ -20,17 +20,17 @@ from assetd.model.batches import batches
 from assetd.model.errors import AssetdError, BadInput, TooLarge, skipping_errors
 from assetd.model.problems import MOST_PROBLEMS_SHOWN
 from assetd.model.reports import LARGE_REPORT, Receipt, Report, check_size, parse_reports
-from assetd.model.values import Json, storable
+from assetd.model.values import Json, sized, storable
 from assetd.openlineage.datasets import dig
 from assetd.web import outages
 from assetd.web.abridging import read_event
+from assetd.web.bodies import check_values
 from assetd.web.pieces import PIECE, Span
 from assetd.web.problems import problem, status_of
 from assetd.web.routes import Call, Route, answer
 
 _CHUNK = 500
 _MOST_ITEMS = 100_000
-_MOST_VALUES = 2_000_000
 _TOLD_IN_FULL = 100
 """The wrong items of an array past this many get one short line each."""
 _yaml_readers = ThreadPoolExecutor(2)
@@ -111,8 +111,8 @@ async def post_reports(call: Call) -> web.Response:
     tally, results, count = _Tally(), _Listed(), 0
 
     async def apply(items: Sized) -> Results:
-        sized = ((item, min(size, len(call.body))) for item, size in items)  # As JSON, YAML may be longer.
-        parsed = await parse_reports(sized, limits, MOST_PROBLEMS_SHOWN if tally.wrong < _TOLD_IN_FULL else 1)
+        bounded = ((item, min(size, len(call.body))) for item, size in items)  # As JSON, YAML may be longer.
+        parsed = await parse_reports(bounded, limits, MOST_PROBLEMS_SHOWN if tally.wrong < _TOLD_IN_FULL else 1)
         if items[0][1] > LARGE_REPORT:  # Of what was sent, only the job's name is still needed.
             items[0] = {key: dig(items[0][0], key) for key in ("namespace", "flowId")}, 0
         return await _commit(call, items, lambda: skipping_errors(parsed, lambda valid: call(reports.apply, valid)))
@@ -120,7 +120,7 @@ async def post_reports(call: Call) -> web.Response:
     async def read_large(item: Span) -> tuple[Any, int]:
         if item.least_size() > 1.25 * limits.report_size:
             return None, item.size
-        return _sized(await item.read())
+        return sized(await item.read())
 
     if "yaml" in call.request.content_type:
         given = await one_document(call)
@@ -219,8 +219,7 @@ def _single(results: Results) -> web.Response:
 
 
 def _json(call: Call) -> Span:
-    if sum(map(call.body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
-        raise TooLarge(f"a request may hold {_MOST_VALUES:,} JSON values. Split it")
+    check_values(call.body)
     return Span.of(call.body)
 
 
@@ -245,15 +244,8 @@ async def _array(body: Span, read_large: Callable[[Span], Awaitable[tuple[Any, i
 
 
 async def _chunks(items: list[Any]) -> AsyncIterator[Sized]:
-    for chunk in batches(map(_sized, items), _CHUNK):
+    for chunk in batches(map(sized, items), _CHUNK):
         yield chunk
-
-
-def _sized(item: Any) -> tuple[Any, int]:
-    try:
-        return item, len(orjson.dumps(item))
-    except TypeError:  # Too deep, or a number too large: validation says which.
-        return item, 0
 
 
 def _check_count(items: int) -> None:

@@ -11,13 +11,16 @@ import orjson
 from aiohttp import web
 
 from assetd.app.actions import Action, Signature
-from assetd.model.actors import Actor
+from assetd.model.actors import Access, Actor
 from assetd.model.errors import BadInput
+from assetd.model.problems import remedy
 from assetd.model.reports import check_size
 from assetd.model.values import loads, storable
 from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
+from assetd.web.bodies import Bodies, check_values
 from assetd.web.refusals import Refusals
+from assetd.web.streams import send_lines
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -33,6 +36,7 @@ class Call:
     runtime: Runtime
     worker: Worker
     refusals: Refusals
+    bodies: Bodies
 
     def __call__(self, action: Action[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         return action(self.runtime, self.actor, *args, **kwargs)
@@ -51,6 +55,11 @@ class Call:
     def text(self, name: str) -> str:
         return storable(self.request.query.get(name, ""))
 
+    def refuse_other_than(self, *names: str) -> None:
+        """For a route where passing over one of Kestra's query parameters would give a wrong result."""
+        if unknown := [name for name in self.request.query if name not in names]:
+            raise BadInput(f"the parameter {unknown[0]!r:.80} is not supported. {remedy(unknown[0], names)}")
+
     def number(self, name: str, default: int, most: int = 2**63 - 1) -> int:
         text = self.text(name) or str(default)
         if not (text.isascii() and text.isdigit() and len(text) < 20 and 1 <= int(text) <= most):
@@ -62,20 +71,39 @@ class Call:
 class Route:
     """Its target's parameters come from the path, and the rest from the query, or with POST and PUT from a JSON body.
 
-    A handler takes a Call first. The result is answered as JSON, None as 204, and a response as it is. The OpenAPI
-    document is made from the same types.
+    A handler takes a Call first. The result is answered as JSON, None as 204, a stream as JSON Lines, and a response as
+    it is. The OpenAPI document is made from the same types.
     """
 
     method: str
     path: str
-    target: Action[..., Awaitable[Any]] | Callable[..., Awaitable[Any]]
+    target: Action[..., Any] | Callable[..., Awaitable[Any]]
     takes: Any = None
     """The type of the body, for a handler that reads it itself."""
     gives: Any = None
     """The type of the answer, for a handler that returns a response."""
+    media: str = "application/json"
+    """The content type of that answer."""
     query: dict[str, str] = field(default_factory=dict)
     """The parameters that a handler reads itself, each with its meaning."""
+    headers: dict[str, str] = field(default_factory=dict)
+    needs: Access | None = None
+    """The access that a handler needs, if that is not `read` for GET and `write` for any other method."""
     public: bool = False
+    takes_forms: bool = False
+    """Kestra's clients send it a content type that HTML forms send too."""
+    large: bool = False
+    """Its JSON body may be larger than one report."""
+
+    @cached_property
+    def access(self) -> Access:
+        if isinstance(self.target, Action):
+            return self.target.access
+        return self.needs or ("read" if self.method == "GET" else "write")
+
+    @cached_property
+    def changes(self) -> bool:
+        return self.target.changes if isinstance(self.target, Action) else self.method != "GET"
 
     @cached_property
     def signature(self) -> Signature:
@@ -99,10 +127,12 @@ class Route:
         return self.method in ("POST", "PUT") and self._has_own_parameters and not self.takes
 
     async def answer(self, call: Call) -> web.StreamResponse:
-        target, given = self.target, self._arguments(call)
+        target, given = self.target, await self._arguments(call)
         if not isinstance(target, Action):
             result = await target(call, **(self.signature.validate(given, call.runtime) if self._names else {}))
-        elif target.access == "read":
+        elif target.streams:
+            result = await send_lines(call.request, target.with_json(call.runtime, call.actor, given))
+        elif not target.changes:
             result = await target.with_json(call.runtime, call.actor, given)
         else:
             result = await call.uninterrupted(lambda: target.with_json(call.runtime, call.actor, given))
@@ -110,15 +140,21 @@ class Route:
             return result
         return web.Response(status=204) if result is None else answer(result)
 
-    def _arguments(self, call: Call) -> Any:
+    async def _arguments(self, call: Call) -> Any:
         request = call.request
         in_path = {name: storable(text) for name, text in request.match_info.items() if name in self._names}
         if not self.has_json_body:
             # An action refuses a mistyped parameter, unless it takes none at all: Kestra's clients add some.
             names = request.query if self._has_own_parameters else ()
             return {name: call.text(name) for name in names} | in_path
-        check_size(len(call.body), call.runtime.config.limits)
-        body = (loads(call.body) if call.body else None) or {}
+        if request.query and self.changes and not self.in_path:  # Such as ?dryRun=true, which must not be passed over.
+            raise BadInput("with POST, the parameters go in a JSON body, not in the query")
+        if self.large:
+            check_values(call.body)
+            body = await asyncio.to_thread(loads, call.body or b"{}", keep_bad_values=True)
+        else:
+            check_size(len(call.body), call.runtime.config.limits)
+            body = loads(call.body or b"{}", keep_bad_values=True) or {}
         return body | in_path if isinstance(body, dict) else body
 
 

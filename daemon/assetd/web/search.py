@@ -1,28 +1,29 @@
 """Kestra's search parameters: `page`, `size` and `filters[field][OP]=value`."""
 
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
-import anyio
 import orjson
 from aiohttp import web
 
 from assetd.app.assets import resolve
-from assetd.model.errors import BadInput, Unavailable
+from assetd.model.batches import each
+from assetd.model.errors import BadInput
 from assetd.model.filters import Comparison, Condition
-from assetd.model.limits import MIB
 from assetd.model.problems import remedy, validate
 from assetd.model.times import iso, parse_time
 from assetd.model.values import storable, within
-from assetd.web.bodies import CLIENT_TIMEOUT
 from assetd.web.routes import Call
+from assetd.web.streams import PART, send_json
 
 _FILTER = re.compile(r"filters\[(\w+)\]\[(\w+)\](?:\[(.+)\])?")
 _OPERATORS = {name: name for name in get_args(Comparison)} | {"EQUALS": "EQUAL_TO", "NOT_EQUALS": "NOT_EQUAL_TO"}
 _IDS = ("id", "assetId")
+_MAPS = ("metadata", "labels")
+_TIMES = ("created", "updated", "startDate", "endDate")
+_SEARCHED = ("id", "assetId", "key", "displayName", "description")
 _COUNTED = 10_000
-_PART = 4 * MIB
 
 QUERY = {
     "page": "From 1.",
@@ -32,15 +33,15 @@ QUERY = {
 
 
 def mentions(asset: Mapping[str, Any], words: str) -> bool:
-    return any(
-        words.lower() in (asset.get(name) or "").lower() for name in ("id", "assetId", "displayName", "description")
-    )
+    return any(words.lower() in (asset.get(name) or "").lower() for name in _SEARCHED)
 
 
 class Search:
     def __init__(self, call: Call, fields: Sequence[str]) -> None:
         self.equal: dict[str, str] = {}
         """The fields that must have one value, by which the database can narrow the search."""
+        self.equal_by_key: dict[str, str] = {}
+        """The same for the keys of metadata or labels."""
         self._call, self._request = call, call.request
         self._page, self._size = call.number("page", 1, 10**6), call.number("size", 10, 1000)
         self._tests: list[Callable[[Any], bool]] = []
@@ -65,51 +66,42 @@ class Search:
             return lambda item: within(item["namespace"], value)
         if operator not in _OPERATORS:
             raise BadInput(f"filters: unknown operator {operator!r:.80}. {remedy(operator, ['PREFIX', *_OPERATORS])}")
-        if (field == "metadata") != bool(key):
-            raise BadInput("filters: metadata, and no other field, takes a key: filters[metadata][EQUALS][owner]=data")
+        if (field in _MAPS) != bool(key):
+            raise BadInput(
+                "filters: only metadata and labels take a key, and must: filters[metadata][EQUALS][owner]=data"
+            )
         comparison = _OPERATORS[operator]
-        wanted: Any = iso(parse_time(value)) if field in ("created", "updated") and "NULL" not in operator else value
+        wanted: Any = iso(parse_time(value)) if field in _TIMES and "NULL" not in operator else value
         wanted = None if "NULL" in operator else value.split(",") if operator in ("IN", "NOT_IN") else wanted
         condition = validate(Condition, {"field": key or field, "type": comparison, "value": wanted})
+        if comparison == "EQUAL_TO" and key:
+            self.equal_by_key[key] = value
         if comparison == "EQUAL_TO" and not key and self.equal.setdefault(field, value) == value and field in _IDS:
             return lambda item: item[field] == self.equal[field]
-        return lambda item: condition.check(item["metadata"] if key else item).holds
+        return lambda item: condition.check(item[field] if key else item).holds
 
     async def follow_alias(self, field: str) -> None:
         """Puts an asset's id in the place of an alias that the field must equal."""
         if field in self.equal:
             self.equal[field] = await self._call(resolve, self.equal[field])
 
-    async def answer(self, items: AsyncIterator[Any]) -> web.StreamResponse:
-        """A large page is sent as it is found. A failure after its first part can only break the connection."""
-        parts = self._parts(items)
-        first = await anext(parts)
-        if len(first) < _PART:
-            return web.Response(body=first, content_type="application/json")
-        response = web.StreamResponse(headers={"Content-Type": "application/json"})
-        await response.prepare(self._request)
-        try:
-            part = first
-            while part:
-                with anyio.fail_after(CLIENT_TIMEOUT * (1 + len(part) / MIB)):
-                    await response.write(part)
-                part = await anext(parts, b"")
-        except BaseException as error:
-            if self._request.transport:
-                self._request.transport.abort()
-            if not isinstance(error, Unavailable | OSError):
-                raise
-        return response
+    async def answer(
+        self, items: AsyncIterable[Any] | Iterable[Any] | None, shape: Callable[[Any], Any] = lambda item: item
+    ) -> web.StreamResponse:
+        """The page of the items that pass the filters, each in that shape. A large one is sent as it is found."""
+        return await send_json(self._request, self._parts(items or (), shape))
 
-    async def _parts(self, items: AsyncIterator[Any]) -> AsyncIterator[bytes]:
+    async def _parts(
+        self, items: AsyncIterable[Any] | Iterable[Any], shape: Callable[[Any], Any]
+    ) -> AsyncIterator[bytes]:
         """The JSON of the page. `total` stops counting 10,000 past it."""
         text, total, end = bytearray(b'{"results":['), 0, self._page * self._size
-        async for item in items:
+        async for item in each(items):
             if all(test(item) for test in self._tests):
                 total += 1
                 if end - self._size < total <= end:
-                    text += b"," * (total > end - self._size + 1) + orjson.dumps(item)
-                if len(text) >= _PART:
+                    text += b"," * (total > end - self._size + 1) + orjson.dumps(shape(item))
+                if len(text) >= PART:
                     yield bytes(text)
                     text.clear()
                 if total == end + _COUNTED:
