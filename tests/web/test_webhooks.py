@@ -144,8 +144,9 @@ def test_when_answers_204_if_it_is_false_and_422_if_it_fails(site, api):
 
 def test_wait_answers_with_the_end(site, api):
     tasks = shell("slow", "sleep 0.3"), fail(runIf="{{ trigger.body.fail }}")
-    flow = site.load(*tasks, triggers=[hook(wait=True)])
-    assert api.post(path(flow), {"fail": False})["state"]["current"] == "SUCCESS"
+    flow = site.load(*tasks, triggers=[hook(wait=True)], outputs=[{"id": "rows", "type": "INT", "value": 3}])
+    answer = api.post(path(flow), {"fail": False})
+    assert (answer["state"]["current"], answer["outputs"]) == ("SUCCESS", {"rows": 3})
     assert "FAILED" in api.post(path(flow), {"fail": True}, status=500)["detail"]
 
 

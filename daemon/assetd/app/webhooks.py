@@ -7,37 +7,41 @@ import structlog
 
 from assetd.config.secrets import Secrets
 from assetd.expressions import ExpressionError
-from assetd.model.errors import BadInput, Exists, NotFound, TooLarge
+from assetd.model.errors import BadInput, DisabledFlow, NotFound
 from assetd.model.executions import NewExecution
 from assetd.model.states import State
+from assetd.model.values import Json
 from assetd.runner.variables import flow_scope
 from assetd.runtime import Runtime
 from assetd.storage import executions, flows
 from assetd.storage.flows import StoredFlow
 from assetd.triggers.stored import log_ended
-from assetd.triggers.webhook import Request, Webhook
+from assetd.triggers.webhook import Webhook
 from assetd.triggers.when import Conditions
 
 log = structlog.get_logger()
 
 
-class Started(NamedTuple):
+class Hook(NamedTuple):
+    """A Webhook whose key the caller has given."""
+
+    flow: StoredFlow
     trigger: Webhook
-    execution: NewExecution
-    """It is FAILED if `when` cannot be evaluated."""
 
 
-async def start(runtime: Runtime, namespace: str, flow_id: str, key: str, request: Request) -> Started | None:
-    """Queues an execution, unless `when` is false. Without the right key, no error tells whether the flow exists."""
-    db, limit = runtime.db, runtime.config.limits.report_size
-    if len(request.body) > limit:
-        raise TooLarge(f"a webhook's body is larger than limits.reportSize ({limit} bytes)")
-    flow = await flows.find(db, f"{namespace}.{flow_id}")
+async def find(runtime: Runtime, namespace: str, flow_id: str, key: str) -> Hook:
+    """Without the right key, no error tells whether the flow exists."""
+    flow = await flows.find(runtime.db, f"{namespace}.{flow_id}")
     if not (flow and flow.id == flow_id and not flow.removed and (trigger := await _with_key(runtime, flow, key))):
         raise NotFound("there is no webhook with this namespace, flow and key")
     if flow.disabled or trigger.disabled:
-        raise Exists(f"the flow {flow.key} or its trigger {trigger.id} is disabled. Remove `disabled: true` to run it")
-    variables = request.variables(flow_id, key)
+        raise DisabledFlow(f"the flow {flow.key} or its trigger {trigger.id} is disabled. Remove `disabled: true`")
+    return Hook(flow, trigger)
+
+
+async def start(runtime: Runtime, hook: Hook, variables: Json) -> NewExecution | None:
+    """Queues an execution, unless `when` is false. If that cannot be evaluated, the execution is FAILED."""
+    db, (flow, trigger) = runtime.db, hook
     verdict = await Conditions(db, runtime.flows).verdict(flow.key, flow.revision, trigger, variables)
     if not (verdict.allows or verdict.error):
         return None
@@ -47,7 +51,7 @@ async def start(runtime: Runtime, namespace: str, flow_id: str, key: str, reques
     await executions.enqueue(db, [execution])
     log_ended([execution])
     await db.wakeups.notify("queue")
-    return Started(trigger, execution)
+    return execution
 
 
 async def _with_key(runtime: Runtime, stored: StoredFlow, key: str) -> Webhook | None:

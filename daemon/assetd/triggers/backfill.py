@@ -212,7 +212,7 @@ class PartitionFiller:
 
 
 async def fill_ticks(
-    db: Database, flow: str, revision: int, trigger: Schedule, wanted: Range, flows: FlowStore | None = None
+    db: Database, flow: str, revision: int, trigger: Schedule, wanted: Range, flows: FlowStore
 ) -> AsyncIterator[Filled]:
     """Queues the ticks that have passed. They run one at a time, as live ones do."""
     zone, now = ZoneInfo(trigger.timezone), db.now()
@@ -226,7 +226,7 @@ async def fill_ticks(
             yield tick
 
     unfinished = await executions.unfinished_ticks(db, flow, trigger.id)
-    conditions = Conditions(db, flows or FlowStore(db))
+    conditions = Conditions(db, flows)
     for some in batches(wanted.bounded(ticks()), 500):
         seconds = {tick: str(int(tick.timestamp())) for tick in some}
         done = await executions.succeeded(db, flow, [*seconds.values()]) if wanted.only_missing else set()

@@ -24,7 +24,7 @@ from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.when import Conditions
 
 
-class CheckJson(TypedDict):
+class FilterJson(TypedDict):
     filter: str
     wanted: Any
     actual: Any
@@ -43,7 +43,7 @@ class ExplanationJson(TypedDict):
     event: str | None
     eventTime: str
     triggerId: str
-    filters: list[CheckJson]
+    filters: list[FilterJson]
     fate: str
     reason: str
     executionId: str | None
@@ -119,7 +119,7 @@ def _describe(trigger_id: str, explanation: Explanation, lost: Sequence[GivenUp]
         eventTime=iso(explanation.time),
         triggerId=trigger_id,
         filters=[
-            CheckJson(filter=one.filter, wanted=one.wanted, actual=one.actual, holds=one.holds)
+            FilterJson(filter=one.filter, wanted=one.wanted, actual=one.actual, holds=one.holds)
             for one in explanation.checks
         ],
         fate=explanation.fate.name,

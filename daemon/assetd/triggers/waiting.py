@@ -40,7 +40,7 @@ async def held_groups(judge: Judge, flow: str | None, most_each: int | None = No
         yield held
 
 
-async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None, by: str = "anonymous") -> NewExecution:
+async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None, by: str) -> NewExecution:
     """Starts a group's execution whatever holds it, or if it is dropped creates that as CANCELLED."""
     db = judge.db
     held = await judge.today(await groups.by_id(db, [group_id]))

@@ -1,19 +1,25 @@
 """The route of the Webhook trigger, at Kestra's path. It takes no token."""
 
-import anyio
+from contextlib import nullcontext
+
 from aiohttp import web
 from typing_extensions import TypedDict
 
 from assetd.app import executions, webhooks
 from assetd.app.actions import Key
-from assetd.model.states import SUCCEEDED, UNFINISHED
+from assetd.model.errors import DisabledFlow
+from assetd.model.states import SUCCEEDED
 from assetd.model.values import Json
 from assetd.triggers.webhook import Request
+from assetd.web import following
+from assetd.web.executions import KestraStateJson, LabelJson, describe
 from assetd.web.problems import problem
 from assetd.web.routes import Call, Route, answer
 
 
 class WebhookAnswerJson(TypedDict):
+    """All that the key lets a caller see. Errors and variables may quote the flow's source, or a proxy's headers."""
+
     tenantId: str
     id: str
     namespace: str
@@ -21,38 +27,32 @@ class WebhookAnswerJson(TypedDict):
     flowRevision: int
     trigger: Json
     outputs: Json
-    state: Json
+    labels: list[LabelJson]
+    state: KestraStateJson
 
 
 async def call_webhook(call: Call, namespace: Key, flow_id: Key, key: Key) -> web.Response:
     """Start a flow through its Webhook trigger. The answer is 204 if its `when` is false."""
-    request = call.request
+    try:
+        hook = await webhooks.find(call.runtime, namespace, flow_id, key)
+    except DisabledFlow as error:
+        raise web.HTTPConflict(text=str(error)) from None
+    request, trigger = call.request, hook.trigger
     headers = [(name.decode(errors="replace"), text.decode(errors="replace")) for name, text in request.raw_headers]
-    given = Request(call.body, request.charset, headers, list(request.query.items()))
-    if not (started := await call.uninterrupted(lambda: webhooks.start(call.runtime, namespace, flow_id, key, given))):
-        return web.Response(status=204)
-    trigger, execution = started
-    shown = WebhookAnswerJson(
-        tenantId=call.runtime.config.tenant,
-        id=execution.id,
-        namespace=namespace,
-        flowId=flow_id,
-        flowRevision=execution.revision,
-        trigger={"id": trigger.id, "type": trigger.type},
-        outputs={},
-        state={"current": execution.state},
-    )
-    # The key gives no right to read errors, which may quote the flow's source and data.
-    if execution.error:
-        return problem(422, f"The trigger's `when` has failed. The execution {execution.id} has the cause", **shown)
-    if trigger.wait:
-        while (now := await call.runtime.db.with_retries(lambda: call(executions.get, execution.id)))[
-            "state"
-        ] in UNFINISHED:
-            await anyio.sleep(0.2)
-        shown["state"], shown["outputs"] = {"current": now["state"]}, now["outputs"]
-        if now["state"] not in SUCCEEDED:
-            return problem(500, f"The execution {execution.id} ended {now['state']}", **shown)
+    variables = Request(call.body, request.charset, headers, list(request.query.items())).variables(flow_id, key)
+    with call.bodies.waiting() if trigger.wait else nullcontext():
+        if not (new := await call.uninterrupted(lambda: webhooks.start(call.runtime, hook, variables))):
+            return web.Response(status=204)
+        if trigger.wait:
+            execution = await following.ended(call, new.id)
+        else:  # An outage must not give a 503 now, or the sender would start a second execution.
+            execution = await call.runtime.db.with_retries(lambda: call(executions.get, new.id))
+    whole = describe(call, execution) | {"trigger": {"id": trigger.id, "type": trigger.type}}
+    shown = {name: value for name, value in whole.items() if name in WebhookAnswerJson.__annotations__}
+    if new.error:
+        return problem(422, f"The trigger's `when` has failed. The execution {new.id} has the cause", **shown)
+    if trigger.wait and execution["state"] not in SUCCEEDED:
+        return problem(500, f"The execution {new.id} ended {execution['state']}", **shown)
     return answer(shown)
 
 
