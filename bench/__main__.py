@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from bench import growth, limits, lineage, queueing, readiness, shipping, writing
+from bench import commands, growth, limits, lineage, queueing, readiness, shipping, writing
 from bench.comparison import compare
 from bench.rig import measure
 
@@ -23,9 +23,10 @@ BENCHMARKS = {
     "growth": growth.growth,
     "idle": growth.idle,
     "fairness": queueing.fairness,
+    "commands": commands.commands,
     "limits": limits.limits,
 }
-ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream")
+ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands")
 
 
 def print_ratios(names, scale, rounds):

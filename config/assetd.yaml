@@ -32,6 +32,7 @@ stateDir: state
 #   listen: 127.0.0.1:8470
 #   tokens:
 #     - {name: dbt, token: "{{ secret('DBT_TOKEN') }}", access: write, namespaces: [company.data]}
+#     # `assetd token new NAME --access operate` makes one that may also run flows, with `assetd --server`.
 
 # How datasets that arrive over OpenLineage become assets.
 # openlineage:

@@ -1,4 +1,4 @@
-"""Kestra's own client against the asset routes."""
+"""Kestra's own client against the routes that assetd shares with Kestra."""
 
 import subprocess
 
@@ -6,7 +6,7 @@ import pytest
 
 from support.api import REPORTS, Api, listen
 from support.peers import environment
-from support.site import report
+from support.site import log, report, shell
 
 pytestmark = pytest.mark.slow
 
@@ -48,10 +48,64 @@ except ApiException as error:
     print(error.status)
 """
 
+OPERATING = """
+import sys
+from kestrapy import KestraClient
+from kestrapy.models.query_filter import QueryFilter
+
+client = KestraClient(host=sys.argv[1], token="secret")
+executions = client.executions
+
+started = executions.create_execution("main", "acme", "slow", labels=["team:data"], inputs={"name": "Zoë", "rows": 3})
+assert (started.flow_id, started.labels[0].value) == ("slow", "data"), started
+assert next(client.logs.follow_logs_from_execution(started.id, "main")).message == "Zoë 4"
+states = []
+for execution in executions.follow_execution(started.id, "main"):
+    states.append(execution.state.current)
+    if states[-1] == "RUNNING":
+        assert executions.kill_execution(started.id, "main").id == started.id
+assert states == ["RUNNING", "KILLED"], states
+ended = executions.execution(started.id, "main")
+assert [(run.task_id, run.state.current) for run in ended.task_run_list] == [("greet", "SUCCESS"), ("sleep", "KILLED")]
+assert ended.state.end_date > ended.state.start_date
+assert [line.message for line in client.logs.list_logs_from_execution(started.id, "main", task_id="greet")] == ["Zoë 4"]
+wanted = [("labels", {"team": "data"}), ("state", "KILLED"), ("flowId", "slow"), ("namespace", "acme")]
+filters = [QueryFilter(field=field, operation="EQUALS", value=value) for field, value in wanted]
+assert [one["id"] for one in executions.search_executions("main", filters=filters)["results"]] == [started.id]
+assert executions.restart_execution(started.id, "main").state.current in ("QUEUED", "RUNNING")
+executions.kill_execution(started.id, "main")
+assert executions.create_execution("main", "acme", "quick", wait=True).state.current == "SUCCESS"
+
+assert [flow.id for flow in client.flows.search_flows("main").results] == ["quick", "slow"]
+assert [task.id for task in client.flows.list_flows_by_namespace("acme", "main")[1].tasks] == ["greet", "sleep"]
+client.kv.set_key_value("acme", "limit", "main", '{"rows": 3}')
+assert client.kv.key_value("acme", "limit", "main").value == {"rows": 3}
+assert [one.key for one in client.kv.list_all_keys("main").results] == ["limit"]
+print(client.kv.delete_key_value("acme", "limit", "main"))
+"""
+
+
+@pytest.fixture
+def programs():
+    return environment("kestrapy", "kestrapy==2.0.3", "regex")  # It imports regex and does not ask for it.
+
 
 @pytest.mark.timeout(600)
-def test_kestrapy_creates_finds_locks_and_deletes_assets(site):
-    programs = environment("kestrapy", "kestrapy==2.0.3", "regex")  # It imports regex and does not ask for it.
+def test_kestrapy_starts_follows_and_kills_an_execution(site, programs):
+    inputs = [{"id": "name", "type": "STRING"}, {"id": "rows", "type": "INT"}]
+    site.flow(
+        "slow", log("greet", "{{ inputs.name }} {{ inputs.rows + 1 }}"), shell("sleep", "sleep 100"), inputs=inputs
+    )
+    site.flow("quick")
+    url = listen(site, tokens=[{"name": "sdk", "token": "secret", "access": "operate"}]).url
+
+    done = subprocess.run([programs / "python", "-c", OPERATING, url], capture_output=True, text=True)
+
+    assert done.stdout == "True\n", done.stderr
+
+
+@pytest.mark.timeout(600)
+def test_kestrapy_creates_finds_locks_and_deletes_assets(site, programs):
     api = Api(listen(site, tokens=[{"name": "sdk", "token": "secret", "access": "write"}]).daemon, "secret")
     api.post(REPORTS, report("orders", inputs=[{"id": "raw"}]))
 

@@ -21,7 +21,7 @@ from support.api import ACTIONS, Api, event
 from support.lineage import apply
 from support.readiness import JOIN, part
 from support.shipping import shipper, to_files
-from support.site import FAR_CRON, log, on_events, report, table, task
+from support.site import FAR_CRON, fail, log, on_events, report, table, task
 from support.waiting import wait_for
 
 LEVELS = ("read", "write", "operate")
@@ -213,7 +213,9 @@ class Things:
 def site(module_site):
     site = module_site
     site.configure(http={"listen": "127.0.0.1:0", "tokens": TOKENS})
-    site.flow("secret_flow", log("secret_task", "secret"), triggers=[task("hook", "core.trigger.Webhook", key=HOOK)])
+    site.flow(
+        "secret_flow", log("secret_task", "secret"), fail(), triggers=[task("hook", "core.trigger.Webhook", key=HOOK)]
+    )
     site.flow("secret_daily", triggers=[task("daily", "core.trigger.Schedule", cron=FAR_CRON)])
     site.flow("secret_join", triggers=[on_events(**JOIN)])
     site.flow("secret_switch")

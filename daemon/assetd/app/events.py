@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 from assetd.app.actions import Amount, Key, Position, action
 from assetd.model.actors import Actor
 from assetd.model.events import EventJson
+from assetd.model.times import iso
 from assetd.runtime import Runtime
 from assetd.storage import events, firings
 
@@ -17,7 +18,11 @@ class StartedJson(TypedDict):
     state: str
 
 
-class EventOutcomeJson(EventJson):
+class EventOutcomeJson(TypedDict):
+    position: int
+    event: str
+    eventTime: str
+    assetId: str
     started: list[StartedJson]
 
 
@@ -41,10 +46,19 @@ async def position_before_last(runtime: Runtime, actor: Actor, count: Amount, *,
 
 @action("read")
 async def latest(runtime: Runtime, actor: Actor, asset: Key, *, limit: Amount = 30) -> list[EventOutcomeJson]:
-    """List an asset's last events, newest first, with what they started. The asset is only an id and a namespace."""
+    """List an asset's last events, newest first, with what they started."""
     found = [one for one in await events.latest_briefly(runtime.db, asset, limit) if actor.sees(one.asset["namespace"])]
     started: dict[int, list[StartedJson]] = {event.position: [] for event in found}
     for one in await firings.started_by(runtime.db, list(started)):
         if actor.sees(one.namespace):
             started[one.position].append(StartedJson(id=one.id, flow=one.flow, state=one.state))
-    return [{**event.to_json(), "started": started[event.position]} for event in found]
+    return [
+        EventOutcomeJson(
+            position=one.position,
+            event=one.kind,
+            eventTime=iso(one.time),
+            assetId=one.asset["id"],
+            started=started[one.position],
+        )
+        for one in found
+    ]

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from datetime import UTC
 from typing import Annotated
 
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Amount, Key, Position, action
@@ -76,7 +77,7 @@ class OperationJson(TypedDict):
 
 
 class ExecutionDetailsJson(ExecutionJson):
-    events: list[EventJson]
+    events: Annotated[list[EventJson] | list[Json], Field(description="With `mostTasks`, each asset is only an id.")]
     taskRuns: list[TaskRunJson]
     operations: list[OperationJson]
 

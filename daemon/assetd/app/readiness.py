@@ -85,13 +85,13 @@ async def waiting(runtime: Runtime, actor: Actor, *, flow: FlowKey | None = None
 @action("operate", all_namespaces=True)
 async def release(runtime: Runtime, actor: Actor, id: GroupId) -> None:
     """Start a group's execution now, whatever holds it. The execution gets the group's id."""
-    await end_group(await judge_of(runtime), id, dropped_by=None, by=actor.name)
+    await end_group(await judge_of(runtime), id, drop=False, by=actor.name)
 
 
 @action("operate", all_namespaces=True)
 async def drop(runtime: Runtime, actor: Actor, id: GroupId) -> None:
     """End a group as a CANCELLED execution, which gets the group's id."""
-    await end_group(await judge_of(runtime), id, dropped_by=actor.owner or "a request", by=actor.name)
+    await end_group(await judge_of(runtime), id, drop=True, by=actor.name)
 
 
 @action("read")
@@ -163,5 +163,5 @@ async def backfill(
 async def cancel_backfill(runtime: Runtime, actor: Actor, flow: FlowKey) -> CancelledJson:
     """Cancel all that a flow's backfills have yet to start."""
     await runtime.flows.find(flow, actor, even_removed=True)
-    cancelled, running = await backfilling.cancel(await judge_of(runtime), flow)
+    cancelled, running = await backfilling.cancel(await judge_of(runtime), flow, actor.name)
     return CancelledJson(cancelled=cancelled, running=running)

@@ -1,13 +1,14 @@
 """The commands waiting, partition, why and backfill."""
 
 from collections import Counter
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import App, Parameter
 
 from assetd.cli.actions import readiness
 from assetd.cli.output import DEFAULT, Output, count, describe_holds, note, print_json, say, seconds_of
 from assetd.cli.session import session
+from assetd.model.causes import describe_steps
 from assetd.model.errors import BadInput
 
 waiting = App(name="waiting")
@@ -89,17 +90,7 @@ async def why(asset: str, /, *, partition: str | None = None, json: bool = False
     for step in steps if json else ():
         print_json(step)
     if not json:
-        say(_describe_steps(steps))
-
-
-def _describe_steps(steps: list[Any]) -> str:
-    """The steps as indented lines. An asset is named in its first line, and its partition where that changes."""
-    lines, asset, partition = [], None, None
-    for depth, step in enumerate(steps):
-        label = step["asset"] + (f" {step['partition']}" if step["partition"] not in (None, partition) else "")
-        lines.append("  " * depth + (f"{label}: " if step["asset"] != asset else "") + step["detail"])
-        asset, partition = step["asset"], step["partition"]
-    return "\n".join(lines)
+        say(describe_steps(steps))
 
 
 async def backfill(

@@ -264,14 +264,14 @@ async def unfinished_ticks(db: Queries, flow: str, trigger_id: str) -> set[datet
     return set(await db.values(sql, flow=flow, trigger_id=trigger_id))
 
 
-async def cancel_backfills(db: Queries, flow: str, error: str) -> tuple[int, int]:
-    """Cancels the queued executions of a flow's backfills. Gives their number, and that of the running ones."""
+async def cancel_backfills(db: Queries, flow: str, error: str) -> tuple[list[str], int]:
+    """Cancels the queued executions of a flow's backfills. Gives their ids, and counts the running ones."""
     sql = """
         WITH cancelled AS (
             UPDATE assetd.executions SET state = 'CANCELLED', ended = now(), error = $error
-            WHERE flow = $flow AND backfill AND state = 'QUEUED' RETURNING 1
+            WHERE flow = $flow AND backfill AND state = 'QUEUED' RETURNING id
         )
-        SELECT (SELECT count(*) FROM cancelled), count(*) FROM assetd.executions
+        SELECT ARRAY(TABLE cancelled), count(*) FROM assetd.executions
         WHERE flow = $flow AND backfill AND state = 'RUNNING'
     """
     [(cancelled, running)] = await db.fetch(sql, flow=flow, error=error)

@@ -267,7 +267,7 @@ def times_of(text: str, flag: str, zone: ZoneInfo) -> tuple[datetime, datetime]:
     return time, time
 
 
-async def cancel(judge: Judge, flow: str) -> tuple[int, int]:
+async def cancel(judge: Judge, flow: str, by: str) -> tuple[int, int]:
     """Cancels all of a flow's backfills. Gives how many executions that ends, and how many are running and go on."""
     db = judge.db
     async with db.transaction() as tx:
@@ -276,5 +276,7 @@ async def cancel(judge: Judge, flow: str) -> tuple[int, int]:
         starts = [Start(loaded, group, CANCELLED) for loaded, group in waiting if loaded]
         await cursor.store_plan(tx, plan_of(starts, [], turn=turn))
         cancelled, running = await executions.cancel_backfills(tx, flow, CANCELLED)
+        cancelled += (start.execution.id for start in starts)
+        await operations.note(tx, cancelled, "cancel", by)
     await db.wakeups.notify("events")
-    return cancelled + len(starts), running
+    return len(cancelled), running

@@ -12,6 +12,7 @@ from assetd.expressions import ExpressionError, Scope, Template
 from assetd.expressions.templated import Templated
 from assetd.flows.store import FlowStore
 from assetd.flows.triggers import Clock, Tick
+from assetd.model.causes import describe_steps
 from assetd.model.errors import BadInput
 from assetd.model.facts import Moment, Need, Wanted
 from assetd.model.fields import AssetId, Many, Model
@@ -25,7 +26,7 @@ from assetd.triggers.inputs import RequiredChecks, checks_hold_at, is_there, to_
 from assetd.triggers.judge import Judge
 from assetd.triggers.matcher import Matcher
 from assetd.triggers.schedule import Schedule
-from assetd.triggers.why import Inquiry, as_text
+from assetd.triggers.why import Inquiry
 
 _MOST_EXPLAINED = 50
 
@@ -73,7 +74,7 @@ class Deadline(Schedule, _Key):
         judge = await Judge.of_stored_triggers(db, clock.config, flows)
         for name in list(reasons)[:_MOST_EXPLAINED]:
             steps = await Inquiry(judge).steps(name, partition and partition.name, ZoneInfo(self.timezone))
-            reasons[name] = reasons[name] if steps[0]["reason"] == "UP_TO_DATE" else as_text(steps)
+            reasons[name] = reasons[name] if steps[0]["reason"] == "UP_TO_DATE" else describe_steps(steps)
         found: Json = {"missing": list(reasons), "reasons": reasons, **(partition.variables() if partition else {})}
         return Tick(tick.next_due, tick.variables | found, tick.time)
 

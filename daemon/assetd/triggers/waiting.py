@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Sequence
 
 from assetd.model.errors import NotFound, Refused
-from assetd.model.executions import NewExecution
 from assetd.storage import cursor, firings, groups, operations, triggers
 from assetd.storage.queries import Queries
 from assetd.triggers.event import read_event_trigger
@@ -40,7 +39,7 @@ async def held_groups(judge: Judge, flow: str | None, most_each: int | None = No
         yield held
 
 
-async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None, by: str) -> NewExecution:
+async def end_group(judge: Judge, group_id: str, *, drop: bool, by: str) -> None:
     """Starts a group's execution whatever holds it, or if it is dropped creates that as CANCELLED."""
     db = judge.db
     held = await judge.today(await groups.by_id(db, [group_id]))
@@ -55,7 +54,7 @@ async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None, by: 
             raise Refused(f"its trigger {stored.id} {cause}. Deploy {stored.flow} again first")
         holds = f", while it was held by {describe(held[0].holds)}" if held and held[0].holds else ""
         loaded = LoadedTrigger(stored.flow, stored.revision, read_event_trigger(stored.source))
-        start = Start(loaded, group, dropped_by and f"the group was dropped by {dropped_by}{holds}")
+        start = Start(loaded, group, f"the group was dropped by {by}{holds}" if drop else None)
         await add_stored_events(tx, [start])
         try:
             await cursor.store_plan(tx, plan_of([start], [], turn=turn))
@@ -64,6 +63,5 @@ async def end_group(judge: Judge, group_id: str, *, dropped_by: str | None, by: 
                 f"another execution for {group.key.partition} has not ended, and two never run at once. "
                 f"`assetd execution list --partition {group.key.partition}` shows it"
             ) from None
-        await operations.note(tx, [group.id], "drop" if dropped_by else "release", by)
-    await db.wakeups.notify("events" if dropped_by else "queue")
-    return start.execution
+        await operations.note(tx, [group.id], "drop" if drop else "release", by)
+    await db.wakeups.notify("events" if drop else "queue")

@@ -41,16 +41,6 @@ class StepJson(TypedDict):
     detail: str
 
 
-def as_text(steps: Sequence[StepJson]) -> str:
-    """The steps as indented lines. An asset is named in its first line, and its partition where that changes."""
-    lines, asset, partition = [], None, None
-    for depth, step in enumerate(steps):
-        label = step["asset"] + (f" {step['partition']}" if step["partition"] not in (None, partition) else "")
-        lines.append("  " * depth + (f"{label}: " if step["asset"] != asset else "") + step["detail"])
-        asset, partition = step["asset"], step["partition"]
-    return "\n".join(lines)
-
-
 class _Subject(NamedTuple):
     """An asset or one of its partitions, as it stands, and what writes it."""
 

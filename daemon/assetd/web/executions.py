@@ -115,7 +115,8 @@ async def create(call: Call, namespace: str, id: str) -> KestraExecutionJson:
             raise web.HTTPUnprocessableEntity(text=storable(str(error))) from None
         if waits:
             await following.ended(call, queued["id"])
-    return await get(call, queued["id"])
+    # An outage must not give a 503 now, or the caller would start a second execution.
+    return await call.runtime.db.with_retries(lambda: get(call, queued["id"]))
 
 
 async def _inputs(call: Call) -> Any:
