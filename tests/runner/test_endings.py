@@ -5,6 +5,7 @@ from urllib.request import urlopen
 
 import pytest
 
+from assetd.app import mending
 from support.site import LOG, fail, log, shell, task
 from support.waiting import wait_for
 
@@ -95,6 +96,21 @@ def test_a_retry_under_a_newer_revision_resolves_the_inputs_that_it_has_now(site
     done = site.end(done.id)
     assert (done.state, done.inputs, done.log[-1]) == ("SUCCESS", {"new": 2}, "2")
     assert "no longer has the inputs old" in done.log[-2]
+
+
+def test_a_retry_converts_the_stored_inputs_to_the_types_of_its_revision(site):
+    def declared(*types):
+        return [{"id": id, "type": type} for id, type in zip(("dry", "note"), types, strict=True)]
+
+    done = site.play(LOG, fail(), inputs=declared("STRING", "JSON"), given={"dry": "false", "note": '"text"'})
+    say = log("say", "{{ inputs.dry ? 'dry' : 'real' }}")
+    site.load(LOG, say, inputs=declared("INT", "JSON"))
+    site.call(mending.retry, done.id, latest=True)
+    assert "inputs.dry: 'false' is not a valid INT" in site.end(done.id).error
+    site.load(LOG, say, inputs=declared("BOOL", "JSON"))
+    site.call(mending.retry, done.id, latest=True)
+    done = site.end(done.id)
+    assert (done.state, done.inputs, done.log[-1]) == ("SUCCESS", {"dry": False, "note": "text"}, "real")
 
 
 def test_a_date_input_is_a_day_within_its_bounds(site):

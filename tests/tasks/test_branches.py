@@ -5,7 +5,7 @@ import json
 import pytest
 from jsonschema import Draft202012Validator
 
-from assetd.app import kv
+from assetd.app import kv, mending
 from assetd.flows.declared import declared_links
 from assetd.flows.schema import flow_schema
 from assetd.model.errors import BadInput
@@ -136,6 +136,90 @@ def test_an_item_of_a_loop_does_not_see_the_branch_of_an_earlier_item(site, type
     say = log("say", f"{{% set v = {item} %}}{{{{ outputs.a{at}.value ?? outputs.b{at}.value }}}}")
     done = site.play(each("xyx", choice, pause, say, type=type))
     assert (done.state, [line for line in done.log if len(line) == 1]) == ("SUCCESS", ["A", "B", "A"])
+
+
+SAY = log("say", "{{ item.value }} got {{ outputs.x.value ?? 'none' }}")
+PAUSE = fail("pause", condition="{{ taskrun.attemptsCount == 0 }}", retry=TWICE)
+X = gives("x", "{{ item.value }}")
+
+
+def said(done):
+    assert done.state in ("SUCCESS", "WARNING")
+    return [line for line in done.log if " got " in line]
+
+
+def retried(site, done, **options):
+    assert done.state == "FAILED"
+    site.call(kv.put, "acme", "broken", False)
+    site.call(mending.retry, done.id, **options)
+    return site.end(done.id)
+
+
+@pytest.fixture
+def gate(site):
+    """A task that fails for the item c, or outside a loop, until the execution is retried."""
+    site.call(kv.put, "acme", "broken", True)
+    return fail("gate", condition="{{ kv('broken') and (item.value ?? 'c') == 'c' }}")
+
+
+@pytest.mark.parametrize(
+    "holder",
+    [
+        if_("true", [X], runIf="{{ item.value == 'a' }}"),
+        if_("true", [fail(condition="{{ item.value == 'b' }}"), X], allowFailure=True),
+        task("inner", "core.flow.Loop", values="{{ item.value == 'a' ? ['a'] : [] }}", tasks=[X]),
+    ],
+    ids=["skipped", "failed", "empty"],
+)
+def test_a_task_that_did_not_run_for_an_item_has_no_outputs(site, holder):
+    assert said(site.play(each("ab", holder, PAUSE, SAY))) == ["a got a", "b got none"]
+
+
+def test_a_task_that_a_retry_adds_sees_the_branch_of_its_own_item(site, gate):
+    choice = switch("x", {"x": [if_("true", [X])]})
+    done = site.play(each("abc", choice, gate))
+    site.load(each("abc", choice, gate, SAY))
+    assert said(retried(site, done, latest=True)) == ["a got a", "b got b", "c got c"]
+
+
+def test_a_retry_over_another_list_shows_the_outputs_of_that_list(site, gate):
+    site.call(kv.put, "acme", "items", ["a", "c"])
+    loop = each("", if_("true", [X]), gate, SAY) | {"values": "{{ kv('items') }}"}
+    done = site.play(loop, log("last", "last got {{ outputs.x.value }}"))
+    site.call(kv.put, "acme", "items", ["z", "c"])
+    assert said(retried(site, done)) == ["a got a", "z got z", "c got c", "last got c"]
+
+
+def test_a_for_each_in_a_branch_keeps_its_items_through_waits_and_a_crash(site, tmp_path):
+    loop = each("ab", if_("true", [gives("x", "{{ taskrun.value }}"), PAUSE]), type="ForEach")
+    tasks = [log("first", "first got {{ outputs.x }}"), until(tmp_path / "go"), log("last", "last got {{ outputs.x }}")]
+    id = site.start(site.load(if_("true", [loop], id="outer"), *tasks))
+    wait_for(lambda: any(" got " in line for line in site.messages(id)))
+    site.process.kill()
+    (tmp_path / "go").touch()
+    site.expire_leases()
+    site.daemon()
+    both = '{"a":{"value":"a"},"b":{"value":"b"}}'
+    assert said(site.end(id)) == [f"first got {both}", f"last got {both}"]
+
+
+def test_a_switch_that_stays_in_its_defaults_still_gives_its_value(site, gate):
+    defaults = [LOG, gate, log("say", "it got {{ outputs.switch.value }}")]
+    done = site.play(switch("west", {}, defaults))
+    site.load(switch("west", {"west": [fail()]}, defaults))
+    assert said(retried(site, done, latest=True)) == ["it got west"]
+
+
+def test_a_retry_warns_of_tasks_that_the_latest_revision_has_moved_or_cannot_reach(site, gate):
+    done = site.play(log("pay", "it got paid"), if_("true", [LOG], [fail()]), gate)
+    moved = if_("true", [log("pay", "it got paid")], id="around")
+    site.load(moved, if_("true", [LOG, log("new", "it got new")], [fail()]), gate, PAUSE)
+    done = retried(site, done, latest=True)
+    assert said(done) == ["it got paid"] * 2
+    assert [line for line in done.log if " tasks " in line] == [
+        "This revision has moved the tasks pay. That they succeeded before no longer counts.",
+        "The new tasks new do not run where the loop or branch around them has succeeded already.",
+    ]
 
 
 def test_only_the_outputs_of_tasks_that_were_bound_to_run_are_failed(site):

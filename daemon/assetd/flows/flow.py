@@ -90,11 +90,6 @@ class Flow(Model):
         return any(step.assets for _, step in self.steps())
 
     @cached_property
-    def branching(self) -> dict[str, Step]:
-        """The tasks that choose a branch, by id."""
-        return {step.id: step for _, step in self.steps() if step.is_branching}
-
-    @cached_property
     def literals(self) -> frozenset[str]:
         """The texts of its tasks that hold no expression."""
         return frozenset(text for _, step in self.steps() for text in step.literals())

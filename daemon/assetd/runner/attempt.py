@@ -26,7 +26,7 @@ from assetd.model.states import State
 from assetd.model.values import Json, check, dumps
 from assetd.plugin import Context, Outcome
 from assetd.runner.journal import Journal, LeaseLost
-from assetd.runner.task_outputs import hide_other_branches, publish
+from assetd.runner.task_outputs import TaskOutputs
 from assetd.runtime import Runtime
 from assetd.storage.queue import ClaimedExecution
 
@@ -80,6 +80,13 @@ class ExecutionContext:
     actor: Actor
     logger: Any
     loops: LoopPositions
+    outputs: TaskOutputs
+
+    def log(self, level: str, message: str) -> str:
+        """Writes a line that belongs to no task, and returns the message as it is stored."""
+        message = self.secrets.mask_error(message)[:4000]
+        self.journal.lines.append(LogLine(self.claimed.id, self.runtime.db.now(), None, level, message))
+        return message
 
 
 class RunnerContext(Context):
@@ -116,6 +123,7 @@ class RunnerContext(Context):
         self.logger = shared.logger
         self._logged = run.logged
         self._loops = shared.loops
+        self._outputs = shared.outputs
 
     @property
     def actor(self) -> Actor:
@@ -182,17 +190,13 @@ class RunnerContext(Context):
 
     async def run_branch(self, branch: Property, outputs: Json) -> Outcome:
         """For a Branching type: runs that list of tasks, which can read these as the task's outputs."""
-        visible = self.scope.variables["outputs"]
-        hide_other_branches(visible, self.step, self._run, branch)
-        publish(visible, self.task_run(outputs=outputs))
-        return await self.run_nested(self.step.lists[branch], self._branch_prefix(branch), {}, self._run.path)
+        self._outputs.enter_branch(self.step, self.task_run(outputs=outputs), branch)
+        return await self.run_nested(self.step.lists[branch], self._prefix(_label(branch)), {}, self._run.path)
 
     def begun_branch(self) -> Property | None:
         """The branch in which a task has run already, before a retry of the execution or of a task around this one."""
-        return next((one for one in self.step.lists if self._journal.runs.has_begun(self._branch_prefix(one))), None)
-
-    def _branch_prefix(self, branch: Property) -> str:
-        return self._prefix(":".join([str(branch[0]), *map(derived_id, branch[1:])]))
+        begun = self._journal.runs.begun_lists(self._run.key)
+        return next((one for one in self.step.lists if _label(one) in begun), None)
 
     def _prefix(self, label: str) -> str:
         return f"{self._run.key}#{self.attempt}[{label}]/"
@@ -209,3 +213,7 @@ class RunnerContext(Context):
         top.mkdir(mode=0o700, parents=True, exist_ok=True)
         top.joinpath(*names).mkdir(parents=True, exist_ok=True)
         return top.joinpath(*names)
+
+
+def _label(branch: Property) -> str:
+    return ":".join([str(branch[0]), *map(derived_id, branch[1:])])

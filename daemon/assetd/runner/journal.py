@@ -1,7 +1,7 @@
 """What an execution has done and not yet stored. One commit saves the journals of many."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from assetd.storage.queue import ClaimedExecution
 
 _LINES_PER_SAVE = 5000
 _ATTEMPT_IN_KEY = re.compile(r"#\d+(?=\[)")
+_LABEL_IN_KEY = re.compile(r"\[(.*?)\]/")
 
 
 class LeaseLost(BaseException):
@@ -33,15 +34,19 @@ class TaskRuns:
         self.by_key: dict[str, TaskRun] = {}
         self._not_failed: dict[str, TaskRun] = {}
         """The runs inside loops that have not failed, by their keys without the attempts."""
-        self._begun: set[str] = set()
-        """The keys of the lists in which a task has run, without the attempts: `each[item]`."""
+        self._latest: dict[str, TaskRun] = {}
+        """Likewise the last run of each, even if it failed."""
+        self._begun: dict[str, dict[str, None]] = {}
+        """By the key of a task without the attempts, the labels of its lists in which a task has run, oldest first."""
 
     def add(self, run: TaskRun) -> None:
         self.by_key[run.key] = run
         place = _ATTEMPT_IN_KEY.sub("", run.key)
         if place == run.key:
             return
-        self._begun.update(place[: end.start() + 1] for end in re.finditer(r"\]/", place))
+        self._latest[place] = run
+        for label in _LABEL_IN_KEY.finditer(place):
+            self._begun.setdefault(place[: label.start()], {})[label[1]] = None
         if (earlier := self._not_failed.get(place)) and earlier.state in SUCCEEDED and earlier.key != run.key:
             # The first release began a loop anew at each attempt, which may have undone what the ones before did.
             loops = (run.key[: attempt.start() + 1] for attempt in _ATTEMPT_IN_KEY.finditer(run.key))
@@ -52,9 +57,13 @@ class TaskRuns:
         else:
             self._not_failed.pop(place, None)
 
-    def has_begun(self, prefix: str) -> bool:
-        """Whether a task of the nested list with that prefix has run, in any attempt."""
-        return _ATTEMPT_IN_KEY.sub("", prefix).removesuffix("/") in self._begun
+    def begun_lists(self, key: str) -> Collection[str]:
+        """The labels of the items or branches of that task in which a task has run, in any attempt."""
+        return self._begun.get(_ATTEMPT_IN_KEY.sub("", key), ())
+
+    def latest(self, key: str) -> TaskRun | None:
+        """The last run of that nested task, in any attempt of the tasks around it."""
+        return self._latest.get(_ATTEMPT_IN_KEY.sub("", key))
 
     def find(self, key: str) -> TaskRun | None:
         """The run with that key, or else the one that another attempt of its loops finished or left under way."""

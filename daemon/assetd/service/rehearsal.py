@@ -18,6 +18,7 @@ from assetd.catalog.writer import Change
 from assetd.expressions import Scope
 from assetd.expressions.previews import Preview
 from assetd.flows.flow import Flow
+from assetd.flows.outputs import Output
 from assetd.flows.steps import Step
 from assetd.model.assets import StoredAsset
 from assetd.model.errors import TooLarge
@@ -26,9 +27,8 @@ from assetd.model.executions import LogLine, NewExecution, TaskRun
 from assetd.model.states import State
 from assetd.model.times import iso
 from assetd.model.values import Json
-from assetd.plugin import Outcome
 from assetd.runner.attempt import RunnerContext
-from assetd.runner.execution import Execution, Frame
+from assetd.runner.execution import Execution
 from assetd.runner.journal import Journal, JournalWriter
 from assetd.runtime import Runtime
 from assetd.service.rendering import Foresight, is_turned_off, properties_of
@@ -127,24 +127,23 @@ class _Memory(JournalWriter):
         return ledger
 
 
-class _Rehearsal(Execution):
+class _Omissions:
     """Leaves out the tasks that would change assetd's own state, and those that need what these would give."""
 
-    def __init__(self, runtime: Runtime, claimed: ClaimedExecution, journal: Journal) -> None:
-        super().__init__(runtime, claimed, journal, None)
+    def __init__(self) -> None:
         self.left_out: dict[str, str] = {}
         self.unrun: set[str] = set()
-        """The keys of the task runs that stand for them."""
+        """The ids of the task runs that stand for them."""
         self._foresight = Foresight()
 
-    async def _run_step(self, step: Step, frame: Frame, run: TaskRun | None) -> TaskRun:
-        now = self._db.now()
-        stand_in = TaskRun(self.journal.id, frame.prefix + step.id, "", step.id, frame.path, now, now, State.SUCCESS)
-        if run or not (reason := await self._why_left_out(step, self._context(step, frame, stand_in))):
-            return await super()._run_step(step, frame, run)
-        self.left_out[step.id] = reason
-        self.unrun.add(stand_in.key)
-        return self.journal.put(stand_in)
+    async def omits_task(self, step: Step, context: RunnerContext) -> bool:
+        if reason := await self._why_left_out(step, context):
+            self.left_out[step.id] = reason
+            self.unrun.add(context.id)
+        return bool(reason)
+
+    async def omits_output(self, output: Output, scope: Scope) -> bool:
+        return bool((await Preview.of(output.rendered, self._foresight.scope(scope))).unknown)
 
     async def _why_left_out(self, step: Step, context: RunnerContext) -> str | None:
         changes_assetd = issubclass(step.task.model, CHANGING_ASSETD)
@@ -161,13 +160,6 @@ class _Rehearsal(Execution):
         self._foresight.pass_over(step, properties)
         self._foresight.pass_over_all(step.descendants())
         return "it would change assetd's own state" if changes_assetd else "it needs what a task that is left out gives"
-
-    async def _with_outputs(self, outcome: Outcome, scope: Scope) -> Outcome:
-        assert self._shared
-        flow, partly = self._shared.flow, self._foresight.scope(scope)
-        known = [one for one in flow.outputs if not (await Preview.of(one.rendered, partly)).unknown]
-        self._shared.flow = flow.model_copy(update={"outputs": known})
-        return await super()._with_outputs(outcome, scope)
 
 
 async def rehearse(runtime: Runtime, flow: Flow, new: NewExecution, on_line: Callable[[LineJson], None]) -> RunJson:
@@ -188,7 +180,8 @@ async def _run(runtime: Runtime, new: NewExecution, on_line: Callable[[LineJson]
     )
     memory = _Memory(runtime, on_line)
     journal = Journal(claimed, memory)
-    execution = _Rehearsal(runtime, claimed, journal)
+    omissions = _Omissions()
+    execution = Execution(runtime, claimed, journal, None, omissions)
 
     async def show_lines() -> None:
         while True:
@@ -208,10 +201,10 @@ async def _run(runtime: Runtime, new: NewExecution, on_line: Callable[[LineJson]
         error=journal.release.error,
         taskRuns=[
             TaskRunJson(taskId=run.task_id, state=run.state, outputs=run.outputs or {}, error=run.error)
-            for key, run in journal.runs.by_key.items()
-            if key not in execution.unrun
+            for run in journal.runs.by_key.values()
+            if run.id not in omissions.unrun
         ],
-        leftOut=[LeftOutJson(taskId=task_id, reason=reason) for task_id, reason in execution.left_out.items()],
+        leftOut=[LeftOutJson(taskId=task_id, reason=reason) for task_id, reason in omissions.left_out.items()],
         assets=[event.variable() for event in memory.events],
         outputs=journal.release.outputs or {},
     )

@@ -21,7 +21,7 @@ class _Choice(Branching):
             branch, outputs = self.choose(context.step.lists)
             if (begun := context.begun_branch()) and begun != branch:
                 context.log("WARN", f"Stays in {'.'.join(map(str, begun))}, which an earlier attempt has begun.")
-                branch, outputs = begun, self.outputs_of(begun)
+                branch, outputs = begun, outputs | self.outputs_of(begun)
             await context.remember(branch=list(branch), outputs=context.secrets.mask_data(outputs))
         outcome = await context.run_branch(tuple(context.memo["branch"]), context.memo["outputs"])
         return outcome._replace(outputs=context.memo["outputs"])

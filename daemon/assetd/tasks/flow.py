@@ -20,6 +20,10 @@ from assetd.storage import executions
 _DEEPEST = 50
 
 
+def _label(index: int, value: str) -> str:
+    return f"{index}:{derived_id(value)[:8]}"
+
+
 class _Repeat(Task):
     has_tasks = True
 
@@ -29,14 +33,15 @@ class _Repeat(Task):
     async def run(self, context: Context) -> Outcome:
         assert isinstance(context, RunnerContext)
         if "values" not in context.memo:  # A resumed execution must go over the same list, but no secret is stored.
-            await context.remember(values=self.values if context.secrets.mask_data(self.values) == self.values else [])
+            storable = self.values if context.secrets.mask_data(self.values) == self.values else []
+            await context.remember(values=storable, labels=[_label(*item) for item in enumerate(self.values)])
         values = context.memo["values"] or self.values
         # Another process begins at 0: walking the finished items puts their outputs back in order.
         position = context.loop_position
         state = position.state
         for index in range(position.index, len(values)):
             await checkpoint()  # Items that are finished already wait for nothing.
-            outcome = await self.run_item(context, f"{index}:{derived_id(values[index])[:8]}", index, values[index])
+            outcome = await self.run_item(context, _label(index, values[index]), index, values[index])
             if outcome.state not in SUCCEEDED:
                 return outcome
             state = worst(state, outcome.state)
