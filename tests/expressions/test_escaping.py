@@ -223,6 +223,8 @@ def test_many_values_take_linear_time(place):
         "([inputs.value] - [1]) | sort | first",
         "'x' | replace({'.': inputs.value}, regexp=true)",
         "('' | urlencode) ~ inputs.value",
+        "\"#{'' | urlencode}#{inputs.value}\" | capitalize",
+        "'x' | urlencode | replace({'x': inputs.value})",
     ],
 )
 @pytest.mark.parametrize(("place", "around"), [(SHELL, "echo §"), (SQL, "'§'"), (JSON, "§"), (URL, "/a/§?q=§")])
@@ -237,7 +239,9 @@ def test_data_is_escaped_whatever_it_passed_through(expression, place, around):
         ("{{ inputs.value | urlencode }}", "a+b%26%25"),
         ("{% set v = inputs.value | urlencode %}{{ v ?? 'none' }}", "a+b%26%25"),
         ("{{ inputs.value | urlencode | replace({'+': '%20'}) }}", "a%20b%26%25"),
-        ("{{ inputs.value | urlencode | replace({'+': inputs.other}) }}", "a%26b%26%25"),
+        ("{{ inputs.value | urlencode | replace({'+': inputs.other}) }}", "a%26b%2526%2525"),
+        ("{{ inputs.other | urlencode | replace({'%26': inputs.value}) }}", "a%20b%26%25"),
+        ('{{ "#{inputs.value | urlencode}/x" | upper }}', "A+B%26%25%2FX"),
         ('{{ "#{inputs.value | urlencode}-#{inputs.value}" }}', "a+b%26%25-a%20b%26%25"),
         ("{{ [inputs.value | urlencode, 1] | join(inputs.other) }}", "a+b%26%25%261"),
         ("{{ inputs.other | urlencode | urlencode }}", "%2526"),

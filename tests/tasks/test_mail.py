@@ -120,6 +120,36 @@ def test_data_stays_text_in_the_subject_and_in_html(site, text):
     assert got.get_content().count("<") == 2
 
 
+@pytest.mark.parametrize("more", ["", "x" * 20_000], ids=["short", "long"])
+def test_an_alert_goes_out_whatever_the_error_holds(site, more):
+    body = {"subject": "{{ inputs.text }}", "htmlTextContent": '<p title="{{ inputs.text }}">{{ inputs.text }}</p>'}
+    given = {"text": "\x1b[31m<red>\x1b[0m\x01\r\nnext\uffff " + more}
+    with server(site) as inbox:
+        site.play(mail(inbox.port, **body, **LOGIN), inputs=[{"id": "text", "type": "STRING"}], given=given)
+    [got] = inbox.mails
+    shown = "&#60;red&#62;&#10;next\uffff " + more
+    assert got["Subject"] == f"<red> next\uffff {more}".strip()[:10_000]
+    assert got.get_content().strip() == f'<p title="{shown}">{shown}</p>'
+
+
+@pytest.mark.parametrize(
+    ("properties", "text", "recipients"),
+    [
+        ({"to": "{{ inputs.text }}@example.test"}, "eve@other.test; bob", None),
+        ({"cc": "{{ inputs.text }} <bob@example.test>"}, "eve@other.test, Bob", None),
+        ({"to": '"{{ inputs.text }}" <bob@example.test>'}, 'Eve" <eve@other.test>; "Bob', None),
+        ({"to": "{{ inputs.text }} <bob@example.test>"}, "Bob O'Brien", ["bob@example.test"]),
+        ({"to": "{{ inputs.text }}\n"}, "a@example.test; B <b@example.test>", ["a@example.test", "b@example.test"]),
+    ],
+)
+def test_data_adds_no_recipient_unless_it_is_the_whole_list(site, properties, text, recipients):
+    with server(site) as inbox:
+        one = mail(inbox.port, **properties, **LOGIN)
+        done = site.play(one, inputs=[{"id": "text", "type": "STRING"}], given={"text": text})
+    assert inbox.recipients == ([recipients] if recipients else [])
+    assert recipients or "a value may not hold ; , < >" in done.error
+
+
 def test_files_are_attached_and_embedded(site):
     make = shell("make", "echo a,b > rows.csv; echo png > logo", outputFiles=["rows.csv", "logo"])
     parts = {

@@ -273,7 +273,8 @@ class Compiler:
                 result = await result
             if result is value:
                 return result
-            if builtin.edits_text and isinstance(value, UrlEncoded):
+            is_encoded = builtin.edits_text and isinstance(value, UrlEncoded) and value.is_whole
+            if is_encoded and all(argument.origin(rendering) is Origin.AUTHOR for argument in ordered):
                 result = UrlEncoded.keeping_escapes(result)
             return rendering.count_size(result)
 

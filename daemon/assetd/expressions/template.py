@@ -1,6 +1,7 @@
 """A template, compiled once and rendered often."""
 
 import asyncio
+from typing import Any
 
 from . import statements
 from .errors import TagError
@@ -8,7 +9,7 @@ from .escaping.contexts import PLACEHOLDER
 from .escaping.places import Place, assemble, context_after
 from .rendering import Rendering, Scope
 from .syntax import split
-from .values import check_characters
+from .values import check_characters, plain_copy
 
 _MAX_SCANNED_ON_LOOP = 16 * 1024
 
@@ -38,8 +39,22 @@ class Template:
             return await asyncio.to_thread(assemble, rendering.output, self.place)
         return assemble(rendering.output, self.place)
 
+    async def evaluate(self, scope: Scope) -> Any:
+        """The value with its own type if the template is one `{{ … }}` and no more, and otherwise the text."""
+        match self.body:
+            case [statements.Print(tag, expression)]:
+                try:
+                    return plain_copy(await expression.evaluate(Rendering(scope)))
+                except TagError as error:
+                    raise error.at(tag) from None
+        return await self.render(scope)
+
+
+def skeleton(source: str, value: str) -> str:
+    """The author's own text in a template, with `value` for each `{{ … }}`, and without the other tags."""
+    return "".join(part if isinstance(part, str) else "" if part.word else value for part in split(source))
+
 
 def leaves_open(command: str) -> bool:
     """Whether a line after this shell template would stand inside one of its quotes, heredocs or the like."""
-    skeleton = "".join(part if isinstance(part, str) else "" if part.word else PLACEHOLDER for part in split(command))
-    return context_after(skeleton + "\n", Place.SHELL) != context_after("", Place.SHELL)
+    return context_after(skeleton(command, PLACEHOLDER) + "\n", Place.SHELL) != context_after("", Place.SHELL)

@@ -32,6 +32,11 @@ class UrlEncoded(str):
         """Marks text whose % and + are escapes already. Any other sign in it is still encoded for a URL."""
         return cls.of(text, quote(text, safe="%+*", errors="replace"))
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether every % and + in it is an escape, and none comes from a part that is not encoded."""
+        return self.in_url == self.keeping_escapes(self).in_url
+
 
 def url_encode(text: str) -> UrlEncoded:
     """Encodes text as Java's URLEncoder does."""

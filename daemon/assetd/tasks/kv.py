@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Any, Literal
 
 from assetd.catalog.rights import check_namespace
-from assetd.expressions import Template
+from assetd.expressions import ExpressionError, skeleton
 from assetd.flows.inputs import typed
 from assetd.flows.steps import refused
 from assetd.model.errors import BadInput, Exists, NotFound, TooLarge
@@ -16,8 +16,6 @@ from assetd.plugin import ANY_CASE, AssetdError, Context, Name, Place, Task, Tex
 from assetd.runner.attempt import RunnerContext
 from assetd.runner.variables import with_parents
 from assetd.storage import kv
-
-_ONE_EXPRESSION = re.compile(r"\{\{-?((?:(?!\{\{).)*?)-?\}\}", re.DOTALL)
 
 
 class Get(Task):
@@ -48,8 +46,8 @@ class Set(Task):
 
     @classmethod
     def place(cls, path: Path, source: Json) -> Place:
-        is_json = path == ("value",) and str(source.get("kvType")).upper() == "JSON"
-        return Place.JSON if is_json and re.match(r'\s*(\[|\{\s*")', source["value"]) else Place.TEXT
+        is_json = path == ("value",) and _is_written_as_json(source["value"], str(source.get("kvType")).upper())
+        return Place.JSON if is_json else Place.TEXT
 
     async def run(self, context: Context) -> None:
         assert isinstance(context, RunnerContext)
@@ -77,10 +75,20 @@ class Set(Task):
 
     async def _as_evaluated(self, context: RunnerContext) -> Any:
         """The value, with its own type if one expression gives all of it: a counter must stay a number."""
-        if not (found := _ONE_EXPRESSION.fullmatch(str(context.source["value"]))):
-            return check(self.value, 0)
-        as_json = await Template("{{ [" + found[1] + "] }}").render(context.scope)
-        [value] = loads(as_json.encode())
+        template = context.step.task.templates.get(("value",))
+        value = await template.evaluate(context.scope) if template else self.value
         if value is None:
             raise AssetdError("the value is null, which cannot be told from a missing key")
         return check(value, 100)
+
+
+def _is_written_as_json(template: str, kv_type: str) -> bool:
+    """Whether the author wrote a JSON map or list, and not text such as `[{{ level }}] {{ message }}`."""
+    try:
+        text = skeleton(template, "0").lstrip()
+        if re.match(r'\{\s*"', text) or (text.startswith("[") and kv_type == "JSON"):
+            return True
+        # Without the tags of a loop, the comma between its items is left at the end.
+        return isinstance(loads(re.sub(r",\s*(?=[\]}])", "", text).encode()), list)
+    except (BadInput, ExpressionError):
+        return False

@@ -94,7 +94,7 @@ class _Attachment(Model):
 
 
 class MailSend(Task):
-    places = {"htmlTextContent": Place.XML}
+    places = {"htmlTextContent": Place.HTML} | dict.fromkeys(("from", "to", "cc"), Place.ADDRESSES)
 
     host: Annotated[str, matching(r"[a-zA-Z0-9._:-]{1,253}", "a host's name or address")]
     port: int | None = Field(None, ge=1, le=65535)
@@ -107,7 +107,7 @@ class MailSend(Task):
     from_: Annotated[Mailbox, PlainValidator(_one_mailbox), _AS_TEXT] = Field(alias="from")
     to: Annotated[list[Mailbox], PlainValidator(_some_mailboxes), _AS_TEXT]
     cc: Annotated[list[Mailbox], PlainValidator(_mailboxes), _AS_TEXT] = []
-    subject: Text = Field("", max_length=_LONGEST_HEADER)
+    subject: Text = ""
     plain_text_content: Text | None = None
     html_text_content: Text | None = None
     attachments: Many[_Attachment] = []
@@ -152,7 +152,7 @@ class MailSend(Task):
         for name, mailboxes in (("To", self.to), ("Cc", self.cc)):
             if mailboxes:
                 message.set_raw(name, ",\n ".join(map(str, mailboxes)))
-        message.set_raw("Subject", _header_text(" ".join(plain(self.subject).split())))
+        message.set_raw("Subject", _header_text(" ".join(plain(self.subject).split())[:_LONGEST_HEADER]))
         message.set_raw("Date", format_datetime(datetime.now(UTC)))
         message.set_raw("Message-ID", f"<{run_id}@{self.from_.address.rpartition('@')[2]}>")
         if self.html_text_content is None:

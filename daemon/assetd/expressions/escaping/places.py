@@ -16,7 +16,7 @@ from typing import cast
 from ..errors import TagError
 from ..rendering import Origin, PrintedValue
 from ..values import check_size
-from . import json, python, shell, sql, url, xml
+from . import addresses, json, python, shell, sql, url, xml
 from .contexts import PLACEHOLDER, RAW_HINT, Insertion, LexicalContext, Regions
 
 Scanner = Callable[[str], Regions]
@@ -35,6 +35,8 @@ class Place(Enum):
     URL = "url"
     FORM = "form"
     PATH = "path"
+    HTML = "html"
+    ADDRESSES = "addresses"
 
 
 _SCANNERS: dict[Place, Scanner] = {
@@ -46,6 +48,8 @@ _SCANNERS: dict[Place, Scanner] = {
     Place.URL: url.scan,
     Place.FORM: url.scan_form,
     Place.PATH: url.scan_path,
+    Place.HTML: xml.scan_html,
+    Place.ADDRESSES: addresses.scan,
 }
 _SURROUNDING_LENGTH = 128
 
