@@ -90,12 +90,18 @@ def test_the_labels_of_an_execution_win_over_those_of_its_flow(site):
 def test_a_retry_under_a_newer_revision_resolves_the_inputs_that_it_has_now(site):
     done = site.play(LOG, fail(), inputs=[{"id": "old", "type": "INT", "defaults": 1}])
     site.load(LOG, log("say", "{{ inputs.new }}"), inputs=[{"id": "new", "type": "INT", "defaults": 2}])
-    latest = "UPDATE assetd.executions e SET revision = f.revision FROM assetd.flows f WHERE key = flow AND e.id = $1"
-    site.sql(latest, done.id)
-    site.cli("execution", "retry", done.id)
+    site.call(mending.retry, done.id, latest=True)
     done = site.end(done.id)
     assert (done.state, done.inputs, done.log[-1]) == ("SUCCESS", {"new": 2}, "2")
-    assert "no longer has the inputs old" in done.log[-2]
+
+
+def test_a_retry_does_not_forgive_a_misspelt_input(site):
+    site.flow("loader", inputs=[{"id": "table", "type": "STRING", "defaults": "all"}])
+    site.play(task("sub", "core.flow.Subflow", namespace="acme", flowId="loader", inputs={"tabel": "one"}))
+    [child] = site.executions("acme.loader")
+    site.call(mending.retry, child["id"])
+    done = site.end(child["id"])
+    assert (done.state, "inputs.tabel: the flow has no such input" in str(done.error)) == ("FAILED", True)
 
 
 def test_a_retry_converts_the_stored_inputs_to_the_types_of_its_revision(site):

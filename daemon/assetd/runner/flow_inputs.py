@@ -6,7 +6,7 @@ from assetd.expressions import Scope
 from assetd.flows.inputs import Input, resolve_inputs
 from assetd.model.errors import BadInput
 from assetd.model.problems import Invalid, Problem
-from assetd.model.values import Json, dumps, some_of
+from assetd.model.values import Json, dumps
 from assetd.runner.attempt import ExecutionContext
 
 
@@ -21,9 +21,6 @@ async def inputs_of(shared: ExecutionContext, scope: Scope) -> Json:
         if dumps(inputs) != dumps(given):
             journal.inputs = inputs
         return inputs
-    if claimed.retries and (gone := sorted(given.keys() - names)):  # It is retried under a newer revision.
-        given = {name: value for name, value in given.items() if name in names}
-        shared.log("WARN", f"This revision of the flow no longer has the inputs {some_of(gone)}. They are left out.")
     for trigger in flow.triggers:
         if trigger.id == claimed.trigger_id and (own := await trigger.flow_inputs(scope)) is not None:
             given = own | given
