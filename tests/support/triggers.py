@@ -80,7 +80,7 @@ def tick(site):
 
 def replay_steps(site, since=LONG_AGO, until=None, force=False, dry_run=False):
     """An async iterator that replays, and gives the positions of each execution's events."""
-    steps = Replay(site.runtime, "acme.mart", force=force, dry_run=dry_run).run(since, until)
+    steps = Replay(site.runtime, "acme.mart", force=force, dry_run=dry_run, by="test").run(since, until)
     return (start.group.positions async for start in steps)
 
 

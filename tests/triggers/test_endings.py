@@ -12,7 +12,7 @@ from assetd.service.deploy import deploy
 from assetd.storage import endings
 from assetd.triggers.endings import EndingsReader
 from support.postgres import run
-from support.site import LOG, fail, loaded, log, on_events, report, shell, task
+from support.site import LOG, fail, loaded, log, on_events, report, shell, table, task
 from support.triggers import write
 
 CONDITION = "io.kestra.plugin.core.condition.Execution"
@@ -181,7 +181,51 @@ def test_many_alerting_flows_that_fail_do_not_multiply_and_a_long_pipeline_is_no
     site.send(report("a"))
     site.cli("catch-up", status=1)
     ran = [row["trigger"]["flowId"] for row in site.executions("acme.alert0") if row["started"]]
-    assert sorted(ran) == ["alert1", "alert2", "alert3", "alert4", "step3"]
+    # Each other alert fails once for the step, and once for each of the three that are left.
+    assert sorted(ran) == [*sorted(["alert1", "alert2", "alert3", "alert4"] * 4), "step3"]
+
+
+def outcomes(site, flow="acme.alert"):
+    return [(row["trigger"]["flowId"], row["state"]) for row in site.executions(flow)]
+
+
+def test_a_failure_downstream_of_an_alert_is_told_and_the_loop_still_ends(site):
+    site.flow("load", fail(), triggers=[on_events(assetId="a")])
+    site.flow("alert", LOG | {"assets": {"outputs": [table("incidents")]}}, triggers=ON_FAILURE)
+    site.flow("export", fail(), triggers=[on_events(assetId="incidents")])
+    site.send(report("a"))
+    site.cli("catch-up", status=1)
+    assert outcomes(site) == [("load", "SUCCESS"), ("export", "SUCCESS")]
+    assert [row["state"] for row in site.executions("acme.export")] == ["FAILED", "CANCELLED"]
+
+
+def test_a_when_that_fails_for_what_an_alert_writes_makes_no_endless_loop(site):
+    site.flow("alert", LOG | {"assets": {"outputs": [table("a")]}}, triggers=ON_FAILURE)
+    site.flow("export", triggers=[on_events(assetId="a", when="{{ trigger.nothing }}")])
+    site.send(report("a"))
+    site.cli("catch-up", status=1)
+    assert outcomes(site) == [("export", "SUCCESS"), ("export", "CANCELLED")]
+
+
+def test_the_failed_flows_own_trigger_is_not_counted_as_an_alert(site):
+    site.flow("alert", triggers=ON_FAILURE), site.flow("recover", triggers=ON_FAILURE)
+    site.flow("audit", triggers=[on_end(dependsOn=[{"namespace": "acme"}])])
+    store(site)
+    audit = site.start("acme.audit")
+    chain = """'["acme.recover/on", "acme.audit/on"]'"""
+    site.sql(f"UPDATE assetd.executions SET state = 'FAILED', ended = now(), chain = {chain} WHERE id = $1", audit)
+    read(site)
+    assert (outcomes(site), outcomes(site, "acme.recover")) == ([("audit", "QUEUED")], [("audit", "CANCELLED")])
+
+
+def test_an_alert_names_the_task_that_failed_the_execution_and_has_no_colours(site):
+    forgiven = task("maybe", "core.flow.If", condition="true", then=[fail("flaky")], allowFailure=True)
+    real = fail("real", errorMessage="\x1b[31mno table\x1b[0m")
+    site.flow("load", forgiven, real, triggers=[on_events()]), site.flow("alert", triggers=ON_FAILURE)
+    site.send(report("a"))
+    site.cli("catch-up", status=1)
+    [alert] = site.executions("acme.alert")
+    assert (alert["trigger"]["firstFailedTaskId"], alert["trigger"]["error"]) == ("real", "real: no table")
 
 
 def test_of_two_daemons_that_read_the_same_endings_one_starts_each(site, monkeypatch):

@@ -207,7 +207,7 @@ def test_replays_that_race_a_dispatcher_for_unread_events_take_each_once(site):
 
 
 async def replay_failed(site):
-    steps = Replay(site.runtime, "acme.mart", force=False, dry_run=False, failed=True).run(LONG_AGO, None)
+    steps = Replay(site.runtime, "acme.mart", force=False, dry_run=False, failed=True, by="test").run(LONG_AGO, None)
     return [start.group.positions async for start in steps]
 
 

@@ -2,14 +2,17 @@
 
 import pytest
 
-from assetd.app import kv, readiness
+from assetd.app import kv, readiness, triggers
 from assetd.flows.triggers import parse_trigger
 from assetd.model.errors import BadInput
-from support.readiness import part, runs, sent, writing
+from assetd.storage import retention
+from support.postgres import run
+from support.readiness import details, finish, held, mart, part, runs, sent, writing
 from support.site import FAR_CRON, LOG, log, on_events, report, table, task
-from support.triggers import age, drain, explain, load_triggers, replay, started, starts, tick, write
+from support.triggers import LONG_AGO, age, drain, explain, load_triggers, replay, started, starts, tick, write
 
 BIG = "{{ trigger.asset.metadata.rows > 10 }}"
+D1, D2, D3 = DAYS = ["2026-03-01", "2026-03-02", "2026-03-03"]
 
 
 def schedule(id="t", cron=FAR_CRON, **properties):
@@ -22,6 +25,27 @@ def told(site, asset_id):
 
 def switch(site, value):
     site.call(kv.put, "acme", "open", value)
+
+
+def rows(asset_id, partition, count):
+    return report(table(asset_id, rows=count) | {"partition": partition})
+
+
+def replay_failed(site):
+    site.call(triggers.replay, "acme.mart", since=LONG_AGO, failed=True)
+    drain(site)
+
+
+def queued(site):
+    return [row["partition"] for row in starts(site) if row["state"] == "QUEUED"]
+
+
+def forget_events(site):
+    assert run(retention.delete_events(site.db, site.db.now()))
+
+
+def filled(site, last):
+    return [one["reason"] for one in site.call(readiness.backfill, "acme.mart", first=D1, last=last)]
 
 
 @pytest.mark.parametrize(
@@ -98,6 +122,7 @@ def test_each_partition_has_its_own_verdict_live_and_in_a_backfill(site):
     assert sorted((row["partition"], row["state"]) for row in starts(site)) == [
         (days[0], "QUEUED"),
         (days[2], "FAILED"),
+        (days[3], "FAILED"),
     ]
     fates = {entry["partition"]: entry["fate"] for entry in told(site, "a")}
     assert fates == dict(zip(days, ["STARTED", "PASSED_OVER", "STARTED", "STARTED"], strict=True))
@@ -110,6 +135,87 @@ def test_each_partition_has_its_own_verdict_live_and_in_a_backfill(site):
     assert filled[1]["reason"] == "`when` is false"
     assert filled[2]["reason"].startswith("`when` cannot be evaluated")
     assert runs(site).count(days[0]) == 2
+
+
+def test_a_failed_when_fails_each_partition_and_a_replay_runs_each(site):
+    mart(site, assetId="a", partitionBy="DAY", when="{{ kv('open') }}")
+    sent(site, report(part("a", DAYS)))
+    assert [(row["partition"], row["state"]) for row in starts(site)] == [(day, "FAILED") for day in DAYS]
+    assert "`assetd replay` with --failed" in starts(site)[0]["error"]
+    switch(site, True)
+    replay_failed(site), replay_failed(site)
+    assert queued(site) == DAYS
+
+
+def test_the_failed_executions_of_one_event_do_not_each_hold_a_large_asset(site):
+    mart(site, assetId="a", partitionBy="KEY", when="{{ kv('open') }}")
+    sent(site, report(table("a", text="x" * 50_000) | {"partition": [f"k{n}" for n in range(400)]}))
+    assert site.sql.value("SELECT count(DISTINCT trigger ->> 'partition') FROM assetd.executions") == 400
+    assert site.sql.value("SELECT sum(length(trigger::text)) FROM assetd.executions") < 17 * 2**20
+
+
+def test_a_replay_of_a_failed_when_judges_the_holds_and_frees_the_join(site):
+    mart(site, allOf=["a", "b"], partitionBy="DAY", when="{{ trigger.asset.id == 'b' or kv('open') }}")
+    sent(site, report(part("a", [D1, D2])), report(part("b", D1)))
+    assert (queued(site), held(site)) == ([], {D1: [("INPUT", "a")]})
+    switch(site, True)
+    replay_failed(site)
+    assert queued(site) == [D1]
+    finish(site)  # The event of b has waited, and gets an execution of its own.
+    sent(site, report(part("b", D2)))
+    assert (queued(site), held(site)) == ([D1, D2], {})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("as_backlog", [False, True])
+def test_a_declined_write_does_not_complete_a_join(site, order, as_backlog):
+    mart(site, writing("mart"), allOf=["a", "b"], partitionBy="DAY", when=BIG)
+    writes = [rows("a", D1, 0), rows("b", D1, 50)][::order]
+    for some in [writes] if as_backlog else [writes[:1], writes[1:]]:
+        sent(site, *some)
+    assert runs(site) == []
+    assert "`when` of acme.mart/on was false for a" in site.call(readiness.why, "mart", partition=D1)[-1]["detail"]
+    assert filled(site, D1) == ["`when` is false for a"]
+
+    forget_events(site)
+    sent(site, rows("b", D1, 60))
+    assert details(site) == f"waits for a. No write of a for {D1} has passed `when`"
+    assert "no write has passed `when`" in site.call(readiness.why, "mart", partition=D1)[-1]["detail"]
+    sent(site, rows("a", D1, 20))
+    assert started(site) == [["b", "a"]]
+
+
+def test_each_hour_of_a_day_must_pass_and_one_that_has_passed_stays_there(site):
+    mart(site, assetId="a", partitionBy="DAY", when=BIG)
+    first, *rest = (f"{D1}T{hour:02}" for hour in range(24))
+    sent(site, rows("a", first, 0), rows("a", rest, 50), rows("a", rest, 0))
+    assert details(site) == f"waits for a. No write of a for {first} has passed `when`"
+    sent(site, rows("a", first, 50))
+    assert runs(site) == [D1]
+
+
+def test_a_replay_of_history_leaves_a_declined_write_out_of_a_join(site):
+    mart(site, allOf=["a", "b"], partitionBy="DAY", when=BIG)
+    loads = [("a", D1, 0), ("a", D2, 50), ("b", [D1, D2], 50)]
+    write(site, *(rows(*one)["outputs"][0] for one in loads), quiet=True)
+    assert len(replay(site, dry_run=True)) == len(replay(site)) == 1
+    assert runs(site) == [D2]
+
+
+def test_a_backfill_judges_each_partition_by_its_own_write(site):
+    mart(site, assetId="a", partitionBy="DAY", when=BIG)
+    sent(site, rows("a", D1, 0), rows("a", D2, 50))
+    finish(site)
+    assert filled(site, D2) == ["`when` is false", None]
+    write(site, rows("a", D3, 0)["outputs"][0], quiet=True)
+    finish(site)
+    assert filled(site, D3) == ["`when` is false", None, "`when` is false"]
+
+    finish(site), forget_events(site)
+    declined, passed, unknown = filled(site, D3)
+    assert ("did not pass" in declined, passed, "cannot be asked" in unknown) == (True, None, True)
+    mart(site, assetId="a", partitionBy="DAY", when="{{ trigger.partition != '2026-03-02' }}")
+    assert filled(site, D3) == [None, "`when` is false", None]
 
 
 def test_a_schedule_skips_ticks_and_last_is_the_last_that_passes(site):

@@ -9,7 +9,6 @@ from assetd.config.secrets import Secrets
 from assetd.expressions import ExpressionError
 from assetd.model.errors import BadInput, DisabledFlow, NotFound
 from assetd.model.executions import NewExecution
-from assetd.model.states import State
 from assetd.model.values import Json
 from assetd.runner.variables import flow_scope
 from assetd.runtime import Runtime
@@ -43,11 +42,9 @@ async def start(runtime: Runtime, hook: Hook, variables: Json) -> NewExecution |
     """Queues an execution, unless `when` is false. If that cannot be evaluated, the execution is FAILED."""
     db, (flow, trigger) = runtime.db, hook
     verdict = await Conditions(db, runtime.flows).verdict(flow.key, flow.revision, trigger, variables)
-    if not (verdict.allows or verdict.error):
+    queued = NewExecution(flow.key, flow.revision, db.now(), (f"{flow.key}/{trigger.id}",), trigger.id, variables)
+    if not (execution := verdict.applied_to(queued)):
         return None
-    execution = NewExecution(flow.key, flow.revision, db.now(), (f"{flow.key}/{trigger.id}",), trigger.id, variables)
-    if verdict.error:
-        execution.state, execution.error = State.FAILED, verdict.error
     await executions.enqueue(db, [execution])
     log_ended([execution])
     await db.wakeups.notify("queue")

@@ -11,6 +11,7 @@ from pydantic import model_validator
 from assetd.config.settings import Config
 from assetd.expressions import ExpressionError, Scope, Template, is_template
 from assetd.expressions.templated import Templated
+from assetd.flows.steps import is_true
 from assetd.model.events import AssetEvent
 from assetd.model.fields import Id, Model, Text
 from assetd.model.filters import Check
@@ -137,8 +138,7 @@ class Conditional(Model):
 
     async def allows(self, scope: Scope) -> bool:
         """Whether `when` holds, in the flow's scope with `trigger`. Raises ExpressionError or BadInput."""
-        text = await self.condition.render(scope) if self.condition else "true"
-        return text.strip().lower() not in ("false", "0", "-0", "")
+        return not self.condition or is_true(await self.condition.render(scope))
 
 
 class Trigger(Conditional):

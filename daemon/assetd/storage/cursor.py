@@ -15,6 +15,7 @@ from assetd.model.executions import NewExecution
 from assetd.model.groups import Group, GroupKey
 from assetd.model.states import State
 from assetd.storage.events import KNOWN_AS, asset_event
+from assetd.storage.facts import Verdicts
 from assetd.storage.groups import SIGNALLED, as_row
 from assetd.storage.queries import Queries, Transaction
 
@@ -70,6 +71,7 @@ class Plan(NamedTuple):
     """For `replay --force`: the events may have fired these triggers before."""
     repeats: Mapping[tuple[GroupKey, int], int] | None = None
     """For `replay --failed`: the `forced` of each firing that follows a failed one. Two replays cannot both have it."""
+    verdicts: Verdicts | None = None
 
 
 class AlreadyFired(Exception):
@@ -159,6 +161,21 @@ _STORE_GROUPS = """
     )
 """
 
+# The dispatcher has judged the groups by its verdicts. Those of a command may free a group that it knows nothing of.
+_STORE_VERDICTS = """
+    , verdicts AS (
+        INSERT INTO assetd.verdicts AS kept
+        SELECT new.* FROM moved, json_populate_recordset(NULL::assetd.verdicts, $verdicts) new
+        WHERE EXISTS (SELECT FROM assetd.triggers WHERE (flow, id) = (new.flow, new.trigger_id))
+        ON CONFLICT (flow, trigger_id, partition, asset_id, key) DO UPDATE SET
+            passed = greatest(kept.passed, excluded.passed), declined = greatest(kept.declined, excluded.declined)
+        RETURNING flow, trigger_id, partition
+    ), woken AS (
+        UPDATE assetd.groups SET due = 'epoch'
+        WHERE $position::bigint IS NULL AND (flow, trigger_id, partition) IN (TABLE verdicts)
+    )
+"""
+
 
 async def store_plan(db: Queries, plan: Plan) -> bool:
     """Stores all of a plan in one statement, if it is still that plan's turn. Says whether it was."""
@@ -174,7 +191,7 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
                 $positions::bigint[], $flows::text[], $triggers::text[], $partitions::text[], $execution_ids::text[],
                 $repeats::bigint[]
             ) new (position, flow, trigger_id, partition, execution_id, repeat)
-        ) {_STORE_GROUPS if plan.waiting or plan.ended else ""}
+        ) {_STORE_GROUPS if plan.waiting or plan.ended else ""} {_STORE_VERDICTS if plan.verdicts else ""}
         SELECT assetd.enqueue($executions) FROM moved
     """
     fired = [one for one in plan.fired for _ in one.positions]
@@ -197,6 +214,10 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
             execution_ids=[one.execution_id for one in fired],
             ended=[group.id for group in plan.ended if group.key not in succeeded],
             waiting=[*map(as_row, plan.waiting)],
+            verdicts=[
+                one.group._asdict() | {"asset_id": one.asset_id, "key": one.key} | answers._asdict()
+                for one, answers in (plan.verdicts or {}).items()
+            ],
             halted=[group.id for group in halted],
             awaited={one.awaits for one in plan.waiting if one.awaits and not (one.is_stuck or one.backfill)},
         )

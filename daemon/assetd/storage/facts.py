@@ -1,6 +1,7 @@
 """Loads what holds are judged by. Each function is one statement, so that nothing slips between two looks."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -23,7 +24,52 @@ class UnderWay(NamedTuple):
     unread: datetime | None
 
 
-async def load(db: Queries, wanted: Wanted, *, after: int, up_to: int, run_timeout: timedelta) -> Facts:
+class Asked(NamedTuple):
+    """A key of an input, about whose writes a trigger's `when` is asked for one of the trigger's partitions."""
+
+    group: GroupKey
+    asset_id: str
+    key: str
+
+
+class Answers(NamedTuple):
+    """The positions of the last write that passed `when`, and of the last for which it was false or failed."""
+
+    passed: int = 0
+    declined: int = 0
+
+
+class Verdicts(dict[Asked, Answers]):
+    def add(self, more: Iterable[tuple[Asked, Answers]]) -> None:
+        for asked, answers in more:
+            self[asked] = Answers(*map(max, answers, self.get(asked, answers)))
+
+    def on(self, group: GroupKey, asset_id: str, part: WrittenPartition) -> bool | None:
+        """Whether a write of the part has passed, or None if none was asked about since its asset was created."""
+        answers = self.get(Asked(group, asset_id, part.key), Answers())
+        return answers.passed >= part.first if max(answers) >= part.first else None
+
+
+@dataclass
+class GroupFacts(Facts):
+    verdicts: Verdicts = field(default_factory=Verdicts)
+    """Those as far as the triggers have read."""
+
+
+async def verdicts(db: Queries, keys: Collection[GroupKey]) -> list[tuple[Asked, Answers]]:
+    sql = f"""
+        SELECT w.*, {resolved("v.asset_id")}, v.key, passed, declined
+        FROM unnest($flows::text[], $triggers::text[], $partitions::text[]) w (flow, trigger_id, partition), LATERAL (
+            SELECT * FROM assetd.verdicts
+            WHERE (flow, trigger_id, partition) = (w.flow, w.trigger_id, w.partition) OFFSET 0
+        ) v
+    """
+    flows, triggers, partitions = zip(*keys, strict=True)
+    rows = await db.fetch(sql, flows=flows, triggers=triggers, partitions=partitions)
+    return [(Asked(GroupKey(*row[:3]), *row[3:5]), Answers(*row[5:])) for row in map(tuple, rows)]
+
+
+async def load(db: Queries, wanted: Wanted, *, after: int, up_to: int, run_timeout: timedelta) -> GroupFacts:
     """The facts as they stand, and as they stood at any position from `after` to `up_to`."""
     sql = f"""
         WITH ids AS MATERIALIZED (
@@ -111,7 +157,7 @@ async def load(db: Queries, wanted: Wanted, *, after: int, up_to: int, run_timeo
         up_to=up_to,
         run_timeout=run_timeout,
     )
-    facts = Facts(now, dict(ids), {asset_id: writes and Writes(*writes) for asset_id, writes in assets})
+    facts = GroupFacts(now, dict(ids), {asset_id: writes and Writes(*writes) for asset_id, writes in assets})
     for _, (asset_id, *fields) in sorted({tuple(row[:3]): row for row in partitions}.items()):
         facts.partitions.setdefault(asset_id, []).append(WrittenPartition(*fields))
     for _, (asset_id, *fields, run) in sorted({tuple(row[:4]): row for row in results}.items()):

@@ -113,8 +113,14 @@ async def waiting_in(db: Queries, group_ids: Collection[str]) -> AsyncIterator[t
         SELECT position, array_agg(partition) FROM assetd.firings WHERE execution_id = ANY ($ids::text[])
         GROUP BY position ORDER BY position
     """
-    read = f"SELECT *, {KNOWN_AS} FROM assetd.asset_events e WHERE position = ANY ($positions::bigint[]) ORDER BY 1"
     partitions = {position: set(names) for position, names in await db.fetch(sql, ids=group_ids)}
-    for positions in batches(partitions, 100):
-        for row in await db.fetch(read, positions=positions):
-            yield asset_event(row), partitions[row["position"]]
+    async for event in events_at(db, partitions):
+        yield event, partitions[event.position]
+
+
+async def events_at(db: Queries, positions: Collection[int]) -> AsyncIterator[AssetEvent]:
+    """Those of these events that retention has left, in their order."""
+    sql = f"SELECT *, {KNOWN_AS} FROM assetd.asset_events e WHERE position = ANY ($positions::bigint[]) ORDER BY 1"
+    for some in batches(sorted(positions), 100):
+        for row in await db.fetch(sql, positions=some):
+            yield asset_event(row)

@@ -16,14 +16,15 @@ from assetd.model.batches import batches
 from assetd.model.errors import BadInput
 from assetd.model.events import AssetEvent, Cause
 from assetd.model.executions import NewExecution
-from assetd.model.facts import TODAY, Facts, Moment, Need, WrittenPartition
+from assetd.model.facts import TODAY, Moment, Need, WrittenPartition
 from assetd.model.groups import Group
 from assetd.model.partitions import Period, checked_key, period_of
 from assetd.model.problems import remedy
 from assetd.model.times import parse_time
-from assetd.model.values import Json
-from assetd.storage import assets, cursor, executions, groups, operations, partitions
+from assetd.model.values import Json, some_of
+from assetd.storage import assets, cursor, executions, firings, groups, operations, partitions
 from assetd.storage.database import Database
+from assetd.storage.facts import Answers, Asked, GroupFacts, Verdicts
 from assetd.triggers.event import EventTrigger
 from assetd.triggers.holds import holds_on
 from assetd.triggers.inputs import is_there, written_parts
@@ -31,7 +32,7 @@ from assetd.triggers.judge import Judge, wanted_for
 from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import Start, plan_of, trigger_variables
 from assetd.triggers.schedule import Schedule
-from assetd.triggers.when import Conditions
+from assetd.triggers.when import Conditions, Verdict
 
 T = TypeVar("T")
 
@@ -39,6 +40,7 @@ MANY_PERIODS = 10_000
 CANCELLED = "the backfill was cancelled"
 _JUDGED_TOGETHER = 1000
 """Periods times inputs."""
+_READS_THE_WRITE = re.compile(r"\b(metadata|written|run)\b")
 _HAS_ZONE = re.compile(r"[T ]\d.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)(\[.*\])?$", re.I)
 
 
@@ -54,10 +56,10 @@ class Filled(NamedTuple):
 class Range(NamedTuple):
     first: str
     last: str
-    only_missing: bool = False
-    dry_run: bool = False
-    allows_many: bool = False
-    by: str = "anonymous"
+    only_missing: bool
+    dry_run: bool
+    allows_many: bool
+    by: str
 
     def bounded(self, items: Iterator[T]) -> Iterator[T]:
         if self.allows_many:
@@ -138,7 +140,7 @@ class PartitionFiller:
             raise BadInput(f"--from {wanted.first} comes after --to {wanted.last}")
         return (period.name for period in Period.between(grain, start, end, zone))
 
-    async def groups_for(self, names: Sequence[str]) -> tuple[list[Group], Facts]:
+    async def groups_for(self, names: Sequence[str]) -> tuple[list[Group], GroupFacts]:
         """A group for each partition, with the assets that have it and the variables that their events would give."""
         now = self._db.now()
         made = [Group(self._loaded.group_key(name), now, now, Cause(now)) for name in names]
@@ -169,18 +171,69 @@ class PartitionFiller:
             with suppress(cursor.Overlap):
                 return await self._try_to_queue(names, wanted)
 
-    async def _apply_when(self, group: Group) -> str | None:
-        """Leaves in its variables the inputs whose events would have joined it. If none would, it says why."""
-        name, variables = group.key.partition, (group.backfill or {})["assets"]
-        verdicts = [(await self._judge.conditions.of_event(self._loaded, one, [name]))[name] for one in variables]
-        allowed = [one for one, verdict in zip(variables, verdicts, strict=True) if verdict.allows]
-        group.backfill = trigger_variables(allowed, self._trigger.partition(name))
-        return next((one.reason for one in verdicts if one.error), verdicts[0].reason if not allowed else None)
+    def _asked_about(self, group: Group, name: str, facts: GroupFacts) -> list[WrittenPartition]:
+        """The parts of an input whose writes `when` is asked about: those that would join the group."""
+        trigger, partition = self._trigger, self._trigger.partition(group.key.partition)
+        assert partition
+        parts = [] if name in trigger.unpartitioned else written_parts(name, partition, facts, Moment(TODAY, facts.now))
+        return [one for one in parts if trigger.partitions_of_key(one.key)]
+
+    async def _apply_when(self, made: Sequence[Group], facts: GroupFacts) -> tuple[dict[str, str], Verdicts]:
+        """Asks `when` about the latest write of each part. Gives why groups are skipped, and what has passed."""
+        asking: dict[int, set[str]] = {}
+        for group in made:
+            for part in (part for name in group.assets for part in self._asked_about(group, name, facts)):
+                asking.setdefault(part.last, set()).add(group.key.partition)
+        by_position = {
+            event.position: await self._judge.conditions.of_event(
+                self._loaded, event.variable(), [*asking[event.position]]
+            )
+            async for event in firings.events_at(self._db, asking)
+        }
+        reasons, passed = {}, Verdicts()
+        for group in made:
+            refused: dict[str, Verdict] = {}
+            for name in group.assets:
+                for part in self._asked_about(group, name, facts):
+                    verdict = by_position.get(part.last, {}).get(group.key.partition)
+                    verdict = verdict or await self._without_event(group, name, part, facts)
+                    if verdict.allows:
+                        passed[Asked(group.key, facts.id_of(name), part.key)] = Answers(passed=part.last)
+                    elif verdict.error or name not in refused:
+                        refused[name] = verdict
+            if refused and (reason := self._leave_out(group, refused, facts)):
+                reasons[group.id] = reason
+        return reasons, passed
+
+    async def _without_event(self, group: Group, name: str, part: WrittenPartition, facts: GroupFacts) -> Verdict:
+        """The verdict on a write whose event retention has removed. Today's metadata may be another partition's."""
+        if not _READS_THE_WRITE.search(self._trigger.when or ""):
+            asset, partition = self._variable(name, [part]), group.key.partition
+            asset["metadata"] = {}
+            return (await self._judge.conditions.of_event(self._loaded, asset, [partition]))[partition]
+        answers = facts.verdicts.get(Asked(group.key, facts.id_of(name), part.key), Answers())
+        if answers.passed >= part.last:
+            return Verdict(True)
+        cause = "its latest write did not pass `when`" if answers.declined >= part.last else "`when` cannot be asked"
+        return Verdict(False, f"{cause}, and the event of {name} is no longer kept. Use `flow run --partition`")
+
+    def _leave_out(self, group: Group, refused: dict[str, Verdict], facts: GroupFacts) -> str | None:
+        """Takes from a group the inputs that `when` has refused. If it cannot do without them, it says why."""
+        if error := next((one.error for one in refused.values() if one.error), None):
+            return error
+        if self._trigger.all_of or refused.keys() == group.assets.keys():
+            return Verdict(False).reason + (f" for {some_of([*refused])}" if self._trigger.all_of else "")
+        group.assets = {name: True for name in group.assets if name not in refused}
+        ids = set(map(facts.id_of, group.assets))
+        kept = [one for one in (group.backfill or {})["assets"] if one["id"] in ids]
+        group.backfill = trigger_variables(kept, self._trigger.partition(group.key.partition))
+        return None
 
     async def _try_to_queue(self, names: Sequence[str], wanted: Range) -> dict[str, Filled]:
         loaded, dry_run, outcomes = self._loaded, wanted.dry_run, {}
         made, facts = await self.groups_for(names)
-        declined = {one.id: await self._apply_when(one) for one in made if one.assets and self._trigger.has_when}
+        declined, passed = await self._apply_when(made, facts) if self._trigger.has_when else ({}, Verdicts())
+        facts.verdicts.add(passed.items())
         starts, waiting = [], []
         async with self._db.transaction() as tx:
             turn = 0 if dry_run else await cursor.lock(tx)
@@ -188,10 +241,10 @@ class PartitionFiller:
             for group in made:
                 name, holds = group.key.partition, list(holds_on(group, loaded, facts, Moment(TODAY, facts.now)))
                 lacking = [hold.detail for hold in holds if hold.kind != "RUNNING"]
-                if lacking or not group.assets:
-                    outcomes[name] = Filled(name, "SKIPPED", reason="; ".join(lacking) or "no input has all of it")
-                elif reason := declined.get(group.id):
+                if reason := declined.get(group.id):
                     outcomes[name] = Filled(name, "SKIPPED", reason=reason)
+                elif lacking or not group.assets:
+                    outcomes[name] = Filled(name, "SKIPPED", reason="; ".join(lacking) or "no input has all of it")
                 elif group.key in live:
                     outcomes[name] = Filled(name, "WAITING", live[group.key].id, "a group waits for it already")
                 elif holds:
@@ -202,11 +255,11 @@ class PartitionFiller:
                     starts.append(Start(loaded, group))
                     outcomes[name] = Filled(name, "QUEUED", None if dry_run else group.id)
             if not dry_run:
-                await cursor.store_plan(tx, plan_of(starts, waiting, turn=turn))
+                await cursor.store_plan(tx, plan_of(starts, waiting, turn=turn)._replace(verdicts=passed))
                 ids = [start.group.id for start in starts] + [group.id for group in waiting]
                 await operations.note(tx, ids, "backfill", wanted.by)
         await self._db.wakeups.notify("queue")
-        if waiting:
+        if waiting or passed:
             await self._db.wakeups.notify("events")
         return outcomes
 

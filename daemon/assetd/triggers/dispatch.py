@@ -87,7 +87,7 @@ class Dispatcher:
         waiting = {group.key: (loaded, group) for group in stored if (loaded := self._matcher.of_group(group))}
         wanted = wanted_by(matched.matches, wanted_for(waiting.values()))
         planner = Planner(await judge.facts(wanted, unread.cursor, at.position), waiting=dict(waiting))
-        if self._matcher.has_when:
+        if self._matcher.with_when:
             planner.declined = await Conditions(self._db, self._runtime.flows).declined(matched.matches)
         for match in matched.matches:
             planner.add(*match)
@@ -106,7 +106,7 @@ class Dispatcher:
         for group in suspended:  # The deploy that resumes their trigger makes them due.
             group.is_stuck, group.awaits, group.due = True, None, None
         plan = plan_of(planner.starts, held + suspended, turn=unread.turn, position=at.position)
-        return plan._replace(fired=[*plan.fired, *planner.passed_over])
+        return plan._replace(fired=[*plan.fired, *planner.passed_over], verdicts=planner.verdicts)
 
     async def _store(self, plan: cursor.Plan) -> bool:
         """Stores the plan and moves the cursor. Says whether it did, or another daemon or a command was first."""

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from assetd.flows.triggers import parse_trigger
+from assetd.formats.terminal import plain
 from assetd.model.errors import BadInput, Unavailable
 from assetd.model.executions import NewExecution
 from assetd.model.states import State
@@ -71,25 +72,25 @@ class EndingsReader:
         if not trigger.matches(ended):
             return None
         verdict = await Conditions(self._db, self._flows).verdict(ending.flow, revision, trigger, ended)
-        if not (verdict.allows or verdict.error):
-            return None
-        execution = NewExecution(ending.flow, revision, ending.origin, (*ending.chain, key), trigger.id, ended)
-        if self._is_loop(key, ending.chain, ended):
+        queued = NewExecution(ending.flow, revision, ending.origin, (*ending.chain, key), trigger.id, ended)
+        if (execution := verdict.applied_to(queued)) and self._is_loop(key, ending.chain, ended):
             if ended["state"] == State.CANCELLED and str(ended["error"]).startswith(STOPPED_A_LOOP):
                 return None  # Or else the executions that stop a loop would make one themselves.
             cause = f"through the end of {ended['executionId']}. Narrow the trigger's filters"
             execution.state, execution.error = State.CANCELLED, f"{describe_loop(ending.chain, key)}, {cause}"
-        elif verdict.error:
-            execution.state, execution.error = State.FAILED, verdict.error
         return execution
 
     def _is_loop(self, key: str, chain: list[str], ended: Json) -> bool:
-        """Whether the trigger is in the chain already, or two others are that match this ending too.
+        """Whether the trigger is in the chain already, or two of other flows are that match this ending too.
 
         Without the second rule, n alerting flows that all fail would start each other in every one of their n! orders.
+        A failure is news, and no loop, if what started the flow is new to the chain and is no such alert itself.
         """
-        earlier = (self._triggers[one].trigger for one in chain if one in self._triggers)
-        return key in chain or sum(one.matches(ended) and not one.has_when for one in earlier) > 1
+        alerts = [one for one in chain if one in self._triggers and self._triggers[one].trigger.matches(ended)]
+        if ended["state"] == State.FAILED and chain and chain.count(chain[-1]) == 1 and chain[-1] not in alerts:
+            return False
+        others = (one for one in alerts if not one.startswith(f"{ended['namespace']}.{ended['flowId']}/"))
+        return key in chain or sum(not self._triggers[one].trigger.has_when for one in others) > 1
 
     async def _variables(self, ending: Ending) -> Json:
         ended, labels = ending.variables, {}
@@ -97,4 +98,5 @@ class EndingsReader:
             flow = await self._flows.revision(f"{ended['namespace']}.{ended['flowId']}", ended["flowRevision"])
             labels = flow.labels
         times = {name: iso(parse_time(ended[name])) for name in ("startDate", "endDate")}
-        return ended | times | {"executionLabels": labels | ended["executionLabels"]}
+        error = ended["error"] and plain(ended["error"])
+        return ended | times | {"error": error, "executionLabels": labels | ended["executionLabels"]}

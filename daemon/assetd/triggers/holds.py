@@ -8,8 +8,9 @@ from assetd.model.groups import Group, GroupKey, Hold, HoldKind
 from assetd.model.limits import MIB
 from assetd.model.partitions import Partition, period_of
 from assetd.model.values import some_of
+from assetd.storage.facts import GroupFacts
 from assetd.triggers.event import EventTrigger
-from assetd.triggers.inputs import checks_hold, describe_gap, failure_hold, is_there, to_seconds
+from assetd.triggers.inputs import checks_hold, describe_gap, failure_hold, is_there, to_seconds, written_parts
 from assetd.triggers.matcher import LoadedTrigger
 
 _FULL = 8 * MIB
@@ -33,7 +34,7 @@ def add_wanted(
         wanted.partitions.add(key)
 
 
-def holds_on(group: Group, loaded: LoadedTrigger, facts: Facts, at: Moment) -> Iterator[Hold]:
+def holds_on(group: Group, loaded: LoadedTrigger, facts: GroupFacts, at: Moment) -> Iterator[Hold]:
     """The holds on a group at a moment. Those on its inputs come first, and none is judged before it is asked for."""
     trigger = loaded.trigger
     upstream = facts.upstream.get(loaded.key)
@@ -66,11 +67,16 @@ def debounce_hold(group: Group, trigger: EventTrigger, at: Moment) -> Hold | Non
     return Hold("DEBOUNCE", [], f"debounce until {to_seconds(until)}", None, until) if at.time < until else None
 
 
-def _on_inputs(group: Group, trigger: EventTrigger, facts: Facts, at: Moment) -> Iterator[Hold]:
+def _on_inputs(group: Group, trigger: EventTrigger, facts: GroupFacts, at: Moment) -> Iterator[Hold]:
     needs, missing = trigger.needs(group.key.partition, group.assets), []
     if trigger.partition_by:
         uncovered = {facts.id_of(name) for name, is_written in group.assets.items() if not is_written}
-        missing = [one for one in needs if facts.id_of(one.name) not in uncovered and not is_there(one, facts, at)]
+        missing = [
+            one
+            for one in needs
+            if facts.id_of(one.name) not in uncovered
+            and (not is_there(one, facts, at) or (trigger.has_when and declined_key(one, group.key, facts, at)))
+        ]
     elif trigger.all_of:
         seen = set(map(facts.id_of, group.assets))
         missing = [one for one in needs if facts.id_of(one.name) not in seen]
@@ -78,7 +84,7 @@ def _on_inputs(group: Group, trigger: EventTrigger, facts: Facts, at: Moment) ->
         needs, missing = _without_deleted(group, needs, missing, facts)
     if missing:
         names = [one.name for one in missing]
-        detail = f"waits for {some_of(names)}{_remark(missing, trigger, facts, at)}"
+        detail = f"waits for {some_of(names)}{_remark(missing, group.key, trigger, facts, at)}"
         yield Hold("INPUT", names, detail, facts.id_of(names[0]), is_stuck=True, is_for_table=not missing[0].partition)
     if required := trigger.required_checks:
         lacking, written = set(missing), {facts.id_of(name) for name, is_written in group.assets.items() if is_written}
@@ -88,6 +94,16 @@ def _on_inputs(group: Group, trigger: EventTrigger, facts: Facts, at: Moment) ->
                 awaited.add(hold.awaits)
                 yield hold
         yield from _on_reporter("CHECKS", (key for key in sorted(group.within) if key not in awaited), facts, at)
+
+
+def declined_key(need: Need, group: GroupKey, facts: GroupFacts, at: Moment) -> str | None:
+    """A key that the input cannot do without, and of which `when` has let no write pass."""
+    if not (need.partition and facts.verdicts):
+        return None
+    keys, asset_id = written_parts(need.name, need.partition, facts, at), facts.id_of(need.name)
+    declined = {one.key for one in keys if facts.verdicts.on(group, asset_id, one) is False}
+    is_covered = not declined or need.partition.is_covered_by({one.key for one in keys} - declined)
+    return None if is_covered else min(declined)
 
 
 def _on_reporter(kind: HoldKind, runs: Iterable[str], facts: Facts, at: Moment) -> Iterator[Hold]:
@@ -105,7 +121,10 @@ def _without_deleted(
     return [], needs if all(group.assets.values()) else []
 
 
-def _remark(missing: list[Need], trigger: EventTrigger, facts: Facts, at: Moment) -> str:
+def _remark(missing: list[Need], group: GroupKey, trigger: EventTrigger, facts: GroupFacts, at: Moment) -> str:
+    for one in missing:
+        if key := declined_key(one, group, facts, at):
+            return f". No write of {one.name} for {key} has passed `when`"
     if gap := describe_gap(missing[0], facts, at):
         return f". {missing[0].name} {gap}"
     if not trigger.all_of:

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from assetd.config.settings import Config
 from assetd.flows.store import FlowStore
-from assetd.model.facts import TODAY, Facts, Moment, Need, Wanted, Work
+from assetd.model.facts import TODAY, Moment, Need, Wanted, Work
 from assetd.model.groups import Group, Hold
 from assetd.storage import cursor, facts
 from assetd.storage.database import Database
-from assetd.storage.facts import UnderWay
+from assetd.storage.facts import GroupFacts, UnderWay
 from assetd.triggers.holds import add_wanted, holds_on
 from assetd.triggers.matcher import LoadedTrigger, Matcher
 from assetd.triggers.stored import load_event_triggers
@@ -45,12 +45,17 @@ class Judge:
         loaded, _ = await load_event_triggers(db)
         return cls(db, config, flows, Matcher(loaded))
 
-    async def facts(self, wanted: Wanted, after: int = TODAY, up_to: int = TODAY) -> Facts:
+    async def facts(self, wanted: Wanted, after: int = TODAY, up_to: int = TODAY) -> GroupFacts:
         """The facts for any moment between two positions, and for today."""
         if not wanted:
-            return Facts(self.db.now())
+            return GroupFacts(self.db.now())
         timeout = self.config.openlineage.run_timeout
-        return await facts.load(self.db, wanted, after=after, up_to=up_to, run_timeout=timeout)
+        known = await facts.load(self.db, wanted, after=after, up_to=up_to, run_timeout=timeout)
+        if self.matcher.with_when and (
+            asking := [key for key in wanted.partitions if (key.flow, key.trigger_id) in self.matcher.with_when]
+        ):
+            known.verdicts.add(await facts.verdicts(self.db, asking))
+        return known
 
     async def under_way(self, at: Moment, groups: Sequence[Gathered] = (), without: Collection[str] = ()) -> UnderWay:
         ready = max((group.ready or at.time for _, group in groups), default=at.time)
@@ -59,7 +64,7 @@ class Judge:
 
     async def add_upstream(
         self,
-        known: Facts,
+        known: GroupFacts,
         groups: Sequence[Gathered],
         at: Moment,
         planned: Sequence[Work] = (),

@@ -51,7 +51,7 @@ class Matcher:
     def __init__(self, triggers: Iterable[LoadedTrigger]) -> None:
         self.triggers = {one.key: one for one in triggers}
         self.kinds = sorted({kind for one in self.triggers.values() for kind in one.trigger.events})
-        self.has_when = any(one.trigger.has_when for one in self.triggers.values())
+        self.with_when = {(one.flow, one.trigger.id) for one in self.triggers.values() if one.trigger.has_when}
         self._index: dict[Feature, list[LoadedTrigger]] = defaultdict(list)
         self._paths: dict[str, set[str]] = defaultdict(set)
         self._prefix_lengths = {len(prefix) for one in self.triggers.values() for prefix in one.trigger.prefixes}

@@ -8,15 +8,17 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from typing import cast
 
-from assetd.model.events import AssetEvent
+from assetd.model.events import WRITES, AssetEvent
 from assetd.model.executions import NewExecution
-from assetd.model.facts import TODAY, Facts, Moment, Wanted, Work
+from assetd.model.facts import TODAY, Moment, Wanted, Work
 from assetd.model.groups import Group, GroupKey, Hold
 from assetd.model.partitions import Partition
 from assetd.model.states import State
 from assetd.model.values import Json, dumps
 from assetd.storage import cursor
+from assetd.storage.facts import Answers, Asked, GroupFacts, Verdicts
 from assetd.triggers.holds import add_wanted, debounce_hold, holds_on, watched_hold
 from assetd.triggers.matcher import LoadedTrigger
 
@@ -26,6 +28,8 @@ Declined = dict[tuple[LoadedTrigger, int], dict[str, str | None]]
 """By trigger and position: the partitions for which `when` does not hold, each with its error if it has failed."""
 
 STOPPED_A_LOOP = "stopped a loop"
+USE_REPLAY = ". Mend that, and run `assetd replay` with --failed, which asks `when` again and judges the holds"
+"""Ends the error of an execution that stands for an event for which `when` has failed."""
 
 _MOST_KEYS = 100
 """Past this, an execution for one partition gets only its own of an event's keys. Else each would hold them all."""
@@ -41,8 +45,6 @@ class Start:
     group: Group
     error: str | None = None
     ends_as: State = State.CANCELLED
-    other_partitions: Sequence[str] = ()
-    """Those for which its event has the same fate."""
 
     @cached_property
     def execution(self) -> NewExecution:
@@ -109,7 +111,7 @@ def wanted_by(matches: Iterable[Match], wanted: Wanted) -> Wanted:
 class Planner:
     """Moves each group on which no hold is left to `starts`. After `add` for each event come `review` and `settle`."""
 
-    facts: Facts
+    facts: GroupFacts
     is_replay: bool = False
     """A replay goes by today's facts. Its groups for partitions are judged only once they have all their events."""
     waiting: dict[GroupKey, tuple[LoadedTrigger, Group]] = field(default_factory=dict)
@@ -117,6 +119,8 @@ class Planner:
     declined: Declined = field(default_factory=dict)
     passed_over: list[cursor.Fired] = field(default_factory=list)
     """The events for which `when` is false."""
+    verdicts: Verdicts = field(default_factory=Verdicts)
+    """Those that this plan adds to the facts."""
     _awaited: dict[str, set[str]] = field(default_factory=dict)
     """By group, for one with many inputs: the assets that must have an event before it is judged in passing again."""
 
@@ -127,6 +131,8 @@ class Planner:
         for key in map(loaded.group_key, partitions):
             if key in self.waiting:
                 self._judge_in_passing(key, event.position - 1, event)
+            if self.declined:
+                self._note_verdict(loaded, event, key, Answers(passed=event.position))
             if trigger.gathers_events and not looped:
                 _, group = self.waiting.setdefault(key, (loaded, Group(key, event.time, event.time, event.cause)))
                 trigger.gather(group, event)
@@ -138,15 +144,24 @@ class Planner:
             self.starts.append(Start(loaded, alone, _stopped_loop(loaded, event) if looped else None))
 
     def _allowed(self, loaded: LoadedTrigger, event: AssetEvent, partitions: Sequence[str]) -> list[str]:
-        """The partitions for which `when` holds. Those for which it has failed share one FAILED execution."""
+        """The partitions for which `when` holds. Each for which it has failed gets a FAILED execution."""
         declined = self.declined.get((loaded, event.position), {})
-        false = (name for name in partitions if name in declined and not declined[name])
-        self.passed_over += (cursor.Fired(loaded.group_key(name), [event.position], None) for name in false)
-        if failed := [name for name in partitions if declined.get(name)]:
-            alone = Group(loaded.group_key(failed[0]), event.time, event.time, event.cause)
-            alone.add(event)
-            self.starts.append(Start(loaded, alone, declined[failed[0]], State.FAILED, failed[1:]))
+        for key in (loaded.group_key(name) for name in partitions if name in declined):
+            self._note_verdict(loaded, event, key, Answers(declined=event.position))
+            if error := declined[key.partition]:
+                alone = Group(key, event.time, event.time, event.cause)
+                alone.add(event)
+                error = error[: _LONGEST_ERROR - len(USE_REPLAY)].rstrip(".") + USE_REPLAY
+                self.starts.append(Start(loaded, alone, error, State.FAILED))
+            else:
+                self.passed_over.append(cursor.Fired(key, [event.position], None))
         return [name for name in partitions if name not in declined]
+
+    def _note_verdict(self, loaded: LoadedTrigger, event: AssetEvent, group: GroupKey, answers: Answers) -> None:
+        if loaded.trigger.has_when and event.kind in WRITES and (part := loaded.trigger.partition(group.partition)):
+            new = [(Asked(group, event.ids[0], key), answers) for key in part.overlapping_among(event.partitions)]
+            self.verdicts.add(new)
+            self.facts.verdicts.add(new)
 
     def _judge_in_passing(self, key: GroupKey, position: int, event: AssetEvent) -> None:
         """Starts a group between two events. One that waits for upstream work is only started by `settle`."""
@@ -214,7 +229,7 @@ class Planner:
         """Cancels a group that is held past `expireAfter`, or whose checks had not passed by then."""
         if not (self._has_expired(loaded, group, at) and (after := loaded.trigger.expire_after)):
             return False
-        facts = self.facts if is_held else self.facts.checked_by(group.first + after)
+        facts = self.facts if is_held else cast(GroupFacts, self.facts.checked_by(group.first + after))
         if holds := describe(holds_on(group, loaded, facts, at)):
             self._start(loaded, group, f"the group expired after the trigger's expireAfter, still held by {holds}")
         return bool(holds)
@@ -230,6 +245,8 @@ class Planner:
                 group.is_stuck, group.awaits, group.due = False, None, until
                 self.waiting[group.key] = start.loaded, group
             else:
+                if group.key.partition and most_bytes <= 0 and start.ends_as is State.FAILED:
+                    group.latest.clear()  # It never runs, so it can do without its asset.
                 most_bytes -= len(dumps(start.execution.trigger)) if group.key.partition else 0
                 self.starts.append(start)
 
@@ -256,11 +273,6 @@ def plan_of(
     """What the database has to store, for these groups to start and those to wait."""
     groups = [*(start.group for start in starts), *waiting]
     fired = [cursor.Fired(group.key, group.positions, group.id) for group in groups]
-    fired += (
-        cursor.Fired(start.loaded.group_key(name), start.group.positions, start.group.id)
-        for start in starts
-        for name in start.other_partitions
-    )
     return cursor.Plan(
         turn,
         position,

@@ -6,11 +6,12 @@ from datetime import datetime
 from assetd.flows.flow import Flow
 from assetd.model.batches import batches
 from assetd.model.errors import BadInput, Refused
-from assetd.model.facts import TODAY, Facts, Moment
+from assetd.model.facts import TODAY, Moment
 from assetd.model.groups import Group, GroupKey, Hold
 from assetd.model.states import State
 from assetd.runtime import Runtime
 from assetd.storage import cursor, events, firings, head, operations, triggers
+from assetd.storage.facts import GroupFacts, Verdicts
 from assetd.storage.queries import Transaction
 from assetd.triggers.event import EventTrigger
 from assetd.triggers.holds import holds_on
@@ -26,7 +27,7 @@ class Replay:
     """One run of `assetd replay`. It makes groups of its own, and leaves alone those that wait in the triggers."""
 
     def __init__(
-        self, runtime: Runtime, flow: str, *, force: bool, dry_run: bool, failed: bool = False, by: str = "anonymous"
+        self, runtime: Runtime, flow: str, *, force: bool, dry_run: bool, by: str, failed: bool = False
     ) -> None:
         self.skipped = 0
         """The matches that have an execution already, or wait for one."""
@@ -42,6 +43,7 @@ class Replay:
         self._failed = failed
         self._by = by
         self._repeats: dict[tuple[GroupKey, int], int] = {}
+        self._verdicts = Verdicts()
         self._waiting: dict[GroupKey, tuple[LoadedTrigger, Group]] = {}
 
     async def run(self, since: datetime, until: datetime | None, unstored: Flow | None = None) -> AsyncIterator[Start]:
@@ -90,11 +92,14 @@ class Replay:
                 event.cause = event.cause._replace(origin=began)
                 planner.add(loaded, event, partitions)
             self.passed_over += len({(one.key.trigger_id, *one.positions) for one in planner.passed_over})
-            starts = await self._store(tx, planner.starts)
+            self._verdicts.add(planner.verdicts.items())
+            starts = await self._store(tx, planner.starts, planner.verdicts)
             for rest in batches(self._waiting.values() if page.is_last else (), _JUDGED_TOGETHER):
                 starts += await self._store(tx, await self._finish(judge, rest))
         if starts and not self._dry_run:
             await self._db.wakeups.notify("queue")
+        if planner.verdicts and not self._dry_run:
+            await self._db.wakeups.notify("events")
         return starts
 
     async def _not_fired(self, tx: Transaction, matches: Sequence[Match]) -> list[Match]:
@@ -117,6 +122,8 @@ class Replay:
     async def _finish(self, judge: Judge, rest: list[tuple[LoadedTrigger, Group]]) -> list[Start]:
         """Judges groups that have all their events. Every debounce counts as over."""
         facts = await judge.facts(wanted_for(rest))
+        own = {group.key for _, group in rest}
+        facts.verdicts.add(one for one in self._verdicts.items() if one[0].group in own)
         for _, group in rest:
             group.ready = facts.now
         if behind := [(loaded, group) for loaded, group in rest if loaded.trigger.wait_for_upstream]:
@@ -125,13 +132,13 @@ class Replay:
         self.held += (one for one in judged if one.holds)
         return [Start(one.loaded, one.group) for one in judged if not one.holds]
 
-    async def _store(self, tx: Transaction, starts: list[Start]) -> list[Start]:
+    async def _store(self, tx: Transaction, starts: list[Start], verdicts: Verdicts | None = None) -> list[Start]:
         try:
             if self._dry_run:
                 await cursor.position_and_time(tx)  # The server ends a transaction that falls silent.
-            elif starts:
+            elif starts or verdicts:
                 plan = plan_of(starts, [], turn=await cursor.lock(tx), forced=self._force)
-                await cursor.store_plan(tx, plan._replace(repeats=self._repeats))
+                await cursor.store_plan(tx, plan._replace(repeats=self._repeats, verdicts=verdicts))
                 await operations.note(tx, [start.execution.id for start in starts], "replay", self._by)
         except cursor.AlreadyFired:
             raise Refused(
@@ -140,7 +147,7 @@ class Replay:
         return starts
 
 
-def _holds(group: Group, loaded: LoadedTrigger, facts: Facts) -> list[Hold]:
+def _holds(group: Group, loaded: LoadedTrigger, facts: GroupFacts) -> list[Hold]:
     return [hold for hold in holds_on(group, loaded, facts, Moment(TODAY, facts.now)) if hold.kind != "DEBOUNCE"]
 
 

@@ -5,7 +5,6 @@ from datetime import datetime
 from assetd.flows.triggers import Clock, parse_trigger
 from assetd.model.errors import Unavailable
 from assetd.model.executions import NewExecution
-from assetd.model.states import State
 from assetd.model.values import Json
 from assetd.runtime import Runtime
 from assetd.storage import triggers
@@ -46,11 +45,10 @@ async def _fire(runtime: Runtime, stored: DueTrigger, until: datetime) -> None:
     )
     verdict = await verdict_on(tick.variables) if tick.variables else Verdict(True)
     execution = None
-    if tick.variables and (verdict.allows or verdict.error):
+    if tick.variables:
         chain = (f"{stored.flow}/{trigger.id}",)
         execution = NewExecution(stored.flow, stored.revision, stored.due, chain, trigger.id, tick.variables, tick.time)
-        if verdict.error:
-            execution.state, execution.error = State.FAILED, verdict.error
+        execution = verdict.applied_to(execution)
     is_stored = await triggers.store_tick(
         db,
         stored._replace(memo=tick.memo) if verdict.allows else stored,  # What it found has not been told to the flow.

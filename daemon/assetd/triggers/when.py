@@ -1,7 +1,7 @@
 """Evaluates a trigger's `when` for the loops and the commands, none of which a faulty expression may stop."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from assetd.config.secrets import Secrets
@@ -10,6 +10,8 @@ from assetd.flows.flow import Flow
 from assetd.flows.store import FlowStore
 from assetd.flows.triggers import Trigger
 from assetd.model.errors import AssetdError, Unavailable
+from assetd.model.executions import NewExecution
+from assetd.model.states import State
 from assetd.model.values import Json
 from assetd.runner.variables import flow_scope
 from assetd.storage.database import Database
@@ -27,6 +29,12 @@ class Verdict(NamedTuple):
     @property
     def reason(self) -> str:
         return self.error or "`when` is false"
+
+    def applied_to(self, execution: NewExecution) -> NewExecution | None:
+        """What the trigger creates: this execution, none, or if `when` has failed this one as FAILED."""
+        if self.error:
+            return replace(execution, state=State.FAILED, error=self.error)
+        return execution if self.allows else None
 
 
 @dataclass

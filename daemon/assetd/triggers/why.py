@@ -166,6 +166,8 @@ class Inquiry:
             further = await self._causes(behind)
             if hold.kind == "INPUT" and behind.written and not further:
                 declined = await self._declined(subject, [behind.id])
+                if partition and loaded.trigger.has_when:
+                    declined = declined or f"written, but no write has passed `when` of {loaded.key}"
                 further = [behind.step("NOT_WRITTEN", declined or f"not written since {to_seconds(behind.written)}")]
         if hold.kind == "INPUT":
             detail = f"{which} {hold.detail}"

@@ -30,6 +30,7 @@ BEGIN
             'startDate', coalesce(NEW.started, NEW.created), 'endDate', NEW.ended,
             'firstFailedTaskId', (
                 SELECT task_id FROM assetd.task_runs WHERE execution_id = NEW.id AND state = 'FAILED'
+                    AND key = split_part(key, '/', 1) || '/' || task_id  -- One within another may have been forgiven.
                 ORDER BY started, key LIMIT 1
             ),
             'lastTaskId', (
@@ -51,5 +52,19 @@ CREATE TRIGGER note_ending AFTER UPDATE OF ended ON assetd.executions
 FOR EACH ROW WHEN (OLD.ended IS NULL AND NEW.ended IS NOT NULL) EXECUTE FUNCTION assetd.note_ending();
 CREATE TRIGGER note_created_as_ended AFTER INSERT ON assetd.executions
 FOR EACH ROW WHEN (NEW.ended IS NOT NULL) EXECUTE FUNCTION assetd.note_ending();
+
+-- For a trigger with `when` and `partitionBy`: the positions of the last write of a key that passed, and of the last
+-- that did not, or 0. Like the partitions, they outlive the events.
+CREATE TABLE assetd.verdicts (
+    flow text COLLATE "C",
+    trigger_id text COLLATE "C",
+    partition text COLLATE "C",
+    asset_id text COLLATE "C",
+    key text COLLATE "C",
+    passed bigint NOT NULL,
+    declined bigint NOT NULL,
+    PRIMARY KEY (flow, trigger_id, partition, asset_id, key),
+    FOREIGN KEY (flow, trigger_id) REFERENCES assetd.triggers (flow, id) ON DELETE CASCADE
+);
 
 COMMENT ON COLUMN assetd.firings.execution_id IS 'Null if the trigger''s `when` was false. Then `forced` is -1.';
