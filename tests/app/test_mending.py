@@ -80,6 +80,26 @@ def test_a_subflow_that_is_chosen_with_its_parent_is_retried_and_killed_once(sit
     assert states(site, child) == ["FAILED", "KILLED"]
 
 
+def test_a_failed_subflow_that_its_parent_will_not_call_again_is_retried_itself(site):
+    since, child = site.db.now(), site.flow("unawaited", fail())
+    parent = site.play(task("call", "core.flow.Subflow", namespace="acme", flowId="unawaited", wait=False), fail())
+    [failed] = site.ended(child)
+
+    assert [one["id"] for one in site.call(mending.retry_many, since=since)] == [parent.id, failed["id"]]
+    site.end(parent.id), site.end(failed["id"])
+    assert [one["id"] for one in site.call(mending.retry_many, since=since, from_start=True)] == [parent.id]
+
+
+def test_a_plain_retry_does_not_pass_over_a_misspelt_input(site):
+    child = site.flow("picky", inputs=[{"id": "day", "type": "STRING", "defaults": "today"}])
+    site.play(task("call", "core.flow.Subflow", namespace="acme", flowId="picky", inputs={"dya": "monday"}))
+    [failed] = site.ended(child)
+
+    site.call(mending.retry, failed["id"])
+
+    assert "inputs.dya: the flow has no such input" in site.end(failed["id"]).error
+
+
 @pytest.mark.parametrize(
     ("action", "given", "cause"),
     [

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from ruamel.yaml import YAML
@@ -207,23 +208,74 @@ def test_a_certificate_must_be_trusted(site):
     assert remote(site, url, "flow", "list", SSL_CERT_FILE=str(site.home / "cert.pem")).returncode == 0
 
 
+@contextmanager
+def proxy_that_answers(*answers):
+    """Gives its URL. It takes one request for each answer, and then refuses connections."""
+
+    def serve():
+        with server:
+            for answer in answers:
+                with server.accept()[0] as connection, connection.makefile("rb") as request:
+                    request.read(int(re.search(rb"Length: (\d+)", b"".join(iter(request.readline, b"\r\n")))[1]))
+                    connection.sendall(answer)
+
+    server = socket.create_server(("127.0.0.1", 0))
+    url, thread = f"http://127.0.0.1:{server.getsockname()[1]}", threading.Thread(target=serve, daemon=True)
+    thread.start()
+    yield url
+    thread.join()
+
+
+FIRST, DOWN = b'{"id":"first"}\n', b'{"problem":{"status":503,"detail":"It is down"}}\n'
+
+
 @pytest.mark.parametrize(
     ("rest", "cause"),
-    [(b"", "gave no whole answer"), (b'{"problem":{"status":503,"detail":"It is down"}}\n', "It is down")],
+    [
+        (b"Transfer-Encoding: chunked\r\n\r\nf\r\n%s\r\n" % FIRST, "gave no whole answer"),
+        (b"Content-Length: 99\r\n\r\n" + FIRST, "gave no whole answer"),
+        (b"\r\n" + FIRST + b'{"id"', "gave no whole answer"),
+        (b"\r\n" + FIRST + DOWN, "It is down"),
+    ],
 )
 def test_a_list_that_breaks_off_is_an_error(served, rest, cause):
-    def answer():
-        with server.accept()[0] as connection, connection.makefile("rb") as request:
-            request.read(int(re.search(rb"Length: (\d+)", b"".join(iter(request.readline, b"\r\n")))[1]))
-            head = b"HTTP/1.1 200 OK\r\nAssetd-Action: assets.search\r\nTransfer-Encoding: chunked\r\n\r\n"
-            lines = b'{"id":"first"}\n' + rest
-            connection.sendall(head + b"%x\r\n%s\r\n" % (len(lines), lines) + b"0\r\n\r\n" * bool(rest))
+    with proxy_that_answers(b"HTTP/1.1 200 OK\r\nAssetd-Action: assets.search\r\n" + rest) as url:
+        done = remote(served, url, "asset", "list", "--json")
 
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        threading.Thread(target=answer).start()
-        done = remote(served, f"http://127.0.0.1:{server.getsockname()[1]}", "asset", "list", "--json")
+    assert (done.returncode, done.stdout, cause in done.stderr) == (1, FIRST.decode(), True)
 
-    assert (done.returncode, done.stdout, cause in done.stderr) == (1, '{"id":"first"}\n', True)
+
+def test_reports_whose_fate_is_unknown_are_not_sent_again(served):
+    sizes = b'HTTP/1.1 200 OK\r\nAssetd-Action: reports.sizes\r\n\r\n{"reportSize":9999,"httpBodySize":9999}'
+    file = served.write("two.jsonl", f"{json.dumps(report('a'))}\n" * 2)
+
+    with proxy_that_answers(sizes, b"HTTP/1.1 524 Time-out\r\n\r\n") as url:
+        done = remote(served, url, "report", str(file))
+
+    assert done.returncode == 1
+    assert done.stderr.endswith("answered 524 Time-out, so the command may or may not have been done\n")
+
+
+def test_a_request_past_the_limit_is_halved_and_text_does_not_grow_on_its_way(site):
+    site.configure(limits={"httpBodySize": 4000})
+    url = listen(site).url
+    lines = (json.dumps(report(f"a{n}", errorMessage="é" * 1500), ensure_ascii=False) for n in range(3))
+
+    assert remote(site, url, "report", str(site.write("a.jsonl", "\n".join(lines)))).stdout == "3 reports applied.\n"
+
+
+def test_a_command_that_follows_logs_outlasts_a_restart_of_the_daemon(site):
+    flow = site.flow("gated", shell("wait", "echo begun", f"until test -e {site.home}/open; do sleep 0.1; done"))
+    url = listen(site, listen=f"127.0.0.1:{free_port()}").url
+    daemon, command = site.process, site.spawn("--server", url, "execution", "logs", "-f", site.start(flow))
+    wait_for(lambda: "begun" in command.output())
+
+    daemon.stop()
+    wait_for(lambda: "Still waiting" in command.output())
+    site.write("open", "")
+    site.daemon()
+
+    assert command.wait() == 0
 
 
 def test_ctrl_c_ends_the_command_and_leaves_the_execution_running(served, monkeypatch):
@@ -263,7 +315,7 @@ def test_a_command_through_a_server_imports_none_of_the_daemon(served, command):
     done = remote(served, served.url, *command.split(), PYTHONPROFILEIMPORTTIME="1")
 
     imported = set(re.findall(r"\| +([\w.]+)$", done.stderr, re.M))
-    assert done.stdout
+    assert done.returncode == 0
     assert "assetd.cli.main" in imported
     assert imported & {"assetd.app", "assetd.storage", "asyncpg", "aiohttp", "pydantic", "structlog"} == set()
 

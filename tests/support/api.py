@@ -55,7 +55,7 @@ class Api:
         return self("POST", path, body, **options).json
 
 
-def listen(site, *, ssl=None, **http):
+def listen(site, /, *, ssl=None, **http):
     site.configure(http={"listen": "127.0.0.1:0", **http})
     return Api(site.daemon(), ssl=ssl)
 

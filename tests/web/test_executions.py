@@ -9,7 +9,7 @@ import pytest
 
 from assetd.app import executions, flows
 from support.api import ACTIONS, EXECUTIONS, REPORTS, Api
-from support.site import fail, log, report, shell, task
+from support.site import FAR_CRON, fail, log, report, shell, task
 from support.waiting import wait_for
 
 INPUTS = [{"id": "name", "type": "STRING"}, {"id": "rows", "type": "INT", "defaults": 1}]
@@ -31,6 +31,7 @@ def site(module_site):
         outputs=[{"id": "rows", "type": "INT", "value": "{{ inputs.rows }}"}],
     )
     module_site.flow("slow", log("first", "begun"), shell("sleep", "sleep 100"))
+    module_site.flow("yearly", triggers=[task("yearly", "core.trigger.Schedule", cron=FAR_CRON)])
     module_site.flow("off", disabled=True)
     with module_site.serving():
         yield module_site
@@ -76,6 +77,10 @@ def test_inputs_come_as_json_or_as_a_form_and_stay_text(site, api):
         (GREET, form(name=b"\xff"), 400, "not UTF-8"),
         (GREET, form(name=b"a") | {"body": form(name=b"a")["body"][:-10]}, 400, "not a whole multipart form"),
         (f"{GREET}?scheduleDate=2030-01-01", {}, 400, "'scheduleDate' is not supported"),
+        (f"{GREET}?wait=1", {}, 400, "true or false"),
+        (f"{ACTIONS}/executions.newest?state=FAILED", {}, 400, "go in a JSON body"),
+        (f"{ACTIONS}/assets.search", {"body": {"metadata": {"a": [2**70]}}}, 400, "metadata.a: must be a valid string"),
+        (f"{ACTIONS}/starting.start", {"body": {"flow": "acme.yearly", "date": "9999-12-31"}}, 400, "too far off"),
         (f"{GREET}?labels=team", {}, 422, "KEY:VALUE"),
         (f"{EXECUTIONS}/acme/gret", {}, 404, "Did you mean acme.greet?"),
         (f"{EXECUTIONS}/acme/off", {}, 409, "is disabled"),
@@ -100,6 +105,8 @@ def test_requests_with_one_idempotency_key_start_one_execution(site, api):
     assert start().json["id"] == id
     assert [one["action"] for one in site.call(executions.show, id)["operations"]] == ["start"]
     assert start("build-2").json["id"] != id
+    as_action = {"flow": "acme.greet", "inputs": {"name": "once"}}
+    assert api.post(f"{ACTIONS}/starting.start", as_action, headers={"Idempotency-Key": "build-1"})["id"] == id
     other = start(rows=5)
     assert (other.status, id in other.json["detail"]) == (422, True)
 
@@ -164,6 +171,7 @@ def test_executions_are_found_by_flow_state_and_label(site, api):
     assert found("[namespace][EQUALS]=acme", "[flowId][EQUALS]=broken") == [failed["id"]]
     assert found("[state][EQUALS]=FAILED", "[labels][EQUALS][team]=c") == [failed["id"]]
     assert found("[namespace][EQUALS]=acme", "[flowId][EQUALS]=none") == found("[state][EQUALS]=PAUSED") == []
+    assert api("POST", f"{ACTIONS}/executions.newest", {"labels": {"\0": "x"}}).body == b""
 
 
 def test_start_flow_works_against_assetd_and_takes_on_the_state(site, api):

@@ -100,6 +100,24 @@ def test_credentials_and_the_key_are_not_kept(site, api):
     assert (body["job"], "load" in body["url"]) == ("load", False)
 
 
+def test_a_token_that_only_reads_is_not_given_the_request(site, api):
+    flow = site.load(triggers=[hook()])
+    started = api.post(path(flow) + "?sig=signed", {"card": "1234"}, headers={"X-Signature": "signed"})
+
+    shown = Api(site.process, "a-token-that-only-reads").get(f"/api/v1/main/executions/{started['id']}")
+
+    assert shown["trigger"] == {"id": "hook", "variables": {}}
+
+
+@pytest.mark.parametrize("mistyped", ["executions/acme/main", "webhook/acme/main", "executions/webhook/main"])
+def test_the_key_in_a_mistyped_path_is_not_logged(new_site, mistyped):
+    api = listen(new_site())
+
+    api.post(f"/api/v1/main/{mistyped}/{KEY}", status=404)
+
+    assert KEY not in api.daemon.wait_for("http.refused")["path"]
+
+
 def test_a_wrong_key_looks_like_a_missing_flow(site, api):
     site.flow("off", triggers=[hook()], disabled=True), site.flow("plain"), site.flow("a.b", triggers=[hook()])
     site.flow("unset", triggers=[hook(key="{{ secret('UNSET') }}")]), site.flow("gone", triggers=[hook()])

@@ -13,7 +13,7 @@ from assetd.model.actors import Actor
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.checks import CheckJson
 from assetd.model.errors import NotFound
-from assetd.model.fields import AssetId, Map, Name, Namespace, Text
+from assetd.model.fields import AssetId, Map, Name, Namespace, Prose
 from assetd.model.filters import AssetFilter, Condition
 from assetd.model.names import key_of
 from assetd.model.problems import validate
@@ -127,7 +127,7 @@ async def search(
     id: AssetId | None = None,
     namespace: Annotated[Namespace | None, Field(description="Only those of this namespace and its children.")] = None,
     type: Name | None = None,
-    metadata: Map[Text] | None = None,
+    metadata: Map[Prose] | None = None,
     after: Key = "",
 ) -> AsyncIterator[Asset]:
     """List the assets that pass these filters, by id."""

@@ -13,7 +13,7 @@ from assetd.model.actors import Actor
 from assetd.model.errors import NotFound
 from assetd.model.events import EventJson
 from assetd.model.executions import TaskRun
-from assetd.model.fields import ANY_CASE, Map
+from assetd.model.fields import ANY_CASE, FROM_JSON_TEXT
 from assetd.model.partitions import Partition
 from assetd.model.states import State
 from assetd.model.times import iso
@@ -99,7 +99,7 @@ async def newest(
     flow: FlowKey | None = None,
     state: AnyState | None = None,
     partition: Key | None = None,
-    labels: Map[Key] | None = None,
+    labels: Annotated[dict[Key, Key], FROM_JSON_TEXT] | None = None,
     before: Position = NEWEST,
 ) -> AsyncIterator[ListedExecutionJson]:
     """List executions, newest first."""
@@ -162,6 +162,8 @@ async def find(runtime: Runtime, actor: Actor, execution_id: str) -> StoredExecu
 
 def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
     trigger, error = execution.trigger, execution.error
+    if trigger and actor.access != "operate":  # A webhook's request may hold its sender's credentials.
+        trigger = {name: value for name, value in trigger.items() if name not in ("body", "headers", "parameters")}
     if actor.scope is not None:
         trigger = trigger and _without_hidden(trigger, actor)
         error = next((start for start in _NAMING_ANY_NAMESPACE if error and error.startswith(start)), error)

@@ -49,7 +49,12 @@ async def retry_many(
     from_start: FromStart = False,
 ) -> AsyncIterator[MendedJson]:
     """Retry the executions that pass these filters, oldest first. One that cannot be retried stops no other."""
-    for id in await _chosen(runtime, actor, flow, state, since, allowed=_RETRIABLE, usual=[State.FAILED]):
+    parents = await _chosen(runtime, actor, flow, state, since, allowed=_RETRIABLE, usual=[State.FAILED])
+    retried_parents = {parent for parent in parents.values() if parent in parents}
+    passed = set() if from_start else await executions.subflows_of_finished_tasks(runtime.db, retried_parents)
+    for id, parent in parents.items():
+        if parent in parents and id not in passed:  # Its parent calls it anew.
+            continue
         try:
             await _retry(runtime, actor, id, latest, from_start)
         except (BadInput, Refused) as error:
@@ -77,7 +82,7 @@ async def kill_many(
     since: Annotated[Time | None, Field(description="Only those that were created at this time or later.")] = None,
 ) -> AsyncIterator[MendedJson]:
     """Kill the executions that pass these filters, with their subflows."""
-    ids = await _chosen(runtime, actor, flow, state, since, allowed=UNFINISHED, usual=UNFINISHED)
+    ids = [*await _chosen(runtime, actor, flow, state, since, allowed=UNFINISHED, usual=UNFINISHED)]
     states = await executions.kill(runtime.db, ids, skip_finally=False, by=actor.name)
     for id in filter(states.__contains__, ids):
         yield MendedJson(id=id, state=states[id], error=None)
@@ -92,8 +97,8 @@ async def _chosen(
     *,
     allowed: Sequence[State],
     usual: Sequence[State],
-) -> list[str]:
-    """The ids that pass the filters. A subflow is left to its parent if that is chosen too, which runs it anew."""
+) -> dict[str, str | None]:
+    """The executions that pass the filters, oldest first, each with its parent."""
     if flow is None and state is None and since is None:
         raise BadInput("choose the executions by their flow, their state or a time")
     if state and state not in allowed:
@@ -101,8 +106,7 @@ async def _chosen(
     if flow is not None:
         await runtime.flows.find(flow, actor, even_removed=True)
     found = await executions.choose(runtime.db, flow=flow, states=[state] if state else usual, since=since)
-    parents = {one.id: one.parent for one in found if actor.sees(one.namespace)}
-    return [id for id, parent in parents.items() if parent not in parents]
+    return {one.id: one.parent for one in found if actor.sees(one.namespace)}
 
 
 async def _retry(runtime: Runtime, actor: Actor, id: str, latest: bool, from_start: bool) -> None:

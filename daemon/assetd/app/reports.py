@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, NotRequired
 
+import structlog
 from pydantic import Field, SkipValidation
 from typing_extensions import TypedDict
 
@@ -13,6 +14,8 @@ from assetd.model.problems import Invalid
 from assetd.model.reports import Receipt, Report, parse_reports
 from assetd.model.values import sized, storable
 from assetd.runtime import Runtime
+
+log = structlog.get_logger()
 
 
 class RefusalJson(TypedDict):
@@ -75,6 +78,7 @@ async def submit(
     """Apply reports or OpenLineage events as `assetd report` does, and give a receipt or an error for each."""
     if no_trigger:
         actor.require("operate")
+        log.info("action.done", action="reports.submit", by=actor.name, arguments={"noTrigger": True})
     # A token writes through its own locks. A person does so only by naming them, since a job may run as that user.
     is_token = (actor.owner or "").startswith("token:")
     actor = actor._replace(owner=actor.owner if is_token else None, quiet=no_trigger).holding_locks_of(owner)

@@ -1,5 +1,6 @@
 """Starting a flow by hand."""
 
+import json
 from dataclasses import replace
 from typing import Annotated
 
@@ -50,7 +51,7 @@ async def start(
     """Queue a flow. For an event, a date or a partition it gets its trigger's variables, and no hold."""
     stored, cue = await runtime.flows.find(flow, actor), Cue(event, date, partition, trigger)
     keyed_id = idempotency_key and derived_id("idempotency key", flow, idempotency_key)
-    request = keyed_id and hex_digest(sorted((inputs or {}).items()), sorted((labels or {}).items()), [*cue])
+    request = keyed_id and hex_digest(json.dumps([inputs or {}, labels or {}, cue], sort_keys=True))
     if keyed_id and await _is_repeat(runtime, keyed_id, request):
         return QueuedJson(id=keyed_id, paused=stored.paused)
     parsed = await _runnable(runtime, stored)

@@ -101,19 +101,25 @@ async def logs(
     limit
         The most lines to print. 0 prints all.
     """
+    after, printed = 0, 0
+
+    async def show_new() -> bool:
+        """Says whether more lines may follow."""
+        nonlocal after, printed
+        state = (await call(executions.get, id=id))["state"]
+        async for line in call(executions.logs, id=id, after=after):
+            print_json(line) if json else print_log_line(line)
+            after, printed = line["seq"], printed + 1
+            if printed == limit:
+                return False
+        sys.stdout.flush()
+        return state in UNFINISHED
+
     async with session() as call:
-        after, printed = 0, 0
-        while True:
-            state = (await call(executions.get, id=id))["state"]
-            async for line in call(executions.logs, id=id, after=after):
-                print_json(line) if json else print_log_line(line)
-                after, printed = line["seq"], printed + 1
-                if printed == limit:
-                    return
-            if not follow or state not in UNFINISHED:
-                return
-            sys.stdout.flush()
+        has_more = await show_new()
+        while follow and has_more:
             await asyncio.sleep(0.25)
+            has_more = await call.with_retries(show_new)
 
 
 def print_log_line(line: executions.LogLineJson) -> None:

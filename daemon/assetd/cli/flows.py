@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from assetd.cli.actions import executions, flows, starting
+from assetd.cli.actions import events, executions, flows, starting
 from assetd.cli.arguments import pairs
 from assetd.cli.executions import print_log_line
 from assetd.cli.output import DEFAULT, Output, note, print_json, say
@@ -72,6 +72,8 @@ async def run(
     cue: dict[str, Any] = {"event": event, "date": date, "partition": partition, "trigger": trigger}
     async with session() as call:
         await call.store_flows()
+        if event and not await call(events.latest, asset=event, limit=1):
+            note(f"{event} has no event, so this run gets a made-up one.")
         if no_wait:
             queued = await call(starting.start, flow=flow, inputs=given, **cue)
             print_json(await call(executions.get, id=queued["id"])) if json else say(queued["id"])

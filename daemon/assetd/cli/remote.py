@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Itera
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import datetime, timedelta
 from functools import partial
-from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection, IncompleteRead
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
@@ -58,7 +58,7 @@ class Server:
     def items(self, name: str, arguments: dict[str, Any]) -> Iterator[Any]:
         with self._post(name, arguments) as response:
             line: list[bytes] = []
-            while piece := response.read1(2**16):  # Unlike readline, this notices an answer that is cut off.
+            while piece := response.read1(2**16):  # Unlike readline, this notices chunks that are cut off.
                 *whole, rest = piece.split(b"\n")
                 for end in whole:
                     item, line = orjson.loads(b"".join([*line, end])), []
@@ -66,6 +66,8 @@ class Server:
                         raise _error(item["problem"])
                     yield item
                 line.append(rest)
+            if any(line) or response.length:
+                raise IncompleteRead(b"".join(line))
 
     @contextmanager
     def _post(self, name: str, arguments: dict[str, Any]) -> Iterator[HTTPResponse]:
@@ -105,8 +107,10 @@ class Server:
     def _check(self, response: HTTPResponse, name: str) -> None:
         answered = f"{self.url} answered {response.status} {response.reason:.80}"
         if response.getheader("Assetd-Action") != name:
-            if response.status in (502, 503, 504):
-                raise Unavailable(f"{answered}. Try again")
+            if response.status >= 500:
+                raise Unavailable(f"{answered}, so the command may or may not have been done")
+            if response.status == 413:
+                raise TooLarge(f"{answered}: a proxy takes no request of this size")
             if place := response.getheader("Location"):
                 raise BadInput(f"{answered}, and points to {place!r:.200}. Use the URL that leads there at once")
             raise BadInput(f"{answered}, not as this version of assetd does. Give the daemon's URL, with no /api/v1")
@@ -126,9 +130,10 @@ def _encoded(arguments: dict[str, Any]) -> bytes:
     """Unlike orjson, json keeps a NaN or half a surrogate pair, for the action to refuse as it does locally."""
     named = {re.sub("_(.)", lambda found: found[1].upper(), name): value for name, value in arguments.items()}
     try:
-        return json.dumps(named, default=_as_text, separators=(",", ":")).encode()
+        text = json.dumps(named, default=_as_text, separators=(",", ":"), ensure_ascii=False)
     except RecursionError:
-        raise BadInput("the value is nested too deep to be sent. Flatten it") from None
+        raise TooLarge("the value is nested too deep to be sent. Flatten it") from None
+    return text.encode(errors="backslashreplace")
 
 
 def _as_text(value: datetime | timedelta) -> str:

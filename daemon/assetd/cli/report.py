@@ -95,11 +95,11 @@ def _within(record: Record, longest: int, openlineage: bool) -> Record:
 
 
 async def _apply(submit: Callable[[list[Any]], Awaitable[list[Any]]], batch: list[Record]) -> list[Any]:
-    """A receipt or an error for each record. A request that a server cannot read applies nothing, and is halved."""
+    """A receipt or an error for each record. A request that is too large to be read applies nothing, and is halved."""
     items = [record.value for record in batch if not isinstance(record.value, BadInput)]
     try:
         results = iter(await submit(items) if items else ())
-    except BadInput as error:
+    except TooLarge as error:
         if len(batch) == 1:
             return [_wrong(error)]
         return await _apply(submit, batch[: len(batch) // 2]) + await _apply(submit, batch[len(batch) // 2 :])

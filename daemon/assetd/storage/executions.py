@@ -175,6 +175,15 @@ async def choose(db: Queries, *, flow: str | None, states: Collection[State], si
     return await db.records(Chosen, sql, flow=flow, states=states, since=since)
 
 
+async def subflows_of_finished_tasks(db: Queries, parents: Collection[str]) -> set[str]:
+    """The subflows that a retry of these executions does not call again, since the task that called each is kept."""
+    sql = """
+        SELECT outputs ->> 'executionId' FROM assetd.task_runs
+        WHERE execution_id = ANY ($parents::text[]) AND state IN ('SUCCESS', 'WARNING') AND starts_with(key, 'tasks/')
+    """
+    return set(await db.values(sql, parents=parents))
+
+
 async def task_runs(db: Queries, execution_id: str) -> list[TaskRun]:
     """An execution's task runs, oldest first."""
     sql = "SELECT * FROM assetd.task_runs WHERE execution_id = $id ORDER BY started, key"

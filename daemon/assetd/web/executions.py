@@ -99,10 +99,11 @@ class LogEntryJson(TypedDict):
 async def create(call: Call, namespace: str, id: str) -> KestraExecutionJson:
     """Start a flow. 404 if there is none, 409 if it is disabled, and 422 for wrong inputs."""
     call.refuse_other_than("labels", "wait")
-    waits = call.text("wait").lower() == "true"
+    if (wait := call.text("wait").lower()) not in ("", "true", "false"):
+        raise BadInput("wait must be true or false")
     key = call.request.headers.get("Idempotency-Key")
     inputs, labels = await _inputs(call), _labels(call.request.query.getall("labels", []))
-    with call.bodies.waiting() if waits else nullcontext():
+    with call.bodies.waiting() if wait == "true" else nullcontext():
         try:
             queued = await call.uninterrupted(
                 lambda: call(starting.start, f"{namespace}.{id}", inputs=inputs, labels=labels, idempotency_key=key)
@@ -113,7 +114,7 @@ async def create(call: Call, namespace: str, id: str) -> KestraExecutionJson:
             raise web.HTTPConflict(text=str(error)) from None
         except Invalid as error:
             raise web.HTTPUnprocessableEntity(text=storable(str(error))) from None
-        if waits:
+        if wait == "true":
             await following.ended(call, queued["id"])
     # An outage must not give a 503 now, or the caller would start a second execution.
     return await call.runtime.db.with_retries(lambda: get(call, queued["id"]))

@@ -47,7 +47,8 @@ _BY_STATUS: dict[int, Reason] = {
 _SECONDS = 60
 _LINES_PER_SENDER = 3
 _LINES_PER_REASON = 20
-_WEBHOOK_KEY = re.compile(r"(/webhooks?/(?:[^/]+/){0,2}).*", re.DOTALL | re.IGNORECASE)
+_WEBHOOK_KEY = re.compile(r"(/executions/webhook/[^/]+/[^/]+/).*", re.DOTALL)
+_AFTER_EXECUTIONS = re.compile(r"(/(?:executions?|webhooks?)/).*", re.DOTALL | re.IGNORECASE)
 _GIVEN_VALUE = re.compile(r", not .*", re.DOTALL)
 
 
@@ -56,8 +57,9 @@ def reason_of(status: int) -> Reason:
 
 
 def path_to_log(request: web.Request) -> str:
-    """Without a webhook's key, even one with blanks, or in a path that is mistyped and so leads to no route."""
-    return _fit(_WEBHOOK_KEY.sub(rf"\1{MASK}", request.path))
+    """Without a webhook's key, also where the path is mistyped and so leads to no route."""
+    hidden = _AFTER_EXECUTIONS if request.match_info.http_exception else _WEBHOOK_KEY
+    return _fit(hidden.sub(rf"\1{MASK}", request.path))
 
 
 class Refusals:

@@ -142,20 +142,22 @@ class Route:
 
     async def _arguments(self, call: Call) -> Any:
         request = call.request
-        in_path = {name: storable(text) for name, text in request.match_info.items() if name in self._names}
+        outside = {name: storable(text) for name, text in request.match_info.items() if name in self._names}
         if not self.has_json_body:
             # An action refuses a mistyped parameter, unless it takes none at all: Kestra's clients add some.
             names = request.query if self._has_own_parameters else ()
-            return {name: call.text(name) for name in names} | in_path
-        if request.query and self.changes and not self.in_path:  # Such as ?dryRun=true, which must not be passed over.
+            return {name: call.text(name) for name in names} | outside
+        if request.query and not self.in_path:  # Such as ?dryRun=true, which must not be passed over.
             raise BadInput("with POST, the parameters go in a JSON body, not in the query")
+        if "idempotencyKey" in self._names and "Idempotency-Key" in request.headers:
+            outside["idempotencyKey"] = request.headers["Idempotency-Key"]
         if self.large:
             check_values(call.body)
             body = await asyncio.to_thread(loads, call.body or b"{}", keep_bad_values=True)
         else:
             check_size(len(call.body), call.runtime.config.limits)
             body = loads(call.body or b"{}", keep_bad_values=True) or {}
-        return body | in_path if isinstance(body, dict) else body
+        return body | outside if isinstance(body, dict) else body
 
 
 def answer(value: Any, status: int = 200) -> web.Response:
