@@ -175,9 +175,9 @@ class RemoteSession(Session):
         while True:
             try:
                 return await work()
-            except Unavailable as error:
+            except Unavailable:
                 if not is_told:
-                    note(f"Still waiting, though {error}")
+                    note(f"Still waiting, though {self._server.url} or its database does not answer.")
                 is_told = True
             await asyncio.sleep(1)
 
