@@ -22,6 +22,8 @@ from assetd.formats.terminal import message_in
         "  % Total    % Received % Xferd  Average Speed   Time",
         "100  1256  100  1256    0     0   9.1k      0 --:--:-- --:--:-- --:--:--  9.2k",
         "Loading 10%\rLoading 20%\r",
+        "\r[Stage 3:=====>  (12 + 4) / 200][Stage 4:>    (0 + 0) / 8]\r",
+        "LINE 1: select * from x",
     ],
 )
 def test_progress_and_decoration_say_nothing(line):
@@ -35,6 +37,8 @@ def test_progress_and_decoration_say_nothing(line):
         ("\x1b]8;;file:///a\x1b\\a.py\x1b]8;;\x1b\\ is wrong\x07", "a.py is wrong"),
         ("Loading 10%\r\x1b[Kno space", "no space"),
         ("\r 45%|████▌ | 45/100 [00:04<00:05, 10.00it/s]bad row [7]", "bad row [7]"),
+        ("\r[Stage 3:=====>  (12 + 4) / 200]ERROR Executor: lost", "ERROR Executor: lost"),
+        *((same, same) for same in ("ERROR: null rate is 45% (450/1000)", "Nulls: 45% (450/1000), above 10%")),
         *((same, same) for same in ("the disk is 95% full", "null rate: 12%", "404", "KeyError: [] 3", "失败")),
     ],
 )

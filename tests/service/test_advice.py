@@ -18,6 +18,17 @@ def test_kestras_newer_asset_fields_get_a_note_that_strict_lets_pass(site):
     assert fields == [f"tasks[0].assets.{path}" for path in ("inputs.status", "outputs[0].ttl", "outputs[0].partOf")]
 
 
+def test_a_condition_that_is_always_true_gets_a_note(site):
+    sound = ("{{ {'a': {'b': 1}}.a.b == 1 }}\n", "{# why #}{{ 1 > 2 }}", "{% if 1 > 2 %}yes{% endif %}")
+    branch = task("if", "core.flow.If", condition="{{ 1 > 2 }} and {{ 2 > 3 }}", then=[LOG | {"runIf": "{{ 1 }} > 5"}])
+    daily = task("t", "core.trigger.Schedule", cron="@daily", when="{{ trigger.date }} == 1")
+    site.flow("load", branch, *(LOG | {"id": f"t{n}", "runIf": one} for n, one in enumerate(sound)), triggers=[daily])
+
+    places = [note.partition(": is always true")[0] for note in notes(site)]
+
+    assert places == ["tasks[0].condition", "tasks[0].then[0].runIf", "triggers[0].when"]
+
+
 def test_a_tick_of_a_zoned_schedule_that_is_printed_in_utc_gets_a_note(site):
     days = [
         "{{ trigger.date | date('yyyy-MM-dd') }}",

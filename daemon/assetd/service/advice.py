@@ -1,5 +1,6 @@
 """Warnings and notes about flows that load, but probably do not do what their author meant."""
 
+import re
 from collections.abc import Iterable, Iterator
 
 from assetd.config.secrets import read_secret
@@ -13,6 +14,7 @@ from assetd.service.failures import failures
 from assetd.triggers.loops import Loops
 
 _KESTRAS_ASSET_FIELDS = ("partOf", "related", "assetActions", "status", "ttl")
+_TAGS = re.compile(r"\{\{.*?\}\}+(?![^{]*\}\})|\{#.*?#\}", re.DOTALL)
 
 
 def warnings(loaded: list[Loaded]) -> Iterator[str]:
@@ -29,8 +31,21 @@ def notes(loaded: list[Loaded]) -> Iterator[str]:
     flows = {one.flow.key: one.flow for one in loaded}
     for flow, _, document in loaded:
         remarks = [*_kestras_fields(flow), *(note for trigger in flow.triggers for note in trigger.notes(flow))]
+        remarks += _always_true(flow, document.value)
         remarks += (one.problem for one in failures(flow, flows) if not one.is_certain)
         yield from map(document.locate, sorted(remarks, key=document.line_of))
+
+
+def _always_true(flow: Flow, source: Json) -> Iterator[Problem]:
+    """The conditions in which a comparison stands outside the braces, as in `{{ a }} == 1`."""
+    conditions = [(("triggers", n, "when"), one.get("when")) for n, one in enumerate(source.get("triggers") or [])]
+    for path, step in flow.steps():
+        conditions.append(((*path, "runIf"), step.guards.source.get("runIf")))
+        if step.common.type == "io.kestra.plugin.core.flow.If":
+            conditions.append(((*path, "condition"), step.task.source.get("condition")))
+    for path, text in conditions:
+        if isinstance(text, str) and "{{" in text and "{%" not in text and _TAGS.sub("", text).strip():
+            yield Problem(path, "is always true, since it has text outside {{ }}. Move all of it inside the braces")
 
 
 def _kestras_fields(flow: Flow) -> Iterator[Problem]:
