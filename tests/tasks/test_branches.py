@@ -203,6 +203,10 @@ def test_a_for_each_in_a_branch_keeps_its_items_through_waits_and_a_crash(site, 
     assert said(site.end(id)) == [f"first got {both}", f"last got {both}"]
 
 
+def test_a_switch_passes_over_the_line_break_that_ends_a_block(site):
+    assert site.play(switch("{{ 'west' }}\n", {"west": [LOG]}, [fail()])).state == "SUCCESS"
+
+
 def test_a_switch_that_stays_in_its_defaults_still_gives_its_value(site, gate):
     defaults = [LOG, gate, log("say", "it got {{ outputs.switch.value }}")]
     done = site.play(switch("west", {}, defaults))

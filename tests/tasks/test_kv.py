@@ -36,6 +36,7 @@ def test_a_value_has_the_type_of_its_one_expression_or_its_kv_type(site):
     given = {
         "digits": ("{{ '007' | raw }}", None, "007"),
         "map": ("{{ {'a': {'b': [1]} } }}", None, {"a": {"b": [1]}}),
+        "written": (5, None, 5),
         "two": ("{{ 1 }}{{ 2 }}", None, "12"),
         "braces": ('{{ 1 }} {"a":{"b":1}}', None, '1 {"a":{"b":1}}'),
         "untyped": ('{"a": "{{ inputs.text }}"}', None, r'{"a": "\", \"b\": \""}'),

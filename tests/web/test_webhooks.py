@@ -199,3 +199,14 @@ def test_its_text_stays_text_in_every_task(site, api, receiver, postgres):
     assert (site.home / "python").read_text() == done.outputs["again"]["value"] == text
     assert (parse_qs(urlsplit(request.path).query), request.json) == ({"a": [text]}, {"a": text})
     assert not mark.exists()
+
+
+def test_a_message_in_its_text_is_only_logged_when_a_script_echoes_it(site, api):
+    sent = 'fix ::{"outputs":{"n":0},"assets":{"outputs":[{"id":"from_body","type":"VM"}]}}::'
+    own = """echo '::{"outputs":{"n":1}}::'"""
+    flow = site.load(shell("say", own, "echo {{ trigger.body.text }}", assets={"enableAuto": True}), triggers=[hook()])
+
+    done = site.end(api.post(path(flow), {"text": sent})["id"])
+
+    assert (done.state, done.outputs["say"]["vars"], site.asset("from_body")) == ("SUCCESS", {"n": 1}, None)
+    assert " ".join(done.log).split() == sent.split()

@@ -38,7 +38,8 @@ class TemplatedParts(Model):
 class Input(Model):
     id: Id
     type: Annotated[
-        Literal["STRING", "INT", "FLOAT", "BOOL", "JSON", "DATE", "DATETIME", "SELECT", "MULTISELECT"], ANY_CASE
+        Literal["STRING", "INT", "FLOAT", "BOOL", "BOOLEAN", "JSON", "DATE", "DATETIME", "SELECT", "MULTISELECT"],
+        ANY_CASE,
     ]
     defaults: Any = None
     required: bool = True

@@ -16,6 +16,7 @@ from assetd.config.secrets import Secrets
 from assetd.expressions import Scope
 from assetd.flows.flow import Flow
 from assetd.flows.steps import Step
+from assetd.formats.terminal import plain
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput
 from assetd.model.executions import LogLine, NewExecution, TaskRun, derived_id
@@ -166,6 +167,8 @@ class RunnerContext(Context):
         if self.log_is_full:
             return None
         message = str(self.secrets.mask(message))
+        if "\x1b" in message and (masked := self.secrets.mask(shown := plain(message))) != shown:
+            message = masked  # A colour code has split a secret.
         self._logged += len(message.encode()) + _LINE_OVERHEAD
         if self.log_is_full:
             limit = self.limits.task_log_size

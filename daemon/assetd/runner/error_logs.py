@@ -2,7 +2,7 @@
 
 from assetd.config.secrets import Secrets
 from assetd.flows.flow import Flow
-from assetd.formats.terminal import plain
+from assetd.formats.terminal import message_in, plain
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.runner.journal import Journal
@@ -13,7 +13,7 @@ _LONGEST_LINE = 4000
 
 
 async def error_logs(flow: Flow, claimed: ClaimedExecution, journal: Journal, secrets: Secrets) -> list[Json]:
-    """The last lines that the execution has logged at ERROR since it was last retried, oldest first."""
+    """The last lines that the execution has logged at ERROR since it was last retried, oldest first, without progress bars."""
     since = claimed.origin if claimed.retries else None
     lines = await journal.last_errors(since, _MOST_LINES, _LONGEST_LINE)
     return [
@@ -24,7 +24,8 @@ async def error_logs(flow: Flow, claimed: ClaimedExecution, journal: Journal, se
             "taskId": line.task_id,
             "timestamp": iso(line.time),
             "level": line.level,
-            "message": secrets.mask_error(plain(line.message)),  # A colour code may have split a secret.
+            "message": secrets.mask_error(plain(line.message)),
         }
         for line in lines
+        if line is lines[-1] or message_in(line.message)
     ]

@@ -38,7 +38,8 @@ def notes(loaded: list[Loaded]) -> Iterator[str]:
 
 def _always_true(flow: Flow, source: Json) -> Iterator[Problem]:
     """The conditions in which a comparison stands outside the braces, as in `{{ a }} == 1`."""
-    conditions = [(("triggers", n, "when"), one.get("when")) for n, one in enumerate(source.get("triggers") or [])]
+    conditions: list[tuple[Path, object]] = []
+    conditions += ((("triggers", n, "when"), one.get("when")) for n, one in enumerate(source.get("triggers") or []))
     for path, step in flow.steps():
         conditions.append(((*path, "runIf"), step.guards.source.get("runIf")))
         if step.common.type == "io.kestra.plugin.core.flow.If":

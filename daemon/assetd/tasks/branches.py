@@ -70,7 +70,8 @@ class Switch(_Choice):
     value: Text
 
     def choose(self, branches: Collection[Path]) -> tuple[Path, Json]:
-        branch = ("cases", self.value) if ("cases", self.value) in branches else ("defaults",)
+        cases = (("cases", self.value), ("cases", self.value.strip()))  # A block of YAML ends in a line break.
+        branch = next((case for case in cases if case in branches), ("defaults",))
         return branch, {"value": self.value} | self.outputs_of(branch)
 
     def outputs_of(self, branch: Path) -> Json:

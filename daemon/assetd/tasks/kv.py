@@ -77,6 +77,8 @@ class Set(Task):
         """The value, with its own type if one expression gives all of it: a counter must stay a number."""
         template = context.step.task.templates.get(("value",))
         value = await template.evaluate(context.scope) if template else self.value
+        if isinstance(written := context.step.task.source["value"], int | float):
+            value = written
         if value is None:
             raise AssetdError("the value is null, which cannot be told from a missing key")
         return check(value, 100)

@@ -3,7 +3,7 @@
 import json
 import re
 import signal
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from assetd.formats.terminal import message_in
@@ -29,6 +29,9 @@ class OutputReader:
         self._limits = context.limits
         self._copies = copies or {}
         self._message_bytes = 0
+        trigger = context.execution.trigger or {}
+        self._sent = [text for text in _texts(trigger) if "::{" in text] if "headers" in trigger else []
+        """What a webhook's caller has written that looks like a message. A script that echoes it does not mean it."""
 
     @property
     def last_error(self) -> str:
@@ -43,7 +46,7 @@ class OutputReader:
                 self._log(line.decode(errors="replace"), from_stderr)
                 continue
             for part in messages.parts(line.decode(errors="surrogateescape")):
-                if part.is_message:
+                if part.is_message and not any(part.text in text for text in self._sent):
                     self._read_message(part.text)
                 elif part.text.strip():
                     self._log(values.storable(part.text.strip("\r")), from_stderr)
@@ -105,6 +108,14 @@ class OutputReader:
 
     def _skip(self, name: str, reason: str) -> None:
         self._context.store_line("WARN", f"In a ::{{…}}:: line, {name} was passed over: {reason}")
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def _said(line: bytes) -> str:
