@@ -3,8 +3,8 @@
 import pytest
 
 from assetd.app import executions, flows, mending, starting
-from assetd.model.errors import BadInput
-from support.site import fail, log, shell, task
+from assetd.model.errors import BadInput, Refused
+from support.site import FAR_CRON, fail, log, on_events, report, shell, task
 from support.waiting import wait_for
 
 
@@ -98,6 +98,23 @@ def test_a_plain_retry_does_not_pass_over_a_misspelt_input(site):
     site.call(mending.retry, failed["id"])
 
     assert "inputs.dya: the flow has no such input" in site.end(failed["id"]).error
+
+
+def test_an_execution_whose_when_failed_is_not_run_blindly(site):
+    faulty, since = "{{ kv('open') }}", site.db.now()
+    by_event = site.flow("by_event", triggers=[on_events(assetId="gated", when=faulty)])
+    by_clock = site.load(id="by_clock", triggers=[task("t", "core.trigger.Schedule", cron=FAR_CRON, when=faulty)])
+    site.send(report("gated"))
+    site.sql("UPDATE assetd.triggers SET due = now() - interval '1 year' WHERE flow = $1", by_clock)
+    [of_event], [of_clock, *_] = site.ended(by_event), site.ended(by_clock)
+
+    outcomes = site.call(mending.retry_many, since=since)
+
+    assert {one["state"] for one in outcomes} == {None}
+    with pytest.raises(Refused, match="replay"):
+        site.call(mending.retry, of_event["id"])
+    site.call(mending.retry, of_clock["id"])
+    assert site.end(of_clock["id"]).state == "SUCCESS"
 
 
 @pytest.mark.parametrize(

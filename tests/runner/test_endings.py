@@ -146,10 +146,10 @@ def test_error_logs_has_the_lines_that_are_not_saved_yet(site):
 
 
 def test_error_logs_has_no_progress_bar_and_no_colour_shows_a_secret_in_the_log(site):
-    split = "echo {{ secret('PIN') }} | grep --color=always 35 >&2"
+    split = "echo pin {{ secret('PIN') }} | grep --color=always 35 >&2"
     broken = shell("t", "echo '[==>   ] 40%' >&2", split, "exit 1")
     done = site.play(broken, errors=[log("alert", "{{ errorLogs()[0].message }}")])
-    assert done.log[1] == done.log[-1] == "******"
+    assert done.log[1] == done.log[-1] == "pin ******"
 
 
 def test_error_logs_keeps_the_last_lines_and_none_from_before_a_retry(site, tmp_path):

@@ -36,7 +36,6 @@ def test_a_value_has_the_type_of_its_one_expression_or_its_kv_type(site):
     given = {
         "digits": ("{{ '007' | raw }}", None, "007"),
         "map": ("{{ {'a': {'b': [1]} } }}", None, {"a": {"b": [1]}}),
-        "written": (5, None, 5),
         "two": ("{{ 1 }}{{ 2 }}", None, "12"),
         "braces": ('{{ 1 }} {"a":{"b":1}}', None, '1 {"a":{"b":1}}'),
         "untyped": ('{"a": "{{ inputs.text }}"}', None, r'{"a": "\", \"b\": \""}'),
@@ -46,7 +45,7 @@ def test_a_value_has_the_type_of_its_one_expression_or_its_kv_type(site):
             r'["\", \"b\": \""]',
         ),
         "brackets": ("[{{ inputs.text }}] [{{ 1 }}]", None, '[", "b": "] [1]'),
-        "literal": (5, None, "5"),
+        "literal": (5, None, 5),
         "text": ("{{ 5 }}", "STRING", "5"),
         "whole": ("5", "NUMBER", 5),
         "fraction": ("0.5", "NUMBER", 0.5),

@@ -81,6 +81,7 @@ def test_inputs_come_as_json_or_as_a_form_and_stay_text(site, api):
         (f"{ACTIONS}/executions.newest?state=FAILED", {}, 400, "go in a JSON body"),
         (f"{ACTIONS}/assets.search", {"body": {"metadata": {"a": [2**70]}}}, 400, "metadata.a: must be a valid string"),
         (f"{ACTIONS}/starting.start", {"body": {"flow": "acme.yearly", "date": "9999-12-31"}}, 400, "too far off"),
+        (f"{ACTIONS}/starting.start", {"body": {"flow": "acme.yearly", "date": "2h"}}, 400, "'2h' is not a time"),
         (f"{GREET}?labels=team", {}, 422, "KEY:VALUE"),
         (f"{EXECUTIONS}/acme/gret", {}, 404, "Did you mean acme.greet?"),
         (f"{EXECUTIONS}/acme/off", {}, 409, "is disabled"),

@@ -21,12 +21,13 @@ from assetd.model.values import Json
 from assetd.runtime import Runtime
 from assetd.storage import events, executions, flows, operations
 from assetd.storage.executions import BriefTaskRun, StoredExecution
+from assetd.triggers.when import WHEN_FAILED
 
 AnyState = Annotated[State, ANY_CASE]
 
 NEWEST = 2**63 - 1
 _NAMING_ANY_NAMESPACE = (
-    "`when` cannot be evaluated",
+    WHEN_FAILED,
     "stopped a loop",
     "the group expired",
     "the group was dropped",

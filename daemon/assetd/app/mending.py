@@ -16,6 +16,8 @@ from assetd.model.fields import Time
 from assetd.model.states import UNFINISHED, State
 from assetd.runtime import Runtime
 from assetd.storage import executions, operations
+from assetd.triggers.plan import USE_REPLAY
+from assetd.triggers.when import WHEN_FAILED
 
 Latest = Annotated[bool, Field(description="Run the flow's latest revision instead of the execution's own.")]
 FromStart = Annotated[bool, Field(description="Run the tasks that succeeded again too.")]
@@ -34,7 +36,7 @@ async def retry(
     runtime: Runtime, actor: Actor, id: Key, *, latest: Latest = False, from_start: FromStart = False
 ) -> None:
     """Queue a failed, killed or cancelled execution again. The tasks that succeeded do not run again."""
-    await _retry(runtime, actor, id, latest, from_start)
+    await _retry(runtime, actor, id, latest, from_start, is_named=True)
 
 
 @action("operate")
@@ -56,7 +58,7 @@ async def retry_many(
         if parent in parents and id not in passed:  # Its parent calls it anew.
             continue
         try:
-            await _retry(runtime, actor, id, latest, from_start)
+            await _retry(runtime, actor, id, latest, from_start, is_named=False)
         except (BadInput, Refused) as error:
             yield MendedJson(id=id, state=None, error=str(error))
         else:
@@ -109,8 +111,13 @@ async def _chosen(
     return {one.id: one.parent for one in found if actor.sees(one.namespace)}
 
 
-async def _retry(runtime: Runtime, actor: Actor, id: str, latest: bool, from_start: bool) -> None:
+async def _retry(runtime: Runtime, actor: Actor, id: str, latest: bool, from_start: bool, *, is_named: bool) -> None:
     execution = await find(runtime, actor, id)
+    if (error := execution.error or "").startswith(WHEN_FAILED):
+        if error.endswith(USE_REPLAY):
+            raise Refused(f"its `when` failed, and a retry would skip the holds{USE_REPLAY}")
+        if not is_named:
+            raise Refused("its `when` failed, and a retry does not ask that. To run it anyway, retry it by its id")
     revision, inputs = execution.revision, execution.inputs
     if latest:
         stored = await runtime.flows.find(execution.flow, actor)

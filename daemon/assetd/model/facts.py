@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from operator import itemgetter
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, Self, TypeVar
 
 from assetd.model.assets import Writes
 from assetd.model.groups import GroupKey
@@ -135,7 +135,7 @@ class Facts:
     def id_of(self, name: str) -> str:
         return self.ids.get(name, name)
 
-    def checked_by(self, time: datetime) -> "Facts":
+    def checked_by(self, time: datetime) -> Self:
         """The facts without the results that came after a time. Several may lie between the same two events."""
         return replace(self, results={name: _recorded_by(results, time) for name, results in self.results.items()})
 

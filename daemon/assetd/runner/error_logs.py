@@ -13,7 +13,7 @@ _LONGEST_LINE = 4000
 
 
 async def error_logs(flow: Flow, claimed: ClaimedExecution, journal: Journal, secrets: Secrets) -> list[Json]:
-    """The last lines that the execution has logged at ERROR since it was last retried, oldest first, without progress bars."""
+    """The last lines at ERROR since the execution was last retried, oldest first, without progress bars."""
     since = claimed.origin if claimed.retries else None
     lines = await journal.last_errors(since, _MOST_LINES, _LONGEST_LINE)
     return [

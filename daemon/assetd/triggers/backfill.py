@@ -309,6 +309,8 @@ async def fill_ticks(
 
 def times_of(text: str, flag: str, zone: ZoneInfo) -> tuple[datetime, datetime]:
     """The first and the last instant that a time, a day, a week or a month means, in the schedule's zone by default."""
+    if re.match(r"\s*[09]\d{3}", text):  # Its ticks, or its time in another zone, may not be a date at all.
+        raise BadInput(f"{flag} {text!r:.80} is too far off. Use a year from 1000 to 8999")
     if (period := period_of(text)) and period.grain != "HOUR":
         start, end = period.bounds(zone)
         return start, end - timedelta.resolution

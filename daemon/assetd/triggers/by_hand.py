@@ -189,11 +189,8 @@ class ByHand:
     async def _for_date(self, text: str, trigger_id: str | None) -> Cued:
         candidates = self._candidates(Schedule, trigger_id, "--date")
         trigger = self._only([one for one in candidates if not isinstance(one, Deadline)] or candidates)
-        try:
-            time = _tick_at(trigger, text)
-            variables = trigger.variables(time)
-        except (ValueError, OverflowError):
-            raise BadInput(f"--date {text!r:.80} is too far off for the trigger {trigger.id}") from None
+        time = _tick_at(trigger, text)
+        variables = trigger.variables(time)
         if isinstance(trigger, Deadline):
             variables |= await self._missing_at(trigger, time)
         chain = (f"{self._flow.key}/{trigger.id}",)

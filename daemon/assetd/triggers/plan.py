@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
-from typing import cast
 
 from assetd.model.events import WRITES, AssetEvent
 from assetd.model.executions import NewExecution
@@ -229,7 +228,7 @@ class Planner:
         """Cancels a group that is held past `expireAfter`, or whose checks had not passed by then."""
         if not (self._has_expired(loaded, group, at) and (after := loaded.trigger.expire_after)):
             return False
-        facts = self.facts if is_held else cast(GroupFacts, self.facts.checked_by(group.first + after))
+        facts = self.facts if is_held else self.facts.checked_by(group.first + after)
         if holds := describe(holds_on(group, loaded, facts, at)):
             self._start(loaded, group, f"the group expired after the trigger's expireAfter, still held by {holds}")
         return bool(holds)

@@ -18,6 +18,7 @@ from assetd.storage.database import Database
 from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import Declined, Match, trigger_variables
 
+WHEN_FAILED = "`when` cannot be evaluated"
 _LONGEST_ERROR = 2000
 
 
@@ -62,7 +63,7 @@ class Conditions:
             raise
         except Exception as error:
             cause = str(error) if isinstance(error, AssetdError | ValueError) else f"{type(error).__name__}: {error}"
-            return Verdict(False, secrets.mask_error(f"`when` cannot be evaluated: {cause}")[:_LONGEST_ERROR])
+            return Verdict(False, secrets.mask_error(f"{WHEN_FAILED}: {cause}")[:_LONGEST_ERROR])
 
     async def of_event(self, loaded: LoadedTrigger, asset: Json, partitions: Sequence[str]) -> dict[str, Verdict]:
         """For each partition, the verdict on the variables that this event alone would give its execution."""
