@@ -154,11 +154,13 @@ TABLE = [
     *action("triggers.replay", "operate", "none", flow="acme.secret_join", since=LONG_AGO),
 ]
 STORED = """
-    SELECT (SELECT (event, lineage)::text FROM assetd.head), (SELECT count(*) FROM assetd.operations),
-        (SELECT string_agg(id || state, '' ORDER BY id) FROM assetd.executions),
-        (SELECT string_agg(a::text, '' ORDER BY id) FROM assetd.assets a), (SELECT count(*) FROM assetd.names),
-        (SELECT string_agg(k::text, '' ORDER BY key) FROM assetd.kv k),
-        (SELECT string_agg(key, '' ORDER BY key) FROM assetd.flows WHERE paused)
+    SELECT (SELECT (event, lineage)::text FROM assetd.head) AS head,
+        (SELECT count(*) FROM assetd.operations) AS operations,
+        (SELECT string_agg(id || state, '' ORDER BY id) FROM assetd.executions) AS executions,
+        (SELECT string_agg(a::text, '' ORDER BY id) FROM assetd.assets a) AS assets,
+        (SELECT count(*) FROM assetd.names) AS names,
+        (SELECT string_agg(k::text, '' ORDER BY key) FROM assetd.kv k) AS kv,
+        (SELECT string_agg(key, '' ORDER BY key) FROM assetd.flows WHERE paused) AS paused
 """
 
 
