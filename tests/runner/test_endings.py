@@ -156,6 +156,8 @@ def test_error_logs_keeps_the_last_lines_and_none_from_before_a_retry(site, tmp_
     noisy = shell("t", f"[ -e {tmp_path}/again ] || seq 40 >&2", "exit 1")
     done = site.play(noisy, errors=[log("alert", "{{ errorLogs() | length }} {{ (errorLogs() | last).message }}")])
     assert done.log[-1] == "25 the process exited with status 1: 40"
+    # A line's time is the daemon's estimate, so it cannot say on which side of the retry the line is.
+    site.sql("UPDATE assetd.logs SET time = time + interval '1 hour' WHERE execution_id = $1", done.id)
     (tmp_path / "again").touch()
     site.cli("execution", "retry", done.id)
     assert site.end(done.id).log[-1] == "1 the process exited with status 1"

@@ -6,16 +6,14 @@ from assetd.formats.terminal import message_in, plain
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.runner.journal import Journal
-from assetd.storage.queue import ClaimedExecution
 
 _MOST_LINES = 25
 _LONGEST_LINE = 4000
 
 
-async def error_logs(flow: Flow, claimed: ClaimedExecution, journal: Journal, secrets: Secrets) -> list[Json]:
+async def error_logs(flow: Flow, journal: Journal, secrets: Secrets) -> list[Json]:
     """The last lines at ERROR since the execution was last retried, oldest first, without progress bars."""
-    since = claimed.origin if claimed.retries else None
-    lines = await journal.last_errors(since, _MOST_LINES, _LONGEST_LINE)
+    lines = await journal.last_errors(_MOST_LINES, _LONGEST_LINE)
     return [
         {
             "namespace": flow.namespace,

@@ -150,7 +150,7 @@ class Execution:
                 shared.log("WARN", warning)
         scope = flow_scope(self._db, flow, claimed.revision, self._secrets)
         functions = dict(scope.functions)
-        functions["errorLogs"] = partial(error_logs, flow, claimed, self.journal, self._secrets)
+        functions["errorLogs"] = partial(error_logs, flow, self.journal, self._secrets)
         execution = {"id": claimed.id, "startDate": iso(claimed.started), "state": State.RUNNING.value}
         variables = {
             **scope.variables,

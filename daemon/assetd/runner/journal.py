@@ -111,11 +111,11 @@ class Journal:
         if self.inputs or any(run.state not in UNFINISHED for run in self.unsaved.values()):
             await self.save()
 
-    async def last_errors(self, since: datetime | None, most: int, longest: int) -> list[LogLine]:
+    async def last_errors(self, most: int, longest: int) -> list[LogLine]:
         """The execution's last lines at ERROR. Those that are not saved yet are saved first."""
         while self.lines:
             await self.save()
-        return await self._writer.last_errors(self.id, since, most, longest)
+        return await self._writer.last_errors(self.id, most, longest)
 
     async def change(self, change: Change, subflows: Sequence[NewExecution] = ()) -> TaskRun:
         """Changes the catalog, and stores the task run that the change gives, in one transaction."""
@@ -155,9 +155,9 @@ class JournalWriter:
             raise LeaseLost
         return result
 
-    async def last_errors(self, execution_id: str, since: datetime | None, most: int, longest: int) -> list[LogLine]:
+    async def last_errors(self, execution_id: str, most: int, longest: int) -> list[LogLine]:
         db = self._runtime.db
-        return await db.with_retries(lambda: queue.last_errors(db, execution_id, since, most, longest))
+        return await db.with_retries(lambda: queue.last_errors(db, execution_id, most, longest))
 
     async def _write(self, saves: list[_Save]) -> list[Any]:
         db = self._runtime.db

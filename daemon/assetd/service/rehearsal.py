@@ -110,7 +110,7 @@ class _Memory(JournalWriter):
                 LineJson(taskId=line.task_id, timestamp=iso(line.time), level=line.level, message=line.message)
             )
 
-    async def last_errors(self, execution_id: str, since: object, most: int, longest: int) -> list[LogLine]:
+    async def last_errors(self, execution_id: str, most: int, longest: int) -> list[LogLine]:
         return [replace(line, message=line.message[:longest]) for line in self._errors[-most:]]
 
     async def _ledger(self, change: Change) -> Ledger:

@@ -247,7 +247,8 @@ async def retry(db: Queries, execution_id: str, *, revision: int, inputs: Json |
     sql = """
         WITH retried AS (
             UPDATE assetd.executions SET state = 'QUEUED', error = NULL, ended = NULL, kills = 0, resumptions = 0,
-                retries = retries + 1, origin = now(), revision = $revision, inputs = $inputs, outputs = NULL
+                retries = retries + 1, origin = now(), revision = $revision, inputs = $inputs, outputs = NULL,
+                retried_after = (SELECT coalesce(max(seq), 0) FROM assetd.logs WHERE execution_id = $id)
             WHERE id = $id AND state IN ('FAILED', 'KILLED', 'CANCELLED') RETURNING id
         ), forgotten AS (
             DELETE FROM assetd.task_runs WHERE execution_id IN (TABLE retried)

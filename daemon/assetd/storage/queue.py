@@ -161,14 +161,15 @@ async def save(db: Queries, progress: Progress, ttl: timedelta) -> set[str]:
     return set(await db.value(sql, ids=[one.id for one in progress.checkpoints], ttl=ttl, **progress._asdict()))
 
 
-async def last_errors(db: Queries, execution_id: str, since: datetime | None, most: int, longest: int) -> list[LogLine]:
-    """An execution's last lines at ERROR, oldest first, each cut to `longest` characters."""
+async def last_errors(db: Queries, execution_id: str, most: int, longest: int) -> list[LogLine]:
+    """An execution's last lines at ERROR since it was last retried, oldest first, each cut to `longest` characters."""
     sql = """
         SELECT execution_id, time, task_id, level, left(message, $longest) AS message FROM assetd.logs
-        WHERE execution_id = $id AND level = 'ERROR' AND ($since::timestamptz IS NULL OR time >= $since)
+        WHERE execution_id = $id AND level = 'ERROR'
+            AND seq > (SELECT retried_after FROM assetd.executions WHERE id = $id)
         ORDER BY seq DESC LIMIT $most
     """
-    rows = await db.fetch(sql, id=execution_id, since=since, most=most, longest=longest)
+    rows = await db.fetch(sql, id=execution_id, most=most, longest=longest)
     return [LogLine(*row) for row in reversed(rows)]
 
 

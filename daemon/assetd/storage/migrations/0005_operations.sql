@@ -1,5 +1,6 @@
 ALTER TABLE assetd.executions
     ADD COLUMN labels jsonb,  -- those that its creator gave it
+    ADD COLUMN retried_after bigint NOT NULL DEFAULT 0,  -- the seq of the last line it logged before its last retry
     ADD COLUMN outputs json;  -- its flow's `outputs`, once it has succeeded
 CREATE INDEX ON assetd.executions USING gin (labels jsonb_path_ops) WHERE labels IS NOT NULL;
 
