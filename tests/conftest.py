@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -11,10 +12,18 @@ from hypothesis import HealthCheck, settings
 from assetd.storage.database import Database
 from support.postgres import Postgres, Sql, run
 from support.receiver import Receiver
+from support.s3 import S3
 from support.site import SHARED, Site
 
 # A shell starts background jobs with SIGINT ignored, which the processes under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# A store without credentials would ask a cloud's metadata address for some, and one without an endpoint the cloud.
+NOWHERE = "127.0.0.1:9"
+for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+    del os.environ[name]
+os.environ |= dict.fromkeys(("AWS_METADATA_ENDPOINT", "AZURE_MSI_ENDPOINT", "AWS_ENDPOINT"), f"http://{NOWHERE}")
+os.environ |= dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), NOWHERE)
 
 # The same examples on every run, and no limits of time, which on a busy machine say nothing about a test.
 settings.register_profile(
@@ -24,8 +33,8 @@ settings.load_profile("assetd")
 
 
 def is_quick(test):
-    """A test is in the quick tier unless a fixture gives it PostgreSQL or it is marked `slow`."""
-    return "postgres" not in test.fixturenames and not test.get_closest_marker("slow")
+    """A test is in the quick tier unless a fixture gives it PostgreSQL or S3, or it is marked `slow`."""
+    return not {"postgres", "s3"} & {*test.fixturenames} and not test.get_closest_marker("slow")
 
 
 def pytest_addoption(parser):
@@ -135,6 +144,19 @@ def home():
 def receiver():
     with Receiver() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def s3():
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not installed. scripts/bootstrap installs it where there is micromamba or conda")
+    with S3() as server:
+        yield server
+
+
+@pytest.fixture
+def bucket(s3):
+    return s3.bucket()
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def _positive(duration: timedelta) -> timedelta:
     return duration
 
 
-def _url(text: str) -> str:
+def check_url(text: str) -> str:
     try:
         parts = urlsplit(text.strip())
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -88,7 +88,7 @@ Duration = Annotated[
 ]
 Time = Annotated[datetime, BeforeValidator(parse_time), WithJsonSchema({"type": "string"})]
 TimeZone = Annotated[str, AfterValidator(_time_zone)]
-Url = Annotated[str, AfterValidator(_url)]
+Url = Annotated[str, AfterValidator(check_url)]
 
 ASSET_ID = r"[a-zA-Z0-9][a-zA-Z0-9._:-]{0,149}"
 AssetId = Annotated[str, matching(ASSET_ID, "1 to 150 letters, digits and . _ : -, first a letter or digit")]

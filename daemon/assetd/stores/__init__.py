@@ -1,0 +1,1 @@
+"""Buckets and directories, through obstore, which is an optional extra."""
