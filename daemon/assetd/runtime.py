@@ -8,6 +8,7 @@ from assetd.catalog.writer import Catalog
 from assetd.config.settings import Config
 from assetd.flows.store import FlowStore
 from assetd.storage.database import Database
+from assetd.stores.store import Store
 
 if TYPE_CHECKING:
     import aiohttp
@@ -38,6 +39,12 @@ class Runtime:
                 headers={"User-Agent": "assetd"},
             )
         return self._http
+
+    @property
+    def storage(self) -> Store | None:
+        """The store that the config names as `storage`."""
+        storage = self.config.storage
+        return Store(storage.url, storage.options) if storage else None
 
     @property
     def receiver(self) -> "Receiver":

@@ -1,6 +1,7 @@
 """The settings of assetd.yaml, and how that file is found and loaded."""
 
 import os
+import re
 from collections.abc import Collection
 from datetime import timedelta
 from ipaddress import ip_address
@@ -20,6 +21,8 @@ from assetd.model.limits import MIB, Limits
 from assetd.model.partitions import Grain
 from assetd.model.problems import Invalid, Problem, validate
 from assetd.model.values import Json
+from assetd.stores.address import StoreOptions, is_url, parse_url
+from assetd.stores.store import require_obstore
 
 
 def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
@@ -111,6 +114,32 @@ class Retention(Model):
     missing_flows: RetentionPeriod = timedelta(days=1)
 
 
+def _storage_url(text: str, info: ValidationInfo) -> str:
+    """The URL in its one spelling. It is printed into scripts, so it has no character that needs escaping."""
+    if not text.strip():
+        raise BadInput("must be a URL such as s3://BUCKET/PATH, or a directory")
+    url = text if is_url(text) else Path(os.path.abspath(_relative_to_config(Path(text), info))).as_uri()
+    bucket, prefix = parse_url(url)
+    if bucket != "file://" and not re.fullmatch(r"[\w.~/-]*", prefix, re.ASCII):
+        raise BadInput(f"the path {prefix!r:.80} may hold only ASCII letters, digits and . _ - ~ /")
+    url = Path("/", prefix).as_uri() if bucket == "file://" else f"{bucket}/{prefix}"
+    require_obstore(url)
+    return url
+
+
+class Storage(Model):
+    """Where the files that tasks hand on are kept, for all daemons."""
+
+    url: Annotated[str, AfterValidator(_storage_url)]
+    options: Annotated[StoreOptions, Field(repr=False)] = {}
+
+    @property
+    def directory(self) -> Path | None:
+        """The path, if it is no bucket."""
+        bucket, prefix = parse_url(self.url)
+        return Path("/", prefix) if bucket == "file://" else None
+
+
 class DatasetRule(Model):
     """How to name the assets of the OpenLineage datasets whose namespace fits the pattern `match`."""
 
@@ -141,6 +170,9 @@ class PluginDefault(Model):
 class Config(Model):
     database: Annotated[str, AfterValidator(_is_postgres_url)] | None = None
     state_dir: File = Field(default_factory=_default_state_dir)
+    storage: Annotated[Storage | None, BeforeValidator(lambda one: {"url": one} if isinstance(one, str) else one)] = (
+        None
+    )
     tenant: Namespace = "main"
     flows: Many[File] = []
     workers: Count = 64

@@ -81,6 +81,10 @@ class Context(ABC):
     async def remember(self, /, **facts: Any) -> None:
         """Adds to the memo, and stores it now."""
 
+    async def fetch(self, uri: str) -> Path:
+        """A local file to read during this attempt, for a URI that a task handed on. Any other raises AssetdError."""
+        raise AssetdError(f"this context cannot fetch {uri!r:.200}")  # Not abstract: older subclasses lack it.
+
 
 class Task(Model):
     """A task type. A subclass declares its properties as fields, which arrive rendered and validated."""

@@ -19,13 +19,14 @@ from assetd.flows.steps import Step
 from assetd.formats.terminal import plain
 from assetd.model.actors import Actor
 from assetd.model.errors import AssetdError, BadInput
-from assetd.model.executions import LogLine, NewExecution, TaskRun, derived_id
+from assetd.model.executions import LogLine, NewExecution, TaskRun, derived_id, new_id
 from assetd.model.limits import Limits
 from assetd.model.problems import Path as Property
 from assetd.model.runs import TaskRunRef
 from assetd.model.states import State
 from assetd.model.values import Json, check, dumps
 from assetd.plugin import Context, Outcome
+from assetd.runner.files import INTERNAL_PREFIX, TaskFiles
 from assetd.runner.journal import Journal, LeaseLost
 from assetd.runner.task_outputs import TaskOutputs
 from assetd.runtime import Runtime
@@ -145,6 +146,17 @@ class RunnerContext(Context):
     @cached_property
     def files_dir(self) -> Path:
         return self._make_directory("files", self._run.execution_id, self.id)
+
+    @cached_property
+    def files(self) -> TaskFiles:
+        return TaskFiles(self.runtime)
+
+    async def fetch(self, uri: str) -> Path:
+        path, key = await anyio.to_thread.run_sync(self.files.find, uri)
+        if not path:
+            path = self.working_dir / f"{INTERNAL_PREFIX}files" / new_id() / Path(key).name
+            await self.files.copy(uri, path)
+        return path
 
     @property
     def http(self) -> "aiohttp.ClientSession":

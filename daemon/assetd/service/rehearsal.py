@@ -163,9 +163,10 @@ class _Omissions:
 
 
 async def rehearse(runtime: Runtime, flow: Flow, new: NewExecution, on_line: Callable[[LineJson], None]) -> RunJson:
-    """Runs the execution to its end, with a temporary `stateDir`."""
+    """Runs the execution to its end, with a temporary `stateDir` and no `storage`."""
     with TemporaryDirectory(prefix="assetd-test-", ignore_cleanup_errors=True) as state_dir:
-        own = Runtime(runtime.config.model_copy(update={"state_dir": Path(state_dir).resolve()}), runtime.db)
+        config = runtime.config.model_copy(update={"state_dir": Path(state_dir).resolve(), "storage": None})
+        own = Runtime(config, runtime.db)
         own.flows.keep(flow, new.revision)
         try:
             return await _run(own, new, on_line)
