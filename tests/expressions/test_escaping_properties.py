@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import sqlite3
 import subprocess
+from contextlib import closing
 from urllib.parse import parse_qsl, unquote, urlsplit
 from xml.etree import ElementTree
 
@@ -123,6 +125,25 @@ def test_text_reaches_duckdb_as_that_text():
             return [(column[0], value) for column, value in zip(connection.description, row, strict=True)]
 
         check_sql(fetch)
+
+
+@few_examples
+@given(ANY_TEXT)
+@example(EVERY_SIGN)
+@example("plain")
+def test_text_reaches_sqlite_as_that_text(text):
+    values = [
+        "SELECT '§'",
+        "SELECT '§' FROM (SELECT 1 AS [it's], 2 AS `a \"`)",
+        "SELECT /* /* */ '§' -- '",
+        "SELECT -- \r'\n'§'",
+        "WITH t(e, a$$) AS (SELECT 1, 2) SELECT '§' FROM (SELECT e'\\' FROM t)",
+    ]
+    with closing(sqlite3.connect(":memory:")) as connection:
+        for query in programs(Place.SQLITE, text, values, ["SELECT /* § */ '§'", "SELECT -- §\n'§'"]):
+            assert connection.execute(query).fetchall() == [(text,)]
+        for query in programs(Place.SQLITE, text, ['SELECT 1 AS "a§"', "SELECT 1 AS `a§`"], ["SELECT 1 AS [a§]"]):
+            assert connection.execute(query).description[0][0] == f"a{text}"
 
 
 def test_text_reaches_postgresql_as_that_text(database):

@@ -1,4 +1,4 @@
-"""Cuts SQL into code, quotes and comments, as DuckDB does, and PostgreSQL with standard_conforming_strings on.
+"""Cuts SQL into code, quotes and comments: as DuckDB and PostgreSQL (standard_conforming_strings on) do, or as SQLite.
 
 Both the escaping of values and the splitting of statements use it, so they agree on where a quote or a comment ends.
 """
@@ -20,6 +20,10 @@ class Kind(Enum):
     ENCODED = auto()
     """U&'…', U&"…", B'…' or X'…'."""
     QUOTED_IDENTIFIER = auto()
+    BACKTICKS = auto()
+    """SQLite's `name`."""
+    BRACKETS = auto()
+    """SQLite's [name], in which nothing escapes a ]."""
     DOLLAR_QUOTE = auto()
     LINE_COMMENT = auto()
     BLOCK_COMMENT = auto()
@@ -56,6 +60,17 @@ _QUOTED_BODIES = {"'": re.compile(r"(?:[^']++|'')*+"), '"': re.compile(r'(?:[^"]
 _E_STRING_BODY = re.compile(r"(?:[^'\\]++|\\.?|'')*+", re.DOTALL)
 _REST_OF_LINE = re.compile(r"[^\n\r]*")
 _COMMENT_DELIMITER = re.compile(r"/\*|\*/")
+# Each group is a token's body.
+_IN_SQLITE = re.compile(
+    rf"""(?<![{_LETTER}0-9$\0])[xX]' (?P<ENCODED> [^']*+ ) '?
+    | ' (?P<STRING> (?:[^']++|'')*+ ) '?
+    | " (?P<QUOTED_IDENTIFIER> (?:[^"]++|"")*+ ) "?
+    | ` (?P<BACKTICKS> (?:[^`]++|``)*+ ) `?
+    | \[ (?P<BRACKETS> [^\]]*+ ) \]?
+    | -- (?P<LINE_COMMENT> [^\n]*+ )
+    | /\* (?P<BLOCK_COMMENT> .*?(?:\*/|\Z) )""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 def tokenize(sql: str) -> Iterator[Token]:
@@ -68,6 +83,17 @@ def tokenize(sql: str) -> Iterator[Token]:
             token = _read_token(sql, Kind[opening.lastgroup], opening)
             yield token
             code_start = position = token.end
+    yield Token(Kind.CODE, code_start, code_start, len(sql), len(sql))
+
+
+def tokenize_sqlite(sql: str) -> Iterator[Token]:
+    """The same for SQLite, which has no E'…' and no dollar quotes, and whose comments do not nest."""
+    code_start = 0
+    for found in _IN_SQLITE.finditer(sql):
+        kind = str(found.lastgroup)
+        yield Token(Kind.CODE, code_start, code_start, found.start(), found.start())
+        yield Token(Kind[kind], found.start(), *found.span(kind), found.end())
+        code_start = found.end()
     yield Token(Kind.CODE, code_start, code_start, len(sql), len(sql))
 
 

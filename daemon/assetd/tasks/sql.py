@@ -1,9 +1,12 @@
-"""Tasks that run SQL on PostgreSQL or DuckDB, given by JDBC URLs."""
+"""Tasks that run SQL on PostgreSQL, DuckDB or SQLite, given by JDBC URLs."""
 
 import asyncio
 import re
+import shutil
 import sys
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 from weakref import WeakValueDictionary
 
@@ -64,12 +67,13 @@ class _Query(WithFiles):
         return answer
 
     async def _statements(self) -> list[str]:
-        return await anyio.to_thread.run_sync(sql_text.statements, self.sql, self.parameters)
+        split = partial(sql_text.statements, sqlite=self.engine == "sqlite")
+        return await anyio.to_thread.run_sync(split, self.sql, self.parameters)
 
     async def _execute(
         self, context: RunnerContext, statements: list[str], transaction: bool
     ) -> tuple[list[Json], Json]:
-        created = sql_text.created_tables(statements)
+        created = sql_text.created_tables(statements, sqlite=self.engine == "sqlite")
         job: Job = {
             "engine": self.engine,
             "url": self.address(),
@@ -131,21 +135,85 @@ class PostgresqlQueries(_Queries, PostgresqlQuery):
     pass
 
 
-class DuckDbQuery(_Query):
-    places = _Query.places | {"url": Place.PATH}
-    engine = "duckdb"
+class _FileQuery(_Query):
+    """A query of a database that is a file, or is in memory."""
 
-    url: Text | None = "jdbc:duckdb:"
+    places = _Query.places | {"url": Place.PATH}
 
     async def call(self, context: RunnerContext, job: Job) -> Json:
         """Runs the job after this daemon's other tasks on that file. The process itself waits for any other holder."""
         name = job["url"]
-        if not name or ":" in name.partition("/")[0] or name in (*self.input_files, *self.output_files):
+        if not self.names_a_lasting_file(name):
             return await super().call(context, job)
         file = str(context.runtime.config.state_dir / name)  # The working directory would not outlive the task.
         async with _open_files.setdefault(file, asyncio.Lock()):
             return await super().call(context, job | {"url": file})
 
+    def names_a_lasting_file(self, name: str) -> bool:
+        return bool(name) and ":" not in name.partition("/")[0] and name not in (*self.input_files, *self.output_files)
+
+
+class DuckDbQuery(_FileQuery):
+    engine = "duckdb"
+
+    url: Text | None = "jdbc:duckdb:"
+
 
 class DuckDbQueries(DuckDbQuery, _Queries):  # Pydantic takes the default of `url` from the first.
+    pass
+
+
+class SqliteQuery(_FileQuery):
+    places = _FileQuery.places | {"sql": Place.SQLITE}
+    engine = "sqlite"
+
+    url: Text | None = "jdbc:sqlite:"
+    sqlite_file: Text | None = None
+    output_db_file: bool = False
+
+    def address(self) -> str:
+        """The path of the file, or nothing for a database in memory."""
+        name = super().address()
+        if name in (":memory:", "file::memory:"):
+            return ""
+        if "?" in name:
+            raise BadInput(f"url: takes no parameters, such as {name.partition('?')[2]!r:.80}. Use a PRAGMA in `sql`")
+        if ":" in name.partition("/")[0]:
+            raise BadInput("url: must be jdbc:sqlite: and a path. For a file that a task made, use `sqliteFile`")
+        return name
+
+    def names_a_lasting_file(self, name: str) -> bool:
+        return not self._has_own_file and super().names_a_lasting_file(name)
+
+    async def call(self, context: RunnerContext, job: Job) -> Json:
+        if not self._has_own_file:
+            return await super().call(context, job)
+        file, name = self._own_file(context), job["url"]
+        if self.sqlite_file is not None:
+            await context.files.copy(self.sqlite_file.strip(), file)
+        elif super().names_a_lasting_file(name) and await anyio.Path(context.runtime.config.state_dir, name).exists():
+            context.log("WARN", f"With outputDbFile the task starts from an empty database, and not from {name}.")
+        return await super().call(context, job | {"url": str(file)})
+
+    async def _execute(
+        self, context: RunnerContext, statements: list[str], transaction: bool
+    ) -> tuple[list[Json], Json]:
+        results, files = await super()._execute(context, statements, transaction)
+        if self.output_db_file:
+            file = self._own_file(context)
+            await anyio.to_thread.run_sync(shutil.move, file, kept := context.files_dir / file.name)
+            files["databaseUri"] = kept.as_uri()
+        return results, files
+
+    @property
+    def _has_own_file(self) -> bool:
+        """Whether the database is in the working directory, wherever the URL points, as in Kestra."""
+        return self.sqlite_file is not None or self.output_db_file
+
+    def _own_file(self, context: Context) -> Path:
+        name = self.address()
+        return context.working_dir / (name if name in self.input_files else Path(name).name or "main.sqlite")
+
+
+class SqliteQueries(SqliteQuery, _Queries):
     pass

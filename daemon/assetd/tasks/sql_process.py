@@ -12,10 +12,11 @@ import signal
 import sys
 import time
 from collections.abc import AsyncIterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import closing, nullcontext, suppress
 from datetime import date
 from datetime import time as time_of_day
 from decimal import Decimal
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -25,6 +26,10 @@ Rows = AsyncIterator[list[dict[str, Any]]]
 
 _NOT_COMMITTED = "the SQL began a transaction and did not end it, so its changes are undone. Add COMMIT"
 _INTERVAL = re.compile(r"""(?P<quoted>'[^']*'|"[^"]*")|\bINTERVAL\b""")
+_SQLITE_SETTING = re.compile(r"PRAGMA\s+(?:\w+\s*\.\s*)?(?:foreign_keys|journal_mode|synchronous)\s*[=(]", re.I)
+"""What a transaction keeps from changing. SQLite would ignore the first in silence."""
+_SQLITE_WAIT = 2_000_000
+"""The seconds to wait for another process's lock: nearly the most that SQLite takes."""
 
 
 class Job(TypedDict):
@@ -185,11 +190,65 @@ async def _duckdb(job: Job) -> dict[str, Any]:
     return {"database": database, "results": results, "columns": columns}
 
 
+async def _sqlite(job: Job) -> dict[str, Any]:
+    import sqlite3
+
+    def authorize(action: int, file: str | None, *more: str | None) -> int:
+        is_stored = action == sqlite3.SQLITE_ATTACH and (file or "").startswith("file:/")
+        return sqlite3.SQLITE_DENY if is_stored else sqlite3.SQLITE_OK
+
+    def execute(statement: str) -> sqlite3.Cursor:
+        if connection.in_transaction and _SQLITE_SETTING.match(statement):
+            raise ValueError(f"{statement:.80} has no effect in a transaction. Put it first, or set transaction: false")
+        try:
+            return connection.execute(statement)
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_AUTH:
+                raise ValueError("ATTACH takes no URI. To attach a copy of a task's file, use inputFiles") from None
+            raise
+
+    async def pages(cursor: sqlite3.Cursor) -> Rows:
+        while rows := cursor.fetchmany(1000):
+            yield _named([column[0] for column in cursor.description], rows)
+
+    try:
+        connection = sqlite3.connect(job["url"] or ":memory:", _SQLITE_WAIT, isolation_level=None)
+    except sqlite3.Error as error:
+        raise ValueError(f"{error}: {job['url']}") from None
+    results: list[Any] = []
+    has_changes = False
+    with closing(connection):
+        connection.set_authorizer(authorize)
+        for statement in _in_sqlite_transaction(job["statements"]) if job["transaction"] else job["statements"]:
+            was_in_transaction = connection.in_transaction
+            with closing(execute(statement)) as cursor:
+                writes = not cursor.description or bool(re.search(r"(?i)\bRETURNING\b", statement))
+                if job["fetchType"] != "NONE" and cursor.description:
+                    results.append(await _fetched(pages(cursor), job, len(results)))
+                while (writes or job["fetchType"] == "NONE") and cursor.fetchmany(1000):
+                    pass  # A statement can still fail after its first row.
+            has_changes = was_in_transaction and connection.in_transaction and (has_changes or writes)
+        if has_changes:
+            raise ValueError(_NOT_COMMITTED)
+        described = "SELECT name, type FROM pragma_table_xinfo(?)"
+        columns = {name: connection.execute(described, [name]).fetchall() for name in job["tables"]}
+    return {"database": Path(job["url"]).stem or "main", "results": results, "columns": columns}
+
+
+def _in_sqlite_transaction(statements: list[str]) -> list[str]:
+    """The statements, with a transaction around all but the settings at their start."""
+    settings = [*takewhile(_SQLITE_SETTING.match, statements)]
+    rest = statements[len(settings) :]
+    # A transaction that has read fails at once if it then meets another's write, so a writer takes its lock first.
+    begin = "BEGIN" if all(one[:6].upper() == "SELECT" for one in rest) else "BEGIN IMMEDIATE"
+    return [*settings, begin, *rest, "COMMIT"]
+
+
 def main(file: Path) -> None:
     job = json.loads(file.read_bytes())
     file.unlink()  # It holds the password, and a crash would leave it behind.
     try:
-        answer = asyncio.run({"postgresql": _postgresql, "duckdb": _duckdb}[job["engine"]](job))
+        answer = asyncio.run({"postgresql": _postgresql, "duckdb": _duckdb, "sqlite": _sqlite}[job["engine"]](job))
     except Exception as error:
         answer = {"error": str(error)[:100_000] or type(error).__name__}
     except asyncio.CancelledError:

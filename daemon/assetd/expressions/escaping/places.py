@@ -29,6 +29,7 @@ class Place(Enum):
     TEXT = "text"
     SHELL = "shell"
     SQL = "sql"
+    SQLITE = "sqlite"
     PYTHON = "python"
     JSON = "json"
     XML = "xml"
@@ -42,6 +43,7 @@ class Place(Enum):
 _SCANNERS: dict[Place, Scanner] = {
     Place.SHELL: shell.scan,
     Place.SQL: sql.scan,
+    Place.SQLITE: sql.scan_sqlite,
     Place.PYTHON: python.scan,
     Place.JSON: json.scan,
     Place.XML: xml.scan,

@@ -1,9 +1,9 @@
-"""Escapes values in SQL, for PostgreSQL and DuckDB."""
+"""Escapes values in SQL, for PostgreSQL, DuckDB and SQLite."""
 
 import re
 
 from ..errors import TagError
-from ..sql_lexer import UNICODE_SPACE, Kind, Token, tokenize
+from ..sql_lexer import UNICODE_SPACE, Kind, Token, tokenize, tokenize_sqlite
 from .contexts import AFTER_BACKSLASH, RAW_HINT, Insertion, LexicalContext, Regions, restricted
 
 _NUMBER = re.compile(r"-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
@@ -23,6 +23,12 @@ def _unquoted(insertion: Insertion) -> str:
         "outside quotes in SQL, a value must be a plain or dotted identifier, or a number, and this one is not; "
         f"put it in '…' for a string or \"…\" for a name, {_PARAMETERS_HINT}, or {RAW_HINT}"
     )
+
+
+def _in_brackets(insertion: Insertion) -> str:
+    if "]" in insertion.text:
+        raise TagError(f'in a [name], a value may not hold ]; write the name in "…", or {RAW_HINT}')
+    return insertion.text
 
 
 def _restricted(kind: str, where: str, *, quoted: bool = False) -> LexicalContext:
@@ -76,6 +82,8 @@ _CONTEXTS = {
     Kind.E_STRING: _E_STRING,
     Kind.ENCODED: _ENCODED,
     Kind.QUOTED_IDENTIFIER: _IDENTIFIER,
+    Kind.BACKTICKS: LexicalContext("`", lambda insertion: insertion.text.replace("`", "``"), quoted=True),
+    Kind.BRACKETS: LexicalContext("[", _in_brackets, quoted=True),
     Kind.DOLLAR_QUOTE: _DOLLAR_QUOTE,
     Kind.LINE_COMMENT: _LINE_COMMENT,
     Kind.BLOCK_COMMENT: _BLOCK_COMMENT,
@@ -98,6 +106,12 @@ def scan(text: str) -> Regions:
             misled = True
         yield end, _WITHOUT_SPACES.get(context, context) if misled else context
         start = end
+
+
+def scan_sqlite(text: str) -> Regions:
+    for token in tokenize_sqlite(text):
+        yield token.body_start, _UNQUOTED
+        yield token.body_end, _CONTEXTS[token.kind]
 
 
 def _scan(text: str) -> Regions:
