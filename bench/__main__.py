@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from bench import commands, growth, limits, lineage, queueing, readiness, shipping, writing
+from bench import commands, growth, limits, lineage, queueing, readiness, shipping, transfers, writing
 from bench.comparison import compare
 from bench.rig import measure
 
@@ -17,6 +17,7 @@ BENCHMARKS = {
     "upstream": readiness.upstream,
     "files": shipping.files,
     "openlineage": shipping.openlineage,
+    "transfers": transfers.transfers,
     "relay": lineage.relay,
     "columns": lineage.columns,
     "impact": lineage.impact,
@@ -26,14 +27,14 @@ BENCHMARKS = {
     "commands": commands.commands,
     "limits": limits.limits,
 }
-ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands")
+ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
 
 
 def print_ratios(names, scale, rounds):
     print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
     for name in names:
         repeats = (
-            1 if name in ("groups", "columns", "growth", "idle", "fairness", "limits") else rounds
+            1 if name in ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers") else rounds
         )  # These take minutes.
         for rows in zip(*(measure(BENCHMARKS[name], scale) for _ in range(repeats)), strict=True):
             rows = sorted(rows, key=lambda row: row.ratio)

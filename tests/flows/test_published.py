@@ -2,7 +2,10 @@
 
 import json
 import re
+import shutil
+import sqlite3
 import textwrap
+from contextlib import closing
 
 import duckdb
 import pytest
@@ -10,17 +13,14 @@ from aiohttp import web
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
+from assetd.app import mending
 from assetd.flows.schema import flow_schema
 from assetd.model.errors import BadInput
 from support.postgres import Sql
-from support.site import TABLE, loaded
+from support.s3 import KEY, REGION, SECRET, Bucket
+from support.site import TABLE, loaded, report, stored
 
-REFUSED = {
-    "pluginpage--assetShipper.yml": "uri: .* is not a URL",
-    "docs-1.2--pipeline_with_assets.yml": "unknown type .*sqlite.Queries",
-    "docs-1.2--upload_file.yml": "unknown type .*s3.Upload",
-    "howto-openlineage--ship_lineage_to_s3.yml": "unknown type .*s3.Upload",
-}
+MISTYPED = "pluginpage--assetShipper.yml"
 
 
 @pytest.fixture
@@ -45,13 +45,13 @@ def publish(shared, site):
     return publish
 
 
-def test_each_published_flow_loads_and_fits_the_schema_or_is_refused_for_its_cause(shared):
+def test_each_published_flow_loads_and_fits_the_schema_but_the_one_with_a_mistyped_uri(shared):
     files = sorted((shared / "kestra/flows").iterdir())
     schema = Draft202012Validator(flow_schema())
-    assert len(files) > len(REFUSED)
+    assert len(files) > 1
     for file in files:
-        if file.name in REFUSED:
-            with pytest.raises(BadInput, match=rf"{file.name}:\d+: .*{REFUSED[file.name]}"):
+        if file.name == MISTYPED:
+            with pytest.raises(BadInput, match=rf"{file.name}:\d+: .*uri: .* is not a URL"):
                 loaded(file)
         else:
             assert len(loaded(file)) == 1
@@ -128,3 +128,51 @@ def test_the_published_flows_that_set_list_and_pick_assets_run(site, publish):
     assert logged("data.list_data_team_tables") == [f'["{wanted}"]']
     assert logged("data.pick_tables", tables=wanted) == [f"Selected {wanted}"]
     assert json.loads(logged("team.list_assets_metadata")[0])[0]["id"] == wanted
+
+
+def test_the_published_sqlite_flow_builds_its_table_and_declares_it(site, publish):
+    publish("docs-1.2--pipeline_with_assets")
+
+    done = site.end(site.start("company.team.pipeline_with_assets"))
+
+    assert done.state == "SUCCESS", done
+    with closing(sqlite3.connect(stored(done.outputs["create_trips_table"]["databaseUri"]))) as connection:
+        assert connection.execute("SELECT count(*) FROM trips").fetchall() == [(4,)]
+    assert site.asset("trips")["metadata"] == {"database": "sqlite", "table": "trips"}
+
+
+@pytest.mark.parametrize("storage", [False])
+def test_the_published_archive_flow_uploads_each_event_and_a_retry_mends_a_failed_upload(shared, new_site, s3, storage):
+    site, archive, flow = new_site(), Bucket(s3, "company-lineage"), "company.platform.ship_lineage_to_s3"
+    s3.request("DELETE", "/company-lineage")
+    for name, value in {"DEFAULT_REGION": REGION, "ACCESS_KEY_ID": KEY, "SECRET_KEY_ID": SECRET}.items():
+        site.secret(f"AWS_{name}", value)
+    # Each path holds a secret, the region, which must not be masked in a file's URI.
+    site.configure(stateDir=f"state-{REGION}")
+    if storage:
+        site.configure(storage={"url": f"{s3.bucket().url}/{REGION}", "options": s3.options})
+    site.configure(pluginDefaults=[{"type": "io.kestra.plugin.aws", "values": {"endpointOverride": s3.endpoint}}])
+    shutil.copy(shared / "kestra/flows/howto-openlineage--ship_lineage_to_s3.yml", site.home / "flows")
+
+    def archived():
+        return [json.loads(line) for key in archive.keys("kestra/") for line in archive.get(key).splitlines()]
+
+    with site.serving():
+        site.send(report("orders"), report("payments"))
+        site.settle()
+        failed = site.end(site.start(flow))
+        assert "company-lineage" in failed.errors["upload"] and "the bucket does not exist" in failed.errors["upload"]
+        assert failed.outputs["export_lineage"]["outputs"]["file"]["uris"][0].startswith("s3:" if storage else "file:")
+
+        assert s3.request("PUT", "/company-lineage")[0] == 200
+        site.call(mending.retry, failed.id)
+        mended = site.end(failed.id)
+        assert mended.state == "SUCCESS", mended
+        assert archive.keys() == [mended.outputs["upload"]["key"]]
+        assert re.fullmatch(r"kestra/\d{4}-\d\d-\d\d", archive.keys()[0])
+        assert archived() == site.lineage() and len(archived()) == 2
+
+        idle = site.end(site.start(flow))
+        assert (idle.state, idle.outputs["upload"]["files"]) == ("SUCCESS", {})
+        assert archived() == site.lineage()
+    archive.delete(mended.outputs["upload"]["key"])

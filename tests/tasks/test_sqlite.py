@@ -48,7 +48,8 @@ def test_a_statement_ends_where_sqlite_ends_it(statement):
 
 
 def test_values_and_parameters_arrive_and_each_fetch_type_gives_its_form(site):
-    select = "SELECT :text AS text, :n + 1 AS n, :none AS none, x'00ff' AS blob, 9e999 AS huge, '{{ inputs.x }}' AS [{{ inputs.x }}]"
+    select = "SELECT :text AS text, :n + 1 AS n, :none AS none, x'00ff' AS blob, 9e999 AS huge"
+    select += ", '{{ inputs.x }}' AS [{{ inputs.x }}]"
     properties = {"parameters": {"text": "it's \\", "n": -3, "none": None}}
     done = site.play(
         query("one", select, fetchType="FETCH_ONE", **properties),

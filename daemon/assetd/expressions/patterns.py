@@ -1,4 +1,4 @@
-"""The filters `split` and `replace`. A regular expression is searched for in a thread, and for a limited time."""
+"""The filters `split` and `replace`, and a task's `regexp`. Each search runs in a thread, and for a limited time."""
 
 import asyncio
 import io
@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
+
+from assetd.model.errors import BadInput
 
 from .errors import TagError, excerpt
 from .values import MAX_DEPTH, check_size, estimate_size, kind_of, required_text, text_of, whole_number
@@ -77,6 +79,28 @@ async def replace(value: Any, pairs: Any, regexp: Any) -> Any:
         return _replace_texts(value, texts)
     by_pattern = {old: _replacement_parts(_checked(old), new) for old, new in texts.items()}
     return await asyncio.get_running_loop().run_in_executor(_executor, _replace_patterns, value, by_pattern, size)
+
+
+def check_pattern(source: str) -> str:
+    """Returns a task's regular expression, or raises BadInput."""
+    try:
+        _checked(source)
+    except TagError as error:
+        raise BadInput(str(error)) from None
+    return source
+
+
+async def matching_whole(source: str, texts: list[str]) -> set[str]:
+    """The texts that a checked pattern matches from end to end. Raises BadInput if that takes too long."""
+
+    def search() -> set[str]:
+        pattern, deadline = _compiled(rf"\A(?:{source})\Z"), _deadline(sum(map(len, texts)))
+        return {text for text in texts if next(_matches(pattern, text, deadline), None)}
+
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_executor, search)
+    except TagError as error:
+        raise BadInput(f"regexp: {error}") from None
 
 
 def _replace_texts(value: Any, pairs: dict[str, str]) -> Any:

@@ -67,7 +67,7 @@ def _options(options: dict[str, str]) -> dict[str, str]:
         name = to_snake(key)
         try:
             if name.endswith(("endpoint", "endpoint_url")):
-                checked[key] = _endpoint(value)
+                checked[key] = check_endpoint(value)
             elif name not in _OF_MANY_LINES and _CONTROL.search(value):
                 raise BadInput("holds a line break or another control character")
         except BadInput as error:
@@ -77,8 +77,8 @@ def _options(options: dict[str, str]) -> dict[str, str]:
     return checked
 
 
-def _endpoint(url: str) -> str:
-    if not re.fullmatch(r"[\w.~%:/\[\]-]*", url, re.ASCII):
+def check_endpoint(url: str) -> str:
+    if not re.fullmatch(r"[\w.~%:/\[\]-]*", url.strip(), re.ASCII):
         raise BadInput("must be a plain URL such as http://127.0.0.1:8333, with no user, password, query or space")
     return check_url(url).rstrip("/")
 

@@ -41,6 +41,16 @@ class StoredObject(NamedTuple):
     modified: datetime
 
 
+class Transfer(NamedTuple):
+    """The object that an upload wrote, or a download read."""
+
+    size: int
+    etag: str
+    version: str | None
+    attributes: dict[str, str]
+    """Headers such as Content-Type, and under any other name the user's metadata."""
+
+
 def require_obstore(url: str) -> None:
     if not find_spec("obstore"):
         raise BadInput(
@@ -66,19 +76,30 @@ class Store:
             client = await self._client()
             return _etag(await client.put_async(self._key(name), content, mode=mode, use_multipart=False))
 
-    async def upload(self, name: str, file: Path) -> str:
-        """Streams a file to an object, which appears whole or not at all, and returns its etag."""
+    async def upload(
+        self, name: str, file: Path, *, attributes: dict[str, str] | None = None, tags: dict[str, str] | None = None
+    ) -> Transfer:
+        """Streams a file to an object, which appears whole or not at all."""
         with self._doing("write", name):
-            part, client = max(_PART, os.path.getsize(file) // _MOST_PARTS + 1), await self._client()
-            return _etag(await client.put_async(self._key(name), file, chunk_size=part, max_concurrency=_PARTS_AT_ONCE))
+            size, client = os.path.getsize(file), await self._client()
+            answer = await client.put_async(
+                self._key(name),
+                file,
+                attributes=attributes,
+                tags=tags,
+                chunk_size=max(_PART, size // _MOST_PARTS + 1),
+                max_concurrency=_PARTS_AT_ONCE,
+            )
+            return Transfer(size, _etag(answer), answer["version"], attributes or {})
 
-    async def download(self, name: str, file: Path) -> StoredObject:
+    async def download(self, name: str, file: Path, *, version: str | None = None) -> Transfer:
         """Streams an object to a file. If that fails, the file is removed."""
         try:
             async with await anyio.open_file(file, "wb") as target:
                 with self._doing("read", name):
-                    answer = await (await self._client()).get_async(self._key(name))
-                    found = self._object(answer.meta)
+                    client = await self._client()
+                    answer = await client.get_async(self._key(name), options={"version": version} if version else None)
+                    found = Transfer(answer.meta["size"], _etag(answer.meta), answer.meta["version"], answer.attributes)
                     async for chunk in answer.stream(min_chunk_size=_PART):
                         await target.write(chunk)
         except BaseException:
