@@ -18,6 +18,8 @@ from xml.etree import ElementTree
 from support.waiting import free_port, wait_for
 
 KEY, SECRET, REGION = "testkey", "s3cr3t-of-the-tests", "us-east-1"
+WRITER = {"accessKeyId": "writer", "secretAccessKey": "s3cr3t-of-the-writer"}
+"""It may neither read nor list."""
 _PORTS = [f"-{part}.port{kind}" for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 _OWNER = ("owner", "s3cr3t-of-the-owner")
 
@@ -32,7 +34,7 @@ class S3:
         self.endpoint = f"http://127.0.0.1:{self._ports['-s3.port']}"
         self.options = {"endpoint": self.endpoint, "region": REGION, "accessKeyId": KEY, "secretAccessKey": SECRET}
         # For an Admin the server makes a missing bucket at the first write, as S3 never would.
-        rights = {(KEY, SECRET): ["Read", "Write", "List"], _OWNER: ["Admin"]}
+        rights = {(KEY, SECRET): ["Read", "Write", "List"], (*WRITER.values(),): ["Write"], _OWNER: ["Admin"]}
         identities = [
             {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": actions}
             for (key, secret), actions in rights.items()

@@ -17,6 +17,9 @@ from assetd.model.values import as_text
 from assetd.plugin.exporter import Exporter, Shipment
 from assetd.plugin.process import run_process
 from assetd.plugin.task import Context, Outcome, Task, Wait
+from assetd.stores.address import StoreOptions
+from assetd.stores.failures import ObjectExists
+from assetd.stores.store import Store, store_or_path
 
 __all__ = [
     "ANY_CASE",
@@ -31,12 +34,15 @@ __all__ = [
     "Map",
     "Model",
     "Name",
+    "ObjectExists",
     "Outcome",
     "Place",
     "Problem",
     "ReceivedEvent",
     "Shipment",
     "State",
+    "Store",
+    "StoreOptions",
     "Task",
     "Text",
     "Url",
@@ -48,4 +54,5 @@ __all__ = [
     "matching",
     "remedy",
     "run_process",
+    "store_or_path",
 ]

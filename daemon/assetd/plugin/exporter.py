@@ -10,6 +10,7 @@ from assetd.model.events import LineageEvent
 from assetd.model.executions import ExecutionKey, ExecutionStatus
 from assetd.model.fields import Model, matching
 from assetd.model.values import Json
+from assetd.stores.store import Store
 
 
 class Shipment(Protocol):
@@ -20,11 +21,15 @@ class Shipment(Protocol):
     producer: str
     """A URI for this database."""
     state_dir: Path
+    storage: Store | Path | None
+    """What the config names as `storage`."""
     started: datetime
     position: int
     """The offset: every event up to this position is delivered."""
     note: Json | None
     """What the last `commit` noted, possibly in a run that then died."""
+    intent: Json | None
+    """What `intend` stored, possibly in a run that then died, if the offset has not moved since."""
     outputs: Json
     """A map that becomes `outputs.<exporter id>`. Each `commit` saves it for a later attempt of this task run."""
 
@@ -36,6 +41,13 @@ class Shipment(Protocol):
 
     async def commit(self, position: int, note: Json | None = None) -> None:
         """Moves the offset and stores the note, in one transaction. Raises if another run has taken over."""
+
+    async def intend(self, position: int, intent: Json | None) -> None:
+        """Stores how the events up to this position are about to be delivered, or with None withdraws that.
+
+        A run that finds the intent is given the same events up to there, even if the filters have changed.
+        A resend neither stores nor finds one. Raises if another run has taken over.
+        """
 
     async def park(self, event: LineageEvent, reason: str) -> None:
         """Sets aside an event that the destination will not take, for `assetd parked`."""

@@ -69,6 +69,27 @@ def sent_after(entry: Json, filters: Json) -> int:
     return int(entry["position"])
 
 
+class Intent(NamedTuple):
+    """What an exporter stored with `Shipment.intend`, and the events that it was about."""
+
+    after: Place
+    up_to: Place
+    filters: Json
+    note: Json
+
+    def stored(self) -> Json:
+        return {"after": [*self.after], "upTo": [*self.up_to], "filters": self.filters, "note": self.note}
+
+
+def intent_of(entry: Json) -> Intent | None:
+    """The entry's intent, unless someone has moved the offset by editing the key."""
+    match entry.get("intent"):
+        case {"after": after, "upTo": [position, seq], "filters": dict(filters), "note": dict(note)}:
+            if after == [*place_of(entry)] and _is_position(position) and _is_position(seq):
+                return Intent(place_of(entry), Place(position, seq), filters, note)
+    return None
+
+
 async def exporter_positions(db: Database) -> list[ExporterPosition]:
     found = []
     for exporter, value in await exporters.configured(db):

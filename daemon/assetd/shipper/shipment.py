@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 from assetd.model.errors import AssetdError
 from assetd.model.events import PRODUCER, LineageEvent, ReceivedEvent
 from assetd.model.executions import ExecutionKey, ExecutionStatus
+from assetd.model.problems import validate
 from assetd.model.values import Json
 from assetd.openlineage.executions import find_executions
 from assetd.runner.attempt import RunnerContext
 from assetd.shipper.details import in_detail
-from assetd.shipper.offsets import place_of, sent_after
+from assetd.shipper.offsets import Intent, intent_of, place_of, sent_after
 from assetd.shipper.selection import Selection
 from assetd.storage import exporters, parked
 from assetd.storage.exporters import Lease, Offset
 from assetd.storage.queries import Transaction
 from assetd.storage.received import Place, Relayed
+from assetd.stores.store import store_or_path
 
 TAKEN_OVER = "another run has taken over this exporter"
 
@@ -47,6 +49,12 @@ class Destination(NamedTuple):
         return event
 
 
+class _Stretch(NamedTuple):
+    selection: Selection
+    after: Place
+    up_to: Place
+
+
 class RangeShipment:
     """Hands out the events in (after, up_to], and moves no offset. Implements `assetd.plugin.Shipment`."""
 
@@ -57,9 +65,12 @@ class RangeShipment:
         self.name = offset.name
         self.producer = f"{PRODUCER}:{context.runtime.db.id}"
         self.state_dir = context.runtime.config.state_dir
+        storage = context.runtime.config.storage
+        self.storage = store_or_path(storage.url, storage.options) if storage else None
         self.started = lease.since
         self.position = destination.position(after)
         self.note = lease.note
+        self.intent: Json | None = None
         self.outputs: Json = deepcopy(context.memo.get(offset.exporter, {}).get("outputs", {}))
         self.up_to = destination.position(up_to)
         self.sent = 0
@@ -80,12 +91,16 @@ class RangeShipment:
         return self.destination.place(self.position)
 
     async def batches(self) -> AsyncIterator[list[LineageEvent]]:
-        async for page in self._pages():
-            if batch := [trimmed for event in page if (trimmed := self._selection.trimmed(event))]:
-                self._uncommitted += (event.position for event in batch if event.position > self._read)
-                self._read = max(self._read, batch[-1].position)
-                yield batch
+        for stretch in self._stretches():
+            async for page in self._pages(stretch):
+                if batch := [trimmed for event in page if (trimmed := stretch.selection.trimmed(event))]:
+                    self._uncommitted += (event.position for event in batch if event.position > self._read)
+                    self._read = max(self._read, batch[-1].position)
+                    yield batch
         self.read_all = True
+
+    async def intend(self, position: int, intent: Json | None) -> None:
+        await self.commit(self.position, self.note)
 
     async def commit(self, position: int, note: Json | None = None) -> None:
         if not self.position <= position <= self.up_to:
@@ -136,12 +151,16 @@ class RangeShipment:
             self._warned.add(message)
             self._context.log("WARN", f"{self._offset.exporter}: {message}")
 
-    async def _pages(self) -> AsyncIterator[list[LineageEvent]]:
+    def _stretches(self) -> list[_Stretch]:
+        return [_Stretch(self._selection, self.place, self._last)]
+
+    async def _pages(self, stretch: _Stretch) -> AsyncIterator[list[LineageEvent]]:
+        selection, after, up_to = stretch
         if self.destination.relays:
-            async for relayed in self._selection.relayed_pages(self._db, self.place, self._last):
+            async for relayed in selection.relayed_pages(self._db, after, up_to):
                 yield [*map(self.destination.event, relayed)]
         else:
-            async for page in self._selection.pages(self._db, self.position, self.up_to):
+            async for page in selection.pages(self._db, after.position, up_to.position):
                 yield page
 
     async def _move(self, tx: Transaction, position: int) -> None:
@@ -154,21 +173,49 @@ class OffsetShipment(RangeShipment):
     def __init__(
         self, context: RunnerContext, destination: Destination, selection: Selection, entry: Json, head: Place
     ) -> None:
-        super().__init__(context, destination, selection, place_of(entry), max(place_of(entry), head))
-        self._sent_range = {"after": sent_after(entry, selection.filters()), "filters": selection.filters()}
+        after, intent = place_of(entry), intent_of(entry)
+        # A run that began later than this one may have had the lease first, and left an intent past `head`.
+        super().__init__(context, destination, selection, after, max(after, head, intent.up_to if intent else head))
+        self._sent_after = sent_after(entry, selection.filters())
+        self._intent = intent
+        self.intent = intent.note if intent else None
+
+    async def intend(self, position: int, intent: Json | None) -> None:
+        if not self.position <= position <= self.up_to:
+            raise AssetdError(f"the exporter intends position {position}, outside {self.position} to {self.up_to}")
+        up_to, filters = self.destination.place(position), self._selection.filters()
+        self._intent = None if intent is None else Intent(self.place, up_to, filters, intent)
+        self.intent = intent
+        await super().intend(position, intent)
+
+    async def commit(self, position: int, note: Json | None = None) -> None:
+        has_moved = position != self.position
+        await super().commit(position, note)
+        if has_moved:
+            self._intent = self.intent = None
+
+    def _stretches(self) -> list[_Stretch]:
+        if not (intent := self._intent) or intent.filters == self._selection.filters():
+            return super()._stretches()
+        self.warn(f"the events up to position {intent.up_to.position} were under way, and keep the earlier filters")
+        earlier = _Stretch(validate(Selection, intent.filters), self.place, intent.up_to)
+        return [earlier, _Stretch(self._selection, intent.up_to, self._last)]
 
     async def _move(self, tx: Transaction, position: int) -> None:
-        new = self.destination.place(position)
-        sent = self._sent_range | {"upTo": new.position}
-        if not await exporters.move_offset(tx, self._offset, old=self.place.position, new=new, sent=sent):
+        old, new, filters = self.place, self.destination.place(position), self._selection.filters()
+        if self._intent and self._intent.filters != filters and new != old:
+            self._sent_after = self._intent.up_to.position  # So `delete` spares what only the new filters select.
+        sent = {"after": self._sent_after, "filters": filters, "upTo": new.position}
+        intent = self._intent.stored() if self._intent and new == old else None
+        if not await exporters.move_offset(tx, self._offset, old=old.position, new=new, sent=sent, intent=intent):
             raise AssetdError(f"the KV key {self._offset.key} was changed or deleted during the run")
 
 
 class ParkedShipment(RangeShipment):
     """Hands out the parked events that are marked for a retry. One that is not parked again leaves the list."""
 
-    async def _pages(self) -> AsyncIterator[list[LineageEvent]]:
-        after = self.place
+    async def _pages(self, stretch: _Stretch) -> AsyncIterator[list[LineageEvent]]:
+        after = stretch.after
         while page := await parked.marked(self._db, self.name, after, relays=self.destination.relays):
             yield [*map(self.destination.event, page)]
             after = Place(page[-1].position, page[-1].seq)

@@ -17,6 +17,7 @@ class Offset(NamedTuple):
     `sent` is {after, upTo, filters}: the unbroken range that the exporter really went through with one set of filters,
     less what `delete` has dealt with. Only a commit writes it, so no reset, edit of the key or change of the filters
     makes a skipped event look delivered.
+    `intent` is what an exporter is about to deliver. It is here, and not with the note, so that it ends with a reset.
     """
 
     namespace: str
@@ -99,13 +100,13 @@ async def set_offset(db: Queries, offset: Offset, entry: Json) -> None:
     await db.fetch(sql, namespace=offset.namespace, key=offset.key, entries={offset.exporter: entry})
 
 
-async def move_offset(db: Queries, offset: Offset, *, old: int, new: Place, sent: Json) -> bool:
+async def move_offset(db: Queries, offset: Offset, *, old: int, new: Place, sent: Json, intent: Json | None) -> bool:
     """Moves an offset if it still stands at `old`, and says whether it did."""
     sql = """
         UPDATE assetd.kv SET updated = now(), value = jsonb_set(
             value,
             ARRAY[$exporter],
-            (value -> $exporter::text) || jsonb_strip_nulls(jsonb_build_object(
+            ((value -> $exporter::text) - 'intent') || $intent::jsonb || jsonb_strip_nulls(jsonb_build_object(
                 'position', $new::bigint,
                 'received', nullif($seq::bigint, 0),
                 'sent', $sent::jsonb,
@@ -119,7 +120,8 @@ async def move_offset(db: Queries, offset: Offset, *, old: int, new: Place, sent
         WHERE namespace = $namespace AND key = $key AND value -> $exporter::text -> 'position' = to_jsonb($old::bigint)
         RETURNING true
     """
-    return bool(await db.fetch(sql, **offset._asdict(), old=old, new=new.position, seq=new.seq, sent=sent))
+    given = {"new": new.position, "seq": new.seq, "sent": sent, "intent": {"intent": intent} if intent else {}}
+    return bool(await db.fetch(sql, **offset._asdict(), old=old, **given))
 
 
 async def mark_deleted(db: Queries, offset: Offset, up_to: int) -> None:

@@ -4,11 +4,11 @@ import re
 from typing import Annotated, NamedTuple
 from urllib.parse import unquote
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 from pydantic.alias_generators import to_snake
 
 from assetd.model.errors import BadInput
-from assetd.model.fields import Map, Text, check_url
+from assetd.model.fields import FROM_JSON_TEXT, Text, check_url
 from assetd.model.problems import Invalid, Problem
 
 _SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss", "file")
@@ -60,6 +60,12 @@ def _store_url(url: str) -> str:
     return url.strip()
 
 
+def _a_map(given: object) -> object:
+    if not isinstance(given, dict):  # The usual message would quote it.
+        raise BadInput("must be a map of keys and values")
+    return given
+
+
 def _options(options: dict[str, str]) -> dict[str, str]:
     """Refuses what obstore would not survive. A value may be a secret, so no message quotes one."""
     checked, problems = {key: value.strip() for key, value in options.items()}, []
@@ -84,5 +90,5 @@ def check_endpoint(url: str) -> str:
 
 
 StoreUrl = Annotated[str, AfterValidator(_store_url)]
-StoreOptions = Annotated[Map[Text], AfterValidator(_options)]
+StoreOptions = Annotated[dict[str, Text], BeforeValidator(_a_map), FROM_JSON_TEXT, AfterValidator(_options)]
 """obstore's settings for the provider and for its HTTP client, in camelCase."""

@@ -33,7 +33,8 @@ def explain(error: BaseException, doing: str) -> StoreError:
     text, _, details = str(error).partition("\n\nDebug source:")
     code = _tag("Code", text)
     cause = _cause(text, details, code)
-    if type(error).__name__ == "AlreadyExistsError":
+    # obstore says so for any 409. From S3 that is a clash with another request, which need not leave an object.
+    if type(error).__name__ == "AlreadyExistsError" and ("code: 409" not in text or code == "BlobAlreadyExists"):
         return ObjectExists(f"cannot {doing}: it exists already")
     if isinstance(error, FileNotFoundError) and code in (None, "NoSuchKey", "BlobNotFound"):
         return MissingObject(f"cannot {doing}: there is no such object")

@@ -15,7 +15,7 @@ import anyio
 from pydantic.alias_generators import to_camel, to_snake
 
 from assetd.model.errors import AssetdError, BadInput
-from assetd.stores.address import check_name, parse_url
+from assetd.stores.address import check_name, is_url, parse_url
 from assetd.stores.failures import MissingObject, explain
 
 if TYPE_CHECKING:
@@ -144,6 +144,14 @@ class Store:
             if isinstance(error, Exception) or type(error).__name__ == "PanicException":
                 raise explain(error, f"{verb} {self.url}{name:.300}") from None
             raise
+
+
+def store_or_path(place: str, options: Mapping[str, str] | None = None) -> Store | Path:
+    """The store that a bucket's URL names, or the path that a file:// URL or any other text names."""
+    if not is_url(place):
+        return Path(place)
+    bucket, prefix = parse_url(place)
+    return Path("/", prefix) if bucket == "file://" else Store(place, options)
 
 
 def _etag(meta: Mapping[str, Any]) -> str:
