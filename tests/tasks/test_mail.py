@@ -13,6 +13,7 @@ from aiosmtpd.smtp import AuthResult
 
 from assetd.model.errors import BadInput
 from support.site import loaded, shell, task
+from support.stored import storage_in
 from support.waiting import free_port, wait_for
 
 LOGIN = {"username": "assetd", "password": "{{ secret('SMTP') }}"}

@@ -13,7 +13,7 @@ from assetd.model.fields import ANY_CASE, FROM_JSON_TEXT, Id, Model
 from assetd.model.problems import Invalid, Problem
 from assetd.model.values import as_text
 
-_URI_START = {"URI": r"[a-zA-Z][a-zA-Z0-9+.-]*://", "FILE": "file:///"}
+_URI_START = {"URI": r"[a-zA-Z][a-zA-Z0-9+.-]*://", "FILE": r"(file:///|(s3a?|gs|az|abfss?)://)"}
 
 
 class _Value(Model):

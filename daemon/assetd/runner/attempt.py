@@ -23,12 +23,13 @@ from assetd.model.executions import LogLine, NewExecution, TaskRun, derived_id, 
 from assetd.model.limits import Limits
 from assetd.model.problems import Path as Property
 from assetd.model.runs import TaskRunRef
-from assetd.model.states import State
+from assetd.model.states import SUCCEEDED, State
 from assetd.model.values import Json, check, dumps
 from assetd.plugin import Context, Outcome
-from assetd.runner.files import INTERNAL_PREFIX, TaskFiles
+from assetd.runner.files import INTERNAL_PREFIX, TaskFiles, safe_name
 from assetd.runner.journal import Journal, LeaseLost
 from assetd.runner.task_outputs import TaskOutputs
+from assetd.runner.uploads import Uploads
 from assetd.runtime import Runtime
 from assetd.storage.queue import ClaimedExecution
 
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
     import aiohttp
 
 _LINE_OVERHEAD = 32
+_SAVED_FILES = "assetd.files"
+"""The key under which the stored memo lists the files that were saved with it. The task does not see it."""
 _LOG_METHODS = {"TRACE": "debug", "DEBUG": "debug", "WARN": "warning", "ERROR": "error"}
 
 
@@ -114,7 +117,8 @@ class RunnerContext(Context):
         self.id = run.id
         self.task_id = run.task_id
         self.attempt = run.attempt
-        self.memo = run.memo or {}
+        self.memo = _own_part(run.memo)
+        self._saved_files: Json = (run.memo or {}).get(_SAVED_FILES, {})
         self.emitted = []
         self.unreadable_emissions = 0
         """How many messages that the task printed were about assets, and could not be read."""
@@ -147,16 +151,44 @@ class RunnerContext(Context):
     def files_dir(self) -> Path:
         return self._make_directory("files", self._run.execution_id, self.id)
 
-    @cached_property
+    @property
     def files(self) -> TaskFiles:
         return TaskFiles(self.runtime)
 
     async def fetch(self, uri: str) -> Path:
         path, key = await anyio.to_thread.run_sync(self.files.find, uri)
         if not path:
-            path = self.working_dir / f"{INTERNAL_PREFIX}files" / new_id() / Path(key).name
-            await self.files.copy(uri, path)
+            await self.files.copy(uri, path := self.new_copy(safe_name(Path(key).name)))
         return path
+
+    def new_copy(self, name: str) -> Path:
+        """A path in the working directory for the copy of a file, which `outputFiles` does not find."""
+        return self.working_dir / f"{INTERNAL_PREFIX}files" / new_id() / name
+
+    async def save_files(self) -> None:
+        """Puts `files_dir` into `storage`, to be stored with the memo, since the task may go on elsewhere."""
+        if "files_dir" in vars(self) and (self.files.store or self._saved_files):
+            self._saved_files = await self._uploads().save()
+
+    async def restore_files(self) -> None:
+        if self._saved_files:
+            await self._uploads().restore()
+
+    async def hand_on(self, outcome: Outcome) -> Outcome:
+        """Moves the files that the outputs or the emitted assets name to `storage`, and gives them their new URIs."""
+        if not (self.runtime.config.storage and "files_dir" in vars(self)):
+            return outcome
+        try:
+            outputs, self.emitted = await self._uploads().hand_on([outcome.outputs, self.emitted])
+        except AssetdError as error:
+            if outcome.state in SUCCEEDED:
+                raise
+            self.log("WARN", f"The task's files stay on this daemon's disk: {error}")  # Its own error matters more.
+            return outcome
+        return outcome._replace(outputs=outputs)
+
+    def _uploads(self) -> Uploads:
+        return Uploads(self.files, self.files_dir, self._saved_files)
 
     @property
     def http(self) -> "aiohttp.ClientSession":
@@ -191,10 +223,14 @@ class RunnerContext(Context):
     def task_run(self, **changes: Any) -> TaskRun:
         """The task run as it stands now, with these changes."""
         changes.setdefault("memo", self.memo or None)
+        if self._saved_files:
+            changes["memo"] = (changes["memo"] or {}) | {_SAVED_FILES: self._saved_files}
         return replace(self._run, logged=self._logged, **changes)
 
     async def remember(self, /, **facts: Any) -> None:
-        self.memo = self.memo | require_storable("the memo", facts)
+        require_storable("the memo", facts)
+        await self.save_files()
+        self.memo = self.memo | facts
         self._journal.put(self.task_run())
         await self._journal.save()
 
@@ -221,13 +257,17 @@ class RunnerContext(Context):
         run = await self._journal.change(
             Change(asset_ids, lambda ledger: self.task_run(memo=self.memo | apply(ledger)))
         )
-        self.memo = run.memo or {}
+        self.memo = _own_part(run.memo)
 
     def _make_directory(self, area: str, *names: str) -> Path:
         top = self.runtime.config.state_dir / area
         top.mkdir(mode=0o700, parents=True, exist_ok=True)
         top.joinpath(*names).mkdir(parents=True, exist_ok=True)
         return top.joinpath(*names)
+
+
+def _own_part(memo: Json | None) -> Json:
+    return {key: value for key, value in (memo or {}).items() if key != _SAVED_FILES}
 
 
 def _label(branch: Property) -> str:

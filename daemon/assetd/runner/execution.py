@@ -1,12 +1,9 @@
 """Runs one claimed execution. Resuming it walks the flow again from the top, past the tasks that are finished."""
 
-import os
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote
 
 import anyio
 import structlog
@@ -23,6 +20,7 @@ from assetd.model.times import iso
 from assetd.plugin import Outcome, Wait
 from assetd.runner.attempt import ExecutionContext, LoopPositions
 from assetd.runner.error_logs import error_logs
+from assetd.runner.files import TaskFiles
 from assetd.runner.flow_inputs import inputs_of
 from assetd.runner.flow_outputs import with_outputs
 from assetd.runner.journal import Journal, Release, TaskRuns
@@ -136,7 +134,7 @@ class Execution:
             return Outcome(State.FAILED, error=f"the process that ran it died {claimed.resumptions} times")
         flow = await self._db.with_retries(lambda: runtime.flows.revision(claimed.flow, claimed.revision))
         # Not a method: as part of a reference cycle, each execution would wait for the garbage collector.
-        self._secrets = Secrets(partial(_is_public, runtime.config.state_dir, flow))
+        self._secrets = Secrets(partial(_is_public, runtime, flow))
         for name in flow.secrets if claimed.saves else ():  # Earlier tasks may have left them in files.
             with suppress(BadInput):
                 await self._secrets.reveal(name)
@@ -176,5 +174,5 @@ class Execution:
         return outcome
 
 
-def _is_public(state_dir: Path, flow: Flow, text: str) -> bool:
-    return text in flow.literals or (text.startswith(state_dir.as_uri()) and os.path.exists(unquote(text[7:])))
+def _is_public(runtime: Runtime, flow: Flow, text: str) -> bool:
+    return text in flow.literals or ("://" in text and TaskFiles(runtime).is_handed_on(text))

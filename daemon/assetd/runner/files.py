@@ -3,15 +3,14 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Collection
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 from urllib.parse import quote, unquote
 
 import anyio
 
-from assetd.model.errors import AssetdError
+from assetd.model.errors import AssetdError, first_cause
 from assetd.model.executions import derived_id, new_id
 from assetd.runtime import Runtime
 from assetd.stores.failures import MissingObject
@@ -24,8 +23,16 @@ URI_PATH = r"[A-Za-z0-9_.~%/-]+"
 _ID = "[A-Za-z0-9]{22}"
 _ON_A_DISK = re.compile(rf"file:///(.*/)?files/{_ID}/{_ID}/.")
 _IN_A_STORE = re.compile(
-    rf"/(?P<key>task-files/[0-9a-f]{{32}}/[A-Za-z0-9]+/(?P<upload>{_ID})/(?P<name>[\w.~-]*[\w~-]))\Z", re.ASCII
+    rf"/(?P<key>task-files/[0-9a-f]{{32}}/(?P<execution>{_ID})/(?P<upload>{_ID})/(?P<name>[\w.~-]+))\Z", re.ASCII
 )
+_EXPORTED = re.compile(r"/exports/[\w.=%-]{1,400}Z-\d{15}-\d{15}-[\w-]{1,200}\.(ion|json)\Z", re.ASCII)
+_AT_ONCE = 8
+
+Item = TypeVar("Item")
+
+
+class MissingFile(AssetdError):
+    pass
 
 
 class Source(NamedTuple):
@@ -58,6 +65,11 @@ class TaskFiles:
         name = safe_name(file.name)
         return f"{self.prefix}/{execution_id}/{_signed(new_id(), name)}/{name}"
 
+    def execution_of(self, key: str) -> str | None:
+        """The id of the execution, if the key is one from `new_key`."""
+        found = _IN_A_STORE.fullmatch(f"/{key}")
+        return found["execution"] if found else None
+
     def uri(self, key: str) -> str:
         return self._url + key
 
@@ -69,12 +81,26 @@ class TaskFiles:
             return False
         if found := _IN_A_STORE.fullmatch(text, len(self._url) - 1):
             return found["upload"] == _signed(found["upload"], found["name"])
-        return False
+        return bool(_EXPORTED.fullmatch(text, len(self._url) - 1))
 
     def looks_handed_on(self, uri: str) -> bool:
         """Whether the URI has the form of one that a task handed on, with this `stateDir` and `storage` or others."""
-        in_exports = self._url and uri.startswith(f"{self._url}exports/")
-        return bool(in_exports or _ON_A_DISK.match(uri) or _IN_A_STORE.search(uri))
+        return is_task_file(uri) or bool(
+            uri.startswith(("file:///", self._url or "file:///")) and _EXPORTED.search(uri)
+        )
+
+    def is_uri(self, text: str) -> bool:
+        """Whether the text is meant as the URI of a file to read, and not as the content of one."""
+        if not re.fullmatch(r"[a-z0-9]+://\S+", text):
+            return False
+        in_exports = self._url and text.startswith(f"{self._url}exports/")
+        return bool(in_exports or text.startswith("file:///") or is_task_file(text) or _EXPORTED.search(text))
+
+    def is_readable(self, uri: str) -> bool:
+        try:
+            return bool(self.find(uri))
+        except AssetdError:
+            return False
 
     def find(self, uri: str) -> Source:
         """Where the URI leads. Raises AssetdError if that is nowhere, or to a file that no task made."""
@@ -92,7 +118,7 @@ class TaskFiles:
             file = Path(os.path.realpath(path_of(uri)))
             if any(file.is_relative_to(area.resolve()) for area in areas):
                 return self._existing(file, uri)
-        if self.looks_handed_on(uri):
+        if is_task_file(uri) or (self.looks_handed_on(uri) and not os.path.exists(path_of(uri))):
             raise self.missing(uri)
         raise AssetdError(f"{uri!r:.300} is not a file that a task made, in this daemon's `stateDir` or in `storage`")
 
@@ -107,33 +133,49 @@ class TaskFiles:
     async def copy(self, uri: str, target: Path) -> None:
         path, key = await anyio.to_thread.run_sync(self.find, uri)
         await anyio.Path(target.parent).mkdir(parents=True, exist_ok=True)
-        with self._reading(uri):
+        try:
             if path:
                 await anyio.to_thread.run_sync(shutil.copyfile, path, target)
             elif self.store:
                 await self.store.download(key, target)
+        except MissingObject:
+            raise self.missing(uri) from None
 
-    def missing(self, uri: str) -> AssetdError:
-        if _ON_A_DISK.match(uri) or not (self.store or _IN_A_STORE.search(uri)):
+    def missing(self, uri: str) -> MissingFile:
+        if not (_IN_A_STORE.search(uri) or (self.store and uri.startswith(self._url))):
             remedy = "It was made without `storage`" if self.store else "To share files, set `storage` in the config"
             cause = f"is not in this daemon's state directory: another daemon made it, or it was removed. {remedy}"
         elif self.store:
             cause = f"is not in `storage` ({self._url}): it was removed, or made with another `storage` or database"
         else:
             cause = "was made with `storage` in the config, and this daemon has none"
-        return AssetdError(f"{uri:.400} {cause}")
+        return MissingFile(f"{uri:.400} {cause}")
 
     def _existing(self, file: Path, uri: str) -> Source:
         if not os.path.isfile(file):
             raise self.missing(uri)
         return Source(file)
 
-    @contextmanager
-    def _reading(self, uri: str) -> Iterator[None]:
-        try:
-            yield
-        except MissingObject:
-            raise self.missing(uri) from None
+
+def is_task_file(uri: str) -> bool:
+    """Whether the URI has the form of a file from a task's `files_dir`, on any disk or in any store."""
+    return bool(_ON_A_DISK.match(uri) or _IN_A_STORE.search(uri))
+
+
+async def several_at_once(work: Callable[[Item], Awaitable[None]], items: Collection[Item]) -> None:
+    """Does the work for each item. The first error ends it all, and is raised as it is."""
+    left = iter(items)
+
+    async def take_turns() -> None:
+        for item in left:
+            await work(item)
+
+    try:
+        async with anyio.create_task_group() as tasks:
+            for _ in range(min(_AT_ONCE, len(items))):
+                tasks.start_soon(take_turns)
+    except ExceptionGroup as errors:
+        raise first_cause(errors) from None
 
 
 def path_of(uri: str) -> Path:

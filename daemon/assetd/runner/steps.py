@@ -185,8 +185,10 @@ class StepRunner:
                         return _outcome(await step.task.model.model_construct().run(context))
                     scope = await step.task.model.scope_for(step.task, context.scope)
                     task = await step.task.resolve(scope, self._runtime.config.limits)
-                    return _outcome(await task.run(context))
+                    await context.restore_files()
+                    return await context.hand_on(_outcome(await task.run(context)))
                 except Wait as wait:
+                    await context.save_files()
                     raise Wait(min(wait.until, deadline or wait.until)) from None
                 finally:
                     self._attempts.pop()

@@ -24,6 +24,7 @@ from assetd.service.deploy import deploy, deployer_of
 from assetd.service.loops import end_frozen_sessions, feed_queue, revive_cluster
 from assetd.service.opening import opened
 from assetd.service.retention import Retention
+from assetd.service.stored_files import StoredFiles
 from assetd.storage import daemons
 from assetd.storage.daemons import Deployer
 from assetd.storage.database import Database
@@ -98,6 +99,7 @@ class Daemon:
             async with anyio.create_task_group() as intake:
                 intake.start_soon(feed_queue, runtime)
                 intake.start_soon(db.wakeups.repeat, "retention", Retention(runtime).sweep)
+                intake.start_soon(db.wakeups.repeat, "retention", StoredFiles(runtime).sweep)
                 intake.start_soon(self._reloads, runtime, worker)
                 self._serving = runtime, worker
                 if self._listener:

@@ -1,13 +1,11 @@
-"""Files into and out of a task's working directory: `inputFiles`, `outputFiles`, and URIs printed into a script."""
+"""Files into and out of a task's working directory: `inputFiles` and `outputFiles`."""
 
-import os
 import re
 import shutil
 from dataclasses import replace
 from itertools import islice, product
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import quote, unquote
 
 import anyio
 from pydantic import BeforeValidator
@@ -21,16 +19,14 @@ from assetd.model.problems import validate
 from assetd.model.values import Json
 from assetd.plugin import AssetdError, Context, Map, Model, Place, Task, Text, matching
 from assetd.runner.attempt import RunnerContext
-
-INTERNAL_PREFIX = ".assetd-"
-"""The prefix of the runner's files in a working directory. They may hold secrets."""
+from assetd.runner.files import INTERNAL_PREFIX as INTERNAL_PREFIX
+from assetd.tasks.copies import LocalCopies
 
 _LANGUAGES = {".sh": Place.SHELL, ".bash": Place.SHELL, ".py": Place.PYTHON, ".sql": Place.SQL, ".json": Place.JSON}
 _ONE_EXPRESSION = re.compile(r"\s*\{\{((?!\{\{).)*\}\}\s*", re.DOTALL)
 _INSIDE = r"(?!/)(?!(.*/)?\.\.(/|$))[^\0]+"
 _CHOICE = re.compile(r"\{([^{},]*+(?:,[^{},]*+)++)\}")
 _MOST_CHOICES = 1000
-_URI_PATH = r"[A-Za-z0-9_.~%/-]+"
 
 
 def _not_a_collection(code: Any) -> Any:
@@ -69,10 +65,20 @@ class WithFiles(Task):
         paths = {name: f"{scope.variables['workingDir']}/{name}" for name in names if not _is_glob(name)}
         return replace(scope, variables={**scope.variables, "outputFiles": paths})
 
-    async def stage_files(self, context: RunnerContext) -> None:
-        state_dir, directory = context.runtime.config.state_dir, context.working_dir
+    async def stage_files(self, context: RunnerContext) -> LocalCopies:
+        """Writes `inputFiles`, and returns the copies that were made for URIs in their texts."""
+        copies, files = LocalCopies(context), context.files
         for name, content in self.input_files.items():
-            await anyio.to_thread.run_sync(_stage, directory, name, content, state_dir)
+            target = await anyio.to_thread.run_sync(_staged, context.working_dir, name)
+            try:
+                if files.is_uri(content):
+                    await files.copy(content, target)
+                else:
+                    is_code = _LANGUAGES.get(target.suffix.lower(), Place.JSON) is not Place.JSON
+                    await anyio.Path(target).write_text(await copies.with_file_uris(content, required=is_code))
+            except AssetdError as error:
+                raise AssetdError(f"inputFiles: {error}") from None
+        return copies
 
     async def collect_files(self, context: Context, *, failed: bool = False) -> dict[str, str]:
         """The URIs of the files that are kept. A task that failed need not have written every plain name."""
@@ -88,55 +94,12 @@ class WithFiles(Task):
             return {}
 
 
-class LocalCopies:
-    """Gives a script a copy of each file that it names by URI, so that it cannot change what another task stored."""
-
-    def __init__(self, context: RunnerContext) -> None:
-        self.paths: dict[str, str] = {}
-        """For each URI, the path of its copy."""
-        self._state_dir = context.runtime.config.state_dir
-        self._directory = context.working_dir
-        self._uri = re.compile(f"{re.escape(self._state_dir.as_uri())}/{_URI_PATH}")
-
-    def names_a_file(self, code: str) -> bool:
-        return bool(self._uri.search(code))
-
-    async def put_into(self, code: str) -> str:
-        """The code with paths in place of the URIs."""
-        return await anyio.to_thread.run_sync(self._uri.sub, self._path, code) if self.names_a_file(code) else code
-
-    def _path(self, found: re.Match[str]) -> str:
-        uri = found[0]
-        if uri not in self.paths:
-            source = None if "%00" in uri else stored_file(uri, self._state_dir)
-            if not (source and os.path.isfile(source)):
-                return uri
-            # The code is escaped already, so the path may hold only such characters as the URI did.
-            name = Path(f"{INTERNAL_PREFIX}files", str(len(self.paths)), quote(source.name).replace("%", "_")[-200:])
-            copy = self._directory / name
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, copy)
-            self.paths[uri] = str(copy if re.fullmatch(_URI_PATH, str(copy)) else name)
-        return self.paths[uri]
-
-
-def stored_file(uri: str, state_dir: Path) -> Path | None:
-    """Where the URI leads, if that is among the files that tasks made. It may be anyone's data."""
-    file = Path(unquote(uri.removeprefix("file://"))).resolve()
-    return file if any(file.is_relative_to((state_dir / area).resolve()) for area in ("files", "exports")) else None
-
-
-def _stage(directory: Path, name: str, content: str, state_dir: Path) -> None:
+def _staged(directory: Path, name: str) -> Path:
     target = (directory / name).resolve()
     if not target.is_relative_to(directory.resolve()):
         raise AssetdError(f"inputFiles: {name!r:.80} is outside the working directory")
     target.parent.mkdir(parents=True, exist_ok=True)
-    if not re.fullmatch(r"file:///\S+", content):
-        target.write_text(content)
-        return
-    if not (source := stored_file(content, state_dir)):
-        raise AssetdError(f"inputFiles: {content:.200} is not a file that a task made. Read it in the script instead")
-    shutil.copyfile(source, target)
+    return target
 
 
 def _is_glob(pattern: str) -> bool:

@@ -20,7 +20,6 @@ from assetd.model.fields import Many
 from assetd.model.limits import MIB
 from assetd.plugin import ANY_CASE, AssetdError, Context, Model, Place, Task, Text, matching
 from assetd.runner.attempt import RunnerContext
-from assetd.tasks.files import stored_file
 from assetd.tasks.smtp import Server, deliver
 
 _LARGEST = 25 * MIB
@@ -133,10 +132,10 @@ class MailSend(Task):
             login=(self.username, self.password) if self.username and self.password else None,
             timeout=self.session_timeout / 1000,
         )
-        ended = Event()
+        files, ended = await self._files(context), Event()
 
         def send() -> None:
-            message = self._message(context.id, context.runtime.config.state_dir)
+            message = self._message(context.id, files)
             deliver(server, self.from_.address, recipients, message.as_bytes(), ended)
 
         try:  # A limiter of its own keeps a slow server from taking the threads that other tasks share.
@@ -145,8 +144,7 @@ class MailSend(Task):
             ended.set()
         context.log("INFO", f"Sent to {', '.join(recipients)}.")
 
-    def _message(self, run_id: str, state_dir: Path) -> EmailMessage:
-        files = self._files(state_dir)
+    def _message(self, run_id: str, files: dict[str, Path]) -> EmailMessage:
         message = EmailMessage(_POLICY)
         message.set_raw("From", str(self.from_))
         for name, mailboxes in (("To", self.to), ("Cc", self.cc)):
@@ -172,14 +170,15 @@ class MailSend(Task):
             message.add_attachment(files[one.uri].read_bytes(), *one.content_type.split("/"), filename=one.name)
         return message
 
-    def _files(self, state_dir: Path) -> dict[str, Path]:
-        """The file of each URI. Raises TooLarge if they and the texts are too much for a mail."""
-        files, size = {}, sum(len(text.encode()) for text in (self.plain_text_content, self.html_text_content) if text)
-        for one in (*self.embedded_images, *self.attachments):
-            if not (file := stored_file(one.uri, state_dir)):
-                raise AssetdError(f"{one.name}: {one.uri:.200} is not a file that a task made")
-            files[one.uri] = file
-            size += file.stat().st_size
+    async def _files(self, context: RunnerContext) -> dict[str, Path]:
+        """The file of each URI. Raises TooLarge, before any is fetched, if they and the texts are too much."""
+        parts = (*self.embedded_images, *self.attachments)
+        size = sum(len(text.encode()) for text in (self.plain_text_content, self.html_text_content) if text)
+        for one in parts:
+            try:
+                size += await context.files.size(one.uri)
+            except AssetdError as error:
+                raise AssetdError(f"{one.name}: {error}") from None
         if size > _LARGEST:
             raise TooLarge(f"the mail's texts and files are larger than {_LARGEST // MIB} MiB")
-        return files
+        return {one.uri: await context.fetch(one.uri) for one in parts}

@@ -21,7 +21,7 @@ _SHELL_TRACE = re.compile(rb"\++ ")
 
 class OutputReader:
     def __init__(self, context: RunnerContext, copies: Mapping[str, str] | None = None) -> None:
-        """`copies` has the path of each URI's local copy. A message that names a copy gets the URI, which lasts."""
+        """`copies` has the URI of each local copy. A message that names a copy gets the URI, which lasts."""
         self.vars: Json = {}
         self._last_lines = {True: "", False: ""}
         """The last real line of standard error, and of standard output."""
@@ -63,8 +63,8 @@ class OutputReader:
 
     def _read_message(self, text: str) -> None:
         context, size = self._context, len(text.encode(errors="replace"))
-        for uri, path in self._copies.items():
-            text = text.replace(path, uri)
+        for copy, uri in self._copies.items():
+            text = text.replace(copy, uri)
         try:
             message = messages.read(text)
         except BadInput as error:

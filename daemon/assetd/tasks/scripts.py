@@ -24,7 +24,9 @@ from assetd.model.reports import digest
 from assetd.model.values import Json
 from assetd.plugin import AssetdError, Context, Map, Model, Outcome, Place, Problem, State, Text, run_process
 from assetd.runner.attempt import RunnerContext
-from assetd.tasks.files import INTERNAL_PREFIX, Code, LocalCopies, WithFiles
+from assetd.runner.files import INTERNAL_PREFIX
+from assetd.tasks.copies import LocalCopies
+from assetd.tasks.files import Code, WithFiles
 from assetd.tasks.printed import OutputReader, describe_exit
 
 _PROCESS = "io.kestra.plugin.core.runner.Process"
@@ -101,18 +103,20 @@ class _Process(WithFiles):
 
     async def run(self, context: Context) -> Outcome:
         assert isinstance(context, RunnerContext)
-        await self.stage_files(context)
-        copies = LocalCopies(context)
+        copies = await self.stage_files(context)
         task = await self._with_paths(copies, context)
         commands, env = await task.prepare(context)
         script = context.working_dir / f"{INTERNAL_PREFIX}commands.sh"
         await anyio.Path(script).write_text(
             "\n".join(["set -e", *map(_exiting_on_failure, task.before_commands + commands), ""])
         )
-        output, limits = OutputReader(context, copies.paths), context.limits
-        env = {"WORKING_DIR": str(context.working_dir)} | env | self.env
+        env = {"WORKING_DIR": str(context.working_dir)} | env
+        for name, value in self.env.items():
+            env[name] = await copies.with_file_uris(value, required=context.files.is_uri(value))
+        output, limits = OutputReader(context, copies.originals), context.limits
         code = await run_process(["/bin/sh", script.name], context.working_dir, env, limits, output)
         output.check()
+        await copies.refuse_changes()
         files = await self.collect_files(context, failed=bool(code))
         outputs = {"exitCode": code, "vars": output.vars, "outputFiles": files}
         if code:
@@ -125,12 +129,12 @@ class _Process(WithFiles):
         """The task with local paths for the files' URIs in its code, unless that code is written for URIs."""
         code = {name: value for name, value in self if name in ("before_commands", "commands", "script")}
         written = "\n".join(_texts(context.source.get(to_camel(name)) for name in (*code, "input_files")))
-        if sign := _READS_URIS.search(written):
-            if any(map(copies.names_a_file, _texts(code.values()))):
-                context.log("INFO", f"Files are given as URIs, not as paths, because the script holds {sign[0]!r}.")
-            return self
+        sign = _READS_URIS.search(written)
+        if sign and any(map(copies.names_a_file, _texts(code.values()))):
+            context.log("INFO", f"Files are given as URIs, not as paths, because the script holds {sign[0]!r}.")
+        localize = copies.with_file_uris if sign else copies.with_paths
         for name, value in code.items():
-            texts = [await copies.put_into(text) for text in _texts([value])]
+            texts = [await localize(text) for text in _texts([value])]
             code[name] = texts if isinstance(value, list) else texts[0]
         return self.model_copy(update=code)
 

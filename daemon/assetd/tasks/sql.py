@@ -86,10 +86,14 @@ class _Query(WithFiles):
             "store": str(context.files_dir) if self.fetch_type == "STORE" else "",
             "limit": context.limits.task_output_size,
         }
-        await self.stage_files(context)
+        copies = await self.stage_files(context)
+        if self.engine == "duckdb":  # It reads files by their file:// URIs.
+            job["url"] = await copies.with_file_uris(job["url"])
+            job["statements"] = [await copies.with_file_uris(statement) for statement in statements]
         answer = await self.call(context, job)
         if "error" in answer:
             raise AssetdError(f"{self.engine}: {answer['error']}")
+        await copies.refuse_changes()
         for table in created:
             asset_id = f"{answer['database']}.{table}"
             if re.fullmatch(ASSET_ID, asset_id):
