@@ -231,3 +231,13 @@ def test_a_mistake_is_refused_at_load(site, properties, cause):
     file = site.home / f"flows/{site.flow('refused', mail(25, **properties))}.yml"
     with pytest.raises(BadInput, match=cause):
         loaded(file.rename(site.home / "refused.yml"))
+
+
+def test_an_attachment_comes_from_storage(site, new_site, bucket):
+    other = new_site()
+    other.configure(storage=storage_in(bucket))
+    attachments = [{"uri": "{{ outputs.make.outputFiles.a }}", "name": "a.txt"}]
+    with server(site, "SMTP") as inbox:
+        send = mail(inbox.port, transportStrategy="SMTP", attachments=attachments)
+        other.run(other.flow("mails", shell("make", "echo hello > a", outputFiles=["a"]), send))
+    assert [part.get_content() for part in inbox.mails[0].iter_attachments()] == [b"hello\n"]
