@@ -10,7 +10,7 @@ from assetd.config.settings import load_config
 from assetd.model.errors import BadInput
 from assetd.stores import store
 from support.postgres import run
-from support.site import shell, task
+from support.site import report, shell, task
 from support.stored import install_file_plugins, kept, play_with_plugins, storage_in, store_of
 
 MAKE = shell("make", "echo hello > a.csv", outputFiles=["a.csv"])
@@ -243,3 +243,20 @@ def test_a_storage_without_the_extra_gets_the_install_command(tmp_path, monkeypa
     (tmp_path / "assetd.yaml").write_text("storage: s3://bucket")
     with pytest.raises(BadInput, match=r"pip install '\.\[stores\]'"):
         run(load_config(tmp_path / "assetd.yaml"))
+
+
+def test_what_an_exporter_wrote_to_the_store_can_be_read_whatever_secret_its_uri_holds(site):
+    site.send(report("orders"))
+    exporter = {"id": "files", "type": "io.kestra.plugin.ee.assets.FileAssetExporter", "logFilePrefix": "to=x"}
+    uri = "{{ outputs.ship.outputs.files.uris[0] }}"
+    site.settle()
+    done = site.play(
+        shell("secret", "true", env={"WORD": "{{ secret('WORD') }}"}),
+        task("ship", "ee.assets.AssetShipper", assetExporters=[exporter], lookbackPeriod="P1D"),
+        shell("use", f"cmp in {uri}", "test -s in", inputFiles={"in": uri}),
+        id=f"ships{len(site.executions())}",
+    )
+    assert (done.state, [name.partition("/")[0] for name in kept(site) if ".assetd" not in name]) == (
+        "SUCCESS",
+        ["exports"],
+    )
