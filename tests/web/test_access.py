@@ -106,6 +106,7 @@ TABLE = [
     *action("catch_up.events_read", "read", "none"),
     *action("catch_up.is_done", "read", "none", began=LONG_AGO),
     *action("catch_up.outcome", "read", "none", began=LONG_AGO),
+    *action("catch_up.poll_sources", "operate", "none"),
     *action("events.after", "read"),
     *action("events.latest", "read", asset="<asset>"),
     *action("events.position_before_last", "read", "any", count=1),

@@ -6,7 +6,8 @@ from assetd.app.actions import action
 from assetd.model.actors import Actor
 from assetd.model.fields import Time
 from assetd.runtime import Runtime
-from assetd.storage import status
+from assetd.sources import watcher
+from assetd.storage import daemons, sources, status
 
 
 class FailedExecutionJson(TypedDict):
@@ -22,9 +23,20 @@ class OutcomeJson(TypedDict):
     failed: list[FailedExecutionJson]
 
 
+@action("operate", all_namespaces=True)
+async def poll_sources(runtime: Runtime, actor: Actor) -> None:
+    """Have each source polled now, whatever its interval."""
+    if not await daemons.any_alive(runtime.db):
+        await watcher.configure(runtime)
+    await sources.request_polls(runtime.db)
+    await runtime.db.wakeups.notify_all("sources")
+
+
 @action("read", all_namespaces=True)
 async def is_done(runtime: Runtime, actor: Actor, began: Time) -> bool:
     """Say whether all of that work has ended."""
+    if await sources.any_requested(runtime.db, began):  # This comes first, since a poll makes work.
+        return False
     return not await status.has_work_left(runtime.db, began, runtime.config.openlineage.run_timeout)
 
 

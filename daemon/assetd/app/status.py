@@ -16,7 +16,7 @@ from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.runtime import Runtime
 from assetd.shipper.offsets import ExporterPosition, exporter_positions
-from assetd.storage import daemons, flows, groups, jobs, received, results, status
+from assetd.storage import daemons, flows, groups, jobs, received, results, sources, status
 from assetd.storage.database import Database
 from assetd.triggers.waiting import held_groups
 
@@ -70,6 +70,15 @@ class ExporterJson(TypedDict):
     lagSeconds: float
     lastState: str | None
     holdsRetention: bool
+
+
+class SourceJson(TypedDict):
+    asset: str
+    url: str
+    lastPoll: str | None
+    lagSeconds: float
+    """How long its next poll is overdue."""
+    error: str | None
 
 
 class TickJson(TypedDict):
@@ -131,6 +140,7 @@ class StatusJson(TypedDict):
     triggers: TriggerLagJson
     queue: QueueJson
     exporters: list[ExporterJson]
+    sources: list[SourceJson]
     ticks: list[TickJson]
     waiting: list[WaitingJson]
     missingTriggers: list[MissingTriggerJson]
@@ -199,6 +209,7 @@ async def show(
             paused=[PausedFlowJson(flow=one.flow, queued=one.queued) for one in queues if one.paused],
         ),
         exporters=[one for one in exporters if one["flow"] not in missing_flows],
+        sources=[_source(one, ages) for one in await sources.states(db)] if backlog.any_source else [],
         ticks=[
             TickJson(flow=one.flow, triggerId=one.id, next=iso(one.due), lagSeconds=ages.of(one.due))
             for one in await status.next_ticks(db)
@@ -245,6 +256,16 @@ async def _exporter(db: Database, exporter: ExporterPosition, head: int, ages: _
         lagSeconds=ages.of(oldest),
         lastState=backlog.last_state,
         holdsRetention=ages.is_past_retention(oldest),
+    )
+
+
+def _source(one: sources.SourceState, ages: _Ages) -> SourceJson:
+    return SourceJson(
+        asset=one.asset_id,
+        url=one.url,
+        lastPoll=iso(one.last_poll) if one.last_poll else None,
+        lagSeconds=ages.of(one.due),
+        error="no daemon that is alive has it in its config" if one.is_abandoned else one.error,
     )
 
 
@@ -318,6 +339,13 @@ def problems(status: StatusJson, max_lag: timedelta = MAX_LAG, max_export_lag: t
             found.append(
                 f"{behind}, for {exporter['lagSeconds']:.0f} s" + (", and its last run failed" if failing else "")
             )
+    for source in status["sources"]:
+        name = f"the source {source['url']} of {source['asset']}"
+        if source["error"]:
+            found.append(f"{name}: {source['error']}")
+        elif source["lagSeconds"] > max_lag.total_seconds():
+            no_daemon = "" if status["daemons"] else ", and no daemon is alive"
+            found.append(f"a poll of {name} has been due for {source['lagSeconds']:.0f} s{no_daemon}")
     for trigger in status["failedTriggers"]:
         name = f"the trigger {trigger['triggerId']} of {trigger['flow']}"
         found.append(f"{name} has failed, and keeps its place until a reload: {trigger['error']}")

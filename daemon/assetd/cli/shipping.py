@@ -21,6 +21,7 @@ async def catch_up() -> int:
     """Do all that was due at the start and all that it causes, ship the lineage, and exit."""
     async with session(quiet=sys.stderr.isatty()) as call:
         await call.store_flows(remove=True, tell=sys.stderr.isatty())
+        await call(actions.catch_up.poll_sources)
         async with call.runner(everything=True) as runner:
             caught_up = await _catch_up(call, runner)
             shipped = await _ship(call, runner, await call(shipping.shipping_flows))
@@ -35,7 +36,10 @@ async def catch_up() -> int:
         say(f"Still waiting: {count(status['parked'], 'parked item')}. See `assetd parked list`")
     for failed in status["failedTriggers"]:
         note(f"error: the trigger {failed['triggerId']} of {failed['flow']} has failed: {failed['error']}")
-    return 0 if caught_up and shipped and not status["failedTriggers"] else 1
+    failed_sources = [source for source in status["sources"] if source["error"]]
+    for source in failed_sources:
+        note(f"error: the source {source['url']} of {source['asset']}: {source['error']}")
+    return 0 if caught_up and shipped and not status["failedTriggers"] and not failed_sources else 1
 
 
 async def _catch_up(call: Session, runner: Runner) -> bool:

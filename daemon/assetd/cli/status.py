@@ -69,6 +69,10 @@ def _rows(status: Any) -> list[tuple[str, str]]:
     def describe_exporter(exporter: Any) -> str:
         return f"{exporter['flow']} {exporter['id']}: {lag(exporter, 'event')}"
 
+    def describe_source(source: Any) -> str:
+        polled = f"polled at {seconds_of(source['lastPoll'])}" if source["lastPoll"] else "not polled yet"
+        return f"{source['asset']} from {source['url']}: {polled}{', with an error' if source['error'] else ''}"
+
     def describe_failure(failure: Any) -> str:
         latest = f"{failure['executionId']} at {seconds_of(failure['endDate'])}: {failure['error'] or '':.200}"
         return f"{failure['flow']}: {count(failure['count'], 'execution')} in the last day, last {latest}"
@@ -77,6 +81,7 @@ def _rows(status: Any) -> list[tuple[str, str]]:
     daemons = [("Daemon", describe_daemon(daemon)) for daemon in status["daemons"]]
     return [
         *(daemons or [("Daemon", "none is alive")]),
+        *(("Source", describe_source(source)) for source in status["sources"]),
         ("Inbox", lag(status["inbox"], "report")),
         ("Triggers", lag(status["triggers"], "event")),
         ("Queue", f"{queue['queued']:,} queued, {queue['running']:,} running"),

@@ -194,7 +194,9 @@ async def diff(*, json: bool = False) -> None:
         Print one JSON object for each flow that a reload affects.
     """
     logs.configure(quiet=True)
-    affected = await what_a_reload_does(await load_config(find_config(config_file.get()), optional_keys=["http"]))
+    affected = await what_a_reload_does(
+        await load_config(find_config(config_file.get()), optional_keys=["http", "sources"])
+    )
     for flow in affected:
         if json:
             print_json(flow)

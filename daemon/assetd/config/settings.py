@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Valida
 
 from assetd.config.documents import Document, read_file
 from assetd.config.secrets import config_secrets, read_secret
+from assetd.config.sources import Sources
 from assetd.expressions import ExpressionError, Scope
 from assetd.expressions.templated import Templated
 from assetd.model.actors import Access
@@ -184,9 +185,10 @@ class Config(Model):
     retention: Retention = Retention()
     limits: Limits = Limits()
     openlineage: OpenLineage = OpenLineage()
+    sources: Sources = []
 
     _file: Path | None = PrivateAttr(None)
-    _warnings: list[str] = PrivateAttr(default_factory=list)
+    _left_out: list[tuple[str, str]] = PrivateAttr(default_factory=list)
 
     @property
     def file(self) -> Path | None:
@@ -194,7 +196,12 @@ class Config(Model):
 
     @property
     def warnings(self) -> list[str]:
-        return self._warnings
+        return [reason for _, reason in self._left_out]
+
+    def require(self, key: str) -> None:
+        """Raises BadInput if this top-level key was left out for want of a secret."""
+        if reasons := [reason for name, reason in self._left_out if name == key]:
+            raise BadInput("\n".join(reasons))
 
     def allowed_namespaces(self) -> dict[str, list[str]]:
         rules = self.namespaces.items()
@@ -220,7 +227,7 @@ async def load_config(file: Path | None, optional_keys: Collection[str] = ()) ->
     documents = read_file(file, MIB, "a config file may be") if file else []
     document = documents[0] if documents else Document(str(file), {}, {(): 1})
     home = file.parent if file else Path.cwd()
-    warnings = []
+    left_out = []
     try:
         if len(documents) > 1 or not isinstance(document.value, dict):
             raise Invalid([Problem((), "must be one map of settings, such as `flows: [flows]`")])
@@ -234,7 +241,7 @@ async def load_config(file: Path | None, optional_keys: Collection[str] = ()) ->
             raise Invalid(needed)
         for problem in unset:
             source.pop(problem.path[0], None)
-            warnings.append(document.locate(problem))
+            left_out.append((str(problem.path[0]), document.locate(problem)))
         rendered = await Templated(Config, source).render(Scope({}, {"secret": config_secrets.reveal}))
         config = validate(Config, rendered | defaults, home)
     except Invalid as invalid:
@@ -242,7 +249,7 @@ async def load_config(file: Path | None, optional_keys: Collection[str] = ()) ->
         raise BadInput(config_secrets.mask("\n".join(lines))) from None
     except ExpressionError as error:
         raise BadInput(f"{file}: {error}") from None
-    config._file, config._warnings = file, warnings
+    config._file, config._left_out = file, left_out
     return config
 
 

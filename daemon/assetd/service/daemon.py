@@ -25,6 +25,7 @@ from assetd.service.loops import end_frozen_sessions, feed_queue, revive_cluster
 from assetd.service.opening import opened
 from assetd.service.retention import Retention
 from assetd.service.stored_files import StoredFiles
+from assetd.sources import watcher
 from assetd.storage import daemons
 from assetd.storage.daemons import Deployer
 from assetd.storage.database import Database
@@ -92,12 +93,14 @@ class Daemon:
             if not runtime.config.database:
                 core.start_soon(revive_cluster, db, runtime.config.state_dir)
             await db.with_retries(lambda: self._deploy(runtime, runtime.config, loaded, starting=self._deployer))
+            await watcher.configure(runtime)
             await db.with_retries(lambda: self._beat(runtime))
             core.start_soon(db.wakeups.listen)
             core.start_soon(db.wakeups.repeat, "heartbeat", lambda: self._beat(runtime))
             core.start_soon(worker.run)
             async with anyio.create_task_group() as intake:
                 intake.start_soon(feed_queue, runtime)
+                intake.start_soon(watcher.watch_sources, runtime)
                 intake.start_soon(db.wakeups.repeat, "retention", Retention(runtime).sweep)
                 intake.start_soon(db.wakeups.repeat, "retention", StoredFiles(runtime).sweep)
                 intake.start_soon(self._reloads, runtime, worker)
@@ -178,6 +181,7 @@ class Daemon:
                 runtime.reconfigure(config.model_copy(update=fixed))
                 if self._listener:
                     self._listener.serve(runtime, worker)
+                await watcher.configure(runtime)
                 needs_restart = [to_camel(name) for name, value in fixed.items() if getattr(config, name) != value]
                 log.info("daemon.reloaded", flows=len(loaded), needsRestart=needs_restart or None)
             systemd.notify("READY=1", f"STATUS={self._status()}")

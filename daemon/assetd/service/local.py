@@ -4,6 +4,7 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
+from functools import partial
 
 import anyio
 import structlog
@@ -15,6 +16,7 @@ from assetd.model.errors import BadInput, Interrupted, Unavailable
 from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.service.loops import feed_queue
+from assetd.sources.watcher import watch_sources
 from assetd.storage import daemons, executions, queue
 from assetd.storage.wakeups import POLL
 
@@ -87,6 +89,7 @@ class LocalRunner:
         self._tasks.start_soon(db.wakeups.listen)
         if self._everything:
             self._tasks.start_soon(feed_queue, self.runtime, self.began)
+            self._tasks.start_soon(partial(watch_sources, self.runtime, only_on_request=True))
 
     async def abandon(self, number: int) -> str:
         """Ends the work after a signal, and says what became of it."""

@@ -12,7 +12,7 @@ import structlog
 from assetd.model.batches import batches
 from assetd.runtime import Runtime
 from assetd.shipper.offsets import exporter_positions
-from assetd.storage import names, received, retention, schemas
+from assetd.storage import names, received, retention, schemas, sources
 from assetd.storage.received import LAST, Place
 from assetd.storage.retention import Ended
 from assetd.triggers.given_up import forget_missing_flows, log_given_up
@@ -45,6 +45,7 @@ class Retention:
             await retention.delete_stray_results(self._db, now - keep.events)
         await retention.delete_past_facts(self._db, self._runtime.config.openlineage.run_timeout)
         await schemas.delete_past(self._db)
+        await sources.delete_removed(self._db)
         await retention.delete_earlier_reads(self._db, now - _EARLIER_READS_KEPT)
         if keep.executions:
             await self._walk_ended(now - keep.executions, _BEGINNING, removed, whole=True)

@@ -55,6 +55,15 @@ async def drop(tx: Transaction, ids: Sequence[int] | None) -> list[int]:
     return await tx.values(f"DELETE FROM assetd.parked WHERE {wanted} RETURNING id", ids=ids)
 
 
+async def park_reports(tx: Transaction, bodies: Sequence[str], reasons: Sequence[str]) -> list[int]:
+    """Parks reports as the inbox does, so that a retry sends them through it. Gives their ids."""
+    sql = """
+        INSERT INTO assetd.parked (source, reason, body)
+        SELECT 'inbox', * FROM unnest($reasons::text[], $bodies::text[]) RETURNING id
+    """
+    return await tx.values(sql, reasons=reasons, bodies=bodies)
+
+
 async def park_event(db: Queries, exporter: str, place: Place, body: str, reason: str) -> None:
     sql = """
         INSERT INTO assetd.parked (source, position, seq, reason, body)

@@ -21,6 +21,7 @@ class Backlog(NamedTuple):
     any_suspended: bool
     any_waiting: bool
     any_missing: bool
+    any_source: bool
     any_failed: bool
     any_failed_check: bool
     any_failed_job: bool
@@ -85,6 +86,7 @@ async def backlog(db: Queries) -> Backlog:
             EXISTS (SELECT FROM assetd.results WHERE until IS NULL AND failed AND name <> '') AS any_failed_check,
             EXISTS (SELECT FROM assetd.jobs WHERE failure <> '[]') AS any_failed_job,
             EXISTS (SELECT FROM assetd.flows WHERE missing_since IS NOT NULL) AS any_missing,
+            (SELECT min(id) FROM assetd.sources) IS NOT NULL AS any_source,
             (SELECT seq FROM assetd.executions WHERE state = 'FAILED' ORDER BY seq DESC LIMIT 1)
                 IS NOT NULL AS any_failed
         FROM assetd.head h, assetd.cursor c WHERE h.one AND c.one

@@ -15,7 +15,7 @@ from assetd.storage.connection import connect, is_transient
 if TYPE_CHECKING:
     from assetd.storage.database import Database
 
-Topic = Literal["inbox", "events", "endings", "checks", "ticks", "queue", "leases", "heartbeat", "retention"]
+Topic = Literal["inbox", "events", "endings", "checks", "ticks", "queue", "leases", "heartbeat", "retention", "sources"]
 POLL = 2.0
 """Seconds between two polls of an idle loop."""
 
@@ -49,8 +49,13 @@ class Wakeups:
     async def notify(self, topic: Topic) -> None:
         """Wakes this process's loop for the topic, or else those of the daemons."""
         if not self.notify_here(topic):
-            with suppress(Unavailable):
-                await self._db.fetch("SELECT pg_notify('assetd', $topic)", topic=topic)
+            await self.notify_all(topic)
+
+    async def notify_all(self, topic: Topic) -> None:
+        """Wakes the topic's loops in every process."""
+        self.notify_here(topic)
+        with suppress(Unavailable):
+            await self._db.fetch("SELECT pg_notify('assetd', $topic)", topic=topic)
 
     def notify_here(self, topic: str) -> bool:
         """Wakes this process's loop for the topic, and says whether it has one."""

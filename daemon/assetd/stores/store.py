@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import lru_cache
@@ -15,6 +15,7 @@ import anyio
 from pydantic.alias_generators import to_camel, to_snake
 
 from assetd.model.errors import AssetdError, BadInput
+from assetd.stores import listing
 from assetd.stores.address import check_name, is_url, parse_url
 from assetd.stores.failures import MissingObject, explain
 
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from obstore import ObjectMeta
     from obstore.store import ObjectStore
 
-_PAGE = 1000
 _PART = 8 * 2**20
 _MOST_PARTS = 10_000
 _PARTS_AT_ONCE = 4
@@ -118,11 +118,18 @@ class Store:
         with self._doing("delete in"):
             await (await self._client()).delete_async([*map(self._key, names)])
 
-    async def pages(self, directory: str = "") -> AsyncIterator[list[StoredObject]]:
-        """Every object below the directory, at any depth."""
+    async def pages(
+        self, directory: str = "", on_bad_key: Callable[[str, str], None] | None = None
+    ) -> AsyncIterator[list[StoredObject]]:
+        """Every object below the directory, at any depth. For `on_bad_key`, see `listing.pages`."""
+
+        def tell(inside: str, key: str) -> None:
+            if on_bad_key:
+                on_bad_key(inside[len(self._prefix) :], key[len(self._prefix) :])
+
         with self._doing("list", directory):
             prefix = self._key(directory) if directory else self._prefix
-            async for page in (await self._client()).list(prefix or None, chunk_size=_PAGE):
+            async for page in listing.pages(await self._client(), prefix, tell if on_bad_key else None):
                 yield [*map(self._object, page)]
 
     def _key(self, name: str) -> str:

@@ -87,3 +87,8 @@ def _gauges(status: Any) -> Iterator[tuple[str, str, list[str], Samples]]:
     ):
         samples = [((one["flow"], one["taskId"], one["id"]), one[key]) for one in status["exporters"]]
         yield name, meaning, ["flow", "task", "exporter"], samples
+    for name, meaning, measure in (
+        ("source_failed", "Whether the source's last poll had an error", lambda one: bool(one["error"])),
+        ("source_lag_seconds", "How long its next poll is overdue", lambda one: one["lagSeconds"]),
+    ):
+        yield name, meaning, ["asset", "url"], [((one["asset"], one["url"]), measure(one)) for one in status["sources"]]

@@ -1,0 +1,1 @@
+"""Watches buckets and directories, and reports each new or changed object as a write."""

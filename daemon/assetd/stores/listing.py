@@ -1,0 +1,57 @@
+"""Lists a bucket, also around a key that obstore cannot take."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta
+    from obstore.store import ObjectStore
+
+PAGE = 1000
+_NAMED_KEY = re.compile(r'Path "(.*?)"(?:: Encountered illegal| contained empty path segment)', re.DOTALL)
+_FAULT = re.compile(r"[\x00-\x1f\x7f]|(?<=/)/|(?<![^/])\.\.?(?:/|\Z)")
+
+
+async def pages(
+    client: ObjectStore, prefix: str, on_bad_key: Callable[[str, str], None] | None
+) -> AsyncIterator[Sequence[ObjectMeta]]:
+    """Every object below the prefix. With `on_bad_key` it goes on past such a key, and may give an object twice.
+
+    That key fails the server's whole page. So the directories are then listed one by one, and the one that holds it is
+    listed from behind it. `on_bad_key` gets that directory, in which some objects were not listed, and the key.
+    """
+    from obstore.exceptions import InvalidPathError
+
+    offset = None
+    while True:
+        try:
+            async for page in client.list(prefix or None, offset=offset, chunk_size=PAGE):
+                yield page
+            return
+        except InvalidPathError as error:
+            named = _NAMED_KEY.search(str(error))
+            if not (on_bad_key and named and (behind := _behind(named[1])) and behind > (offset or "")):
+                raise
+        if offset is None:
+            with suppress(InvalidPathError):
+                level = await client.list_with_delimiter_async(prefix or None)
+                break
+        on_bad_key(prefix, named[1])
+        offset = behind
+    for start in range(0, len(level["objects"]), PAGE):
+        yield level["objects"][start : start + PAGE]
+    for directory in level["common_prefixes"]:
+        async for page in pages(client, f"{directory}/", on_bad_key):
+            yield page
+
+
+def _behind(key: str) -> str | None:
+    """A name that obstore takes, and that sorts just after every key which begins as this one does up to its fault."""
+    if not (fault := _FAULT.search(key)):
+        return None
+    start = key[: fault.end()]
+    return start + "0" if start.endswith(".") else start[:-1] + max(" ", chr(ord(start[-1]) + 1))
