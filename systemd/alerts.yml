@@ -26,6 +26,11 @@ groups:
         expr: max by (flow, task, exporter) (assetd_exporter_lag_seconds) > 26 * 3600
         annotations:
           summary: "The exporter {{ $labels.exporter }} of {{ $labels.flow }} is more than a day behind."
+      - alert: AssetdSourceFails
+        expr: max by (asset, url) (assetd_source_failed) > 0 or max by (asset, url) (assetd_source_lag_seconds) > 600
+        for: 5m
+        annotations:
+          summary: "The source {{ $labels.url }} of {{ $labels.asset }} has an error, or is not polled. See `assetd status`."
       - alert: AssetdExecutionsFail
         expr: sum by (flow) (increase(assetd_flow_failures_total[15m])) > 0
         annotations:

@@ -29,10 +29,12 @@ def metrics(url):
 def test_the_probes_and_metrics_tell_a_backlog_and_an_outage(postgres, site):
     with Relay(postgres.port) as relay:
         site.configure(database=relay.url(site.database), http={"listen": "127.0.0.1:0"}, lease="PT1H")
+        site.configure(sources=[{"asset": "prices", "url": "nowhere"}])
         site.flow("mart", triggers=[on_events()])
         site.flow("held", triggers=[on_events()])
         shipper(site, to_files("json"))
         url = site.daemon().logged("daemon.ready")[0]["url"]
+        site.process.wait_for("source.failed")
         site.cli("flow", "pause", "acme.held")
         site.send(report("orders"), report("returns"), {"outputs": 5})
         wait_for(lambda: metrics(url)["assetd_executions_finished_total", "SUCCESS"] == 2)
@@ -47,6 +49,7 @@ def test_the_probes_and_metrics_tell_a_backlog_and_an_outage(postgres, site):
         ("assetd_queue_lag_seconds",): 0,
         ("assetd_executions", "QUEUED"): 2,
         ("assetd_parked_items",): 1,
+        ("assetd_source_failed", "prices", f"{site.home}/nowhere/"): 1,
         ("assetd_exporter_lag_events", "acme.ship", "json", "ship"): 2,
     }
     assert {key: found[key] for key in expected} == expected

@@ -72,7 +72,7 @@ class ExporterJson(TypedDict):
     holdsRetention: bool
 
 
-class SourceJson(TypedDict):
+class SourceStateJson(TypedDict):
     asset: str
     url: str
     lastPoll: str | None
@@ -140,7 +140,7 @@ class StatusJson(TypedDict):
     triggers: TriggerLagJson
     queue: QueueJson
     exporters: list[ExporterJson]
-    sources: list[SourceJson]
+    sources: list[SourceStateJson]
     ticks: list[TickJson]
     waiting: list[WaitingJson]
     missingTriggers: list[MissingTriggerJson]
@@ -259,8 +259,8 @@ async def _exporter(db: Database, exporter: ExporterPosition, head: int, ages: _
     )
 
 
-def _source(one: sources.SourceState, ages: _Ages) -> SourceJson:
-    return SourceJson(
+def _source(one: sources.SourceState, ages: _Ages) -> SourceStateJson:
+    return SourceStateJson(
         asset=one.asset_id,
         url=one.url,
         lastPoll=iso(one.last_poll) if one.last_poll else None,
