@@ -49,7 +49,7 @@ def test_the_probes_and_metrics_tell_a_backlog_and_an_outage(postgres, site):
         ("assetd_queue_lag_seconds",): 0,
         ("assetd_executions", "QUEUED"): 2,
         ("assetd_parked_items",): 1,
-        ("assetd_source_failed", "prices", f"{site.home}/nowhere/"): 1,
+        ("assetd_source_failed", f"{site.home}/nowhere/", "prices"): 1,
         ("assetd_exporter_lag_events", "acme.ship", "json", "ship"): 2,
     }
     assert {key: found[key] for key in expected} == expected
