@@ -141,7 +141,7 @@ def test_the_published_sqlite_flow_builds_its_table_and_declares_it(site, publis
     assert site.asset("trips")["metadata"] == {"database": "sqlite", "table": "trips"}
 
 
-@pytest.mark.parametrize("storage", [False])
+@pytest.mark.parametrize("storage", [False, True])
 def test_the_published_archive_flow_uploads_each_event_and_a_retry_mends_a_failed_upload(shared, new_site, s3, storage):
     site, archive, flow = new_site(), Bucket(s3, "company-lineage"), "company.platform.ship_lineage_to_s3"
     s3.request("DELETE", "/company-lineage")

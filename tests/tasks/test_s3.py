@@ -220,7 +220,7 @@ def test_a_wrong_bucket_key_or_endpoint_is_named_and_no_secret_is(site, bucket):
         "does not know this access key id": listing("id", accessKeyId="nobody", secretKeyId="plain-s3cr3t"),
         "no answer from http://127.0.0.1:9": download("endpoint", key="k", endpointOverride="http://127.0.0.1:9"),
         "secretKeyId: .*one line of ASCII": listing("line", accessKeyId=KEY, secretKeyId="{{ secret('S3') }}\nx"),
-        "accessKeyId: ": listing("blank", accessKeyId="{{ '' }}", secretKeyId="x"),
+        "accessKeyId: is empty": listing("blank", accessKeyId="{{ '' }}", secretKeyId="x"),
     }
     done = site.play(MAKE, *cases.values())
 
@@ -267,6 +267,7 @@ def test_a_kill_or_a_time_out_ends_a_transfer_and_hangs_up(site, receiver, step,
         (listing("t", regexp="("), "is not a regular expression"),
         (listing("t", accessKeyId="key"), "needs both"),
         (listing("t", endpointOverride="http://me:pw@127.0.0.1"), "with no user"),
+        (upload("t", {"a": None}, "k"), "from: must be a URI, a list"),
         (download("t"), "needs `key` for one object"),
         (download("t", key="k", prefix="p"), "prefix: is for a download of several"),
         (download("t", prefix="p", versionId="1"), "versionId: needs `key`"),
@@ -278,6 +279,45 @@ def test_what_cannot_be_honoured_is_refused_at_load(tmp_path, step, cause):
     (file := tmp_path / "f.yml").write_text(json.dumps({"id": "f", "namespace": "n", "tasks": [step]}))
     with pytest.raises(BadInput, match=cause):
         loaded(file)
+
+
+def test_flow_test_masks_a_secret_key_that_is_written_out(new_site):
+    site = new_site()
+    site.flow("main", listing("list", accessKeyId=KEY, secretKeyId=SECRET))
+    assert "secretKeyId: ******" in site.cli("flow", "test", "flows/acme.main.yml").stdout
+
+
+def test_with_storage_a_database_goes_through_a_bucket_and_back(new_site, s3, bucket):
+    site = new_site()
+    values = {"endpointOverride": s3.endpoint, "accessKeyId": KEY, "secretKeyId": SECRET}
+    site.configure(pluginDefaults=[{"type": "io.kestra.plugin.aws", "values": values}])
+    site.configure(storage={"url": f"{bucket.url}/storage", "options": s3.options})
+    flow = site.flow(
+        "main",
+        task(
+            "make",
+            "jdbc.sqlite.Query",
+            url="jdbc:sqlite:a.db",
+            sql="CREATE TABLE t AS SELECT 7 AS n",
+            outputDbFile=True,
+        ),
+        upload("up", "{{ outputs.make.databaseUri }}", "through/"),
+        download("down", prefix="through/"),
+        task(
+            "read",
+            "jdbc.sqlite.Query",
+            sqliteFile="{{ outputs.down.files['through/a.db'].uri }}",
+            sql="SELECT n FROM t",
+            fetchType="FETCH",
+        ),
+    )
+
+    made, _, down, read = (run["outputs"] for run in site.run(flow)["taskRuns"])
+
+    assert all(
+        uri.startswith(f"{bucket.url}/storage/") for uri in (made["databaseUri"], down["files"]["through/a.db"]["uri"])
+    )
+    assert read["rows"] == [{"n": 7}]
 
 
 def test_without_path_style_the_bucket_is_part_of_the_host(monkeypatch):

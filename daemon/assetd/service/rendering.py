@@ -28,7 +28,7 @@ from assetd.tasks import flow as loops
 
 MOST_ITEMS = 20
 """For how many of its values a loop's tasks are rendered."""
-_CREDENTIAL = re.compile(r"(password|token|authorization|api[-_]?key)$", re.I)
+_CREDENTIAL = re.compile(r"(password|token|authorization|api[-_]?key|secretKeyId|secretAccessKey)$", re.I)
 
 
 class RenderedJson(TypedDict):

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 import anyio
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from assetd.expressions import patterns
 from assetd.model.errors import BadInput, TooLarge
@@ -50,9 +50,23 @@ def _metadata(given: dict[str, str]) -> dict[str, str]:
     return {name.lower(): value for name, value in given.items()}
 
 
+def _filled(value: str) -> str:
+    if not value:
+        raise BadInput("is empty. Give it a value, or remove it")
+    return value
+
+
+def _uris(given: Any) -> Any:
+    """Gives one error, where the union of three types would give three."""
+    items = given.values() if isinstance(given, dict) else given if isinstance(given, list) else [given]
+    if wrong := [item for item in items if not isinstance(item, str)]:
+        raise BadInput(f"must be a URI, a list of URIs or a map of names to URIs, and holds {wrong[0]!r:.80}")
+    return given
+
+
 Header = Annotated[Text, AfterValidator(_for_a_header)]
-Credential = Annotated[Header, Field(min_length=1)]
-Files = Annotated[str | list[str] | dict[str, str], FROM_JSON_TEXT]
+Credential = Annotated[Header, AfterValidator(_filled)]
+Files = Annotated[str | list[str] | dict[str, str], BeforeValidator(_uris), FROM_JSON_TEXT]
 
 
 class _InBucket(Task):
@@ -207,7 +221,7 @@ class List(_Selecting):
 
 class Download(_Selecting):
     key: Text | None = None
-    version_id: Annotated[Text, Field(min_length=1)] | None = None
+    version_id: Annotated[Text, AfterValidator(_filled)] | None = None
 
     @classmethod
     def mistakes(cls, source: Json) -> Iterator[Problem]:
