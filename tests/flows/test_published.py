@@ -168,11 +168,15 @@ def test_the_published_archive_flow_uploads_each_event_and_a_retry_mends_a_faile
         site.call(mending.retry, failed.id)
         mended = site.end(failed.id)
         assert mended.state == "SUCCESS", mended
-        assert archive.keys() == [mended.outputs["upload"]["key"]]
-        assert re.fullmatch(r"kestra/\d{4}-\d\d-\d\d", archive.keys()[0])
+        assert re.fullmatch(r"kestra/\d{4}-\d\d-\d\d/kestra-log-file-\S+\.json", *archive.keys())
         assert archived() == site.lineage() and len(archived()) == 2
 
         idle = site.end(site.start(flow))
         assert (idle.state, idle.outputs["upload"]["files"]) == ("SUCCESS", {})
-        assert archived() == site.lineage()
-    archive.delete(mended.outputs["upload"]["key"])
+
+        site.send(report("refunds"))
+        site.settle()
+        assert site.end(site.start(flow)).state == "SUCCESS"
+        assert archived() == site.lineage() and len(archived()) == 3
+    for key in archive.keys("kestra/"):
+        archive.delete(key)

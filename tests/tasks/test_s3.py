@@ -68,7 +68,7 @@ def test_one_file_is_the_key_itself_and_several_lie_below_it(site, bucket):
         upload("text", f'["{A}", "{B}"]', "up/text/"),
         upload("map", {"x/1": A, "2": OTHER_A}, "up/map"),
         upload("short", [A], "up/short"),
-        upload("again", [B], "up/short"),
+        upload("computed", f"{{{{ [{A.strip('{ }')}] }}}}", "up/computed"),
         upload("below", [A], "up/below/"),
         upload("none", "{{ [] }}", "up/none"),
     )
@@ -82,7 +82,8 @@ def test_one_file_is_the_key_itself_and_several_lie_below_it(site, bucket):
         "text/b.csv": "BB",
         "map/x/1": "A",
         "map/2": "C",
-        "short": "BB",
+        "short": "A",
+        "computed/a.csv": "A",
         "below/a.csv": "A",
     }
     assert (done.outputs["one"]["key"], done.outputs["one"]["eTag"]) == ("up/one", "7fc56270e7a70fa81a5935b72eacbe29")
@@ -91,7 +92,6 @@ def test_one_file_is_the_key_itself_and_several_lie_below_it(site, bucket):
         "b.csv": 2,
     }
     assert done.outputs["none"] == {"bucket": bucket.name, "key": "up/none", "files": {}}
-    assert [line.split()[0] for line in done.log if "is replaced" in line] == [f"{bucket.url}/up/short"]
 
 
 def test_an_upload_with_one_wrong_file_or_name_writes_nothing(site, bucket):

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -20,7 +19,6 @@ from assetd.plugin import ANY_CASE, Context, Map, Problem, Task, Text, matching
 from assetd.runner.attempt import RunnerContext
 from assetd.runner.files import path_of, safe_name
 from assetd.stores.address import check_endpoint, check_name
-from assetd.stores.failures import StoreError
 from assetd.stores.store import Store, StoredObject, Transfer, require_obstore
 
 _HEADERS = (
@@ -124,13 +122,14 @@ class Upload(_InBucket):
     tagging: Map[Text] = {}
 
     async def run(self, context: Context) -> Json:
+        assert isinstance(context, RunnerContext)
         store, uris = self.store(), self._named_uris()
-        is_alone = len(uris) == 1 and not self.key.endswith("/")  # As in Kestra, even in a list or a map.
+        # A computed list has one file only by chance. Stored as `key`, it would replace that of an earlier run.
+        is_computed = isinstance(self.from_, list) and str(context.source["from"]).lstrip().startswith("{")
+        is_alone = len(uris) == 1 and not (is_computed or self.key.endswith("/"))
         keys = [check_name(self.key)] if is_alone else self._keys_below([name for name, _ in uris])
         files = [await context.fetch(uri) for _, uri in uris]  # All first, so that a wrong URI writes nothing.
         headers = {name: value for name in _HEADERS if (value := getattr(self, name.lower().replace("-", "_")))}
-        if is_alone and isinstance(self.from_, list):
-            await self._warn_of_replacing(context, store)
         sent: Json = {}
         for (name, _), key, file in zip(uris, keys, files, strict=True):
             transfer = await store.upload(key, file, attributes=headers | self.metadata, tags=self.tagging)
@@ -145,13 +144,6 @@ class Upload(_InBucket):
             return [(name, uri.strip()) for name, uri in self.from_.items()]
         uris = [self.from_] if isinstance(self.from_, str) else self.from_
         return [(path_of(uri).name, uri) for uri in map(str.strip, uris)]
-
-    async def _warn_of_replacing(self, context: Context, store: Store) -> None:
-        """Whoever gives a list may take `key` for a directory, and not expect to lose what an earlier run wrote."""
-        with suppress(StoreError):  # The credentials need not allow reading.
-            if await store.find(self.key):
-                cause = "a list of one file is stored as `key` itself. To keep each file's name, end `key` with /"
-                context.log("WARN", f"{store.url}{self.key} exists and is replaced: {cause}")
 
     def _keys_below(self, names: list[str]) -> list[str]:
         keys: dict[str, None] = {}
