@@ -10,6 +10,7 @@ from assetd.config.settings import load_config
 from assetd.model.errors import BadInput
 from assetd.stores import store
 from support.postgres import run
+from support.s3 import KEY, REGION, SECRET
 from support.site import report, shell, task
 from support.stored import install_file_plugins, kept, play_with_plugins, storage_in, store_of
 
@@ -260,3 +261,18 @@ def test_what_an_exporter_wrote_to_the_store_can_be_read_whatever_secret_its_uri
         "SUCCESS",
         ["exports"],
     )
+
+
+def test_an_upload_of_stored_files_keeps_their_names(in_bucket, one_bucket):
+    names = ["a b~20.csv", "é" * 100 + "."]
+    make = shell("make", *(f"touch '{name}'" for name in names), outputFiles=["*"])
+    uris = [f"{{{{ outputs.make.outputFiles['{name}'] }}}}" for name in names]
+    login = {
+        "accessKeyId": KEY,
+        "secretKeyId": SECRET,
+        "region": REGION,
+        "endpointOverride": one_bucket.server.endpoint,
+    }
+    upload = task("upload", "aws.s3.Upload", bucket=one_bucket.name, key="named/", **login, **{"from": uris})
+    assert in_bucket.play(make, upload).state == "SUCCESS"
+    assert one_bucket.keys("named/") == [f"named/{name}" for name in names]

@@ -21,9 +21,10 @@ URI_PATH = r"[A-Za-z0-9_.~%/-]+"
 """The characters of a task's URI, none of which needs escaping in a script."""
 
 _ID = "[A-Za-z0-9]{22}"
+_NAME = r"(?:[\w.~-]{200}/)*[\w.~-]*[\w~-]"
 _ON_A_DISK = re.compile(rf"file:///(.*/)?files/{_ID}/{_ID}/.")
 _IN_A_STORE = re.compile(
-    rf"/(?P<key>task-files/[0-9a-f]{{32}}/(?P<execution>{_ID})/(?P<upload>{_ID})/(?P<name>[\w.~-]+))\Z", re.ASCII
+    rf"/(?P<key>task-files/[0-9a-f]{{32}}/(?P<execution>{_ID})/(?P<upload>{_ID})/(?P<name>{_NAME}))\Z", re.ASCII
 )
 _EXPORTED = re.compile(r"/exports/[\w.=%-]{1,400}Z-\d{15}-\d{15}-[\w-]{1,200}\.(ion|json)\Z", re.ASCII)
 _AT_ONCE = 8
@@ -62,7 +63,7 @@ class TaskFiles:
 
     def new_key(self, execution_id: str, file: Path) -> str:
         """A key that no other upload has, so that a daemon that was only frozen overwrites nothing."""
-        name = safe_name(file.name)
+        name = _spelled(file.name)
         return f"{self.prefix}/{execution_id}/{_signed(new_id(), name)}/{name}"
 
     def execution_of(self, key: str) -> str | None:
@@ -180,6 +181,19 @@ async def several_at_once(work: Callable[[Item], Awaitable[None]], items: Collec
 
 def path_of(uri: str) -> Path:
     return Path(unquote(uri.removeprefix("file://"), errors="surrogateescape"))
+
+
+def name_of(uri: str) -> str:
+    """The name that the task gave the file."""
+    if found := _IN_A_STORE.search(uri):
+        return unquote(found["name"].replace("/", "").replace("~", "%"), errors="surrogateescape").rpartition("/")[2]
+    return path_of(uri).name
+
+
+def _spelled(name: str) -> str:
+    """The name for a key: percent-encoded with ~ for %, so that no one decodes it, in parts that any store takes."""
+    encoded = re.sub(r"~|\.\Z", lambda found: f"%{ord(found[0]):X}", quote(os.fsencode(name))).replace("%", "~")
+    return "/".join(re.findall(".{1,200}", encoded))
 
 
 def _signed(upload: str, name: str) -> str:

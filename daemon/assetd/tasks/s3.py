@@ -17,7 +17,7 @@ from assetd.model.times import iso
 from assetd.model.values import Json, dumps
 from assetd.plugin import ANY_CASE, Context, Map, Problem, Task, Text, matching
 from assetd.runner.attempt import RunnerContext
-from assetd.runner.files import path_of, safe_name
+from assetd.runner.files import name_of, safe_name
 from assetd.stores.address import check_endpoint, check_name
 from assetd.stores.store import Store, StoredObject, Transfer, require_obstore
 
@@ -143,7 +143,7 @@ class Upload(_InBucket):
         if isinstance(self.from_, dict):
             return [(name, uri.strip()) for name, uri in self.from_.items()]
         uris = [self.from_] if isinstance(self.from_, str) else self.from_
-        return [(path_of(uri).name, uri) for uri in map(str.strip, uris)]
+        return [(name_of(uri), uri) for uri in map(str.strip, uris)]
 
     def _keys_below(self, names: list[str]) -> list[str]:
         keys: dict[str, None] = {}
