@@ -16,6 +16,7 @@ BENCHMARKS = {
     "groups": readiness.groups,
     "upstream": readiness.upstream,
     "files": shipping.files,
+    "archive": shipping.archive,
     "openlineage": shipping.openlineage,
     "transfers": transfers.transfers,
     "relay": lineage.relay,

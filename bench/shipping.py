@@ -5,9 +5,11 @@ import time
 from datetime import datetime
 
 from amazon.ion import simpleion
+from obstore.store import S3Store
 
 from bench.rig import SKIPPED, numbered, rates
 from support.postgres import run
+from support.s3 import KEY, REGION, S3, SECRET
 from support.site import task
 
 
@@ -55,6 +57,34 @@ def files(rig):
     site.sql("VACUUM assetd.lineage_events")  # Otherwise the first to read would pay for the hint bits.
     ours = ship(site, json, many)
     yield rates("Shipping JSON files", many, ours, "`COPY`", _copy_out(site) if rig.baselines else SKIPPED, 0.5)
+
+
+def _put_again(bucket):
+    """The time in which obstore puts the bucket's objects again, from memory and one after another."""
+    contents = [*map(bucket.get, bucket.keys("lineage/"))]
+    settings = {"endpoint": bucket.server.endpoint, "region": REGION, "access_key_id": KEY, "secret_access_key": SECRET}
+    store = S3Store(bucket.name, client_options={"allow_http": True}, **settings)
+    began = time.perf_counter()
+    for number, content in enumerate(contents):
+        store.put(f"again/{number}", content)
+    return time.perf_counter() - began
+
+
+def archive(rig):
+    with S3() as server:
+        site, count, bucket = rig.site(), rig.size(200_000), server.bucket()
+        bucket.put("first")  # The server takes seconds to find room for a bucket's first object.
+        to_bucket = {"directory": f"{bucket.url}/lineage", "options": bucket.options}
+        s3 = shipper(site, "s3", "ee.assets.FileAssetExporter", format="JSON", **to_bucket)
+        disk = shipper(site, "disk", "ee.assets.FileAssetExporter", format="JSON")
+        site.daemon()
+        rig.fill(site, map(numbered, range(count)))
+        site.sql("VACUUM assetd.lineage_events")
+        ours, beside = ship(site, s3, count), {"obstore": SKIPPED}
+        if rig.baselines:
+            beside = {"obstore": _put_again(bucket), "to disk": ship(site, disk, count)}
+        slower = max(beside, key=beside.get)
+        yield rates("Shipping JSON to S3", count, ours, slower, beside[slower], 0.7)
 
 
 def openlineage(rig):
