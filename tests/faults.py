@@ -6,6 +6,7 @@
 import argparse
 import http.client
 import json
+import os
 import random
 import shutil
 import signal
@@ -17,19 +18,21 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import date, timedelta
-from itertools import pairwise
+from itertools import pairwise, starmap
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import asyncpg
 
+from faults_s3 import Buckets, numbers_in
 from support.postgres import Postgres, Sql
 from support.receiver import Receiver
 from support.relay import Relay
-from support.site import LOG, SHORT_LEASE, Site, on_events, report, shell, table, task
+from support.s3 import S3, SECRET
+from support.site import LOG, ROOT, SHORT_LEASE, Site, on_events, report, shell, table, task
 from support.waiting import wait_for
 
-FAULTS = ("kill", "freeze", "crash_postgres", "cut_connections", "fail_sink", "stop")
+FAULTS = ("kill", "freeze", "crash_postgres", "cut_connections", "fail_sink", "stop", "kill_s3")
 BATCH = 25
 ROUND = 100
 CLIENT_TIMEOUT = 600
@@ -114,13 +117,16 @@ class FaultRun:
         self.url = self.postgres.url(self.postgres.create())
         self.sink = stack.enter_context(Receiver())
         self.sink.answer = self._take
+        self._sent_all = threading.Event()
+        self.buckets = Buckets(stack.enter_context(S3()), home) if shutil.which("weed") else None
         self.site = self._site(home / "operator", self.url)
         self.nodes = []
         for name in ("a", "b"):
             relay = stack.enter_context(Relay(self.postgres.port))
             self.nodes.append(Node(self._site(home / name, relay.url(self.url)), relay))
         stack.callback(lambda: [daemon.kill() for node in self.nodes for daemon in node.daemons])
-        self._threads = stack.enter_context(ThreadPoolExecutor(5))
+        self._threads = stack.enter_context(ThreadPoolExecutor(7 if self.buckets else 5))
+        stack.callback(self._sent_all.set)
         stack.callback(self._over.set)
 
     def _site(self, home, url):
@@ -136,6 +142,9 @@ class FaultRun:
             task("files", "ee.assets.FileAssetExporter", **files),
             task("sink", "ee.openlineage.OpenLineageAssetExporter", uri=self.sink.url, retryFor="PT1S"),
         ]
+        if self.buckets:
+            self.buckets.watch(site)
+            exporters.append(self.buckets.exporter())
         often = {"cron": "* * * * * *", "withSeconds": True, "recoverMissedSchedules": "LAST"}
         shipper = task("ship", "ee.assets.AssetShipper", assetExporters=exporters)
         site.flow("ship", shipper, triggers=[task("often", "core.trigger.Schedule", **often)])
@@ -162,6 +171,10 @@ class FaultRun:
 
     def fail_sink(self, node):
         self._sink_fails_until = time.monotonic() + self.random.uniform(0.5, 3)
+
+    def kill_s3(self, node):
+        self.buckets.wait_until_busy(CLIENT_TIMEOUT)
+        self.buckets.kill_server()
 
     def _take(self, received):
         self.sink.requests.clear()
@@ -204,10 +217,9 @@ class FaultRun:
     def _consume(self):
         """Takes each file away as soon as it appears."""
         for file in self._exports.glob("[!.]*"):
-            lines = file.read_text().splitlines()
+            content = file.read_bytes()
             file.unlink()
-            outputs = (json.loads(line)["outputs"][0] for line in lines)
-            self.in_files.update(one["metadata"]["number"] for one in outputs if one["namespace"] == "acme")
+            self.in_files.update(numbers_in(content))
 
     def _consume_until_over(self):
         while not self._over.wait(0.02):
@@ -216,11 +228,16 @@ class FaultRun:
     def run(self, reports, faults):
         for node in self.nodes:
             wait_for(node.address, CLIENT_TIMEOUT)
-        consumer, senders = self._threads.submit(self._consume_until_over), []
-        plan = [FAULTS[index % len(FAULTS)] for index in range(faults)]
+        consumers, senders = [self._threads.submit(self._consume_until_over)], []
+        if self.buckets:
+            consumers.append(self._threads.submit(self.buckets.read_until, self._over))
+            partner = self._threads.submit(self.buckets.put_until, self._sent_all)
+        kinds = [kind for kind in FAULTS if self.buckets or kind != "kill_s3"]
+        plan = [kinds[index % len(kinds)] for index in range(faults)]
         self.random.shuffle(plan)
-        for index, fault in enumerate(plan):
-            share = range(reports * index // faults, reports * (index + 1) // faults)
+        # Batches overtake each other, so none may begin between a gated write and its check.
+        bounds = [reports * index // faults // BATCH * BATCH for index in range(faults)] + [reports]
+        for fault, share in zip(plan, starmap(range, pairwise(bounds)), strict=True):
             for start in range(0, len(share), BATCH):
                 senders.append(self._threads.submit(self._send, share[start : start + BATCH], len(senders)))
             # Each fault strikes somewhere in its share of the reports, or in the work that they cause.
@@ -230,6 +247,10 @@ class FaultRun:
             getattr(self, fault)(self.random.choice(self.nodes))
         for sender in senders:
             sender.result(CLIENT_TIMEOUT)
+        if self.buckets:
+            self.buckets.wait_until_busy(CLIENT_TIMEOUT)
+            self._sent_all.set()
+            partner.result(CLIENT_TIMEOUT)
         wait_for(self._is_settled, CLIENT_TIMEOUT)
         self.site.cli("catch-up", status=None)
         ended_early = [node.daemons[-1].pid for node in self.nodes if node.daemons[-1].popen.poll() is not None]
@@ -238,7 +259,8 @@ class FaultRun:
             node.daemons[-1].signal(signal.SIGTERM)
         statuses = [daemon.wait() for node in self.nodes for daemon in node.daemons]
         self._over.set()
-        consumer.result()
+        for consumer in consumers:
+            consumer.result()
         self._consume()
         return self._judge(Counter(plan), ended_early, statuses)
 
@@ -294,7 +316,8 @@ class FaultRun:
         following = self.site.json("execution", "list", "--flow", "acme.follow", "--limit", 0)
         followed = Counter(one["trigger"]["executionId"] for one in following)
         held_executions, violations = self._judge_readiness()
-        violations |= {
+        s3, of_s3 = self.buckets.judge(self.site, self.acknowledged) if self.buckets else ("left out", {})
+        violations |= of_s3 | {
             "not exactly one execution": [n for n in numbers if executions[n] != 1],
             "execution did not succeed": [(one["id"], one["state"]) for one in listed if one["state"] != "SUCCESS"],
             "ending not followed exactly once": [one["id"] for one in listed if followed[one["id"]] != 1],
@@ -303,6 +326,7 @@ class FaultRun:
             "parked": self.site.json("parked", "list"),
             "daemon ended by itself": ended_early + [one for one in statuses if one not in (0, -signal.SIGKILL)],
             "logged": [event for event in logged if event.endswith((".crashed", "not JSON"))],
+            "secret logged": [line for line in lines if SECRET in line],
         }
         return {
             "acknowledged": len(self.acknowledged),
@@ -315,6 +339,7 @@ class FaultRun:
             "leasesLost": logged["execution.lease_lost"],
             "linesInFiles": self.in_files.total(),
             "repeatsAtSink": sum(len(ids) - 1 for ids in self.at_sink.values() if ids),
+            "s3": s3,
             "violations": {name: {"count": len(all), "first": all[:5]} for name, all in violations.items() if all},
         }
 
@@ -332,6 +357,9 @@ def main():
     options = parser.parse_args()
     home, began = Path(tempfile.mkdtemp(prefix="assetd-faults-")), time.monotonic()
     print(f"Seed {options.seed}. The daemons' logs are in {home}, which stays if the run fails.", file=sys.stderr)
+    os.environ["PATH"] += f":{ROOT}/.seaweedfs/bin"
+    if not shutil.which("weed"):
+        print("S3 is left out, since SeaweedFS is not installed. scripts/test installs it.", file=sys.stderr)
     result = fault_run(home, options.reports, options.faults, options.seed)
     print(json.dumps(result | {"seconds": round(time.monotonic() - began)}, indent=2))
     if result["violations"]:

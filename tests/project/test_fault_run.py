@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from faults import CLIENT_TIMEOUT, FAULTS, fault_run
@@ -10,3 +12,6 @@ def test_through_each_kind_of_fault_every_report_runs_once_is_in_one_file_and_re
 
     assert result["violations"] == {}
     assert result["acknowledged"] == result["executions"] == result["linesInFiles"] == 900
+    if shutil.which("weed"):
+        assert result["s3"]["linesInObjects"] == 900
+        assert result["s3"]["executionsForVersions"] >= 20
