@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from bench import commands, growth, limits, lineage, queueing, readiness, shipping, transfers, writing
+from bench import commands, growth, limits, lineage, polling, queueing, readiness, shipping, transfers, writing
 from bench.comparison import compare
 from bench.rig import measure
 
@@ -19,6 +19,8 @@ BENCHMARKS = {
     "archive": shipping.archive,
     "openlineage": shipping.openlineage,
     "transfers": transfers.transfers,
+    "poll-bucket": polling.bucket,
+    "poll-directory": polling.directory,
     "relay": lineage.relay,
     "columns": lineage.columns,
     "impact": lineage.impact,
@@ -29,6 +31,7 @@ BENCHMARKS = {
     "limits": limits.limits,
 }
 ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
+ONLY_BY_NAME += ("poll-bucket", "poll-directory")
 
 
 def print_ratios(names, scale, rounds):

@@ -1,0 +1,101 @@
+"""Polls of 100,000 objects, in a bucket of the local S3 server and in a directory."""
+
+import asyncio
+import time
+from statistics import median
+
+from obstore.store import LocalStore, S3Store
+
+from bench.queueing import sample
+from bench.rig import Row, memory, ms, percentile
+from support.postgres import run
+from support.s3 import KEY, REGION, S3, SECRET
+from support.site import report
+from support.sources import put, source
+from support.waiting import wait_for
+
+PATTERN = "*/dt={partition}/*.csv"
+
+
+def _names(count):
+    """A hundred files in each partition, and a tenth of them all below `tenth`."""
+    return [f"{'tenth' if n < count // 10 else 'rest'}/dt={n // 100}/part-{n:06}.csv" for n in range(count)]
+
+
+def bucket(rig):
+    async def fill(names):
+        async def put_some():
+            for name in names:
+                await store.put_async(name, b"x")
+
+        await asyncio.gather(*(put_some() for _ in range(16)))
+
+    with S3() as s3:
+        made, count = s3.bucket(), rig.size(100_000)
+        keys = {"access_key_id": KEY, "secret_access_key": SECRET, "client_options": {"allow_http": True}}
+        store = S3Store(made.name, prefix="in", endpoint=s3.endpoint, region=REGION, **keys)
+        run(fill(iter(_names(count))))
+        yield from _rows(rig, "objects in S3", count, source(made), store)
+
+
+def directory(rig):
+    home, count = rig.site().home / "drop", rig.size(100_000)
+    for name in _names(count):
+        put(home, name)
+    yield from _rows(rig, "files", count, source(home, settle="PT0.01S"), LocalStore(home))
+
+
+def _rows(rig, what, count, entry, store):
+    entry |= {"pattern": PATTERN, "interval": "PT1H", "existing": True}
+    tenth = entry | {"url": f"{entry['url']}/tenth", "pattern": PATTERN.removeprefix("*/")}
+    small_rate, small_peak = _first_poll(rig, rig.site(), tenth, count // 10)
+    rate, peak = _first_poll(rig, site := rig.site(), entry, count)
+    work, beside = f"A first poll that reports {count:,} {what}", f"a tenth: {small_rate:,.0f}/s"
+    yield Row(work, rate, f"{rate:,.0f}/s", beside, rate / small_rate, at_least=0.7)
+    beside = f"a tenth: {small_peak:.0f} MB"
+    yield Row("Peak memory, in that and later polls", peak, f"{peak:.0f} MB", beside, peak / small_peak, at_most=1.1)
+
+    polls, listings = zip(*((_poll(site), _listing(store, count)) for _ in range(7)), strict=True)
+    ours, theirs = median(polls), median(listings)
+    work = f"A poll of {count:,} unchanged {what}"
+    yield Row(work, ours, f"{ours:.2f} s", f"obstore's listing: {theirs:.2f} s", ours / theirs, at_most=1.5)
+
+    samples, client = {"PT1H": [], "PT0.001S": []}, rig.client(site)
+    for interval in [*samples] * 3:
+        site.configure(sources=[entry | {"interval": interval}])
+        site.reload()
+        samples[interval] += sample(rig, rig.size(100), hook=lambda: client.report(report("other")))["hook"]
+    for name, share in (("p50", 0.5), ("p99", 0.99)):
+        alone, ours = (percentile(some, share) for some in samples.values())
+        work = f"Report to webhook during such polls, {name}"
+        yield Row(work, ours, ms(ours), f"with none: {ms(alone)}", ours / alone, at_most=1.5)
+    site.process.stop()
+
+
+def _first_poll(rig, site, entry, count):
+    """The writes in a second, and the daemon's peak memory three polls later."""
+    rig.write_flows(site, [rig.webhook("hook", assetId="other")])
+    site.configure(sources=[entry])
+    daemon = site.daemon()
+    took = wait_for(lambda: site.sql.value("SELECT last_poll - first_poll FROM assetd.sources"), 600)
+    assert site.sql.value("SELECT lineage FROM assetd.head") == count
+    site.settle()
+    for _ in range(3):
+        _poll(site)
+    return count / took.total_seconds(), memory(daemon, "VmHWM")
+
+
+def _poll(site):
+    """Seconds from asking the daemon for a poll, as `catch-up` does, to its end."""
+    asked = site.sql.value(
+        "UPDATE assetd.sources SET requests = ARRAY[now()] RETURNING now(), pg_notify('assetd', 'sources')"
+    )
+    while not (ended := site.sql.value("SELECT last_poll FROM assetd.sources WHERE requests = '{}' AND error IS NULL")):
+        time.sleep(0.1)
+    return (ended - asked).total_seconds()
+
+
+def _listing(store, count):
+    began = time.perf_counter()
+    assert sum(map(len, store.list(chunk_size=1000))) == count
+    return time.perf_counter() - began
