@@ -77,7 +77,7 @@ def _first_poll(rig, site, entry, count):
     rig.write_flows(site, [rig.webhook("hook", assetId="other")])
     site.configure(sources=[entry])
     daemon = site.daemon()
-    took = wait_for(lambda: site.sql.value("SELECT last_poll - first_poll FROM assetd.sources"), 600)
+    took = wait_for(lambda: site.sql.value("SELECT last_poll - created FROM assetd.sources"), 600)
     assert site.sql.value("SELECT lineage FROM assetd.head") == count
     site.settle()
     for _ in range(3):

@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +21,8 @@ from assetd.stores.store import Store
 
 OnGap = Callable[[str, str], None]
 """Gets a path at or below which objects may be missing from a listing, and a sentence that says why."""
+_SLICE = 250
+_BUSY_SECONDS, _PAUSE_SECONDS = 0.0004, 0.008
 _NO_FILE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
@@ -68,10 +71,14 @@ class Directory:
         self._pattern = pattern
 
     async def pages(self, directory: str, on_gap: OnGap) -> AsyncIterator[list[Entry]]:
-        # A mount that hangs takes none of the threads that others wait for, and does not hold up a stop.
-        pages, thread = batches(self._walk(directory, on_gap), PAGE), anyio.CapacityLimiter(1)
-        while page := await anyio.to_thread.run_sync(next, pages, None, abandon_on_cancel=True, limiter=thread):
-            yield page
+        slices, thread = batches(self._walk(directory, on_gap), _SLICE), anyio.CapacityLimiter(1)
+        page: list[Entry] = []
+        while found := await _next_slice(slices, thread):
+            page += found
+            if len(page) >= PAGE:
+                yield page
+                page = []
+        yield page
 
     async def is_folder(self, entry: Entry) -> bool:
         return False
@@ -98,6 +105,18 @@ class Directory:
                     raise StoreError(f"cannot list {self._root}: {error.strerror}") from None
                 if error.errno not in _NO_FILE:
                     on_gap(directory, f"cannot list {directory!r:.200}: {error.strerror}")
+
+
+async def _next_slice(slices: Iterator[list[Entry]], thread: anyio.CapacityLimiter) -> list[Entry] | None:
+    """Walks on in a thread. A mount that hangs takes none of those that others wait for, and holds up no stop.
+
+    The walk competes with the event loop for the GIL, so it pauses if the loop has had other work meanwhile.
+    """
+    before = time.thread_time()
+    found = await anyio.to_thread.run_sync(next, slices, None, abandon_on_cancel=True, limiter=thread)
+    if time.thread_time() - before > _BUSY_SECONDS:
+        await anyio.sleep(_PAUSE_SECONDS)
+    return found
 
 
 def _entries(root: str, directory: str, on_gap: OnGap) -> Iterator[tuple[str, os.stat_result]]:

@@ -90,13 +90,13 @@ class Poll:
         await self._writer.write(writes)
 
     def _was_there(self, entry: Entry) -> bool:
-        """Whether the object was there before the first poll.
+        """Whether the object was there before the source was added.
 
-        Only its time can tell, where that poll broke off. Once its directory has been listed, times no longer count.
+        Only its time can tell, since a first poll may break off. Once its directory has been listed, times no longer count.
         """
-        began = self._turn.first_poll
-        if began < self._turn.started and not self._source.is_directory:
-            began = began.replace(microsecond=0)  # S3 cuts times to the second, and a new object must not pass for old.
+        began = self._turn.created
+        if self._turn.number > 1 and not self._source.is_directory:
+            began = began.replace(microsecond=0)  # S3 cuts times to the second. What came after a failure is not old.
         return entry.name.startswith(self._unlisted) and entry.arrived < began.timestamp()
 
     async def _is_folder(self, entry: Entry) -> bool:

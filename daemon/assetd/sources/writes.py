@@ -1,5 +1,6 @@
 """Commits the versions that a poll has found, together with their reports."""
 
+import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from assetd.storage.sources import Turn
 log = structlog.get_logger()
 
 _AT_ONCE = 200
+_committing = asyncio.Lock()
+"""Many sources would otherwise fill the pool of connections while they wait for the head's lock."""
 
 
 class Overtaken(Exception):
@@ -55,7 +58,8 @@ class Writer:
 
     async def write(self, writes: Sequence[Write]) -> None:
         for batch in batches({write.entry.name: write for write in writes}.values(), _AT_ONCE):
-            await in_halves(batch, self._commit, on=TooLarge)
+            async with _committing:
+                await in_halves(batch, self._commit, on=TooLarge)
 
     async def _commit(self, writes: Sequence[Write]) -> list[None]:
         """Applies the reports, and parks those that are refused."""

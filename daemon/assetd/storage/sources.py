@@ -29,7 +29,8 @@ class Turn(NamedTuple):
     started: datetime
     origin: datetime
     """The start of the earliest `catch-up` that waits for it, or else its own."""
-    first_poll: datetime
+    created: datetime
+    """When the source was first configured."""
     unlisted: dict[str, list[str]]
     census: int
     is_census: bool
@@ -96,11 +97,10 @@ async def take_turn(
     With no interval, a poll is due only if one was asked for.
     """
     sql = """
-        UPDATE assetd.sources
-        SET turn = turn + 1, leased_until = now() + $lease, first_poll = coalesce(first_poll, now())
+        UPDATE assetd.sources SET turn = turn + 1, leased_until = now() + $lease
         WHERE (asset_id, url) = ($asset_id, $url) AND (leased_until IS NULL OR leased_until < now() OR turn = $own)
             AND (requests <> '{}' OR coalesce(last_poll, '-infinity') + $interval::interval <= now())
-        RETURNING id AS source, turn AS number, now() AS started, least(requests[1], now()) AS origin, first_poll,
+        RETURNING id AS source, turn AS number, now() AS started, least(requests[1], now()) AS origin, created,
             unlisted, census, last_census < now() - interval '1 day' AS is_census
     """
     return await db.record(Turn, sql, **source._asdict(), interval=interval, lease=lease, own=own)

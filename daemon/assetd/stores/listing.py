@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
@@ -29,7 +30,7 @@ async def pages(
     offset = None
     while True:
         try:
-            async for page in client.list(prefix or None, offset=offset, chunk_size=PAGE):
+            async for page in _one_ahead(client.list(prefix or None, offset=offset, chunk_size=PAGE)):
                 yield page
             return
         except InvalidPathError as error:
@@ -47,6 +48,18 @@ async def pages(
     for directory in level["common_prefixes"]:
         async for page in pages(client, f"{directory}/", on_bad_key):
             yield page
+
+
+async def _one_ahead(stream: AsyncIterator[Sequence[ObjectMeta]]) -> AsyncIterator[Sequence[ObjectMeta]]:
+    """The pages. Each is fetched while the caller works on the one before."""
+    coming = asyncio.ensure_future(anext(stream, None))
+    try:
+        while page := await coming:
+            coming = asyncio.ensure_future(anext(stream, None))
+            await asyncio.sleep(0)  # This starts it.
+            yield page
+    finally:
+        coming.cancel()
 
 
 def _behind(key: str) -> str | None:

@@ -10,12 +10,12 @@ CREATE TABLE assetd.sources (
     watched_until timestamptz NOT NULL,
     -- How long after the end of one poll the next should have ended, if listing took no time.
     period interval NOT NULL,
+    -- What arrived before this is no write, unless the source has `existing`.
     created timestamptz NOT NULL DEFAULT now(),
     turn bigint NOT NULL DEFAULT 0,
     leased_until timestamptz,
     -- When each `catch-up` asked for a poll that it still waits for.
     requests timestamptz[] NOT NULL DEFAULT '{}',
-    first_poll timestamptz,
     last_poll timestamptz,
     error text,
     -- For each pattern that it has had: the directories which no poll with that pattern has yet listed in full.
