@@ -57,7 +57,8 @@ class Poll:
         if self._turn.is_census and any_found and not self._gaps:
             await sources.end_census(self._db, self._turn)
         if self._settles_at:
-            await anyio.sleep(min(self._settles_at - time.time(), self._source.quiet_time.total_seconds()) + 0.05)
+            left = min(self._settles_at - time.time(), self._source.quiet_time.total_seconds())
+            await anyio.sleep(max(left, 0) + 0.05)
             await self._list()
 
     async def _list(self) -> bool:
@@ -92,7 +93,7 @@ class Poll:
     def _was_there(self, entry: Entry) -> bool:
         """Whether the object was there before the source was added.
 
-        Only its time can tell, since a first poll may break off. Once its directory has been listed, times no longer count.
+        Only its time can tell, since a first poll may break off. Once its directory has been listed, no time counts.
         """
         began = self._turn.created
         if self._turn.number > 1 and not self._source.is_directory:
