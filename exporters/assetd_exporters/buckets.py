@@ -8,11 +8,11 @@ arrived, or is still to come from a frozen daemon, and the right to write is the
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import anyio
 
-from assetd.plugin import AssetdError, ObjectExists, Shipment, Store
+from assetd.plugin import AssetdError, ObjectExists, Shipment, Store, StoreRefused
 from assetd_exporters.lines import EventReader, Layout, encode
 
 _FULL = 16 * 2**20
@@ -36,7 +36,7 @@ class Bucket(NamedTuple):
 
     async def write(self, shipment: Shipment, layout: Layout) -> None:
         if shipment.intent:
-            await self._finish(shipment, **shipment.intent)
+            await self.finish(shipment, shipment.intent)
         reader = EventReader(shipment.batches())
         following = await _read(reader, layout)
         while current := following:
@@ -50,15 +50,15 @@ class Bucket(NamedTuple):
                 raise errors.exceptions[0] from None
             await shipment.commit(current.last)
 
-    async def _finish(self, shipment: Shipment, url: str, name: str, last: int, format: str) -> None:
-        pieces = []
+    async def finish(self, shipment: Shipment, intent: Mapping[str, Any]) -> None:
+        last, pieces = intent["last"], []
         async for batch in shipment.batches():
             if events := [event for event in batch if event.position <= last]:
-                pieces.append(await encode(events, format))
+                pieces.append(await encode(events, intent["format"]))
             if batch[-1].position >= last:
                 break
         if pieces:  # Otherwise they have been purged since.
-            await self._put(shipment, _Object(name, last, b"".join(pieces)))
+            await self._put(shipment, _Object(intent["name"], last, b"".join(pieces)))
         await shipment.commit(last)
 
     async def _put(self, shipment: Shipment, one: _Object) -> None:
@@ -68,23 +68,33 @@ class Bucket(NamedTuple):
 
 
 async def settle_elsewhere(shipment: Shipment, url: str | None, options: Mapping[str, str] | None) -> None:
-    """Ends an intent that was for another place than `url`, and writes nothing more there.
+    """Ends an intent that was for another place than `url`. `options` is None if there are none to try it with.
 
-    If `options` can see the object, its events count as shipped. Otherwise they go to the new place.
+    In the same bucket the object is finished, since `directory` may be an expression that changes by itself. Another
+    bucket may have been a mistake, so it is only looked at. What is not known to be there goes to the new place.
     """
     if not (intent := shipment.intent) or intent["url"] == url:
         return
-    old, found, is_known = intent["url"] + intent["name"], None, False
-    if options is not None:
+    old, may_be_there = intent["url"] + intent["name"], True
+    if options is not None and url and _bucket_of(url) == _bucket_of(old):
+        with suppress(StoreRefused):
+            await Bucket(Store(intent["url"], options)).finish(shipment, intent)
+            return
+    elif options is not None:
+        found = None
         with suppress(AssetdError):
-            found, is_known = await Store(intent["url"], options).find(intent["name"]), True
-    if found:
-        _list(shipment, old)
-        await shipment.commit(intent["last"])
-        return
-    if not is_known:
+            may_be_there = bool(found := await Store(intent["url"], options).find(intent["name"]))
+        if found:
+            _list(shipment, old)
+            await shipment.commit(intent["last"])
+            return
+    if may_be_there:
         shipment.warn(f"an earlier run may have written {old}. Its events go to the new directory, so delete it if so")
     await shipment.intend(shipment.position, None)
+
+
+def _bucket_of(url: str) -> list[str]:
+    return url.split("/")[:3]
 
 
 async def _read(reader: EventReader, layout: Layout) -> _Object | None:

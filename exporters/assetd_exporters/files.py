@@ -33,10 +33,14 @@ class FileExporter(Exporter):
         layout = Layout.of(shipment, self.id, self.log_file_prefix, self.format, self.max_lines_per_file)
         place = self._place(shipment)
         url = place.url if isinstance(place, Bucket) else None
-        has_credentials = self.options or (url and self.directory)
+        names_bucket = bool(url and self.directory)
+        if self.options and not names_bucket:
+            shipment.warn(
+                f"writes to {url or place} without its `options`, which are for a URL such as s3://BUCKET/PATH"
+            )
         try:
             await directories.finish(shipment)
-            await buckets.settle_elsewhere(shipment, url, self.options if has_credentials else None)
+            await buckets.settle_elsewhere(shipment, url, self.options if self.options or names_bucket else None)
             if isinstance(place, Bucket):
                 await place.write(shipment, layout)
             else:

@@ -212,12 +212,31 @@ def test_a_run_that_waited_finishes_the_object_of_one_that_began_later(site, arc
 
 
 @pytest.mark.parametrize("arrives", [False, True])
-def test_after_a_move_to_another_url_an_interrupted_object_is_in_one_of_the_two(site, archive, arrives):
+def test_after_a_move_to_another_bucket_an_interrupted_object_is_in_one_of_the_two(site, archive, s3, arrives):
     archive.interrupt(arrives=arrives)
-    archive.flow(directory=f"{archive.bucket.url}/moved")
+    archive.flow(directory=(other := s3.bucket()).url)
     uris = ship(site)["files"]["uris"]
-    [key] = archive.bucket.keys("lineage/" if arrives else "moved/")
-    assert (archive.objects(), uris, warnings(site)) == ([[1, 2, 3]], [f"{archive.bucket.url}/{key}"], [])
+    [(bucket, key)] = [(one, key) for one in (archive.bucket, other) for key in one.keys("")]
+    assert (bucket, uris, warnings(site)) == (archive.bucket if arrives else other, [f"{bucket.url}/{key}"], [])
+
+
+def test_a_directory_that_changes_with_each_run_doubles_nothing_through_an_outage(site, archive):
+    archive.flow(directory=archive.url + "/{{ execution.id }}", options=archive.options | WRITER)
+    archive.interrupt(arrives=True)
+    archive.instead = lambda _: 503
+    site.cli("ship", status=1)
+    archive.instead = None
+    site.cli("ship")
+    assert (archive.objects(), warnings(site)) == ([[1, 2, 3]], [])
+
+
+def test_a_path_that_the_server_refuses_does_not_hold_up_the_corrected_one(site, archive):
+    archive.interrupt(arrives=False)
+    archive.flow(directory=f"{archive.bucket.url}/allowed")
+    refusals = [403]
+    archive.instead = lambda pass_on: refusals.pop() if refusals else pass_on()
+    site.cli("ship")
+    assert (archive.objects(), len(archive.bucket.keys("allowed/"))) == ([[1, 2, 3]], 1)
 
 
 def test_a_move_between_a_bucket_and_a_directory_loses_nothing_and_names_a_possible_double(site, archive):
@@ -275,10 +294,11 @@ def test_validate_names_a_bad_url_bad_options_and_the_missing_extra_which_a_dire
         assert cause in said
     assert SECRET not in said
 
-    shipper(site, to_files(directory=(site.home / "state/files").as_uri()))
+    shipper(site, to_files(directory=(site.home / "state/files").as_uri(), options={"region": "eu-west-1"}))
     site.report(report("a"))
     site.cli("ship")
     assert positions(shipped(site)) == [1]
+    assert "without its `options`" in warnings(site)[0]
 
 
 def test_with_storage_an_exporter_that_names_no_directory_writes_there(site, bucket):

@@ -18,7 +18,7 @@ from assetd.plugin.exporter import Exporter, Shipment
 from assetd.plugin.process import run_process
 from assetd.plugin.task import Context, Outcome, Task, Wait
 from assetd.stores.address import StoreOptions
-from assetd.stores.failures import ObjectExists
+from assetd.stores.failures import ObjectExists, StoreRefused
 from assetd.stores.store import Store, store_or_path
 
 __all__ = [
@@ -43,6 +43,7 @@ __all__ = [
     "State",
     "Store",
     "StoreOptions",
+    "StoreRefused",
     "Task",
     "Text",
     "Url",

@@ -18,6 +18,10 @@ class ObjectExists(StoreError):
     pass
 
 
+class StoreRefused(StoreError):
+    """The server is up, and says that the request is wrong or not allowed."""
+
+
 _REMEDIES = {
     "NoSuchBucket": "the bucket does not exist",
     "ContainerNotFound": "the container does not exist",
@@ -38,7 +42,8 @@ def explain(error: BaseException, doing: str) -> StoreError:
         return ObjectExists(f"cannot {doing}: it exists already")
     if isinstance(error, FileNotFoundError) and code in (None, "NoSuchKey", "BlobNotFound"):
         return MissingObject(f"cannot {doing}: there is no such object")
-    return StoreError(f"cannot {doing}: {cause}")
+    kind = StoreRefused if re.search(r"status code: 40[0-4]", text) else StoreError
+    return kind(f"cannot {doing}: {cause}")
 
 
 def _cause(text: str, details: str, code: str | None) -> str:
