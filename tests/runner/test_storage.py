@@ -11,7 +11,7 @@ from assetd.model.errors import BadInput
 from assetd.stores import store
 from support.postgres import run
 from support.s3 import KEY, REGION, SECRET
-from support.site import report, shell, task
+from support.site import report, shell, stored, task
 from support.stored import install_file_plugins, kept, play_with_plugins, storage_in, store_of
 
 MAKE = shell("make", "echo hello > a.csv", outputFiles=["a.csv"])
@@ -215,6 +215,26 @@ def test_a_removed_file_fails_whatever_is_given_its_uri_and_names_the_key(site):
     done = site.play(*(one | {"allowFailure": True} for one in readers), mention, variables={"uri": uri})
     assert [id for id, error in done.errors.items() if "is not in `storage`" not in (error or "")] == ["mention"]
     assert done.states["mention"] == "SUCCESS"
+
+
+def test_without_storage_a_task_may_mention_a_removed_file_and_its_error_names_the_key(daemon):
+    daemon.configure(storage=None)
+    earlier = daemon.play(MAKE).outputs["make"]["outputFiles"]["a.csv"]
+    shutil.rmtree(stored(earlier).parents[1])
+    taken = f"file:///srv/exports/lineage-20260301T000000Z-{1:015}-{2:015}-a.json"
+    cleans = shell("cleans", 'rm -f "${U#file://}"', env={"U": URI})
+    done = daemon.play(
+        MAKE,
+        cleans,
+        cleans | {"id": "again"},
+        shell("tests", "test ! -f {{ vars.uri }}", f"echo {taken}", env={"U": taken}),
+        task("records", "jdbc.duckdb.Query", sql=f"SELECT '{earlier}' AS uri", fetchType="FETCH_ONE"),
+        shell("script", f"cat {URI}", allowFailure=True),
+        task("query", "jdbc.duckdb.Query", sql=f"FROM '{URI}'"),
+        variables={"uri": earlier},
+    )
+    assert done.outputs["records"]["row"] == {"uri": earlier}
+    assert [id for id, error in done.errors.items() if "set `storage`" in (error or "")] == ["script", "query"]
 
 
 def test_flow_test_leaves_nothing_in_the_store(in_bucket):

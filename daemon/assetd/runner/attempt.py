@@ -115,6 +115,7 @@ class RunnerContext(Context):
         self.secrets = shared.secrets
         self.scope = scope
         self.id = run.id
+        self.execution_id = run.execution_id
         self.task_id = run.task_id
         self.attempt = run.attempt
         self.memo = _own_part(run.memo)
@@ -134,7 +135,7 @@ class RunnerContext(Context):
     @property
     def actor(self) -> Actor:
         """The execution, acting in this task run."""
-        flow, execution_id = self.flow, self._run.execution_id
+        flow, execution_id = self.flow, self.execution_id
         run = TaskRunRef(flow.namespace, flow.id, self.task_id, execution_id, self.id, State.RUNNING, [execution_id])
         return self._actor._replace(run=run)
 
@@ -149,7 +150,7 @@ class RunnerContext(Context):
 
     @cached_property
     def files_dir(self) -> Path:
-        return self._make_directory("files", self._run.execution_id, self.id)
+        return self._make_directory("files", self.execution_id, self.id)
 
     @property
     def files(self) -> TaskFiles:
@@ -217,7 +218,7 @@ class RunnerContext(Context):
         if self.log_is_full:
             limit = self.limits.task_log_size
             level, message = "WARN", f"The log is cut here: it passed limits.taskLogSize ({limit} bytes)."
-        self._journal.lines.append(LogLine(self._run.execution_id, self.runtime.db.now(), self.task_id, level, message))
+        self._journal.lines.append(LogLine(self.execution_id, self.runtime.db.now(), self.task_id, level, message))
         return message
 
     def task_run(self, **changes: Any) -> TaskRun:

@@ -22,7 +22,7 @@ URI_PATH = r"[A-Za-z0-9_.~%/-]+"
 
 _ID = "[A-Za-z0-9]{22}"
 _NAME = r"(?:[\w.~-]{200}/)*[\w.~-]*[\w~-]"
-_ON_A_DISK = re.compile(rf"file:///(.*/)?files/{_ID}/{_ID}/.")
+_ON_A_DISK = re.compile(rf"file:///(.*/)?(?P<directory>files/(?P<execution>{_ID})/{_ID})/.")
 _IN_A_STORE = re.compile(
     rf"/(?P<key>task-files/[0-9a-f]{{32}}/(?P<execution>{_ID})/(?P<upload>{_ID})/(?P<name>{_NAME}))\Z", re.ASCII
 )
@@ -102,6 +102,12 @@ class TaskFiles:
             return bool(self.find(uri))
         except AssetdError:
             return False
+
+    def is_lost(self, uri: str, execution_id: str) -> bool:
+        """Whether a missing file should be in a store, or was made by this execution on another daemon's disk."""
+        if (found := _ON_A_DISK.match(uri)) and found["execution"] == execution_id:
+            return not os.path.isdir(self._state_dir / found["directory"])
+        return bool(_IN_A_STORE.search(uri))
 
     def find(self, uri: str) -> Source:
         """Where the URI leads. Raises AssetdError if that is nowhere, or to a file that no task made."""

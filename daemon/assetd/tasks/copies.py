@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import anyio
@@ -22,40 +23,24 @@ class LocalCopies:
         self._paths: dict[str, str] = {}
         self._uris: dict[str, str] = {}
         self._downloads: dict[str, tuple[Path, os.stat_result]] = {}
+        self._missing: list[str] = []
 
     def names_a_file(self, code: str) -> bool:
         return any(self._files.looks_handed_on(uri.rstrip(".")) for uri in _URI.findall(code))
 
     async def with_paths(self, code: str) -> str:
         """The code with the path of a copy for each URI, so that it cannot change what another task stored."""
-
-        async def copy(uri: str) -> None:
-            file = self._context.new_copy(name_of(uri))
-            await self._files.copy(uri, file)
-            # The code is escaped already, so the path may hold only such characters as the URI did.
-            path = str(file if re.fullmatch(URI_PATH, str(file)) else file.relative_to(self._context.working_dir))
-            self._paths[uri], self.originals[path] = path, uri
-
-        await several_at_once(copy, await self._needed(code, as_paths=True) - self._paths.keys())
+        await self._for_each(await self._needed(code, as_paths=True) - self._paths.keys(), self._copy, required=True)
         return _replaced(code, self._paths)
 
     async def with_file_uris(self, text: str, *, required: bool = True) -> str:
-        """The text with a file:// URI for each file. Unless they are `required`, one that is missing is only logged."""
-
-        async def fetch(uri: str) -> None:
-            try:
-                file = await self._context.fetch(uri)
-            except MissingFile as error:
-                if required:
-                    raise
-                self._context.log("WARN", str(error))
-                return
-            self._uris[uri], self.originals[file.as_uri()] = file.as_uri(), uri
-            if file.is_relative_to(self._context.working_dir):
-                self._downloads[uri], self.originals[str(file)] = (file, await anyio.Path(file).stat()), uri
-
-        await several_at_once(fetch, await self._needed(text, as_paths=False) - self._uris.keys())
+        """The text with a file:// URI for each file. Unless they are `required`, none that is missing is an error."""
+        await self._for_each(await self._needed(text, as_paths=False) - self._uris.keys(), self._fetch, required)
         return _replaced(text, self._uris)
+
+    def explained(self, error: str) -> str:
+        """The task's error, with the missing file that may have caused it."""
+        return f"{error}. {self._missing[0]}" if self._missing else error
 
     async def refuse_changes(self) -> None:
         """Fails a task that meant to change a stored file, and changed only what was downloaded for it."""
@@ -68,6 +53,33 @@ class LocalCopies:
 
         if self._downloads:
             await anyio.to_thread.run_sync(check)
+
+    async def _copy(self, uri: str) -> None:
+        file = self._context.new_copy(name_of(uri))
+        await self._files.copy(uri, file)
+        # The code is escaped already, so the path may hold only such characters as the URI did.
+        path = str(file if re.fullmatch(URI_PATH, str(file)) else file.relative_to(self._context.working_dir))
+        self._paths[uri], self.originals[path] = path, uri
+
+    async def _fetch(self, uri: str) -> None:
+        file = await self._context.fetch(uri)
+        self._uris[uri], self.originals[file.as_uri()] = file.as_uri(), uri
+        if file.is_relative_to(self._context.working_dir):
+            self._downloads[uri], self.originals[str(file)] = (file, await anyio.Path(file).stat()), uri
+
+    async def _for_each(self, uris: set[str], work: Callable[[str], Awaitable[None]], required: bool) -> None:
+        """Code may only mention a URI, or test whether its file is there, so most missing files are a warning."""
+
+        async def attempt(uri: str) -> None:
+            try:
+                await work(uri)
+            except MissingFile as error:
+                if required and await anyio.to_thread.run_sync(self._files.is_lost, uri, self._context.execution_id):
+                    raise
+                self._missing.append(str(error))
+                self._context.log("WARN", str(error))
+
+        await several_at_once(attempt, uris)
 
     async def _needed(self, text: str, *, as_paths: bool) -> set[str]:
         """The URIs to replace, including those of missing files."""

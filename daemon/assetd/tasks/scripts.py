@@ -120,9 +120,8 @@ class _Process(WithFiles):
         files = await self.collect_files(context, failed=bool(code))
         outputs = {"exitCode": code, "vars": output.vars, "outputFiles": files}
         if code:
-            return Outcome(
-                State.FAILED, outputs, f"the process {describe_exit(code)}: {output.last_error}".rstrip(": ")
-            )
+            error = f"the process {describe_exit(code)}: {output.last_error}".rstrip(": ")
+            return Outcome(State.FAILED, outputs, copies.explained(error))
         return Outcome(State.SUCCESS, outputs)
 
     async def _with_paths(self, copies: LocalCopies, context: RunnerContext) -> Self:

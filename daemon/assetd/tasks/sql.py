@@ -92,7 +92,7 @@ class _Query(WithFiles):
             job["statements"] = [await copies.with_file_uris(statement) for statement in statements]
         answer = await self.call(context, job)
         if "error" in answer:
-            raise AssetdError(f"{self.engine}: {answer['error']}")
+            raise AssetdError(copies.explained(f"{self.engine}: {answer['error']}"))
         await copies.refuse_changes()
         for table in created:
             asset_id = f"{answer['database']}.{table}"
