@@ -99,6 +99,15 @@ def test_a_script_that_passes_a_file_on_names_the_stored_one(in_bucket):
     }
 
 
+def test_a_uri_that_a_task_wrote_down_leads_to_the_file_after_its_download_is_gone(in_bucket):
+    done = in_bucket.play(
+        MAKE,
+        task("row", "jdbc.duckdb.Query", sql="SELECT :uri AS uri", parameters={"uri": URI}, fetchType="FETCH_ONE"),
+        shell("use", "cat {{ outputs.row.row.uri }} in", inputFiles={"in": "{{ outputs.row.row.uri }}"}),
+    )
+    assert done.log == ["hello", "hello"]
+
+
 def test_a_script_that_changes_its_download_does_not_pass_for_having_changed_the_stored_file(in_bucket):
     done = in_bucket.play(MAKE, shell("append", 'echo more >> "${U#file://}"', env={"U": URI}))
     assert "is in `storage`, and cannot be changed" in done.error

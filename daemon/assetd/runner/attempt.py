@@ -26,7 +26,7 @@ from assetd.model.runs import TaskRunRef
 from assetd.model.states import SUCCEEDED, State
 from assetd.model.values import Json, check, dumps
 from assetd.plugin import Context, Outcome
-from assetd.runner.files import INTERNAL_PREFIX, TaskFiles, name_of, safe_name
+from assetd.runner.files import INTERNAL_PREFIX, TaskFiles
 from assetd.runner.journal import Journal, LeaseLost
 from assetd.runner.task_outputs import TaskOutputs
 from assetd.runner.uploads import Uploads
@@ -157,14 +157,14 @@ class RunnerContext(Context):
         return TaskFiles(self.runtime)
 
     async def fetch(self, uri: str) -> Path:
-        path, _ = await anyio.to_thread.run_sync(self.files.find, uri)
-        if not path:
-            await self.files.copy(uri, path := self.new_copy(name_of(uri)))
+        path, key = await anyio.to_thread.run_sync(self.files.find, uri)
+        if not path:  # The download's own URI ends in the key, so it still leads to the file if the task records it.
+            await self.files.copy(uri, path := self.new_copy(key))
         return path
 
     def new_copy(self, name: str) -> Path:
         """A path in the working directory for the copy of a file, which `outputFiles` does not find."""
-        return self.working_dir / f"{INTERNAL_PREFIX}files" / new_id() / safe_name(name)
+        return self.working_dir / f"{INTERNAL_PREFIX}files" / new_id() / name
 
     async def save_files(self) -> None:
         """Puts `files_dir` into `storage`, to be stored with the memo, since the task may go on elsewhere."""

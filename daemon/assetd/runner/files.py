@@ -13,6 +13,7 @@ import anyio
 from assetd.model.errors import AssetdError, first_cause
 from assetd.model.executions import derived_id, new_id
 from assetd.runtime import Runtime
+from assetd.stores.address import check_name
 from assetd.stores.failures import MissingObject
 
 INTERNAL_PREFIX = ".assetd-"
@@ -118,7 +119,7 @@ class TaskFiles:
                 return Source(key=found["key"])
             return self._existing(self.directory / found["key"], uri)
         if self.store and not self.directory and uri.startswith(f"{self._url}exports/"):
-            return Source(key=uri.removeprefix(self._url))
+            return Source(key=check_name(uri.removeprefix(self._url)))
         if uri.startswith("file:///") and "\0" not in unquote(uri):
             areas = [self._state_dir / "files", self._state_dir / "exports"]
             areas += [self.directory / "exports"] if self.directory else []
