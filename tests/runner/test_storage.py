@@ -113,6 +113,16 @@ def test_a_script_that_changes_its_download_does_not_pass_for_having_changed_the
     assert "is in `storage`, and cannot be changed" in done.error
 
 
+def test_a_glob_beside_a_stored_file_does_not_pass_for_all_the_files_of_its_task(in_directory):
+    def counts(id, glob):
+        sql = f"SELECT count(*) FROM '{URI.removesuffix('}}')} | replace({{'a.csv': '{glob}'}}) }}}}'"
+        return task(id, "jdbc.duckdb.Query", sql=sql, allowFailure=True)
+
+    make = shell("make", "seq 3 | tee a.csv > ab.csv", outputFiles=["*.csv"])
+    done = in_directory.play(make, counts("all", "*.csv"), counts("some", "a*"), counts("directory", ""))
+    assert [id for id, error in done.errors.items() if "is alone" not in (error or "")] == ["make"]
+
+
 def test_any_name_gives_a_uri_that_a_script_can_print(site):
     names = ["a b", "it's", '"$(x)"', "100%", "%20", "two\nlines", "é", "~", "end.", "a#1", "é" * 120, "d/a b"]
     make = f"import os\nos.mkdir('d')\nfor n, name in enumerate({names!r}): open(name, 'w').write(f'{{n}}\\n')"

@@ -27,6 +27,7 @@ _ON_A_DISK = re.compile(rf"file:///(.*/)?(?P<directory>files/(?P<execution>{_ID}
 _IN_A_STORE = re.compile(
     rf"/(?P<key>task-files/[0-9a-f]{{32}}/(?P<execution>{_ID})/(?P<upload>{_ID})/(?P<name>{_NAME}))\Z", re.ASCII
 )
+_AROUND_A_STORED_FILE = re.compile(rf"/task-files/[0-9a-f]{{32}}/{_ID}/{_ID}(/[\w.~-]*[*?\[]|/?(?![\w.~/-]))", re.ASCII)
 _EXPORTED = re.compile(r"/exports/[\w.=%-]{1,400}Z-\d{15}-\d{15}-[\w-]{1,200}\.(ion|json)\Z", re.ASCII)
 _AT_ONCE = 8
 
@@ -168,6 +169,12 @@ class TaskFiles:
 def is_task_file(uri: str) -> bool:
     """Whether the URI has the form of a file from a task's `files_dir`, on any disk or in any store."""
     return bool(_ON_A_DISK.match(uri) or _IN_A_STORE.search(uri))
+
+
+def refuse_globs(code: str) -> None:
+    """Raises AssetdError if the code looks for the other files of a task beside a stored one. It would miss them."""
+    if _AROUND_A_STORED_FILE.search(code):
+        raise AssetdError("a file in `storage` is alone in its directory, so no glob finds the others. Name each URI")
 
 
 async def several_at_once(work: Callable[[Item], Awaitable[None]], items: Collection[Item]) -> None:

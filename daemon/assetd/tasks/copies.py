@@ -9,7 +9,16 @@ import anyio
 
 from assetd.plugin import AssetdError
 from assetd.runner.attempt import RunnerContext
-from assetd.runner.files import URI_PATH, MissingFile, is_task_file, name_of, path_of, safe_name, several_at_once
+from assetd.runner.files import (
+    URI_PATH,
+    MissingFile,
+    is_task_file,
+    name_of,
+    path_of,
+    refuse_globs,
+    safe_name,
+    several_at_once,
+)
 
 _URI = re.compile(rf"file:///{URI_PATH}|(?:s3a?|gs|az|abfss?)://[\w.@~%/=-]+", re.ASCII)
 
@@ -30,11 +39,14 @@ class LocalCopies:
 
     async def with_paths(self, code: str) -> str:
         """The code with the path of a copy for each URI, so that it cannot change what another task stored."""
+        refuse_globs(code)
         await self._for_each(await self._needed(code, as_paths=True) - self._paths.keys(), self._copy, required=True)
         return _replaced(code, self._paths)
 
     async def with_file_uris(self, text: str, *, required: bool = True) -> str:
         """The text with a file:// URI for each file. Unless they are `required`, none that is missing is an error."""
+        if required:
+            refuse_globs(text)
         await self._for_each(await self._needed(text, as_paths=False) - self._uris.keys(), self._fetch, required)
         return _replaced(text, self._uris)
 
