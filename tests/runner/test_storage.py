@@ -212,11 +212,11 @@ def test_storage_can_be_turned_on_and_moved_and_says_so_when_it_is_gone(daemon, 
         done = daemon.play(shell("use", "cat {{ vars.uri }} || true"), variables={"uri": uri})
         return done.error or done.log[-1]
 
-    on_disk, stored = made(None), made(str(tmp_path / "it's old"))
-    assert used(on_disk, str(tmp_path / "it's old")) == "hello"
+    on_disk, stored = made(None), made(str(tmp_path / "old"))
+    assert used(on_disk, str(tmp_path / "old")) == "hello"
     assert "was made with `storage` in the config, and this daemon has none" in used(stored, None)
     assert "is not in `storage`" in used(stored, str(tmp_path / "new"))
-    shutil.move(tmp_path / "it's old", tmp_path / "new")
+    shutil.move(tmp_path / "old", tmp_path / "new")
     assert used(stored, str(tmp_path / "new")) == "hello"
 
 
@@ -268,6 +268,7 @@ def test_flow_test_leaves_nothing_in_the_store(in_bucket):
         ("''", "must be a URL such as"),
         ("https://example.com/files", "is no store's URL"),
         ("s3://bucket/it's", "may hold only ASCII letters"),
+        ("/mnt/shared files", "may hold only ASCII letters"),
         ("s3://key:secret@bucket", "takes no credentials"),
         ("{options: {region: x}}", "url: is required"),
     ],

@@ -116,13 +116,13 @@ class Retention(Model):
 
 
 def _storage_url(text: str, info: ValidationInfo) -> str:
-    """The URL in its one spelling. It is printed into scripts, so it has no character that needs escaping."""
+    """The URL in its one spelling. Scripts and DuckDB take it as it is, so no character of it needs escaping."""
     if not text.strip():
         raise BadInput("must be a URL such as s3://BUCKET/PATH, or a directory")
     url = text if is_url(text) else Path(os.path.abspath(_relative_to_config(Path(text), info))).as_uri()
     bucket, prefix = parse_url(url)
-    if bucket != "file://" and not re.fullmatch(r"[\w.~/-]*", prefix, re.ASCII):
-        raise BadInput(f"the path {prefix!r:.80} may hold only ASCII letters, digits and . _ - ~ /")
+    if not re.fullmatch(r"[\w.~/-]*", prefix, re.ASCII):
+        raise BadInput(f"the path {prefix!r:.200} may hold only ASCII letters, digits and . _ - ~ /")
     url = Path("/", prefix).as_uri() if bucket == "file://" else f"{bucket}/{prefix}"
     require_obstore(url)
     return url
