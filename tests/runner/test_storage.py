@@ -316,3 +316,17 @@ def test_an_upload_of_stored_files_keeps_their_names(in_bucket, one_bucket):
     upload = task("upload", "aws.s3.Upload", bucket=one_bucket.name, key="named/", **login, **{"from": uris})
     assert in_bucket.play(make, upload).state == "SUCCESS"
     assert one_bucket.keys("named/") == [f"named/{name}" for name in names]
+
+
+def test_a_command_needs_the_secret_of_the_store_only_to_run_tasks_itself(new_site, one_bucket):
+    site, storage = new_site(), storage_in(one_bucket, "operated")
+    site.configure(storage=storage | {"options": storage["options"] | {"secretAccessKey": "{{ secret('S3') }}"}})
+    flow = site.flow("make", MAKE)
+    assert "the secret S3 is not set" in site.cli("flow", "run", flow, status=2).stderr
+    assert site.json("execution", "list") == []
+
+    site.secret("S3", SECRET)
+    site.daemon()
+    del site.env["SECRET_S3"]
+    site.run(flow)
+    assert len(one_bucket.keys("operated/")) == 1

@@ -68,8 +68,8 @@ class LocalSession(Session):
 @asynccontextmanager
 async def local_session(*, quiet: bool, beside_daemons: bool = False) -> AsyncIterator[LocalSession]:
     logs.configure(quiet=quiet)
-    # An operator needs no access to the listener's tokens, or to the sources.
-    config = await load_config(find_config(config_file.get()), optional_keys=["http", "sources"])
+    # An operator needs no access to the listener's tokens, the sources or the storage.
+    config = await load_config(find_config(config_file.get()), optional_keys=["http", "sources", "storage"])
     async with opened(config, beside_daemons=beside_daemons) as runtime:
         yield LocalSession(runtime)
 

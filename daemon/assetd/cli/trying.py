@@ -195,7 +195,7 @@ async def diff(*, json: bool = False) -> None:
     """
     logs.configure(quiet=True)
     affected = await what_a_reload_does(
-        await load_config(find_config(config_file.get()), optional_keys=["http", "sources"])
+        await load_config(find_config(config_file.get()), optional_keys=["http", "sources", "storage"])
     )
     for flow in affected:
         if json:

@@ -83,6 +83,7 @@ class LocalRunner:
             pause = min(pause * 1.3, 0.25)
 
     def start_worker(self) -> None:
+        self.runtime.config.require("storage")
         db = self.runtime.db
         self.worker = Worker(self.runtime, None if self._everything else lambda: queue.needed_for(db, self.started))
         self._tasks.start_soon(self.worker.run)
