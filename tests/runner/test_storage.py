@@ -317,6 +317,10 @@ def test_an_upload_of_stored_files_keeps_their_names(in_bucket, one_bucket):
     assert in_bucket.play(make, upload).state == "SUCCESS"
     assert one_bucket.keys("named/") == [f"named/{name}" for name in names]
 
+    download = task("get", "aws.s3.Download", bucket=one_bucket.name, key=f"named/{names[0]}", **login)
+    in_bucket.play(download, upload | {"key": "again/", "from": "{{ outputs.get.uri }}"})
+    assert one_bucket.keys("again/") == [f"again/{names[0]}"]
+
 
 def test_a_command_needs_the_secret_of_the_store_only_to_run_tasks_itself(new_site, one_bucket):
     site, storage = new_site(), storage_in(one_bucket, "operated")

@@ -130,6 +130,17 @@ def test_an_object_comes_back_with_its_content_type_metadata_and_tags(site, s3, 
     assert b"<Key>a b</Key><Value>c</Value>" in s3.request("GET", f"/{bucket.name}/{key}", tagging="")[1]
 
 
+def test_a_download_that_is_uploaded_again_keeps_its_name(site, bucket):
+    names = sorted(["a b.csv", "a_20b.csv", "a~20b.csv", "é" * 100 + ".csv", "end."])
+    for name in names:
+        bucket.put(f"from/{name}", name)
+    uris = [f"{{{{ outputs.get.files['from/{name}'].uri }}}}" for name in names]
+    reads = task("reads", "jdbc.duckdb.Query", sql=f"FROM read_text({uris!r})".replace('"', "'"))
+    done = site.play(download("get", prefix="from/"), reads, upload("put", uris, "to"))
+
+    assert {key: bucket.get(key).decode() for key in bucket.keys("to/")} == {f"to/{one}": one for one in names}, done
+
+
 def test_a_download_can_ask_for_an_older_version(site, s3):
     versioned = s3.bucket()
     enable = b"<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>"
@@ -205,7 +216,7 @@ def test_several_objects_are_downloaded_each_to_a_file_of_its_own_whatever_their
 
     files = {key: stored(one["uri"]) for key, one in done.outputs["all"]["files"].items()}
     assert {key: file.read_text() for key, file in files.items()} == {f"down/{name}": name for name in names}
-    assert all(file.resolve().parents[2] == site.home / "state/files" / done.id for file in files.values())
+    assert all(file.resolve().is_relative_to(site.home / "state/files" / done.id) for file in files.values())
     assert files["down/a.csv"].name == "a.csv" and files[f"down/{REGION}.csv"].name == "download"
     assert done.outputs["none"] == {"files": {}} and "Nothing is downloaded: no object matches." in done.log
     assert "cannot be an object's name" in done.errors["up"]

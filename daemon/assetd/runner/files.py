@@ -28,6 +28,7 @@ _IN_A_STORE = re.compile(
     rf"/(?P<key>task-files/[0-9a-f]{{32}}/(?P<execution>{_ID})/(?P<upload>{_ID})/(?P<name>{_NAME}))\Z", re.ASCII
 )
 _AROUND_A_STORED_FILE = re.compile(rf"/task-files/[0-9a-f]{{32}}/{_ID}/{_ID}(/[\w.~-]*[*?\[]|/?(?![\w.~/-]))", re.ASCII)
+_SPELLED_ON_A_DISK = re.compile(rf"/files/{_ID}/{_ID}/{re.escape(INTERNAL_PREFIX)}\d+/(?P<name>{_NAME})\Z", re.ASCII)
 _EXPORTED = re.compile(r"/exports/[\w.=%-]{1,400}Z-\d{15}-\d{15}-[\w-]{1,200}\.(ion|json)\Z", re.ASCII)
 _AT_ONCE = 8
 
@@ -45,11 +46,6 @@ class Source(NamedTuple):
     key: str = ""
 
 
-def safe_name(name: str) -> str:
-    """The name of a file, in characters that need no escaping in a URI or a script."""
-    return re.sub(r"%|\.\Z", "_", quote(os.fsencode(name)))[-200:]
-
-
 class TaskFiles:
     """Reads files by their URIs. A URI may be anyone's data, so it leads only to what tasks and exporters wrote."""
 
@@ -65,7 +61,7 @@ class TaskFiles:
 
     def new_key(self, execution_id: str, file: Path) -> str:
         """A key that no other upload has, so that a daemon that was only frozen overwrites nothing."""
-        name = _spelled(file.name)
+        name = _spelled(name_of(file.as_uri()))
         return f"{self.prefix}/{execution_id}/{_signed(new_id(), name)}/{name}"
 
     def execution_of(self, key: str) -> str | None:
@@ -199,9 +195,14 @@ def path_of(uri: str) -> Path:
 
 def name_of(uri: str) -> str:
     """The name that the task gave the file."""
-    if found := _IN_A_STORE.search(uri):
+    if found := _IN_A_STORE.search(uri) or _SPELLED_ON_A_DISK.search(uri):
         return unquote(found["name"].replace("/", "").replace("~", "%"), errors="surrogateescape").rpartition("/")[2]
     return path_of(uri).name
+
+
+def spelled_path(number: int, name: str) -> str:
+    """A path below `files_dir` for a file of any name. Its URI needs no decoding, and `name_of` gives the name back."""
+    return f"{INTERNAL_PREFIX}{number}/{_spelled(name)}"
 
 
 def _spelled(name: str) -> str:

@@ -4,21 +4,13 @@ import os
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
+from urllib.parse import quote
 
 import anyio
 
 from assetd.plugin import AssetdError
 from assetd.runner.attempt import RunnerContext
-from assetd.runner.files import (
-    URI_PATH,
-    MissingFile,
-    is_task_file,
-    name_of,
-    path_of,
-    refuse_globs,
-    safe_name,
-    several_at_once,
-)
+from assetd.runner.files import URI_PATH, MissingFile, is_task_file, name_of, path_of, refuse_globs, several_at_once
 
 _URI = re.compile(rf"file:///{URI_PATH}|(?:s3a?|gs|az|abfss?)://[\w.@~%/=-]+", re.ASCII)
 
@@ -67,7 +59,7 @@ class LocalCopies:
             await anyio.to_thread.run_sync(check)
 
     async def _copy(self, uri: str) -> None:
-        file = self._context.new_copy(safe_name(name_of(uri)))
+        file = self._context.new_copy(re.sub(r"%|\.\Z", "_", quote(os.fsencode(name_of(uri))))[-200:])
         await self._files.copy(uri, file)
         # The code is escaped already, so the path may hold only such characters as the URI did.
         path = str(file if re.fullmatch(URI_PATH, str(file)) else file.relative_to(self._context.working_dir))

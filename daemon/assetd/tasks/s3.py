@@ -17,7 +17,7 @@ from assetd.model.times import iso
 from assetd.model.values import Json, dumps
 from assetd.plugin import ANY_CASE, Context, Map, Problem, Task, Text, matching
 from assetd.runner.attempt import RunnerContext
-from assetd.runner.files import name_of, safe_name
+from assetd.runner.files import name_of, spelled_path
 from assetd.stores.address import check_endpoint, check_name
 from assetd.stores.store import Store, StoredObject, Transfer, require_obstore
 
@@ -238,8 +238,8 @@ class Download(_Selecting):
     async def _download(self, context: RunnerContext, store: Store, key: str, number: int) -> Json:
         name = PurePosixPath(check_name(key)).name
         # A file's URI is never masked, so its name may hold no secret.
-        file = context.files_dir / str(number) / (safe_name(name) if context.secrets.mask(name) == name else "download")
-        await anyio.Path(file.parent).mkdir(exist_ok=True)
+        file = context.files_dir / spelled_path(number, name if context.secrets.mask(name) == name else "download")
+        await anyio.Path(file.parent).mkdir(parents=True, exist_ok=True)
         transfer = await store.download(key, file, version=self.version_id)
         metadata = {name: value for name, value in transfer.attributes.items() if name not in _HEADERS}
         content = {"uri": file.as_uri(), "contentType": transfer.attributes.get("Content-Type"), "metadata": metadata}
