@@ -141,6 +141,13 @@ def test_a_download_that_is_uploaded_again_keeps_its_name(site, bucket):
     assert {key: bucket.get(key).decode() for key in bucket.keys("to/")} == {f"to/{one}": one for one in names}, done
 
 
+def test_a_folder_is_not_downloaded_as_an_empty_file(site, bucket):
+    bucket.put("folder/empty", b"")
+    done = site.play(download("folder", key="folder"), download("file", key="folder/empty"))
+
+    assert (bool(done.errors["folder"]), done.states["file"]) == (True, "SUCCESS")
+
+
 def test_a_download_can_ask_for_an_older_version(site, s3):
     versioned = s3.bucket()
     enable = b"<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>"

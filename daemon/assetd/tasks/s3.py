@@ -19,6 +19,7 @@ from assetd.plugin import ANY_CASE, Context, Map, Problem, Task, Text, matching
 from assetd.runner.attempt import RunnerContext
 from assetd.runner.files import name_of, spelled_path
 from assetd.stores.address import check_endpoint, check_name
+from assetd.stores.failures import MissingObject
 from assetd.stores.store import Store, StoredObject, Transfer, require_obstore
 
 _HEADERS = (
@@ -241,6 +242,8 @@ class Download(_Selecting):
         file = context.files_dir / spelled_path(number, name if context.secrets.mask(name) == name else "download")
         await anyio.Path(file.parent).mkdir(parents=True, exist_ok=True)
         transfer = await store.download(key, file, version=self.version_id)
+        if not (transfer.size or transfer.etag):  # SeaweedFS answers so for the folder of other keys.
+            raise MissingObject(f"cannot read {store.url}{key:.300}: that is a folder. For its objects, use `prefix`")
         metadata = {name: value for name, value in transfer.attributes.items() if name not in _HEADERS}
         content = {"uri": file.as_uri(), "contentType": transfer.attributes.get("Content-Type"), "metadata": metadata}
         return content | _described(transfer)
