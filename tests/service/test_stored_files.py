@@ -53,3 +53,13 @@ def test_a_store_that_fails_is_logged_and_the_rest_of_retention_goes_on(site, bu
     assert "no-such-bucket" in site.daemon().wait_for("retention.storage_failed")["error"]
     site.start(site.load())
     wait_for(lambda: site.executions() == [])
+
+
+def test_a_directory_that_cannot_be_removed_is_logged_and_the_others_go(site, tmp_path):
+    site.configure(storage=str(tmp_path / "shared"), retention={"files": "PT1S"})
+    top = tmp_path / f"shared/task-files/{site.db.id}"
+    for directory in (top / ("b" * 22), tmp_path / "elsewhere"):
+        directory.mkdir(parents=True)
+    (link := top / ("a" * 22)).symlink_to(tmp_path / "elsewhere")  # Unlike a lack of rights, this stops root too.
+    site.daemon().wait_for("retention.storage_failed")
+    wait_for(lambda: [*top.iterdir()] == [link])

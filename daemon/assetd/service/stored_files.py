@@ -3,6 +3,7 @@
 import shutil
 from contextlib import suppress
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -58,11 +59,16 @@ class StoredFiles:
     async def _from_directory(self, top: Path, cutoff: datetime) -> int:
         """Removes whole directories of executions, and with them what an upload that was cut off has left."""
         total = 0
+        failures: list[BaseException] = []
+        remove = partial(shutil.rmtree, onerror=lambda _, __, raised: failures.append(raised[1]))
         for batch in batches(await anyio.to_thread.run_sync(_older_than, top, cutoff, abandon_on_cancel=True), 1000):
             needed = await retention.not_ended_before(self._db, batch, cutoff)
             for execution_id in {*batch} - needed:
-                await anyio.to_thread.run_sync(shutil.rmtree, top / execution_id, True, abandon_on_cancel=True)
+                await anyio.to_thread.run_sync(remove, top / execution_id, abandon_on_cancel=True)
                 total += 1
+        # Another daemon may be removing the same.
+        if real := [error for error in failures if not isinstance(error, FileNotFoundError)]:
+            raise real[0]
         return total
 
 
