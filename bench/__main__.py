@@ -32,14 +32,14 @@ BENCHMARKS = {
 }
 ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
 ONLY_BY_NAME += ("poll-bucket", "poll-directory")
+ONCE = ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers", "poll-bucket", "poll-directory")
+"""These take minutes."""
 
 
 def print_ratios(names, scale, rounds):
     print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
     for name in names:
-        repeats = (
-            1 if name in ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers") else rounds
-        )  # These take minutes.
+        repeats = 1 if name in ONCE else rounds
         for rows in zip(*(measure(BENCHMARKS[name], scale) for _ in range(repeats)), strict=True):
             rows = sorted(rows, key=lambda row: row.ratio)
             print(rows[len(rows) // 2].line(rows[0].ratio, rows[-1].ratio), flush=True)

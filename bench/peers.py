@@ -52,10 +52,19 @@ def _emit(events, url):
     print(time.perf_counter() - began)
 
 
+def listing(url, settings):
+    """Lists for ever."""
+    from obstore.store import from_url
+
+    store = from_url(url, **json.loads(settings))
+    while True:
+        sum(map(len, store.list(chunk_size=1000)))
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "pgqueuer":
         import uvloop
 
         uvloop.run(pgqueuer(*sys.argv[2:]))
     else:
-        {"openlineage": openlineage, "relay": relay}[sys.argv[1]](*sys.argv[2:])
+        {"openlineage": openlineage, "relay": relay, "listing": listing}[sys.argv[1]](*sys.argv[2:])

@@ -1,10 +1,11 @@
 """Polls of 100,000 objects, in a bucket of the local S3 server and in a directory."""
 
 import asyncio
+import json
 import time
 from statistics import median
 
-from obstore.store import LocalStore, S3Store
+from obstore.store import from_url
 
 from bench.queueing import sample
 from bench.rig import Row, memory, ms, percentile
@@ -32,20 +33,22 @@ def bucket(rig):
 
     with S3() as s3:
         made, count = s3.bucket(), rig.size(100_000)
-        keys = {"access_key_id": KEY, "secret_access_key": SECRET, "client_options": {"allow_http": True}}
-        store = S3Store(made.name, prefix="in", endpoint=s3.endpoint, region=REGION, **keys)
+        config = {"endpoint": s3.endpoint, "region": REGION, "access_key_id": KEY, "secret_access_key": SECRET}
+        url, settings = f"{made.url}/in", {"config": config, "client_options": {"allow_http": True}}
+        store = from_url(url, **settings)
         run(fill(iter(_names(count))))
-        yield from _rows(rig, "objects in S3", count, source(made), store)
+        yield from _rows(rig, "objects in S3", count, source(made), url, settings)
 
 
 def directory(rig):
     home, count = rig.site().home / "drop", rig.size(100_000)
     for name in _names(count):
         put(home, name)
-    yield from _rows(rig, "files", count, source(home, settle="PT0.01S"), LocalStore(home))
+    yield from _rows(rig, "files", count, source(home, settle="PT0.01S"), home.as_uri(), {})
 
 
-def _rows(rig, what, count, entry, store):
+def _rows(rig, what, count, entry, url, settings):
+    """`url` and `settings` give obstore the place that `entry` gives assetd."""
     entry |= {"pattern": PATTERN, "interval": "PT1H", "existing": True}
     tenth = entry | {"url": f"{entry['url']}/tenth", "pattern": PATTERN.removeprefix("*/")}
     small_rate, small_peak = _first_poll(rig, rig.site(), tenth, count // 10)
@@ -55,21 +58,32 @@ def _rows(rig, what, count, entry, store):
     beside = f"a tenth: {small_peak:.0f} MB"
     yield Row("Peak memory, in that and later polls", peak, f"{peak:.0f} MB", beside, peak / small_peak, at_most=1.1)
 
+    store = from_url(url, **settings)
     polls, listings = zip(*((_poll(site), _listing(store, count)) for _ in range(7)), strict=True)
     ours, theirs = median(polls), median(listings)
     work = f"A poll of {count:,} unchanged {what}"
     yield Row(work, ours, f"{ours:.2f} s", f"obstore's listing: {theirs:.2f} s", ours / theirs, at_most=1.5)
+    yield from _latencies(rig, site, entry, url, settings)
 
-    samples, client = {"PT1H": [], "PT0.001S": []}, rig.client(site)
-    for interval in [*samples] * 3:
+
+def _latencies(rig, site, entry, url, settings):
+    def some(interval):
         site.configure(sources=[entry | {"interval": interval}])
         site.reload()
-        samples[interval] += sample(rig, rig.size(100), hook=lambda: client.report(report("other")))["hook"]
+        return sample(rig, rig.size(100), hook=lambda: client.report(report("other")))["hook"]
+
+    client, quiet, listed, polled = rig.client(site), [], [], []
+    for _ in range(3):
+        polled += some("PT0.001S")
+        quiet += some("PT1H")
+        peer = rig.peer("listing", url, json.dumps(settings))
+        listed += some("PT1H")
+        peer.kill()
     for name, share in (("p50", 0.5), ("p99", 0.99)):
-        alone, ours = (percentile(some, share) for some in samples.values())
+        ours, floor, alone = (percentile(samples, share) for samples in (polled, listed, quiet))
         work = f"Report to webhook during such polls, {name}"
         yield Row(work, ours, ms(ours), f"with none: {ms(alone)}", ours / alone, at_most=1.5)
-    site.process.stop()
+        yield Row("The same", ours, ms(ours), f"during obstore's listing: {ms(floor)}", ours / floor, at_most=1.5)
 
 
 def _first_poll(rig, site, entry, count):
