@@ -79,7 +79,8 @@ def archive(rig):
         disk = shipper(site, "disk", "ee.assets.FileAssetExporter", format="JSON")
         site.daemon()
         rig.fill(site, map(numbered, range(count)))
-        site.sql("VACUUM assetd.lineage_events")
+        for chore in ("VACUUM ANALYZE", "CHECKPOINT"):  # Or they would share the cores with whichever goes first.
+            site.sql(chore)
         ours, beside = ship(site, s3, count), {"obstore": SKIPPED}
         if rig.baselines:
             beside = {"obstore": _put_again(bucket), "to disk": ship(site, disk, count)}
