@@ -259,6 +259,18 @@ def test_odd_files_block_no_other(site, drop, monkeypatch):
     ]
 
 
+def test_an_unreadable_directory_whose_name_is_not_utf8_ends_no_first_poll(site, drop, monkeypatch):
+    def open_unless_closed(path, *arguments, **keys):
+        if str(path).startswith(str(closed)):
+            raise PermissionError(13, "Permission denied")
+        return real_open(path, *arguments, **keys)
+
+    real_open, closed = os.open, put(drop, os.fsdecode(b"caf\xe9/a")).parent
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "open", open_unless_closed)
+        assert poll(site, local(drop, existing=False)) == "cannot list 'caf\\udce9/': Permission denied"
+
+
 def test_a_refused_write_is_parked_once_and_can_be_retried(site, drop):
     catalog, entry = site.runtime.catalog, local(drop)
     put(drop, "a.csv")

@@ -1,8 +1,10 @@
 """One poll of a source: it lists the place a page at a time, and decides which objects are writes."""
 
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import product
 
 import anyio
 
@@ -72,8 +74,7 @@ class Poll:
                     await self._writer.count_in_census(names)
                 if changed := await sources.changed(self._db, self._turn, names, [one.version for one in entries]):
                     await self._report({entries[index]: is_known for index, is_known in changed.items()})
-        inner = (max(one, gap) for one in self._unlisted for gap in self._gaps if _overlap(one, gap))
-        self._unlisted = tuple({*inner})
+        self._unlisted = _in_both(self._unlisted, filter(is_storable, self._gaps))
         return any_found
 
     async def _report(self, changed: dict[Entry, bool]) -> None:
@@ -178,5 +179,7 @@ class Poll:
             self._problems = sorted([*self._problems, problem])[:_MOST_PROBLEMS_NAMED]
 
 
-def _overlap(one: str, other: str) -> bool:
-    return one.startswith(other) or other.startswith(one)
+def _in_both(paths: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:
+    """Those paths of either group that lie at or below one of the other group."""
+    pairs = (sorted(pair) for pair in product(paths, others))
+    return tuple({inner for outer, inner in pairs if inner.startswith(outer)})
