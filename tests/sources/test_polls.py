@@ -162,6 +162,23 @@ def test_a_file_that_still_grows_is_not_reported_though_its_time_is_old(site, dr
     assert written(site, "size") == [(drop / "dt=1/a.csv").stat().st_size]
 
 
+@pytest.mark.parametrize("temporary", [".a.csv.Xk3f9Q", "a.csv.filepart"])
+def test_a_marker_that_was_copied_first_waits_for_a_file_under_a_temporary_name(site, drop, monkeypatch, temporary):
+    async def copying(self, directory, on_gap):
+        put(drop, f"dt=1/{temporary}")
+        async for page in pages(self, directory, on_gap):
+            yield page
+
+    put(drop, "dt=1/_SUCCESS")
+    entry, pages = local(drop, settle="PT0.2S", **MARKED), places.Directory.pages
+    with monkeypatch.context() as patch:
+        patch.setattr(places.Directory, "pages", copying)
+        poll(site, entry)
+    (drop / "dt=1" / temporary).rename(drop / "dt=1/a.csv")
+    poll(site, entry)
+    assert written(site, "files") == [1]
+
+
 def test_the_first_poll_starts_nothing_and_a_late_file_with_an_old_time_does(site, drop):
     entry = local(drop, existing=False, pattern="**/*.csv")
     for name in ("m.csv", "m.json"):

@@ -19,7 +19,7 @@ from assetd.sources.writes import Write, Writer
 from assetd.storage import sources
 from assetd.storage.sources import Turn
 from assetd.stores.failures import StoreError
-from assetd.stores.pattern import Pattern
+from assetd.stores.pattern import Pattern, is_hidden_or_temporary
 
 _LONGEST_NAME = 2000
 _MOST_PROBLEMS_NAMED = 3
@@ -133,6 +133,8 @@ class Poll:
                     is_marked = entry.version == marker.version
                 elif self._is_data(entry.name, directory) and not await self._place.is_folder(entry):
                     files, size, is_quiet = files + 1, size + entry.size, self._has_settled(entry) and is_quiet
+                elif is_hidden_or_temporary(entry.name):  # rsync copies _SUCCESS first, then each file to such a name.
+                    is_quiet = self._has_settled(entry) and is_quiet
         address = self._place.address(directory and f"{directory}/")
         return address | {"size": size, "files": files} if is_marked and is_quiet else None
 

@@ -14,6 +14,7 @@ _HIDDEN = r"(?![._~#]|lost\+found\Z)"
 _TEMPORARY = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".inprogress", ".swp", "~")
 _OF_HADOOP = ("._copying_", "_$folder$")
 _NOT_TEMPORARY = "(?i:" + "".join(f"(?<!{re.escape(ending)})" for ending in _TEMPORARY + _OF_HADOOP) + ")"
+_PLAIN_NAME = re.compile(rf"{_HIDDEN}.*\Z{_NOT_TEMPORARY}", re.DOTALL)
 
 _Reached = dict[int, tuple[str, ...]]
 """The parts of a pattern that may come next, each with the values of `{partition}` on the way there."""
@@ -61,6 +62,11 @@ class Pattern:
     def _past_empty(self, reached: _Reached) -> _Reached:
         """Adds what follows a `**`, which may stand for no directory."""
         return {index + 1: values for index, values in reached.items() if self._parts[index] == "**"} | reached
+
+
+def is_hidden_or_temporary(path: str) -> bool:
+    """Whether a wildcard passes over the last name of the path."""
+    return not _PLAIN_NAME.match(path.rpartition("/")[2])
 
 
 def _parts(text: str) -> list[str]:
