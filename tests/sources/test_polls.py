@@ -127,6 +127,7 @@ def test_a_marker_counts_where_the_pattern_leads(site, drop, pattern, directorie
         put(drop, f"{directory}DONE")
     poll(site, local(drop, pattern=pattern, completeWhen="DONE"))
     assert sorted(names(site, drop)) == directories
+    assert sorted(written(site, "uri")) == [f"{drop.as_uri()}/{directory}" for directory in directories]
 
 
 def test_a_marker_counts_the_files_that_the_listing_had_passed_by(site, bucket, monkeypatch):

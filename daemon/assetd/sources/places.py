@@ -5,8 +5,8 @@ import os
 import stat
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
 import anyio
 
@@ -84,7 +84,7 @@ class Directory:
         return False
 
     def address(self, name: str) -> Json:
-        return {"path": self._root + name, "uri": Path(self._root + name).as_uri()}
+        return {"path": self._root + name, "uri": f"file://{quote(self._root + name)}"}
 
     def _walk(self, start: str, on_gap: OnGap) -> Iterator[Entry]:
         """The files below a directory. It follows links, but none that leads back to where it came from."""
