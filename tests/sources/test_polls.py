@@ -334,6 +334,22 @@ def test_what_is_gone_is_forgotten_after_thirty_days_that_were_not_empty(site, d
     assert len(written(site)) == 2
 
 
+def test_a_census_that_cannot_end_rewrites_no_row_twice(site, drop, monkeypatch):
+    async def with_a_gap(self, directory, on_gap):
+        on_gap("closed/", "cannot list it")
+        async for page in pages(self, directory, on_gap):
+            yield page
+
+    put(drop, "a")
+    pages, rows = places.Directory.pages, "SELECT xmin::text FROM assetd.source_objects"
+    monkeypatch.setattr(places.Directory, "pages", with_a_gap)
+    poll(site, local(drop))
+    before = site.sql(rows)
+    site.sql("UPDATE assetd.sources SET last_census = now() - interval '25 hours'")
+    poll(site, local(drop))
+    assert site.sql(rows) == before
+
+
 def test_a_removed_source_goes_on_where_it_was_and_is_deleted_after_thirty_days(site, drop):
     entry = local(drop, existing=False)
     put(drop, "old")

@@ -149,8 +149,9 @@ async def store_versions(tx: Transaction, turn: Turn, versions: Mapping[str, str
 
 
 async def count_in_census(tx: Transaction, turn: Turn, names: Sequence[str]) -> None:
+    """Notes that these objects are still there. Each poll repeats that until one has listed the whole place."""
     sql = """
-        UPDATE assetd.source_objects SET census = $census + 1 WHERE ctid = ANY (ARRAY(
+        UPDATE assetd.source_objects SET census = $census + 1 WHERE census <= $census AND ctid = ANY (ARRAY(
             SELECT (SELECT ctid FROM assetd.source_objects o WHERE source = $source AND o.name = listed.name)
             FROM unnest($names::text[]) listed (name)
         ))
