@@ -64,6 +64,21 @@ def test_a_wrong_source_is_refused_with_its_key(tmp_path, keys, message):
     assert "hunter2" not in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("sources", "message"),
+    [
+        ("{options: {secretAccessKey: hunter2}}", "must be a valid list, not a map"),
+        ("[[{options: {secretAccessKey: hunter2}}]]", "must be a map of keys and values, not a list"),
+        ("[{asset: a, url: 's3://drop', options: {secretAccessKey:hunter2}}]", "with a space after the colon"),
+    ],
+)
+def test_a_slip_in_the_yaml_shows_no_secret(tmp_path, sources, message):
+    (tmp_path / "assetd.yaml").write_text(f"sources: {sources}")
+    with pytest.raises(BadInput, match=message) as refusal:
+        run(load_config(tmp_path / "assetd.yaml"))
+    assert "hunter2" not in str(refusal.value)
+
+
 def test_two_spellings_of_a_place_are_one_source(tmp_path):
     for one, other in (("drop/", f"file://{tmp_path}/drop"), ("s3://drop/a", "s3://drop/a/")):
         with pytest.raises(BadInput, match=r"sources\[1\]: has the asset and the url of sources\[0\]"):

@@ -115,9 +115,18 @@ def _explain(model: type[BaseModel], detail: ErrorDetails) -> Iterator[Problem]:
     elif detail["type"] == "extra_forbidden":
         yield Problem(path, f"unknown property. {remedy(str(path[-1]), _properties(model, path[:-1]))}")
     elif detail["type"] in ("model_type", "dict_type"):
-        yield Problem(path, f"must be a map of keys and values, not {given!r:.60}", given)
+        yield Problem(path, f"must be a map of keys and values, not {_shown(given)}", given)
     else:
-        yield Problem(path, f"{detail['msg'].replace('Input should', 'must')}, not {given!r:.60}", given)
+        yield Problem(path, f"{detail['msg'].replace('Input should', 'must')}, not {_shown(given)}", given)
+
+
+def _shown(given: Any) -> str:
+    """A wrong value, for a message. A map is not quoted, since it may hold a credential."""
+    if isinstance(given, dict) and given:
+        return "a map"
+    if isinstance(given, list) and any(isinstance(one, dict | list) for one in given):
+        return "a list"
+    return f"{given!r:.60}"
 
 
 def _properties(annotation: Any, path: Path) -> list[str]:

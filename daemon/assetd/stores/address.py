@@ -63,6 +63,8 @@ def _store_url(url: str) -> str:
 def _a_map(given: object) -> object:
     if not isinstance(given, dict):  # The usual message would quote it.
         raise BadInput("must be a map of keys and values")
+    if any(re.search(r"[:=\s]", str(key)) for key in given):  # Such a key holds its value.
+        raise BadInput("has a key that is not one word. Write each as `key: value`, with a space after the colon")
     return given
 
 
