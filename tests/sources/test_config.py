@@ -55,6 +55,7 @@ def test_a_pattern_gives_the_partition_of_a_name(pattern, name, partition):
         ({"url": "https://drop/"}, "is no store's URL"),
         ({"url": "s3://key:hunter2@drop/"}, "takes no credentials"),
         ({"url": " "}, "url: .* not all blank"),
+        ({"url": "drop/prices", "options": {"region": "x"}}, "options: are for a URL such as s3://BUCKET/PATH"),
         ({"intervall": "1s"}, "Did you mean interval?"),
     ],
 )

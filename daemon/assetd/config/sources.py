@@ -60,6 +60,13 @@ class Source(Model):
         return self.settle or min(max(self.interval, _SHORTEST_SETTLE), _LONGEST_SETTLE)
 
     @model_validator(mode="after")
+    def _options_have_a_bucket(self) -> Self:
+        if self.options and self.is_directory:
+            message = f"are for a URL such as s3://BUCKET/PATH, and {self.url:.160} is a directory"
+            raise Invalid([Problem(("options",), message)])
+        return self
+
+    @model_validator(mode="after")
     def _marker_has_a_place(self) -> Self:
         try:
             if self.complete_when:
@@ -73,7 +80,7 @@ def _each_once(sources: list[Source]) -> list[Source]:
     first: dict[tuple[str, str], int] = {}
     for index, source in enumerate(sources):
         if (other := first.setdefault((source.asset, source.url), index)) != index:
-            message = f"has the asset and the url of sources[{other}]. Join their patterns, or change one of the two"
+            message = f"has the asset and the url of sources[{other}]. Keep one, with a pattern that covers both"
             raise Invalid([Problem((index,), message)])
     return sources
 
