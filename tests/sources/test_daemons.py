@@ -139,6 +139,14 @@ def test_a_source_stays_while_one_daemon_has_it(site, new_site, drop):
     assert written(site) == [f"{drop}/a.csv"]
 
 
+def test_catch_up_warns_of_a_source_that_the_daemon_has_yet_to_load(site, drop):
+    daemon = site.daemon()
+    site.configure(sources=[source(drop)])
+    assert "sources.differ" in site.cli("catch-up").stderr
+    daemon.reload()
+    assert "sources.differ" not in site.cli("catch-up").stderr
+
+
 def test_catch_up_does_not_wait_for_a_source_that_no_daemon_has(site, drop):
     site.daemon()
     site.sql("INSERT INTO assetd.sources (asset_id, url, period, watched_until) VALUES ('a', '/b/', '1 min', now())")

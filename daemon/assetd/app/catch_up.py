@@ -26,7 +26,9 @@ class OutcomeJson(TypedDict):
 @action("operate", all_namespaces=True)
 async def poll_sources(runtime: Runtime, actor: Actor) -> None:
     """Have each source polled now, whatever its interval."""
-    if not await daemons.any_alive(runtime.db):
+    if await daemons.any_alive(runtime.db):
+        await watcher.warn_of_unloaded(runtime)
+    else:
         await watcher.configure(runtime)
     await sources.request_polls(runtime.db)
     await runtime.db.wakeups.notify_all("sources")

@@ -27,6 +27,13 @@ async def configure(runtime: Runtime) -> None:
     await runtime.db.wakeups.notify_all("sources")
 
 
+async def warn_of_unloaded(runtime: Runtime) -> None:
+    """Warns if the config has sources that the daemons do not."""
+    loaded = {(one.asset_id, one.url) for one in await sources.states(runtime.db)}
+    if urls := [one.url for one in runtime.config.sources if (one.asset, one.url) not in loaded]:
+        log.warning("sources.differ", message="These sources are not polled until a daemon reloads", urls=urls[:20])
+
+
 async def watch_sources(runtime: Runtime, *, only_on_request: bool = False) -> None:
     """Polls each source for ever, and follows reloads. The poll of a source that a reload leaves as it is goes on."""
     running: list[tuple[Source, anyio.CancelScope]] = []
