@@ -5,7 +5,7 @@ from datetime import timedelta
 import anyio
 import pytest
 
-from assetd.app import parked
+from assetd.app import parked, readiness
 from assetd.catalog import inbox
 from assetd.sources import places
 from assetd.sources.poll import Poll
@@ -304,6 +304,23 @@ def test_a_refused_write_is_parked_once_and_can_be_retried(site, drop):
     site.call(parked.retry, None)
     run(inbox.drain(catalog))
     assert names(site, drop) == ["a.csv", "b.csv"]
+
+
+def test_why_names_the_source_that_has_found_nothing_or_fails(site, drop):
+    def why(partition=None):
+        step = site.call(readiness.why, ASSET, partition=partition)[-1]
+        return step["reason"], step["detail"]
+
+    entry = local(drop, pattern="{partition}/*")
+    poll(site, entry)
+    assert why() == ("NOT_WRITTEN", f"not written: no poll of {drop}/ has found anything new for it")
+    put(drop, "1/a")
+    poll(site, entry)
+    assert why("2") == ("NOT_WRITTEN", f"not written: no poll of {drop}/ has found anything new for it")
+
+    drop.rename(site.home / "away")
+    failure = ("FAILED", f"its source {drop}/ has an error: {poll(site, entry)}")
+    assert (why(), why("2"), why("1")[0]) == (failure, failure, "UP_TO_DATE")
 
 
 def test_writes_too_large_for_one_transaction_are_split_or_parked(site, drop):

@@ -15,7 +15,7 @@ from assetd.model.groups import HoldJson
 from assetd.model.partitions import checked_key
 from assetd.model.times import iso
 from assetd.runtime import Runtime
-from assetd.storage import assets, flows, links, partitions, results
+from assetd.storage import assets, flows, links, partitions, results, sources
 from assetd.triggers import backfill as backfilling
 from assetd.triggers.backfill import PartitionFiller, Range
 from assetd.triggers.judge import Judge
@@ -120,7 +120,8 @@ async def why(runtime: Runtime, actor: Actor, asset: AssetKey, *, partition: Key
     db = runtime.db
     steps = await Inquiry(await judge_of(runtime)).steps(asset, None if partition is None else checked_key(partition))
     is_known = steps[-1]["reason"] != "NOT_WRITTEN" or await assets.find(db, asset)
-    if not (is_known or await links.declaring_namespaces(db, asset)):
+    has_source = any(one.asset_id == asset for one in await sources.states(db))
+    if not (is_known or has_source or await links.declaring_namespaces(db, asset)):
         steps[0]["detail"] = "not written: there is no such asset, and no stored flow declares it"
     return steps
 

@@ -11,8 +11,9 @@ from assetd.model.facts import TODAY, Moment, Need, Wanted, Work
 from assetd.model.partitions import Partition
 from assetd.model.states import SUCCEEDED, State
 from assetd.model.values import some_of
-from assetd.storage import assets, executions, firings, flows, groups, links
+from assetd.storage import assets, executions, firings, flows, groups, links, sources
 from assetd.storage.flows import StoredFlow
+from assetd.storage.sources import SourceState
 from assetd.triggers.holds import may_be_for, watched_hold
 from assetd.triggers.inputs import (
     Standing,
@@ -52,6 +53,7 @@ class _Subject(NamedTuple):
     ours: list[StoredFlow]
     inputs: list[str]
     gap: str | None
+    sources: list[SourceState]
 
     def step(self, reason: Reason, detail: str, flow: str | None = None) -> StepJson:
         partition = self.partition.name if self.partition else None
@@ -66,10 +68,12 @@ class Inquiry:
         self._db = judge.db
         self._seen: set[str] = set()
         self._work: list[Work] = []
+        self._sources: list[SourceState] = []
 
     async def steps(self, name: str, key: str | None, zone: tzinfo | None = None) -> list[StepJson]:
         """The answer, with the root cause last. Without a `zone`, a period lies in that of the flow that writes it."""
         self._work = (await self._judge.under_way(Moment(TODAY, self._db.now()))).work
+        self._sources = await sources.states(self._db)
         subject = await self._subject(name, key, zone, is_asked_for=True)
         steps = await self._causes(subject)
         if not subject.written and steps[0]["reason"] != "NOT_WRITTEN":
@@ -111,6 +115,7 @@ class Inquiry:
             ours,
             inputs,
             describe_gap(need, facts, at),
+            [one for one in self._sources if one.asset_id in (name, asset_id)],
         )
 
     async def _causes(self, subject: _Subject) -> list[StepJson]:
@@ -211,6 +216,8 @@ class Inquiry:
         if declined := await self._declined(subject, subject.inputs):
             return [subject.step("NOT_WRITTEN", f"{since}: {declined}", subject.writers[0])]
         idle = f"{some_of(subject.writers)} has not run for it" if subject.writers else "no job is known to write it"
+        if subject.sources:
+            idle = f"no poll of {some_of([one.url for one in subject.sources])} has found anything new for it"
         return [
             subject.step("NOT_WRITTEN", newer or subject.gap or f"{since}: {idle}", next(iter(subject.writers), None))
         ]
@@ -234,4 +241,7 @@ def _gone_wrong(subject: _Subject) -> StepJson | None:
         return subject.step("FAILED", describe_failure(failure), failure.run.flow)
     if failed := subject.standing.failed_checks:
         return subject.step("CHECK_FAILED", describe_failed_checks(failed), failed[0].run.flow)
+    for source in subject.sources:
+        if source.error and not (subject.partition and subject.written):
+            return subject.step("FAILED", f"its source {source.url} has an error: {source.error}")
     return None
