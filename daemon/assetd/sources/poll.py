@@ -33,12 +33,16 @@ class Poll:
         self._writer = Writer(runtime, source, turn)
         self._pattern = Pattern(source.pattern)
         self._markers = self._pattern.markers(source.complete_when) if source.complete_when else []
+        self._partition_of = self._marked if self._markers else self._pattern.partition
+        """The partition of a name that can be a write, and None for any other."""
         self._place = Directory(source, self._pattern) if source.is_directory else Bucket(source)
         self._rule = dumps([source.pattern, source.complete_when])
         self._unlisted = () if source.existing else tuple(turn.unlisted.get(self._rule, [""]))
+        """The paths that no poll with this pattern has listed in full. The empty one is the whole place."""
         self._problems: list[str] = []
         self._problem_count = 0
         self._gaps: set[str] = set()
+        """The paths that the current listing could not read in full."""
         self._listed_at = 0.0
         self._settles_at = 0.0
 
@@ -66,9 +70,10 @@ class Poll:
     async def _list(self) -> bool:
         """Reports what is new, and says whether any object is there."""
         self._problems, self._problem_count, self._gaps, self._listed_at = [], 0, set(), time.time()
-        any_found, partition_of = False, self._marked if self._markers else self._pattern.partition
+        any_found = False
         async for page in self._place.pages("", self._note_gap):
-            if entries := [one for one in page if partition_of(one.name) is not None and self._is_storable(one.name)]:
+            matching = [one for one in page if self._partition_of(one.name) is not None]
+            if entries := [one for one in matching if self._is_storable(one.name)]:
                 any_found, names = True, [entry.name for entry in entries]
                 if self._turn.is_census:
                     await self._writer.count_in_census(names)
@@ -78,6 +83,7 @@ class Poll:
         return any_found
 
     async def _report(self, changed: dict[Entry, bool]) -> None:
+        """Reports these versions, each given with whether its name is known. Those that are no writes are stored."""
         no_writes, writes = [], []
         for entry in sorted(changed, key=lambda entry: (entry.arrived, entry.name)):
             try:
@@ -106,7 +112,7 @@ class Poll:
 
     async def _write_of(self, entry: Entry) -> Write | None:
         """None if it is too early to report the object."""
-        if partition := (self._marked if self._markers else self._pattern.partition)(entry.name) or "":
+        if partition := self._partition_of(entry.name) or "":
             checked_key(partition)
         if not self._has_settled(entry):
             return None

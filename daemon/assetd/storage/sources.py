@@ -34,6 +34,7 @@ class Turn(NamedTuple):
     unlisted: dict[str, list[str]]
     census: int
     is_census: bool
+    """Whether it is the day's poll that notes which objects are still there, so that the others can be forgotten."""
 
 
 class SourceState(NamedTuple):
