@@ -3,6 +3,8 @@
 import os
 import time
 from datetime import datetime
+from functools import partial
+from statistics import median
 
 from amazon.ion import simpleion
 from obstore.store import S3Store
@@ -59,33 +61,37 @@ def files(rig):
     yield rates("Shipping JSON files", many, ours, "`COPY`", _copy_out(site) if rig.baselines else SKIPPED, 0.5)
 
 
-def _put_again(bucket):
-    """The time in which obstore puts the bucket's objects again, from memory and one after another."""
-    contents = [*map(bucket.get, bucket.keys("lineage/"))]
+def _put_again(bucket, directory):
+    """The time in which obstore puts these objects again, from memory and one after another."""
+    contents = {key: bucket.get(key) for key in bucket.keys(directory)}
     settings = {"endpoint": bucket.server.endpoint, "region": REGION, "access_key_id": KEY, "secret_access_key": SECRET}
     store = S3Store(bucket.name, client_options={"allow_http": True}, **settings)
     began = time.perf_counter()
-    for number, content in enumerate(contents):
-        store.put(f"again/{number}", content)
+    for key, content in contents.items():
+        store.put(f"again/{key}", content)
     return time.perf_counter() - began
 
 
 def archive(rig):
+    """The three take turns, since whichever goes first finds the daemon, PostgreSQL and the server cold."""
     with S3() as server:
-        site, count, bucket = rig.site(), rig.size(200_000), server.bucket()
+        site, count, bucket, turns = rig.site(), rig.size(200_000), server.bucket(), range(5)
         bucket.put("first")  # The server takes seconds to find room for a bucket's first object.
-        to_bucket = {"directory": f"{bucket.url}/lineage", "options": bucket.options}
-        s3 = shipper(site, "s3", "ee.assets.FileAssetExporter", format="JSON", **to_bucket)
-        disk = shipper(site, "disk", "ee.assets.FileAssetExporter", format="JSON")
+        exporter = partial(shipper, site, type="ee.assets.FileAssetExporter", format="JSON")
+        to_s3 = [exporter(f"s3-{n}", directory=f"{bucket.url}/{n}", options=bucket.options) for n in turns]
+        to_disk = [exporter(f"disk-{n}") for n in turns]
         site.daemon()
         rig.fill(site, map(numbered, range(count)))
         for chore in ("VACUUM ANALYZE", "CHECKPOINT"):  # Or they would share the cores with whichever goes first.
             site.sql(chore)
-        ours, beside = ship(site, s3, count), {"obstore": SKIPPED}
-        if rig.baselines:
-            beside = {"obstore": _put_again(bucket), "to disk": ship(site, disk, count)}
-        slower = max(beside, key=beside.get)
-        yield rates("Shipping JSON to S3", count, ours, slower, beside[slower], 0.7)
+        ours, beside = [], {"obstore": [], "to disk": []}
+        for turn in turns:
+            ours.append(ship(site, to_s3[turn], count))
+            beside["obstore"].append(_put_again(bucket, f"{turn}/") if rig.baselines else SKIPPED)
+            beside["to disk"].append(ship(site, to_disk[turn], count) if rig.baselines else SKIPPED)
+        slower = max(beside, key=lambda name: median(beside[name]))
+        yield rates("Shipping JSON to S3", count, median(ours), slower, median(beside[slower]), 0.7)
+        yield rates("The same, a daemon's first time", count, ours[0], slower, median(beside[slower]), 0.7)
 
 
 def openlineage(rig):

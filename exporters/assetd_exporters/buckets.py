@@ -79,6 +79,7 @@ async def settle_elsewhere(shipment: Shipment, url: str | None, options: Mapping
     if options is not None and url and _bucket_of(url) == _bucket_of(old):
         with suppress(StoreRefused):
             await Bucket(Store(intent["url"], options)).finish(shipment, intent)
+            shipment.warn(f"{old} was begun before `directory` changed, and is finished there")
             return
     elif options is not None:
         found = None
