@@ -227,7 +227,8 @@ def test_a_directory_that_changes_with_each_run_doubles_nothing_through_an_outag
     site.cli("ship", status=1)
     archive.instead = None
     site.cli("ship")
-    assert (archive.objects(), warnings(site)) == ([[1, 2, 3]], [])
+    [warning] = warnings(site)
+    assert (archive.objects(), warning.endswith("is finished there")) == ([[1, 2, 3]], True)
 
 
 def test_a_path_that_the_server_refuses_does_not_hold_up_the_corrected_one(site, archive):

@@ -107,3 +107,14 @@ def test_a_bad_url_or_option_is_refused_and_its_secret_is_not_quoted(given, mess
         validate(Place, given)
 
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("key", ["sources", "storage"])
+def test_validate_names_an_unknown_option_in_the_config(site, key):
+    place = {"url": "s3://drop/", "options": {"endpoint": f"http://127.0.0.1:{free_port()}", "secretKey": "hunter2"}}
+    site.configure(**{key: [place | {"asset": "prices"}] if key == "sources" else place})
+
+    said = site.cli("validate", status=2).stderr
+
+    assert "secretKey is no option for s3://drop" in said
+    assert "hunter2" not in said

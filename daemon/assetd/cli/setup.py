@@ -14,6 +14,7 @@ from assetd.flows.steps import names_of
 from assetd.model.errors import BadInput
 from assetd.service.advice import notes, warnings
 from assetd.service.cluster import inaccessible_parent
+from assetd.stores.store import Store
 
 STARTER = Path(__file__).with_name("starter")
 
@@ -50,6 +51,9 @@ async def validate(*files: Path, strict: bool = False) -> int:
     config = await load_config(find_config(config_file.get()), optional_keys=names_of(Config))
     if config.file and [file.resolve() for file in files] == [config.file.resolve()]:
         files = ()
+    for place in (*config.sources, config.storage):
+        if place and place.options:
+            await Store(place.url, place.options).check_options()
     loaded = load_flows(config.model_copy(update={"flows": list(files)}) if files else config)
     found = [*config.warnings, *warnings(loaded)]
     if files and not loaded:

@@ -69,6 +69,11 @@ class Store:
         require_obstore(self.url)
         self._options = tuple(sorted((options or {}).items()))
 
+    async def check_options(self) -> None:
+        """Raises for an option that obstore does not take. It sends no request."""
+        with self._doing("use"):
+            await self._client()
+
     async def put(self, name: str, content: bytes, *, create: bool = False) -> str:
         """Writes an object in one request, and returns its etag. With `create`, ObjectExists if there is one."""
         with self._doing("write", name):
