@@ -13,7 +13,7 @@ from uuid import uuid4
 import anyio
 from anyio.to_thread import run_sync
 
-from assetd.plugin import AssetdError, LineageEvent, Shipment
+from assetd.plugin import AssetdError, LineageEvent, Shipment, sync_to_disk
 from assetd_exporters.lines import EventReader, Layout, encode
 
 MARKER = ".assetd-marker"
@@ -40,7 +40,7 @@ async def _publish(
                 events = await reader.take(room)
             await file.flush()
             await run_sync(os.fsync, file.wrapped.fileno())
-        await run_sync(_sync, directory)
+        await run_sync(sync_to_disk, directory)
     except BaseException:
         hidden.unlink(missing_ok=True)
         raise
@@ -72,7 +72,7 @@ def _rename(hidden: Path, published: Path, marker: str) -> None:
             f"{published.name} was being published to {directory}, and this is another disk. Run this on the machine "
             f"that has it. If that disk is gone, write {marker} to {directory / MARKER}, and resend with `ship --since`"
         )
-    _sync(directory)
+    sync_to_disk(directory)
 
 
 async def _remove_abandoned(shipment: Shipment, directory: Path, tag: str) -> None:
@@ -93,7 +93,7 @@ def _ensure_marker(directory: Path) -> str:
     """The directory's marker, which tells it from one of the same name on another disk."""
     if not directory.is_dir():
         directory.mkdir(parents=True, exist_ok=True)
-        _sync(directory.parent)
+        sync_to_disk(directory.parent)
     while not (marker := _read_marker(directory)):
         with (directory / MARKER).open("a") as file:
             # Of several exporters that do this at once, the first line wins.
@@ -101,11 +101,3 @@ def _ensure_marker(directory: Path) -> str:
             file.flush()
             os.fsync(file.fileno())
     return marker
-
-
-def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

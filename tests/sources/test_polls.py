@@ -140,23 +140,29 @@ def test_a_marker_counts_the_files_that_the_listing_had_passed_by(site, bucket, 
     assert written(site, "files") == [1]
 
 
+def poll_while_writing(site, entry, write):
+    """Polls a directory, and calls `write` before each listing."""
+    pages = places.Directory.pages
+
+    def pages_after_a_write(self, directory, on_gap):
+        write()
+        return pages(self, directory, on_gap)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(places.Directory, "pages", pages_after_a_write)
+        poll(site, entry)
+
+
 @pytest.mark.parametrize("keys", [{}, MARKED], ids=["alone", "beside its marker"])
-def test_a_file_that_still_grows_is_not_reported_though_its_time_is_old(site, drop, monkeypatch, keys):
+def test_a_file_that_still_grows_is_not_reported_though_its_time_is_old(site, drop, keys):
     def grow():
         with (drop / "dt=1/a.csv").open("a") as file:
             file.write("x")
         os.utime(drop / "dt=1/a.csv", (0, 0))
 
-    async def growing(self, directory, on_gap):
-        grow()
-        async for page in pages(self, directory, on_gap):
-            yield page
-
     put(drop, "dt=1/_SUCCESS")
-    entry, pages = local(drop, settle="PT0.2S", **keys), places.Directory.pages
-    with monkeypatch.context() as patch:
-        patch.setattr(places.Directory, "pages", growing)
-        poll(site, entry)
+    entry = local(drop, settle="PT0.2S", **keys)
+    poll_while_writing(site, entry, grow)
     assert written(site) == []
 
     poll(site, entry)
@@ -164,17 +170,10 @@ def test_a_file_that_still_grows_is_not_reported_though_its_time_is_old(site, dr
 
 
 @pytest.mark.parametrize("temporary", [".a.csv.Xk3f9Q", "a.csv.filepart"])
-def test_a_marker_that_was_copied_first_waits_for_a_file_under_a_temporary_name(site, drop, monkeypatch, temporary):
-    async def copying(self, directory, on_gap):
-        put(drop, f"dt=1/{temporary}")
-        async for page in pages(self, directory, on_gap):
-            yield page
-
+def test_a_marker_that_was_copied_first_waits_for_a_file_under_a_temporary_name(site, drop, temporary):
     put(drop, "dt=1/_SUCCESS")
-    entry, pages = local(drop, settle="PT0.2S", **MARKED), places.Directory.pages
-    with monkeypatch.context() as patch:
-        patch.setattr(places.Directory, "pages", copying)
-        poll(site, entry)
+    entry = local(drop, settle="PT0.2S", **MARKED)
+    poll_while_writing(site, entry, lambda: put(drop, f"dt=1/{temporary}"))
     (drop / "dt=1" / temporary).rename(drop / "dt=1/a.csv")
     poll(site, entry)
     assert written(site, "files") == [1]

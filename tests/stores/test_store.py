@@ -1,11 +1,13 @@
 import os
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 
 from assetd.model.errors import BadInput
 from assetd.model.fields import Model
 from assetd.model.problems import validate
-from assetd.stores.address import StoreOptions, StoreUrl
+from assetd.stores.address import StoreOptions, parse_url
 from assetd.stores.failures import MissingObject, ObjectExists, StoreError
 from assetd.stores.store import Store
 from support.postgres import run
@@ -14,7 +16,7 @@ from support.waiting import free_port
 
 
 class Place(Model):
-    url: StoreUrl = "s3://drop"
+    url: Annotated[str, AfterValidator(parse_url)] = "s3://drop"
     options: StoreOptions = {}
 
 

@@ -119,9 +119,13 @@ async def why(runtime: Runtime, actor: Actor, asset: AssetKey, *, partition: Key
     """Say why an asset is not up to date, step by step to the first cause."""
     db = runtime.db
     steps = await Inquiry(await judge_of(runtime)).steps(asset, None if partition is None else checked_key(partition))
-    is_known = steps[-1]["reason"] != "NOT_WRITTEN" or await assets.find(db, asset)
-    has_source = any(one.asset_id == asset for one in await sources.states(db))
-    if not (is_known or has_source or await links.declaring_namespaces(db, asset)):
+    is_known = (
+        steps[-1]["reason"] != "NOT_WRITTEN"
+        or await assets.find(db, asset)
+        or await links.declaring_namespaces(db, asset)
+        or any(one.asset_id == asset for one in await sources.states(db))
+    )
+    if not is_known:
         steps[0]["detail"] = "not written: there is no such asset, and no stored flow declares it"
     return steps
 

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from assetd.cli.main import config_file
 from assetd.cli.output import count, note
 from assetd.cli.session import Session
-from assetd.config.settings import find_config, load_config
+from assetd.config.settings import NEEDED_ONLY_TO_RUN, find_config, load_config
 from assetd.flows.store import Differences, Preview, compare
 from assetd.model.actors import Actor
 from assetd.model.values import some_of, storable
@@ -68,8 +68,7 @@ class LocalSession(Session):
 @asynccontextmanager
 async def local_session(*, quiet: bool, beside_daemons: bool = False) -> AsyncIterator[LocalSession]:
     logs.configure(quiet=quiet)
-    # An operator needs no access to the listener's tokens, the sources or the storage.
-    config = await load_config(find_config(config_file.get()), optional_keys=["http", "sources", "storage"])
+    config = await load_config(find_config(config_file.get()), optional_keys=NEEDED_ONLY_TO_RUN)
     async with opened(config, beside_daemons=beside_daemons) as runtime:
         yield LocalSession(runtime)
 

@@ -14,7 +14,7 @@ from assetd.cli.arguments import pairs
 from assetd.cli.main import config_file
 from assetd.cli.output import count, note, print_json, print_table, say
 from assetd.config.secrets import without_passwords
-from assetd.config.settings import Config, find_config, load_config
+from assetd.config.settings import NEEDED_ONLY_TO_RUN, Config, find_config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.steps import names_of
 from assetd.model.errors import BadInput, Interrupted
@@ -195,7 +195,7 @@ async def diff(*, json: bool = False) -> None:
     """
     logs.configure(quiet=True)
     affected = await what_a_reload_does(
-        await load_config(find_config(config_file.get()), optional_keys=["http", "sources", "storage"])
+        await load_config(find_config(config_file.get()), optional_keys=NEEDED_ONLY_TO_RUN)
     )
     for flow in affected:
         if json:

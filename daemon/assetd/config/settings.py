@@ -25,6 +25,9 @@ from assetd.model.values import Json
 from assetd.stores.address import StoreOptions, is_url, parse_url
 from assetd.stores.store import require_obstore
 
+NEEDED_ONLY_TO_RUN = ("http", "sources", "storage")
+"""The keys whose secrets an operator's commands can do without."""
+
 
 def _relative_to_config(path: Path, info: ValidationInfo) -> Path:
     return Path(info.context or "", os.path.expanduser(path))

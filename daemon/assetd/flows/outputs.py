@@ -12,8 +12,9 @@ from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, FROM_JSON_TEXT, Id, Model
 from assetd.model.problems import Invalid, Problem
 from assetd.model.values import as_text
+from assetd.stores.address import BUCKET_SCHEME
 
-_URI_START = {"URI": r"[a-zA-Z][a-zA-Z0-9+.-]*://", "FILE": r"(file:///|(s3a?|gs|az|abfss?)://)"}
+_URI_START = {"URI": r"[a-zA-Z][a-zA-Z0-9+.-]*://", "FILE": f"(file:///|{BUCKET_SCHEME}://)"}
 
 
 class _Value(Model):

@@ -18,6 +18,7 @@ from assetd.plugin.exporter import Exporter, Shipment
 from assetd.plugin.process import run_process
 from assetd.plugin.task import Context, Outcome, Task, Wait
 from assetd.stores.address import StoreOptions
+from assetd.stores.disk import sync_to_disk
 from assetd.stores.failures import ObjectExists, StoreRefused
 from assetd.stores.store import Store, store_or_path
 
@@ -56,4 +57,5 @@ __all__ = [
     "remedy",
     "run_process",
     "store_or_path",
+    "sync_to_disk",
 ]

@@ -12,6 +12,7 @@ import anyio
 from assetd.model.errors import AssetdError
 from assetd.model.values import Json
 from assetd.runner.files import URI_PATH, TaskFiles, path_of, several_at_once
+from assetd.stores.disk import sync_to_disk
 
 _LARGE = 8 * 2**20
 
@@ -110,7 +111,7 @@ class Uploads:
             await several_at_once(upload, names)
             if files.directory:
                 written = {files.directory / part for key in keys for part in (Path(key), *Path(key).parents)}
-                await several_at_once(lambda path: anyio.to_thread.run_sync(_sync, path), written)
+                await several_at_once(lambda path: anyio.to_thread.run_sync(sync_to_disk, path), written)
         except (AssetdError, OSError) as error:
             raise AssetdError(f"storage: {error}") from None
         return uploads
@@ -127,12 +128,3 @@ class Uploads:
     def _remove(self, names: Collection[str]) -> None:
         for name in names:
             (self._directory / name).unlink(missing_ok=True)
-
-
-def _sync(path: Path) -> None:
-    """Makes a file or a directory outlast a loss of power, as the task run that names it will."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

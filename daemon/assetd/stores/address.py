@@ -11,7 +11,7 @@ from assetd.model.errors import BadInput
 from assetd.model.fields import FROM_JSON_TEXT, Text, check_url
 from assetd.model.problems import Invalid, Problem
 
-_SCHEMES = ("s3", "s3a", "gs", "az", "abfs", "abfss", "file")
+BUCKET_SCHEME = r"(?:s3a?|gs|az|abfss?)"
 _CONTROL = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")
 _OF_MANY_LINES = ("service_account_key", "root_certificate", "proxy_ca_certificate")
 
@@ -36,7 +36,7 @@ def parse_url(url: str) -> Address:
         raise BadInput("a store's URL takes no credentials. Put them in `options`")
     if re.search(r"(?i)[?&](sig|x-amz-signature|x-goog-signature)=", rest):
         raise BadInput("a store's URL takes no signature. Put credentials in `options`")
-    if scheme not in _SCHEMES:
+    if not re.fullmatch(f"{BUCKET_SCHEME}|file", scheme):
         raise BadInput(f"{url!r:.160} is no store's URL. Use s3://, gs://, az:// or file://, and `options.endpoint`")
     if scheme == "file" and host:
         raise BadInput(f"{url!r:.160} names a host. A directory's URL has three slashes, as in file:///srv/drop")
@@ -53,11 +53,6 @@ def check_name(name: str) -> str:
             f"{name!r:.200} cannot be an object's name: it has a control character, or a part that is empty, . or .."
         )
     return name
-
-
-def _store_url(url: str) -> str:
-    parse_url(url)
-    return url.strip()
 
 
 def _a_map(given: object) -> object:
@@ -91,6 +86,5 @@ def check_endpoint(url: str) -> str:
     return check_url(url).rstrip("/")
 
 
-StoreUrl = Annotated[str, AfterValidator(_store_url)]
 StoreOptions = Annotated[dict[str, Text], BeforeValidator(_a_map), FROM_JSON_TEXT, AfterValidator(_options)]
 """obstore's settings for the provider and for its HTTP client, in camelCase."""

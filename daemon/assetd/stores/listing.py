@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from assetd.model.batches import batches
+
 if TYPE_CHECKING:
     from obstore import ObjectMeta
     from obstore.store import ObjectStore
@@ -43,8 +45,8 @@ async def pages(
                 break
         on_bad_key(prefix, named[1])
         offset = behind
-    for start in range(0, len(level["objects"]), PAGE):
-        yield level["objects"][start : start + PAGE]
+    for page in batches(level["objects"], PAGE):
+        yield page
     for directory in level["common_prefixes"]:
         async for page in pages(client, f"{directory}/", on_bad_key):
             yield page

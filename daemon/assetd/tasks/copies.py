@@ -11,8 +11,9 @@ import anyio
 from assetd.plugin import AssetdError
 from assetd.runner.attempt import RunnerContext
 from assetd.runner.files import URI_PATH, MissingFile, is_task_file, name_of, path_of, refuse_globs, several_at_once
+from assetd.stores.address import BUCKET_SCHEME
 
-_URI = re.compile(rf"file:///{URI_PATH}|(?:s3a?|gs|az|abfss?)://[\w.@~%/=-]+", re.ASCII)
+_URI = re.compile(rf"file:///{URI_PATH}|{BUCKET_SCHEME}://[\w.@~%/=-]+", re.ASCII)
 
 
 class LocalCopies:

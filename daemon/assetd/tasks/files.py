@@ -19,7 +19,7 @@ from assetd.model.problems import validate
 from assetd.model.values import Json
 from assetd.plugin import AssetdError, Context, Map, Model, Place, Task, Text, matching
 from assetd.runner.attempt import RunnerContext
-from assetd.runner.files import INTERNAL_PREFIX as INTERNAL_PREFIX
+from assetd.runner.files import INTERNAL_PREFIX
 from assetd.tasks.copies import LocalCopies
 
 _LANGUAGES = {".sh": Place.SHELL, ".bash": Place.SHELL, ".py": Place.PYTHON, ".sql": Place.SQL, ".json": Place.JSON}

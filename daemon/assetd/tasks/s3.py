@@ -11,6 +11,7 @@ import anyio
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from assetd.expressions import patterns
+from assetd.model.batches import batches
 from assetd.model.errors import BadInput, TooLarge
 from assetd.model.fields import FROM_JSON_TEXT, Count
 from assetd.model.times import iso
@@ -252,8 +253,7 @@ class Download(_Selecting):
 async def _folders(store: Store, names: list[str]) -> set[str]:
     """Which of these empty objects mark a folder. obstore lists `dir/` as `dir`, and no object has that name."""
     folders: set[str] = set()
-    for start in range(0, len(names), _LOOKUPS_AT_ONCE):
-        some = names[start : start + _LOOKUPS_AT_ONCE]
+    for some in batches(names, _LOOKUPS_AT_ONCE):
         answers = await asyncio.gather(*map(store.find, some))
         folders.update(name for name, found in zip(some, answers, strict=True) if not found or found.size)
     return folders

@@ -20,9 +20,10 @@ from assetd.model.schemas import LONGEST_TYPE
 from assetd.model.values import Json, dumps
 from assetd.plugin import ANY_CASE, AssetdError, Context, Map, Place, Problem, Text, run_process
 from assetd.runner.attempt import RunnerContext
+from assetd.runner.files import INTERNAL_PREFIX
 from assetd.storage.url import read_url
 from assetd.tasks import sql_text
-from assetd.tasks.files import INTERNAL_PREFIX, Code, WithFiles
+from assetd.tasks.files import Code, WithFiles
 from assetd.tasks.printed import OutputReader, describe_exit
 from assetd.tasks.sql_jdbc import read_jdbc_url
 from assetd.tasks.sql_process import Job
