@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import shutil
@@ -7,6 +8,7 @@ import urllib.request
 
 from support.waiting import free_port, wait_for
 
+DESKTOP, PHONE = 1280, 390
 TAB, ENTER = "\ue004", "\ue007"
 _QUIET = ["--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
 
@@ -31,6 +33,25 @@ class Browser:
 
     def open(self, url):
         self._call("/url", url=url)
+
+    def become(self, width, scheme="light"):
+        """Takes on a screen of that width, which is a phone's if it is narrow, and the light or the dark scheme."""
+        is_phone = width < 600
+        self._devtools(
+            "Emulation.setDeviceMetricsOverride",
+            width=width,
+            height=844 if is_phone else 900,
+            deviceScaleFactor=1,
+            mobile=is_phone,
+        )
+        self._devtools("Emulation.setEmulatedMedia", features=[{"name": "prefers-color-scheme", "value": scheme}])
+
+    def screenshot(self, file, most_height=4000):
+        """Saves a picture of the page, from its top."""
+        width, height = self.evaluate("[document.documentElement.scrollWidth, document.documentElement.scrollHeight]")
+        clip = {"x": 0, "y": 0, "width": width, "height": min(height, most_height), "scale": 1}
+        taken = self._devtools("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
+        file.write_bytes(base64.b64decode(taken["data"]))
 
     def click(self, link_text):
         self._navigating(lambda: self._call(f"/element/{self._find('link text', link_text)}/click", _=0))
@@ -64,6 +85,9 @@ class Browser:
         before = self.evaluate("location.href")
         act()
         wait_for(lambda: self.evaluate("location.href != arguments[0] && document.readyState == 'complete'", before))
+
+    def _devtools(self, command, **parameters):
+        return self._call("/goog/cdp/execute", cmd=command, params=parameters)
 
     def _find(self, using, value):
         return next(iter(self._call("/element", using=using, value=value).values()))

@@ -99,6 +99,7 @@ TABLE = [
     *action("assets.create", "write", asset=NEW_ASSET),
     *action("assets.put", "write", asset={"id": "<asset>", "description": "changed"}),
     *(row for name in ("delete", "lock", "unlock") for row in action(f"assets.{name}", "write", **ASSET)),
+    *action("assets.labels", "read", "any", ids="orders"),
     *action("assets.resolve", "read", id="another_name"),
     *action("assets.search", "read"),
     *action("assets.show", "read", **ASSET),

@@ -13,9 +13,9 @@ from assetd.model.actors import Actor
 from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.checks import CheckJson
 from assetd.model.errors import NotFound
-from assetd.model.fields import AssetId, Map, Name, Namespace, Prose
+from assetd.model.fields import AssetId, Many, Map, Name, Namespace, Prose
 from assetd.model.filters import AssetFilter, Condition
-from assetd.model.names import key_of
+from assetd.model.names import is_hashed, key_of
 from assetd.model.problems import validate
 from assetd.model.runs import TaskRunRef
 from assetd.model.times import iso
@@ -25,6 +25,7 @@ from assetd.storage import assets, events, names, results, schemas
 from assetd.storage.results import StandingResult
 
 _MOST_RESULTS = 100
+_LONGEST_LABEL = 300
 
 AssetKey = Annotated[Key, AfterValidator(key_of), Field(description="The asset's id, or another of its names.")]
 Owner = Annotated[Key | None, Field(description="Act as the holder of this user's locks. It takes `operate`.")]
@@ -117,6 +118,17 @@ async def resolve(runtime: Runtime, actor: Actor, id: AssetKey) -> str:
     """Give the id that a name leads to, or else the name itself."""
     found = (await assets.briefly(runtime.db, [id]))[id]
     return found.id if actor.sees(found.namespace) else id
+
+
+@action("read")
+async def labels(runtime: Runtime, actor: Actor, ids: Many[Key]) -> dict[str, str]:
+    """Give what people call each of these assets: its id, or if that ends in a hash its dataset's name."""
+    hashed = [id for id in ids if is_hashed(id)]
+    found = await assets.briefly(runtime.db, hashed) if hashed else {}
+    seen = [id for id in hashed if actor.sees(found[id].namespace)]
+    named = await assets.named(runtime.db, seen, with_assets=False) if seen else {}
+    known = {id: one.dataset.name[-_LONGEST_LABEL:] for id, one in named.items() if one.dataset}
+    return {id: id for id in ids} | {id: id.rpartition(":")[0] for id in hashed} | known
 
 
 @action("read")

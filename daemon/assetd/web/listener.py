@@ -22,6 +22,7 @@ from assetd.runtime import Runtime
 from assetd.web import actions, assets, executions, flows, kv, openapi, outages, pages, probes, reports, webhooks
 from assetd.web.access import authenticate
 from assetd.web.bodies import CLIENT_TIMEOUT, Bodies, Overloaded
+from assetd.web.pages.rendering import show_plain
 from assetd.web.problems import UNAVAILABLE, problem, status_of
 from assetd.web.refusals import Reason, Refusals, path_to_log, reason_of
 from assetd.web.routes import Call, Route, answer
@@ -181,7 +182,11 @@ class Listener:
         elif isinstance(error, AssetdError):
             is_page = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
             status = status_of(error)
-            response = pages.render("error", status, message=str(error)) if is_page else problem(status, str(error))
+            response = (
+                show_plain(request, None, "error", status, message=str(error))
+                if is_page
+                else problem(status, str(error))
+            )
             of_assets = f"/api/v1/{self._serving[0].config.tenant}/assets" if self._serving else actions.PREFIX
             is_answer = isinstance(error, Refused) and not isinstance(error, Forbidden)
             if is_answer and request.path.startswith((of_assets, actions.PREFIX)):

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from assetd.model.graph import Graph, Hop
-from assetd.web import drawing
+from assetd.web.pages import drawing
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,6 +1,5 @@
 """The web pages."""
 
-import base64
 import re
 import shutil
 import urllib.error
@@ -9,25 +8,9 @@ import urllib.request
 import pytest
 
 from support.browser import ENTER, TAB, Browser, missing_program
+from support.pages import MARKUP, get, serve
 from support.site import LOG, ROOT, feeds, on_events, report, table
 from support.waiting import wait_for
-
-MARKUP = '<script>alert("x")</script>'
-
-
-def serve(site, **http):
-    site.configure(http={"listen": "127.0.0.1:0", **http})
-    return site.daemon().wait_for("daemon.ready")["url"]
-
-
-def get(url, token=None):
-    password = {"Authorization": "Basic " + base64.b64encode(f":{token}".encode()).decode()} if token else {}
-    try:
-        response = urllib.request.urlopen(urllib.request.Request(url, headers={"Accept": "text/html", **password}))
-    except urllib.error.HTTPError as error:
-        response = error
-    with response:
-        return response.status, response.read().decode()
 
 
 @pytest.mark.skipif(missing_program() is not None, reason=f"{missing_program()} is not installed")
@@ -61,7 +44,7 @@ def test_a_person_verifies_the_result_in_a_browser_in_four_steps(site, tmp_path)
         assert lefts == sorted(set(lefts))
 
         assert browser.evaluate("performance.getEntriesByType('resource').map(r => r.name)") == [f"{url}/style.css"]
-        for _ in ("skip", "Overview", "Assets", "Executions", "the first node"):
+        for _ in ("skip", "Overview", "Assets", "Flows", "Executions", "Waiting", "the first node"):
             browser.press(TAB)
         browser.press(ENTER)
         wait_for(lambda: browser.texts("h1") == ["shop.orders"])

@@ -1,0 +1,67 @@
+"""Where each named thing has its page, and links to it."""
+
+import re
+from collections.abc import Callable, Iterable
+from urllib.parse import quote, urlencode
+
+from markupsafe import Markup, escape
+
+from assetd.model.names import is_hashed
+from assetd.model.values import printable
+
+SECTIONS = {
+    "asset": "assets",
+    "event": "events",
+    "execution": "executions",
+    "flow": "flows",
+    "group": "waiting",
+    "run": "runs",
+}
+"""A flow is given as namespace.id, and may be an outside job. A run is one of an outside job."""
+UNLABELLED = re.compile(r"<!--label (\S+?)-->")
+"""Where an asset's label belongs. Users' text cannot pass for this, since its `<` is escaped."""
+
+
+def url(kind: str, id: object, *below: str, **query: object) -> str:
+    """The path of a thing's page, or of a page below that. Empty parameters are left out."""
+    path = "/".join(("", SECTIONS[kind], quote(str(id), safe=":@"), *below))
+    given = urlencode({name: value for name, value in query.items() if value})
+    return f"{path}?{given}" if given else path
+
+
+def label(asset_id: str) -> Markup:
+    """What people call an asset. For an id with a hash, `rendering.show` puts in the dataset's name."""
+    return Markup("<!--label {}-->").format(quote(asset_id)) if is_hashed(asset_id) else escape(printable(asset_id))
+
+
+def asset_link(id: str, partition: str | None = None) -> Markup:
+    title = Markup(' title="{}"').format(id) if is_hashed(id) else ""
+    return Markup('<a href="{}"{}>{}</a>').format(url("asset", id, partition=partition), title, label(id))
+
+
+def flow_link(key: str) -> Markup:
+    return Markup('<a href="{}">{}</a>').format(url("flow", key), printable(key))
+
+
+def _id_link(kind: str) -> Callable[[object], Markup]:
+    return lambda id: Markup('<a class="id" href="{}">{}</a>').format(url(kind, id), printable(str(id)))
+
+
+execution_link, run_link, group_link, event_link = map(_id_link, ("execution", "run", "group", "event"))
+
+
+def linked(
+    text: str,
+    assets: Iterable[str | None] = (),
+    flows: Iterable[str | None] = (),
+    executions: Iterable[str | None] = (),
+    runs: Iterable[str | None] = (),
+) -> Markup:
+    """A sentence in which each of these names is a link."""
+    kinds = ((assets, asset_link), (flows, flow_link), (executions, execution_link), (runs, run_link))
+    links = {name: link(name) for names, link in kinds for name in names if name and name in text}
+    if not links:
+        return escape(printable(text))
+    longest_first = "|".join(map(re.escape, sorted(links, key=len, reverse=True)))
+    parts = re.split(rf"(?<![\w.-])({longest_first})(?![\w-]|[.:]\w)", text)
+    return Markup().join(links[part] if number % 2 else printable(part) for number, part in enumerate(parts))

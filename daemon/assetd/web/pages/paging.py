@@ -1,0 +1,33 @@
+"""Cuts a long list into pages."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Generic, NamedTuple, TypeVar
+from urllib.parse import urlencode
+
+T = TypeVar("T")
+
+PAGE = 50
+_PAGE_LENGTH = 1_000_000
+
+
+class Page(NamedTuple, Generic[T]):
+    items: list[T]
+    last: T | None
+    """The last of them, if more follow."""
+
+
+async def first_page(items: AsyncIterator[T], size: int, length_of: Callable[[T], int] = lambda item: 0) -> Page[T]:
+    """Up to `size` items, or as many as fill a page with their text."""
+    found: list[T] = []
+    length = 0
+    async for item in items:
+        if len(found) == size or length >= _PAGE_LENGTH:
+            return Page(found, found[-1])
+        found.append(item)
+        length += length_of(item)
+    return Page(found, None)
+
+
+def query(**parameters: object) -> str:
+    """A link to the same page with these parameters. Empty ones are left out."""
+    return "?" + urlencode({name: value for name, value in parameters.items() if value})

@@ -1,0 +1,111 @@
+"""Turns a template into a response."""
+
+import re
+from datetime import datetime
+from functools import cache
+from typing import Any
+from urllib.parse import unquote
+
+import jinja2
+from aiohttp import web
+from markupsafe import Markup, escape
+
+from assetd.app import assets
+from assetd.model.actors import Actor
+from assetd.model.values import Json, as_text, printable
+from assetd.web.pages import drawing, links
+from assetd.web.routes import Call
+
+_POLICY = (
+    "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'"
+)
+_HEADERS = {
+    "Content-Security-Policy": _POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+async def show(call: Call, page: str, http_status: int = 200, /, **values: Any) -> web.Response:
+    """Renders a page for its reader, and looks up the labels of all its assets at once."""
+    text = _text(call.request, call.actor, page, now=call.runtime.db.now(), **values)
+    if ids := {unquote(id) for id in links.UNLABELLED.findall(text)}:
+        labels = await call(assets.labels, sorted(ids))
+        text = links.UNLABELLED.sub(lambda found: escape(printable(labels[unquote(found[1])])), text)
+    return _response(text, http_status)
+
+
+def show_plain(request: web.Request, actor: Actor | None, page: str, status: int, /, **values: Any) -> web.Response:
+    """Renders a page that needs no database."""
+    return _response(_text(request, actor, page, **values), status)
+
+
+def _text(request: web.Request, actor: Actor | None, page: str, /, **values: Any) -> str:
+    reader = {"actor": actor, "may_operate": bool(actor and actor.access == "operate"), "here": request.raw_path}
+    return _templates().get_template(f"{page}.html").render(**reader, **values)
+
+
+def _response(text: str, status: int) -> web.Response:
+    return web.Response(text=text, status=status, content_type="text/html", headers=_HEADERS)
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("assetd.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals |= {
+        "url": links.url,
+        "label": links.label,
+        "asset_link": links.asset_link,
+        "flow_link": links.flow_link,
+        "execution_link": links.execution_link,
+        "run_link": links.run_link,
+        "group_link": links.group_link,
+        "event_link": links.event_link,
+        "HEIGHT": drawing.HEIGHT,
+    }
+    environment.filters |= {
+        "text": lambda value: printable(as_text(value)),
+        "sentence": lambda text: text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?", "!"))),
+        "linked": links.linked,
+        "counted": _counted,
+        "lasted": _lasted,
+        "span": _span,
+        "since": lambda time, now: _span((now - datetime.fromisoformat(time)).total_seconds(), roughly=True),
+        "headed": _headed,
+        "fit": drawing.fit,
+    }
+    return environment
+
+
+def _counted(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def _lasted(run: Json) -> str:
+    if not (run["startDate"] and run["endDate"]):
+        return ""
+    return _span((datetime.fromisoformat(run["endDate"]) - datetime.fromisoformat(run["startDate"])).total_seconds())
+
+
+def _span(seconds: float, *, roughly: bool = False) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    if roughly:
+        return f"{max(seconds, 0):.0f} s"
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{max(seconds, 0) * 1000:.0f} ms"
+
+
+def _headed(cells: Markup, headings: list[str]) -> Markup:
+    """Gives each cell of a row its column's heading, which a narrow screen shows beside it."""
+    remaining = iter(headings)
+    return Markup(re.sub(r"<td\b", lambda _: f'<td data-heading="{escape(next(remaining))}"', str(cells)))
