@@ -7,7 +7,7 @@ from urllib.parse import quote, urlencode
 from markupsafe import Markup, escape
 
 from assetd.model.names import is_hashed
-from assetd.model.values import printable
+from assetd.model.values import Json, printable
 
 SECTIONS = {
     "asset": "assets",
@@ -20,6 +20,8 @@ SECTIONS = {
 """A flow is given as namespace.id, and may be an outside job. A run is one of an outside job."""
 UNLABELLED = re.compile(r"<!--label (\S+?)-->")
 """Where an asset's label belongs. Users' text cannot pass for this, since its `<` is escaped."""
+
+_OUR_ID = re.compile(r"[a-zA-Z0-9]{22}")
 
 
 def url(kind: str, id: object, *below: str, **query: object) -> str:
@@ -48,6 +50,17 @@ def _id_link(kind: str) -> Callable[[object], Markup]:
 
 
 execution_link, run_link, group_link, event_link = map(_id_link, ("execution", "run", "group", "event"))
+
+
+def run_url(run: Json) -> str:
+    """The page for a task run's JSON, as events and usages have it, be it of a flow of ours or of an outside job.
+
+    An outside run's id need not be unique, so its job goes with it. `/runs` leads on to an execution of ours, and to
+    the job if the run is no longer kept.
+    """
+    flow, execution = f"{run['namespace']}.{run['flowId']}", run.get("executionId")
+    id = execution if _OUR_ID.fullmatch(execution or "") else run.get("taskRunId") or execution
+    return url("run", id, flow=flow, task=run.get("taskId")) if id and id.strip(".") else url("flow", flow)
 
 
 def linked(
