@@ -54,6 +54,7 @@ class FailureJson(TypedDict):
 
 class AssetDetailsJson(Asset):
     lock: LockJson | None
+    lastWrite: Annotated[str | None, Field(description="Null while it has only been read or described.")]
     lastFailure: str | None
     names: Annotated[list[str], Field(description="Its aliases, and its datasets as NAMESPACE/NAME.")]
     columns: list[ColumnJson]
@@ -80,7 +81,8 @@ async def show(runtime: Runtime, actor: Actor, id: AssetKey) -> AssetDetailsJson
     stored = await assets.find(runtime.db, id)
     if not stored or not actor.sees(stored.asset["namespace"]):
         raise NotFound(f"there is no asset {id}")
-    lock = LockJson(owner=stored.lock.owner, lockedUntil=iso(stored.lock.until)) if stored.lock else None
+    held = stored.lock
+    lock = LockJson(owner=actor.may_know(held.owner), lockedUntil=iso(held.until)) if held else None
     id = stored.asset["id"]
     others, schema = await names.of_asset(runtime.db, id), (await schemas.current(runtime.db, [id])).get(id)
     aliases = [one.key for one in others if one.is_alias and one.key != id]
@@ -88,6 +90,7 @@ async def show(runtime: Runtime, actor: Actor, id: AssetKey) -> AssetDetailsJson
     return {
         **stored.asset,
         "lock": lock,
+        "lastWrite": stored.asset["updated"] if stored.writes else None,
         "lastFailure": iso(stored.failed) if stored.failed else None,
         "names": list(dict.fromkeys([*aliases, *(str(one.dataset) for one in others if one.dataset)])),
         "columns": [ColumnJson(name=name, type=type) for name, type in schema.layout.columns.items()] if schema else [],

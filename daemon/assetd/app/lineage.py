@@ -44,7 +44,10 @@ async def _root(runtime: Runtime, actor: Actor, id: str) -> Json:
             actor.sees(found.namespace) and any(map(actor.sees, await links.declaring_namespaces(runtime.db, found.id)))
         ):
             raise
-        return dict.fromkeys(("namespace", "type", "updated", "lastFailure")) | {"id": found.id, "columns": []}
+        return dict.fromkeys(("namespace", "type", "updated", "lastWrite", "lastFailure")) | {
+            "id": found.id,
+            "columns": [],
+        }
 
 
 @action("read")

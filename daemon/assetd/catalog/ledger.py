@@ -194,7 +194,7 @@ class Ledger:
         """Raises unless the token, `allowedNamespaces` and any lock all let the actor change the asset."""
         check_right(entry, namespace, actor, self.allowed_namespaces)
         if entry and (lock := entry.lock) and lock.until > self.now and lock.owner != actor.owner:
-            raise Locked(f"{entry.asset['id']} is locked by {lock.owner} until {iso(lock.until)}")
+            raise Locked(f"{entry.asset['id']} is locked by {actor.may_know(lock.owner)} until {iso(lock.until)}")
 
     def emit(self, kind: Kind, asset: Asset, actor: Actor) -> AssetEvent:
         """Adds an asset event at the next position. Raises LedgerFull if it does not fit."""

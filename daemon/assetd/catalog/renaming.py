@@ -117,7 +117,8 @@ async def merge(catalog: Catalog, source: str, into: str, actor: Actor) -> tuple
             raise BadInput(f"{source} and {into} are the same asset already")
         for entry in (gone, kept):
             if (lock := entry.lock) and lock.until > ledger.now:
-                raise Locked(f"{entry.asset['id']} is locked by {lock.owner} until {iso(lock.until)}. Unlock it first")
+                owner = actor.may_know(lock.owner)
+                raise Locked(f"{entry.asset['id']} is locked by {owner} until {iso(lock.until)}. Unlock it first")
         asset = _merged(gone.asset, kept.asset)
         failed = max((one.failed for one in (gone, kept) if one.failed), default=None)
         is_failed = failed and iso(failed) > str(asset["updated"])

@@ -48,5 +48,9 @@ class Actor(NamedTuple):
         self.require("operate")
         return self._replace(owner=f"user:{user}")
 
+    def may_know(self, owner: str) -> str:
+        """A lock's owner as the actor may know it. A limited token learns no name but its own."""
+        return owner if self.scope is None or owner == self.owner else "someone else"
+
     def sees(self, namespace: str | None) -> bool:
         return namespace is None or self.scope is None or any(within(namespace, allowed) for allowed in self.scope)

@@ -21,7 +21,7 @@ from assetd.web.reports import one_document
 from assetd.web.routes import Call, Route
 from assetd.web.search import QUERY, Search
 
-_SET_BY_ASSETD = ("created", "updated", "tenantId", "lock", "lastFailure", "deleted")
+_SET_BY_ASSETD = ("created", "updated", "tenantId", "lock", "lastWrite", "lastFailure", "deleted")
 _SHOWN_BESIDE = ("names", "columns", "checks", "failures")
 _MOST_NODES = 5000
 
