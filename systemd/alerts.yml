@@ -26,6 +26,11 @@ groups:
         expr: max by (flow, task, exporter) (assetd_exporter_lag_seconds) > 26 * 3600
         annotations:
           summary: "The exporter {{ $labels.exporter }} of {{ $labels.flow }} is more than a day behind."
+      - alert: AssetdExporterFails
+        expr: max by (flow, task, exporter) (assetd_exporter_failed) > 0
+        for: 5m
+        annotations:
+          summary: "The exporter {{ $labels.exporter }} of {{ $labels.flow }} has failed. `assetd status` says why."
       - alert: AssetdSourceFails
         expr: max by (asset, url) (assetd_source_failed) > 0 or max by (asset, url) (assetd_source_lag_seconds) > 600
         for: 5m

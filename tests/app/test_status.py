@@ -2,8 +2,10 @@
 
 import re
 
+import pytest
+
 from assetd.app.status import problems, show
-from support.shipping import shipper, to_files
+from support.shipping import shipper, to_endpoint, to_files
 from support.site import FAR_CRON, on_events, report, task
 from support.storage import age_history
 
@@ -53,3 +55,31 @@ def test_status_names_the_flows_that_failed_within_a_day_and_the_check_still_pas
         "endDate": last["endDate"],
     }
     assert f"acme.new: 2 executions in the last day, last {last['id']} at " in site.cli("status").stdout
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_each_exporter_has_its_own_state_and_reason(site, allowed):
+    site.secret("PATH", "hunter2hunter2")
+    failing = to_endpoint("http://127.0.0.1:9/{{ secret('PATH') }}")
+    flow = shipper(site, to_files(), failing, allowFailure=allowed)
+    site.report(report("orders"))
+    ran = site.run(flow, status=None)
+
+    found = site.call(show)
+    good, bad = found["exporters"]
+    assert (good["lastState"], good["error"], good["lag"]) == ("SUCCESS", None, 0)
+    assert (bad["lastState"], bad["executionId"], bad["lag"]) == ("FAILED", ran["id"], 1)
+    assert "127.0.0.1:9" in bad["error"] and "hunter2" not in str(found)
+    assert found["problems"][-1].endswith(f"its last run failed: {bad['error']}") and "files" not in str(
+        found["problems"]
+    )
+    text = site.cli("status").stdout
+    assert "acme.ship files: up to date\n" in text and re.search(r"ship ol: .*last run failed: .*127.0.0.1:9", text)
+
+
+def test_a_shipper_that_cannot_start_fails_all_its_exporters(site):
+    site.run(shipper(site, to_files(), to_endpoint("{{ secret('GONE') }}"), allowFailure=True), status=None)
+
+    assert [(one["lastState"], "GONE" in one["error"]) for one in site.call(show)["exporters"]] == [
+        ("FAILED", True)
+    ] * 2

@@ -69,7 +69,11 @@ class ExporterJson(TypedDict):
     lag: int
     lagSeconds: float
     lastState: str | None
+    """How its own part of the last run ended, whatever the other exporters and the flow did."""
     holdsRetention: bool
+    error: str | None
+    executionId: str | None
+    lastRun: str | None
 
 
 class SourceStateJson(TypedDict):
@@ -245,8 +249,11 @@ class _Ages(NamedTuple):
 
 async def _exporter(db: Database, exporter: ExporterPosition, head: int, ages: _Ages) -> ExporterJson:
     position = exporter.place.position
-    backlog = await status.exporter_backlog(db, exporter.flow, position)
-    lag, oldest = await received.backlog(db, exporter.place) if exporter.relays else (head - position, backlog.oldest)
+    last = await status.last_shipment(db, exporter.flow, exporter.task_id, exporter.offset.exporter)
+    if exporter.relays:
+        lag, oldest = await received.backlog(db, exporter.place)
+    else:
+        lag, oldest = head - position, await status.oldest_lineage_after(db, position) if position < head else None
     return ExporterJson(
         flow=exporter.flow,
         taskId=exporter.task_id,
@@ -254,8 +261,11 @@ async def _exporter(db: Database, exporter: ExporterPosition, head: int, ages: _
         position=position,
         lag=max(0, lag),
         lagSeconds=ages.of(oldest),
-        lastState=backlog.last_state,
+        lastState=last.state if last else None,
         holdsRetention=ages.is_past_retention(oldest),
+        error=last.error if last else None,
+        executionId=last.execution_id if last else None,
+        lastRun=iso(last.ended) if last else None,
     )
 
 
@@ -336,9 +346,8 @@ def problems(status: StatusJson, max_lag: timedelta = MAX_LAG, max_export_lag: t
             behind = (
                 f"the exporter {exporter['id']} of {exporter['flow']} is {_counted(exporter['lag'], 'event behind')}"
             )
-            found.append(
-                f"{behind}, for {exporter['lagSeconds']:.0f} s" + (", and its last run failed" if failing else "")
-            )
+            reason = f", and its last run failed: {exporter['error']}" if failing else ""
+            found.append(f"{behind}, for {exporter['lagSeconds']:.0f} s{reason}")
     for source in status["sources"]:
         name = f"the source {source['url']} of {source['asset']}"
         if source["error"]:

@@ -67,7 +67,8 @@ def _rows(status: Any) -> list[tuple[str, str]]:
         return f"{daemon['host']}, pid {daemon['pid']}, since {seconds_of(daemon['started'])}{differs}"
 
     def describe_exporter(exporter: Any) -> str:
-        return f"{exporter['flow']} {exporter['id']}: {lag(exporter, 'event')}"
+        failure = f"; its last run failed: {exporter['error']:.200}" if exporter.get("error") else ""
+        return f"{exporter['flow']} {exporter['id']}: {lag(exporter, 'event')}{failure}"
 
     def describe_source(source: Any) -> str:
         polled = f"polled at {seconds_of(source['lastPoll'])}" if source["lastPoll"] else "not polled yet"

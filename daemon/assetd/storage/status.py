@@ -50,9 +50,11 @@ class SuspendedTrigger(NamedTuple):
     waiting: int
 
 
-class ExporterBacklog(NamedTuple):
-    oldest: datetime | None
-    last_state: str | None
+class LastShipment(NamedTuple):
+    execution_id: str
+    ended: datetime
+    state: str
+    error: str | None
 
 
 class FailingFlow(NamedTuple):
@@ -127,15 +129,36 @@ async def suspended_triggers(db: Queries) -> list[SuspendedTrigger]:
     return await db.records(SuspendedTrigger, sql)
 
 
-async def exporter_backlog(db: Queries, flow: str, position: int) -> ExporterBacklog:
-    """The time of the first lineage event past an exporter's position, and how its flow last ended."""
+async def oldest_lineage_after(db: Queries, position: int) -> datetime | None:
+    sql = "SELECT time FROM assetd.lineage_events WHERE position > $position ORDER BY position LIMIT 1"
+    time: datetime | None = await db.value(sql, position=position)
+    return time
+
+
+async def last_shipment(db: Queries, flow: str, task_id: str, exporter: str) -> LastShipment | None:
+    """How an exporter last fared, in the last 20 executions of its flow that were not to send a window again.
+
+    The shipper's memo has its `error`, or its `date` once it has finished. With neither it never got that far, and
+    shares the fate of its task, or of an execution that failed before the task.
+    """
     # The flow is a range, which keeps it in the ordering, so that only the index on (flow, seq) can serve.
     sql = """
-        SELECT (SELECT time FROM assetd.lineage_events WHERE position > $position ORDER BY position LIMIT 1) AS oldest,
-            (SELECT state FROM assetd.executions WHERE flow >= $flow AND flow <= $flow AND ended IS NOT NULL
-                ORDER BY flow DESC, seq DESC LIMIT 1) AS last_state
+        SELECT e.id AS execution_id, e.ended,
+            CASE WHEN own ->> 'error' IS NOT NULL THEN 'FAILED' WHEN own -> 'date' IS NOT NULL THEN 'SUCCESS'
+                WHEN 'KILLED' IN (t.state, e.state) THEN 'KILLED' ELSE 'FAILED' END AS state,
+            left(CASE WHEN own -> 'date' IS NULL THEN coalesce(own ->> 'error', t.error, e.error) END, 2000) AS error
+        FROM (
+            SELECT * FROM assetd.executions WHERE flow >= $flow AND flow <= $flow AND ended IS NOT NULL
+            ORDER BY flow DESC, seq DESC LIMIT 20
+        ) e LEFT JOIN LATERAL (
+            SELECT state, error, memo -> $exporter::text AS own FROM assetd.task_runs
+            WHERE execution_id = e.id AND task_id = $task_id ORDER BY started DESC LIMIT 1
+        ) t ON true
+        WHERE e.trigger -> 'resend' IS NULL
+            AND (own IS NOT NULL OR t.error IS NOT NULL OR t.state IS NULL AND e.state = 'FAILED')
+        ORDER BY e.ended DESC LIMIT 1
     """
-    return (await db.records(ExporterBacklog, sql, flow=flow, position=position))[0]
+    return await db.record(LastShipment, sql, flow=flow, task_id=task_id, exporter=exporter)
 
 
 async def failing_flows(db: Queries) -> list[FailingFlow]:
