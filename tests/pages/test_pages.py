@@ -43,8 +43,8 @@ def test_a_person_verifies_the_result_in_a_browser_in_four_steps(site, tmp_path)
         lefts = browser.evaluate("[...document.querySelectorAll('.node')].map(n => n.getBoundingClientRect().left)")
         assert lefts == sorted(set(lefts))
 
-        assert browser.evaluate("performance.getEntriesByType('resource').map(r => r.name)") == [f"{url}/style.css"]
-        for _ in ("skip", "Overview", "Assets", "Flows", "Executions", "Waiting", "the first node"):
+        assert {*browser.evaluate("performance.getEntriesByType('resource').map(r => new URL(r.name).origin)")} == {url}
+        for _ in ("skip", "Overview", "Assets", "Flows", "Executions", "Waiting", "Read only", "the first node"):
             browser.press(TAB)
         browser.press(ENTER)
         wait_for(lambda: browser.texts("h1") == ["shop.orders"])
@@ -62,7 +62,7 @@ def test_users_text_stays_text_on_every_page(site):
     for path in (*shown, f"/assets?q={asked}", f"/executions?flow={asked}"):
         _, page = get(url + path)
         assert "&lt;script&gt;" in page, path
-        assert "<script" not in page, path
+        assert "<script>" not in page, path
 
 
 def test_a_limited_token_sees_only_its_namespaces_and_global_assets(site):

@@ -1,8 +1,14 @@
 """Reads the web pages without a browser."""
 
 import base64
+import html
+import re
 import urllib.error
 import urllib.request
+from contextlib import closing
+from http.client import HTTPConnection
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
 
 MARKUP = '<script>alert("x")</script>'
 
@@ -20,3 +26,43 @@ def get(url, token=None):
         response = error
     with response:
         return response.status, response.read().decode()
+
+
+class Reader:
+    """Asks for pages as a browser does: it keeps its cookie, and says where each form was. It follows no redirect."""
+
+    def __init__(self, url, token=None):
+        self.url, self.cookie = url, ""
+        if token:
+            assert self.post("/sign-in", token=token).status == 303
+
+    def get(self, path, headers=None):
+        return self._send("GET", path, None, headers or {})
+
+    def post(self, path, headers=None, **fields):
+        own = {"Origin": self.url, "Sec-Fetch-Site": "same-origin"} if headers is None else headers
+        return self._send("POST", path, urlencode(fields), own | {"Content-Type": "application/x-www-form-urlencoded"})
+
+    def _send(self, method, path, body, headers):
+        with closing(HTTPConnection(urlsplit(self.url).netloc)) as connection:
+            usual = {"Accept": "text/html", "User-Agent": "Mozilla/5.0", "Cookie": self.cookie}
+            connection.request(method, path, body, usual | headers)
+            response = connection.getresponse()
+            self.cookie = response.headers.get("Set-Cookie", self.cookie).partition(";")[0]
+            return Shown(response.status, response.headers, response.read().decode())
+
+
+class Shown(NamedTuple):
+    status: int
+    headers: dict
+    html: str
+
+    @property
+    def words(self):
+        """The text of the page."""
+        return " ".join(html.unescape(re.sub(r"<[^>]*>", "", self.html)).split())
+
+    @property
+    def leads_to(self):
+        assert self.status == 303, self.words
+        return self.headers["Location"]

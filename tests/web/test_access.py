@@ -43,6 +43,13 @@ class Row(NamedTuple):
     path: dict = {}
     query: dict = {}
     body: Any = None
+    statuses: tuple = (200, 204)
+
+
+def remedy(path, id, reach="own", *, leads_on=True):
+    """The rows of a page's question, and of its form."""
+    asks = Row(f"GET {path}", "operate", reach, {"id": id}, {} if leads_on else {"first": "2026-03-01"})
+    return [asks, asks._replace(route=f"POST {path}", statuses=(303 if leads_on else 200,))]
 
 
 def action(name, needs, reach="own", *, reads=None, **given):
@@ -57,7 +64,20 @@ V1, NEW_ASSET = "/api/v1/{tenant}", table("<name>")
 ASSET, ENDED, FLOW, DAILY = {"id": "<asset>"}, {"executionId": "<ended>"}, "acme.secret_flow", "acme.secret_daily"
 KEY, WEBHOOK = {"namespace": "acme", "key": "<key>"}, {"namespace": "acme", "flowId": "secret_flow", "key": HOOK}
 TABLE = [
-    *(Row(f"GET {path}", None) for path in ("/healthz", "/readyz", "/openapi.json", "/style.css")),
+    *(
+        Row(f"GET {path}", None)
+        for path in ("/healthz", "/readyz", "/openapi.json", "/style.css", "/live.js", "/sign-in")
+    ),
+    Row("POST /sign-in", None, statuses=(401,)),
+    Row("POST /sign-out", None, statuses=(303,)),
+    Row("GET /basic", "read", "any", statuses=(303,)),
+    *remedy("/executions/{id}/retry", "<killed>"),
+    *remedy("/executions/{id}/kill", "<queued>"),
+    *(row for verb in ("pause", "resume", "retry") for row in remedy(f"/flows/{{id}}/{verb}", "acme.secret_switch")),
+    *remedy("/flows/{id}/run", FLOW),
+    *remedy("/flows/{id}/backfill", DAILY, "none", leads_on=False),
+    *remedy("/flows/{id}/cancel-backfill", DAILY, "none"),
+    *(row for verb in ("release", "drop") for row in remedy(f"/waiting/{{id}}/{verb}", "<group>", "none")),
     *(
         Row(f"{method} {V1}/executions/webhook/{{namespace}}/{{flowId}}/{{key}}", None, path=WEBHOOK)
         for method in ("GET", "POST", "PUT")
@@ -148,6 +168,7 @@ TABLE = [
     *action("shipping.progress", "operate", "none", reads=True, id="<ended>"),
     *action("shipping.start", "operate", "none", flow="acme.ship"),
     *action("shipping.reset", "operate", "none", exporter="files", to=LONG_AGO),
+    *action("starting.options", "operate", reads=True, flow=FLOW),
     *action("starting.start", "operate", flow=FLOW),
     *action("status.clock", "read", "any"),
     *action("status.has_daemon", "read", "any"),
@@ -283,7 +304,7 @@ def test_a_route_serves_only_those_who_may_use_it(site, row):
     if row.needs is None:
         for authorization in (None, "Bearer wrong"):
             answer = send(site, row, authorization, row)
-            assert answer.status == 200
+            assert answer.status in row.statuses
         return check_against_document(site.document, row, row, answer)
 
     given, enough = fresh(), LEVELS[LEVELS.index(row.needs) :]
@@ -291,7 +312,7 @@ def test_a_route_serves_only_those_who_may_use_it(site, row):
     for authorization in (None, "Bearer wrong", "Bearer ", "Basic " + base64.b64encode(b"me:wrong").decode()):
         assert send(site, row, authorization, given).status == 401
     as_password = send(site, row, "Basic " + base64.b64encode(b"me:key-operate-all").decode(), given).status
-    assert as_password == (401 if not row.route.startswith("GET") else 200 if row.needs == "read" else 403)
+    assert as_password == (401 if not row.route.startswith("GET") else row.statuses[0] if row.needs == "read" else 403)
     for level, place in itertools.product(LEVELS, SCOPES):
         if level not in enough or (place != "all" and row.reach == "none"):
             refusal = send(site, row, f"Bearer key-{level}-{place}", given)
@@ -300,13 +321,13 @@ def test_a_route_serves_only_those_who_may_use_it(site, row):
         elif place == "outside":
             answer = send(site, row, f"Bearer key-{level}-{place}", given)
             named = set(re.findall(r"secret\w*", json.dumps(given)))
-            assert answer.status in (200, 400, 403, 404)
+            assert answer.status in (row.statuses[0], 400, 403, 404)
             assert set(re.findall(r"secret\w*", answer.body.decode())) <= (named if answer.status > 200 else set())
     assert site.sql(STORED) == before
 
     for level, place in itertools.product(enough, ("all",) if row.reach == "none" else ("all", "inside")):
         answer = send(site, row, f"Bearer key-{level}-{place}", given := fresh())
-        assert answer.status in (200, 204), answer
+        assert answer.status in row.statuses, answer
         assert HOOK.encode() not in answer.body
         check_against_document(site.document, row, given, answer)
         if row.reach == "own" and row.needs == "read" and "impact" not in row.route and "partitions" not in row.route:

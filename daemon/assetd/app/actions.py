@@ -20,7 +20,6 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, create_model
 from pydantic.alias_generators import to_camel, to_pascal
 
 from assetd.model.actors import Access, Actor
-from assetd.model.errors import Forbidden
 from assetd.model.fields import Model
 from assetd.model.problems import validate
 from assetd.model.times import parse_duration
@@ -90,8 +89,8 @@ class Action(Generic[P, R]):
     def with_json(self, runtime: Runtime, actor: Actor, given: Any) -> R:
         """Checks the actor's access, validates the arguments, and calls the function."""
         actor.require(self.access)
-        if self._all_namespaces and actor.scope is not None:
-            raise Forbidden("this covers all namespaces, so it needs a token that is not limited to some")
+        if self._all_namespaces:
+            actor.require_all_namespaces()
         arguments = self.signature.validate(given, runtime)
         result = self._function(runtime, actor, **arguments)
         if self.access == "operate" and self.changes and not arguments.get("dry_run"):

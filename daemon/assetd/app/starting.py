@@ -2,7 +2,8 @@
 
 import json
 from dataclasses import replace
-from typing import Annotated
+from datetime import datetime
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
@@ -12,17 +13,22 @@ from assetd.app.flows import FlowKey
 from assetd.expressions import Scope
 from assetd.flows.flow import Flow
 from assetd.flows.inputs import resolve_inputs
+from assetd.flows.triggers import Trigger
 from assetd.model.actors import Actor
 from assetd.model.errors import DisabledFlow, Refused
 from assetd.model.executions import NewExecution, derived_id
 from assetd.model.fields import Name, Prose
 from assetd.model.problems import Invalid, Problem
 from assetd.model.reports import hex_digest
-from assetd.model.values import Json, check
+from assetd.model.values import Json, as_text, check
 from assetd.runtime import Runtime
 from assetd.storage import executions, operations
 from assetd.storage.flows import StoredFlow
+from assetd.triggers import made_up
+from assetd.triggers.backfill import has_periods
 from assetd.triggers.by_hand import Cue, execution_for
+from assetd.triggers.event import EventTrigger
+from assetd.triggers.schedule import Schedule
 
 Inputs = Annotated[Json, AfterValidator(lambda inputs: check(inputs, 100))]
 Labels = Annotated[dict[Name, Annotated[Prose, Field(max_length=1000)]], Field(max_length=100)]
@@ -32,6 +38,60 @@ class QueuedJson(TypedDict):
     id: str
     paused: bool
     """Its flow is paused, so it waits."""
+
+
+class InputJson(TypedDict):
+    id: str
+    type: str
+    required: bool
+    """It has no default, so a run needs a value unless a trigger gives one."""
+    default: str | None
+    """Null also if an expression gives it."""
+    values: list[str] | None
+    description: str | None
+
+
+class CueJson(TypedDict):
+    trigger: str
+    takes: Literal["event", "date", "partition"]
+    example: str
+
+
+class OptionsJson(TypedDict):
+    inputs: list[InputJson]
+    cues: list[CueJson]
+    """What a run may be for: that is, which parameter of `start` goes with each trigger."""
+    backfills: list[str]
+    """The triggers that have periods to fill."""
+
+
+@action("operate", only_reads=True)
+async def options(runtime: Runtime, actor: Actor, flow: FlowKey) -> OptionsJson:
+    """Show what a run or a backfill of a flow can be given."""
+    parsed = await _runnable(runtime, await runtime.flows.find(flow, actor))
+    inputs = [
+        InputJson(
+            id=one.id,
+            type=one.type,
+            required=one.required and one.defaults is None and not (one.auto_select_first or one.condition.templates),
+            default=None if one.defaults is None or one.rendered.templates else as_text(one.defaults),
+            values=None if one.expression else one.choices,
+            description=one.description or one.display_name,
+        )
+        for one in parsed.inputs
+    ]
+    cues = [cue for one in parsed.triggers if (cue := _cue_of(one, runtime.db.now()))]
+    return OptionsJson(inputs=inputs, cues=cues, backfills=[one.id for one in parsed.triggers if has_periods(one)])
+
+
+def _cue_of(trigger: Trigger, now: datetime) -> CueJson | None:
+    if isinstance(trigger, EventTrigger) and trigger.partition_by:
+        return CueJson(trigger=trigger.id, takes="partition", example=made_up.partition(trigger, now))
+    if isinstance(trigger, EventTrigger):
+        return CueJson(trigger=trigger.id, takes="event", example=next(iter(trigger.asset_ids()), ""))
+    return (
+        CueJson(trigger=trigger.id, takes="date", example=f"{now:%Y-%m-%d}") if isinstance(trigger, Schedule) else None
+    )
 
 
 @action("operate")

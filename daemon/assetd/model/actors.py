@@ -36,6 +36,10 @@ class Actor(NamedTuple):
             allowed = "read" if self.access == "read" else "read and write assets"
             raise Forbidden(f"{who} may only {allowed}. This needs {remedy}")
 
+    def require_all_namespaces(self) -> None:
+        if self.scope is not None:
+            raise Forbidden("this covers all namespaces, so it needs a token that is not limited to some")
+
     @property
     def name(self) -> str:
         """Who it is, in the log and in an execution's operations."""

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 from assetd.catalog.search import scan
 from assetd.flows.flow import Flow
 from assetd.flows.store import FlowStore
+from assetd.flows.triggers import Trigger
 from assetd.model.assets import Asset
 from assetd.model.batches import batches
 from assetd.model.errors import BadInput
@@ -67,6 +68,10 @@ class Range(NamedTuple):
         if len(some := list(islice(items, MANY_PERIODS + 1))) > MANY_PERIODS:
             raise BadInput(f"that range has more than {MANY_PERIODS:,} periods. If you mean it, add --allow-many")
         return iter(some)
+
+
+def has_periods(trigger: Trigger) -> bool:
+    return type(trigger) is Schedule or (isinstance(trigger, EventTrigger) and bool(trigger.partition_by))
 
 
 def trigger_to_fill(flow: Flow, trigger_id: str | None, *, or_schedule: bool) -> EventTrigger | Schedule | None:

@@ -20,9 +20,9 @@ from assetd.model.values import Json
 from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.web import actions, assets, executions, flows, kv, openapi, outages, pages, probes, reports, webhooks
-from assetd.web.access import authenticate
+from assetd.web.access import authenticate, refuse_foreign_forms, wants_page
 from assetd.web.bodies import CLIENT_TIMEOUT, Bodies, Overloaded
-from assetd.web.pages.rendering import show_plain
+from assetd.web.pages.signing_in import refusal
 from assetd.web.problems import UNAVAILABLE, problem, status_of
 from assetd.web.refusals import Reason, Refusals, path_to_log, reason_of
 from assetd.web.routes import Call, Route, answer
@@ -47,7 +47,7 @@ async def _describe(call: Call) -> Json:
 ROUTES = [
     *_API,
     *actions.UNLISTED,
-    *pages.ROUTES,
+    *(replace(route, is_page=True) for route in pages.ROUTES),
     replace(assets.ROUTES[0], path="/api/v1/{tenant}/assets/"),
     Route("GET", "/openapi.json", _describe, public=True),
 ]
@@ -136,8 +136,12 @@ class Listener:
 
     async def _call(self, route: Route, request: web.Request) -> web.StreamResponse:
         actor = Actor()
+        if route.is_page and route.changes:
+            refuse_foreign_forms(request)
         if not route.public:
-            actor = authenticate(request, self.settings, route.access, takes_forms=route.takes_forms)
+            actor = authenticate(
+                request, self.settings, route.access, takes_forms=route.takes_forms, is_page=route.is_page
+            )
         if route.target is probes.healthz:
             return answer(await probes.healthz())
         if not self._started.is_set() and route.target is reports.post_event:
@@ -148,7 +152,7 @@ class Listener:
         runtime, worker = self._serving
         if request.match_info.get("tenant", runtime.config.tenant) != runtime.config.tenant:
             raise NotFound(f"this assetd holds the tenant {runtime.config.tenant}")
-        async with self._bodies.read(request, runtime.config.limits, small=route.public) as body:
+        async with self._bodies.read(request, runtime.config.limits, small=route.public or route.is_page) as body:
             return await route.answer(Call(request, actor, body, runtime, worker, self._refusals, self._bodies))
 
     @web.middleware
@@ -168,36 +172,31 @@ class Listener:
         return response
 
     def _explain(self, request: web.Request, error: Exception) -> web.Response:
+        answer_with = partial(refusal, request) if wants_page(request) else problem
         cause: object = error
         reason: Reason | None = None
         if isinstance(error, web.HTTPException):
-            response, cause = problem(error.status, error.text or ""), error.text
+            response, cause = answer_with(error.status, error.text or ""), error.text
             response.headers.update({name: value for name, value in error.headers.items() if name != "Content-Type"})
         elif isinstance(error, Overloaded):
-            response, reason = problem(503, str(error)), "overloaded"
+            response, reason = answer_with(503, str(error)), "overloaded"
             response.headers["Retry-After"] = str(self._pause_in_overload())
         elif isinstance(error, Unavailable):
-            response = problem(503, UNAVAILABLE)
+            response = answer_with(503, UNAVAILABLE)
             response.headers["Retry-After"] = str(outages.RETRY_AFTER)
         elif isinstance(error, AssetdError):
-            is_page = "text/html" in request.headers.get("Accept", "") and not request.path.startswith("/api/")
-            status = status_of(error)
-            response = (
-                show_plain(request, None, "error", status, message=str(error))
-                if is_page
-                else problem(status, str(error))
-            )
+            response = answer_with(status_of(error), str(error))
             of_assets = f"/api/v1/{self._serving[0].config.tenant}/assets" if self._serving else actions.PREFIX
             is_answer = isinstance(error, Refused) and not isinstance(error, Forbidden)
             if is_answer and request.path.startswith((of_assets, actions.PREFIX)):
                 return response  # These answer a question, which is how a client takes a lock.
         elif isinstance(error, ConnectionError | HttpProcessingError | web.RequestPayloadError):
-            response, reason = problem(400, _MALFORMED), "cut_off"
+            response, reason = answer_with(400, _MALFORMED), "cut_off"
             cause = _HUNG_UP if isinstance(error, ConnectionError) else _MALFORMED
         else:
             log.error("http.crashed", method=request.method, path=path_to_log(request), exc_info=error)
             cause = "assetd failed. Its log has the cause"
-            response = problem(500, cause)
+            response = answer_with(500, cause)
         self._note(request, reason or reason_of(response.status), cause)
         return response
 

@@ -4,8 +4,9 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ParamSpec, TypeVar, cast
+from urllib.parse import parse_qsl
 
 import orjson
 from aiohttp import web
@@ -55,6 +56,11 @@ class Call:
     def text(self, name: str) -> str:
         return storable(self.request.query.get(name, ""))
 
+    def form(self) -> dict[str, str]:
+        """The fields of a page's form."""
+        fields = parse_qsl(self.body.decode(errors="replace").replace("%0D%0A", "%0A"), keep_blank_values=True)
+        return {storable(name): storable(value) for name, value in fields}
+
     def refuse_other_than(self, *names: str) -> None:
         """For a route where passing over one of Kestra's query parameters would give a wrong result."""
         if unknown := [name for name in self.request.query if name not in names]:
@@ -92,6 +98,8 @@ class Route:
     public: bool = False
     takes_forms: bool = False
     """Kestra's clients send it a content type that HTML forms send too."""
+    is_page: bool = False
+    """It takes the cookie of one who has signed in, and refuses another site's forms."""
     large: bool = False
     """Its JSON body may be larger than one report."""
 
@@ -129,7 +137,8 @@ class Route:
     async def answer(self, call: Call) -> web.StreamResponse:
         target, given = self.target, await self._arguments(call)
         if not isinstance(target, Action):
-            result = await target(call, **(self.signature.validate(given, call.runtime) if self._names else {}))
+            work = partial(target, call, **(self.signature.validate(given, call.runtime) if self._names else {}))
+            result = await (call.uninterrupted(work) if self.is_page and self.changes else work())
         elif target.streams:
             result = await send_lines(call.request, target.with_json(call.runtime, call.actor, given))
         elif not target.changes:

@@ -1,4 +1,4 @@
-"""The style sheet that the pages share."""
+"""The style sheet and the script that the pages share."""
 
 from importlib.resources import files
 
@@ -16,4 +16,8 @@ async def style(call: Call) -> web.Response:
     return web.Response(body=b"\n".join(sheets), content_type="text/css", charset="utf-8")
 
 
-ROUTES = [Route("GET", "/style.css", style, public=True)]
+async def script(call: Call) -> web.Response:
+    return web.Response(body=(_STATIC / "live.js").read_bytes(), content_type="text/javascript", charset="utf-8")
+
+
+ROUTES = [Route("GET", "/style.css", style, public=True), Route("GET", "/live.js", script, public=True)]

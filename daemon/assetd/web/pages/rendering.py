@@ -11,8 +11,8 @@ from aiohttp import web
 from markupsafe import Markup, escape
 
 from assetd.app import assets
-from assetd.model.actors import Actor
 from assetd.model.values import Json, as_text, printable
+from assetd.web.access import ACTOR, IS_SIGNED_IN
 from assetd.web.pages import drawing, links
 from assetd.web.routes import Call
 
@@ -30,20 +30,30 @@ _HEADERS = {
 
 async def show(call: Call, page: str, http_status: int = 200, /, **values: Any) -> web.Response:
     """Renders a page for its reader, and looks up the labels of all its assets at once."""
-    text = _text(call.request, call.actor, page, now=call.runtime.db.now(), **values)
+    text = _text(call.request, page, now=call.runtime.db.now(), **values)
     if ids := {unquote(id) for id in links.UNLABELLED.findall(text)}:
         labels = await call(assets.labels, sorted(ids))
         text = links.UNLABELLED.sub(lambda found: escape(printable(labels[unquote(found[1])])), text)
     return _response(text, http_status)
 
 
-def show_plain(request: web.Request, actor: Actor | None, page: str, status: int, /, **values: Any) -> web.Response:
+def show_plain(request: web.Request, page: str, http_status: int, /, **values: Any) -> web.Response:
     """Renders a page that needs no database."""
-    return _response(_text(request, actor, page, **values), status)
+    return _response(_text(request, page, **values), http_status)
 
 
-def _text(request: web.Request, actor: Actor | None, page: str, /, **values: Any) -> str:
-    reader = {"actor": actor, "may_operate": bool(actor and actor.access == "operate"), "here": request.raw_path}
+def see_other(path: str) -> web.Response:
+    return web.Response(status=303, headers={"Location": path})
+
+
+def _text(request: web.Request, page: str, /, **values: Any) -> str:
+    actor = request.get(ACTOR)
+    reader = {
+        "actor": actor,
+        "may_operate": bool(actor and actor.access == "operate"),
+        "is_signed_in": request.get(IS_SIGNED_IN, False),
+        "here": request.raw_path,
+    }
     return _templates().get_template(f"{page}.html").render(**reader, **values)
 
 
