@@ -80,8 +80,8 @@ def test_a_limited_token_sees_only_its_namespaces_and_global_assets(site):
         assert status == 200
         assert "hidden" not in page, path
         assert "hidden" in get(url + path, "all")[1], path
-    assert "Exporters</h2>" not in get(url, "limited")[1]
-    assert "Exporters</h2>" in get(url, "all")[1]
+    assert "Health</h2>" not in get(url, "limited")[1]
+    assert "Health</h2>" in get(url, "all")[1]
     assert [get(url + path, "limited")[0] for path in ("/assets/shared", "/assets/hidden.salaries", foreign)] == [
         200,
         404,

@@ -173,6 +173,7 @@ TABLE = [
     *action("status.clock", "read", "any"),
     *action("status.has_daemon", "read", "any"),
     *action("status.show", "read", "none"),
+    *action("troubles.current", "read"),
     *action("triggers.explain", "read", "none", flow="acme.secret_join", asset="orders"),
     *action("triggers.replay", "operate", "none", flow="acme.secret_join", since=LONG_AGO),
 ]

@@ -19,12 +19,12 @@ from assetd.shipper.offsets import ExporterPosition, exporter_positions
 from assetd.storage import daemons, flows, groups, jobs, received, results, sources, status
 from assetd.storage.database import Database
 from assetd.triggers.waiting import held_groups
+from assetd.troubles.failures import FAILED_JOBS_KEPT
 
 MAX_LAG = timedelta(minutes=1)
 MAX_EXPORT_LAG = timedelta(hours=26)
 _MOST_LISTED = 10
 """How many failed checks and failed jobs it lists, and how many groups of each trigger."""
-_FAILED_JOBS_KEPT = timedelta(days=7)
 
 
 class DaemonJson(TypedDict):
@@ -137,7 +137,9 @@ class FailingFlowJson(TypedDict):
     endDate: str
 
 
-class StatusJson(TypedDict):
+class HealthJson(TypedDict):
+    """The part of the status that is about assetd itself, and not about the data."""
+
     daemons: list[DaemonJson]
     head: HeadJson
     inbox: LagJson
@@ -146,12 +148,15 @@ class StatusJson(TypedDict):
     exporters: list[ExporterJson]
     sources: list[SourceStateJson]
     ticks: list[TickJson]
-    waiting: list[WaitingJson]
     missingTriggers: list[MissingTriggerJson]
     missingExporters: list[ExporterJson]
     failedTriggers: list[FailedTriggerJson]
-    failedExecutions: list[FailingFlowJson]
     parked: int
+
+
+class StatusJson(HealthJson):
+    waiting: list[WaitingJson]
+    failedExecutions: list[FailingFlowJson]
     problems: list[str]
     warnings: list[WarningJson]
     waitingGroups: int
@@ -186,18 +191,36 @@ async def show(
 
     Without `details` it leaves out the warnings and the list of what waits, which take the longest.
     """
-    db, config = runtime.db, runtime.config
+    db = runtime.db
     backlog = await status.backlog(db)
+    ages = _Ages(backlog.now, runtime.config.retention.events)
+    checks = await results.failed_checks(db, _MOST_LISTED) if backlog.any_failed_check else []
+    jobs_since = backlog.now - FAILED_JOBS_KEPT
+    failed_jobs, job_count = await jobs.failed(db, jobs_since, _MOST_LISTED) if backlog.any_failed_job else ([], 0)
+    failing = await status.failing_flows(db) if backlog.any_failed else []
+    figures = await health(runtime, backlog)
+    return StatusJson(
+        **figures,
+        waiting=await _waiting(runtime, ages) if backlog.any_waiting and details else [],
+        failedExecutions=[_failing(one) for one in failing],
+        problems=problems(figures, max_lag, max_export_lag),
+        warnings=await lineage_warnings(runtime) if details else [],
+        waitingGroups=sum(one.groups for one in await groups.counts(db)) if backlog.any_waiting else 0,
+        failedChecks=[{**describe_result(one, actor), "asset": one.asset_id} for one in checks],
+        failedCheckCount=checks[0].total if checks else 0,
+        failedJobs=[FailedJobJson(time=one.time, run=one.run.to_json()) for one in failed_jobs],
+        failedJobCount=job_count,
+    )
+
+
+async def health(runtime: Runtime, backlog: status.Backlog) -> HealthJson:
+    db, config = runtime.db, runtime.config
     ages = _Ages(backlog.now, config.retention.events)
     exporters = [await _exporter(db, one, backlog.lineage, ages) for one in await exporter_positions(db)]
     missing_flows = await flows.missing(db) if backlog.any_missing else {}
     queues = await status.queues(db)
     suspended = await status.suspended_triggers(db) if backlog.any_suspended else []
-    checks = await results.failed_checks(db, _MOST_LISTED) if backlog.any_failed_check else []
-    jobs_since = backlog.now - _FAILED_JOBS_KEPT
-    failed_jobs, job_count = await jobs.failed(db, jobs_since, _MOST_LISTED) if backlog.any_failed_job else ([], 0)
-    failing = await status.failing_flows(db) if backlog.any_failed else []
-    found = StatusJson(
+    return HealthJson(
         daemons=[_daemon(one) for one in await daemons.alive(db)],
         head=HeadJson(events=backlog.event, lineage=backlog.lineage),
         inbox=LagJson(lag=backlog.inbox, lagSeconds=ages.of(backlog.inbox_since)),
@@ -218,22 +241,11 @@ async def show(
             TickJson(flow=one.flow, triggerId=one.id, next=iso(one.due), lagSeconds=ages.of(one.due))
             for one in await status.next_ticks(db)
         ],
-        waiting=await _waiting(runtime, ages) if backlog.any_waiting and details else [],
         missingTriggers=list(_missing(suspended, config.retention.missing_flows)),
         missingExporters=[one for one in exporters if one["flow"] in missing_flows],
         failedTriggers=[{**_suspended(one), "error": one.error} for one in suspended if not one.missing_since],
-        failedExecutions=[_failing(one) for one in failing],
         parked=backlog.parked,
-        problems=[],
-        warnings=await lineage_warnings(runtime) if details else [],
-        waitingGroups=sum(one.groups for one in await groups.counts(db)) if backlog.any_waiting else 0,
-        failedChecks=[{**describe_result(one, actor), "asset": one.asset_id} for one in checks],
-        failedCheckCount=checks[0].total if checks else 0,
-        failedJobs=[FailedJobJson(time=one.time, run=one.run.to_json()) for one in failed_jobs],
-        failedJobCount=job_count,
     )
-    found["problems"] = problems(found, max_lag, max_export_lag)
-    return found
 
 
 class _Ages(NamedTuple):
@@ -322,8 +334,7 @@ async def _waiting(runtime: Runtime, ages: _Ages) -> list[WaitingJson]:
     return found
 
 
-def problems(status: StatusJson, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG) -> list[str]:
-    """A sentence for each thing in a status that needs a person."""
+def lag_problems(status: HealthJson, max_lag: timedelta) -> list[str]:
     found = []
     unpaused = status["queue"]["queued"] - sum(flow["queued"] for flow in status["queue"]["paused"])
     for count, seconds, what in (
@@ -340,6 +351,12 @@ def problems(status: StatusJson, max_lag: timedelta = MAX_LAG, max_export_lag: t
     for tick in () if status["daemons"] else status["ticks"]:
         if tick["lagSeconds"] > max_lag.total_seconds():
             found.append(f"{tick['flow']} has been due for {tick['lagSeconds']:.0f} s, and no daemon is alive")
+    return found
+
+
+def problems(status: HealthJson, max_lag: timedelta = MAX_LAG, max_export_lag: timedelta = MAX_EXPORT_LAG) -> list[str]:
+    """A sentence for each thing in a status that needs a person."""
+    found = lag_problems(status, max_lag)
     for exporter in status["exporters"]:
         failing = exporter["lastState"] == "FAILED"
         if exporter["lag"] and (failing or exporter["lagSeconds"] > max_export_lag.total_seconds()):

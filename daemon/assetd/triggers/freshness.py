@@ -8,13 +8,15 @@ from assetd.model.fields import Duration
 from assetd.model.filters import AssetFilter, Check
 from assetd.model.limits import MIB
 from assetd.model.times import iso, parse_time
-from assetd.model.values import dumps
+from assetd.model.values import Json, dumps
 from assetd.storage import assets, names
 from assetd.storage.database import Database
 from assetd.storage.triggers import StoredTrigger
 from assetd.triggers.filters import AssetTrigger, unmatched
 
 _MOST_LISTED_BYTES = 16 * MIB
+_MOST_NOTED = 100
+"""How many of the stale assets its memo names, for the overview."""
 
 
 class FreshnessTrigger(AssetTrigger):
@@ -31,7 +33,11 @@ class FreshnessTrigger(AssetTrigger):
         filters = self.model_dump(mode="json", include=set(AssetFilter.model_fields))
         named_by = parse_time(clock.memo["staleBy"]) if clock.memo and clock.memo["filters"] == filters else None
         listed, count, room = [], 0, _MOST_LISTED_BYTES
+        stale: Json = {"stale": [], "staleCount": 0}
         async for asset in scan(db, self, updated_by=stale_by):
+            stale["staleCount"] += 1
+            if stale["staleCount"] <= _MOST_NOTED:
+                stale["stale"].append(asset["id"])
             updated = datetime.fromisoformat(str(asset["updated"]))
             if not self.repeat and named_by and updated <= named_by:
                 continue
@@ -41,7 +47,7 @@ class FreshnessTrigger(AssetTrigger):
                 listed.append({**asset, "lastUpdated": asset["updated"], "staleDuration": age, "checkTime": iso(now)})
                 room -= len(dumps(listed[-1]))
         variables = {"assets": listed, "staleCount": count} if count else None
-        memo = {"staleBy": max(stale_by, named_by or stale_by), "filters": filters}
+        memo = {"staleBy": max(stale_by, named_by or stale_by), "filters": filters, **stale}
         return Tick(now + self.interval, variables, clock.due, memo=memo)
 
     async def explain(self, db: Database, question: Question) -> list[Explanation]:

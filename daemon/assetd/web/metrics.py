@@ -81,12 +81,13 @@ def _gauges(status: Any) -> Iterator[tuple[str, str, list[str], Samples]]:
         yield name, meaning, [], [((), number)]
     by_state = [((state,), queue[state.lower()]) for state in UNFINISHED]
     yield "executions", "Executions that have not ended", ["state"], by_state
-    for name, meaning, measure in (
-        ("exporter_lag_events", "Lineage events that the exporter has yet to send", lambda one: one["lag"]),
-        ("exporter_lag_seconds", "The age of the oldest of them", lambda one: one["lagSeconds"]),
-        ("exporter_failed", "Whether the exporter's last run failed", lambda one: one["lastState"] == "FAILED"),
+    exporters = [one | {"failed": one["lastState"] == "FAILED"} for one in status["exporters"]]
+    for name, meaning, key in (
+        ("exporter_lag_events", "Lineage events that the exporter has yet to send", "lag"),
+        ("exporter_lag_seconds", "The age of the oldest of them", "lagSeconds"),
+        ("exporter_failed", "Whether the exporter's last run failed", "failed"),
     ):
-        samples = [((one["flow"], one["taskId"], one["id"]), measure(one)) for one in status["exporters"]]
+        samples = [((one["flow"], one["taskId"], one["id"]), one[key]) for one in exporters]
         yield name, meaning, ["flow", "task", "exporter"], samples
     for name, meaning, measure in (
         ("source_failed", "Whether the source's last poll had an error", lambda one: bool(one["error"])),

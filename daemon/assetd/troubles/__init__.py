@@ -1,0 +1,1 @@
+"""Finds what is wrong, and which cause explains what."""

@@ -1,0 +1,176 @@
+"""The flows, outside jobs and checks that stand failed, and which of those only follow from another."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import timedelta
+
+from assetd.model.actors import Actor
+from assetd.model.runs import TaskRunRef
+from assetd.model.values import some_of
+from assetd.storage import assets, executions, flows, troubles
+from assetd.storage.database import Database
+from assetd.storage.troubles import MOST_ASSETS, MOST_COUNTED, MOST_JOBS, AssetFailure, FlowFailure, JobFailure
+from assetd.troubles.findings import Finding, Kind, counted
+
+FAILED_JOBS_KEPT = timedelta(days=7)
+_RECOVERED_KEPT = timedelta(days=1)
+_SUBFLOW = re.compile(r"the subflow (\S+) \(\w+\) ended")
+
+
+class Failures:
+    """`load` fills the three lists, with what the actor may see."""
+
+    def __init__(self, db: Database, actor: Actor) -> None:
+        self.standing: list[Finding] = []
+        self.recovered: list[Finding] = []
+        self.left_out: list[str] = []
+        self._db = db
+        self._actor = actor
+        self._of_flow: dict[str, list[Finding]] = defaultdict(list)
+        self._of_run: dict[str | None, Finding] = {}
+
+    async def load(self) -> None:
+        db, scope = self._db, self._actor.scope
+        failed = await troubles.of_flows(db, scope)
+        self._add_flows(failed)
+        self._add_jobs(await troubles.of_jobs(db, scope, db.now() - FAILED_JOBS_KEPT))
+        ids, is_whole = await troubles.failing_assets(db, scope)
+        if ids:
+            await self._add_assets(await troubles.of_assets(db, ids))
+        if not is_whole:
+            self.left_out.append(f"So many assets have failures or failed checks that only {MOST_ASSETS} were read")
+        await self._drop_dead_ids()
+        for finding in self.standing if scope else ():
+            finding.error = finding.error and self._without_foreign(finding.error)
+        still_failing = {one.flow for one in self.standing if one.kind == "FLOW"}
+        for one in failed:
+            if one.flow not in still_failing and db.now() - one.ended < _RECOVERED_KEPT:
+                summary = f"{one.flow} failed{_for(one.partition)}, and has succeeded since"
+                self.recovered.append(Finding("FLOW", one.flow, summary, one.ended, flow=one.flow, execution_id=one.id))
+
+    def _add_flows(self, failed: list[FlowFailure]) -> None:
+        cut = {one.flow for one in failed if one.is_last_read}
+        self.left_out += (f"{flow} has failed for so many partitions that not all were read" for flow in sorted(cut))
+        for one in (one for one in failed if one.failures):
+            is_capped = one.failures > MOST_COUNTED
+            times = f" {counted(one.failures, has_more=is_capped)} times" if one.failures > 1 else ""
+            finding = Finding(
+                "FLOW",
+                one.flow,
+                f"{one.flow} has failed{times}{_for(one.partition)}",
+                one.ended,
+                one.error,
+                count=min(one.failures, MOST_COUNTED),
+                has_more=one.flow in cut if one.partition else is_capped,
+                plural=f"partitions of {one.flow} have failed" if one.partition else None,
+                flow=one.flow,
+                partitions=[one.partition] if one.partition else [],
+                execution_id=one.id,
+                retry_since=one.since,
+            )
+            self._of_flow[one.flow].append(finding)
+            self.standing.append(finding)
+        for parent in self.standing:
+            if (subflow := _SUBFLOW.search(parent.error or "")) and subflow[1] != parent.flow:
+                parent.causes = self._of_flow.get(subflow[1], [])[:1]
+                for child in parent.causes:  # A retry of the parent calls it anew, and its own would not go on.
+                    child.retry_since = None if child.count == 1 and not child.partitions else child.retry_since
+
+    def _add_jobs(self, failed: list[JobFailure]) -> None:
+        for time, run in failed:
+            name = run.flow if run.task_id == "run" else f"The task {run.task_id} of {run.flow}"
+            finding = self._of(run, Finding("JOB", run.flow, f"{name} has failed", time, run.error))
+            self._of_run[finding.run_id] = finding
+            self._of_flow[run.flow].append(finding)
+            self.standing.append(finding)
+        self._of_run.pop(None, None)
+        for _, run in failed:
+            child, parent = self._of_run.get(_run_id(run.task_run_id)), self._of_run.get(run.execution_id)
+            if child and parent and child is not parent:
+                parent.causes.append(child)
+        for namespace, number in Counter(run.namespace for _, run in failed).items():
+            if number == MOST_JOBS:
+                self.left_out.append(f"So many jobs of {namespace} have failed that only the last {number} were read")
+
+    async def _add_assets(self, failed: list[AssetFailure]) -> None:
+        actor, runs = self._actor, [TaskRunRef(*one.run) for one in failed]
+        ours = {one.key: one for one in await flows.find_all(self._db, {run.flow for run in runs})}
+        known = await assets.named(self._db, {one.asset_id for one in failed}, with_assets=True) if actor.scope else {}
+        for one, run in zip(failed, runs, strict=True):
+            asset = known[one.asset_id].asset if known else None
+            if not actor.sees(asset["namespace"] if asset else run.namespace):
+                continue
+            keys, is_capped = [key for key in one.keys if key], one.total > MOST_COUNTED
+            kind: Kind = "CHECK" if one.names else "FLOW" if run.flow in ours else "JOB"
+            finding = Finding(kind, one.asset_id, "", one.time, one.message if one.names else None)
+            finding.asset, finding.partitions, finding.is_for_all = one.asset_id, keys, is_capped or "" in one.keys
+            finding.count, finding.has_more = min(one.total, MOST_COUNTED), is_capped
+            if actor.sees(run.namespace):
+                self._of(run, finding).error = one.message
+            if one.names:
+                self._describe_checks(finding, one, one.names)
+            else:
+                self._describe_write(finding, run)
+            self.standing.append(finding)
+
+    def _describe_checks(self, finding: Finding, failed: AssetFailure, names: list[str]) -> None:
+        """Also makes the checks the cause of a run that has reported them and failed, as a dbt test does."""
+        if failed.total == 1:
+            finding.summary = f"The check {names[0]} has failed on {finding.asset}"
+        else:
+            number = counted(failed.total, has_more=finding.has_more)
+            finding.summary = f"{number} checks have failed on {finding.asset}: {some_of(names, 3)}"
+        for job in filter(None, (self._of_run.get(_run_id(id)) for id in failed.run_ids)):
+            job.causes.append(finding)
+            finding.error = finding.error or job.error
+
+    def _describe_write(self, finding: Finding, run: TaskRunRef) -> None:
+        """A failure to write follows from that of its flow or its job. It stands alone once that works again."""
+        finding.subject = finding.flow or finding.subject
+        own = [one for one in self._of_flow.get(finding.flow or "", ()) if one.task_id in (None, run.task_id)]
+        finding.causes = [one for one in own if one.execution_id == run.execution_id][:1] or own[:1]
+        what = str(finding.asset)
+        if finding.partitions[1:]:
+            what = f"{counted(len(finding.partitions), has_more=finding.has_more)} partitions of {what}"
+        if finding.causes:
+            finding.summary, finding.error = f"{what} {'were' if finding.partitions[1:] else 'was'} not written", None
+            finding.execution_id = finding.run_id = None
+        else:
+            finding.summary = f"{finding.flow or 'A run of another namespace'} has failed to write {what}"
+
+    def _without_foreign(self, error: str) -> str:
+        for subflow in _SUBFLOW.finditer(error):
+            if not self._actor.sees(subflow[1].rpartition(".")[0]):
+                return f"{error[: subflow.start()]}a subflow of another namespace has failed"
+        return error
+
+    @staticmethod
+    def _of(run: TaskRunRef, finding: Finding) -> Finding:
+        """Names the run that has reported the finding."""
+        finding.flow, finding.task_id, finding.family = run.flow, run.task_id, run.root or run.flow
+        finding.execution_id, finding.run_id = run.execution_id, _run_id(run.task_run_id)
+        return finding
+
+    async def _drop_dead_ids(self) -> None:
+        """Keeps only the ids that lead somewhere. A report may give any id, and retention removes runs."""
+        if not (reported := [one for one in self.standing if one.task_id]):
+            return
+        ours = await executions.statuses(self._db, _given(one.execution_id for one in reported))
+        runs = await troubles.stored_runs(self._db, _given(one.run_id for one in reported))
+        for one in reported:
+            one.execution_id = one.execution_id if one.execution_id in ours else None
+            one.run_id = one.run_id if one.run_id in runs else None
+
+
+def _given(ids: Iterable[str | None]) -> list[str]:
+    return list({id for id in ids if id})
+
+
+def _run_id(task_run_id: str | None) -> str | None:
+    """A later attempt of an OpenLineage run adds a suffix to the run's id."""
+    return task_run_id and (task_run_id.rpartition("@")[0] or task_run_id)
+
+
+def _for(partition: str) -> str:
+    return f" for {partition}" if partition else ""
