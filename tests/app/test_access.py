@@ -58,7 +58,7 @@ def test_a_limited_actor_neither_sees_nor_changes_another_namespace(site):
     assert site.call(assets.usages, "orders", actor=SALES) == []
     assert site.call(events.after, 0, actor=SALES) == []
     assert site.call(events.latest, "orders", limit=5, actor=SALES) == []
-    for listing in (flows.current, flows.names, executions.newest, kv.entries):
+    for listing in (flows.current, flows.names, flows.search, executions.newest, kv.entries):
         assert (len(site.call(listing)), site.call(listing, actor=SALES)) == (1, [])
     for action in (executions.show, executions.logs, mending.kill, mending.retry):
         with pytest.raises(NotFound):

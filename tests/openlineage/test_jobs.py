@@ -37,6 +37,7 @@ def test_each_outside_run_has_its_state_times_error_parent_and_datasets(site):
             "id": "one",
             "namespace": "acme",
             "job": "app.load",
+            "flow": "acme.app",
             "state": "SUCCESS",
             "startDate": "2026-03-01T06:00:01.000000Z",
             "endDate": "2026-03-01T06:00:02.000000Z",
@@ -46,6 +47,7 @@ def test_each_outside_run_has_its_state_times_error_parent_and_datasets(site):
             "inputs": ["raw"],
             "outputs": ["sales"],
             "children": [],
+            "earlierAttempts": [],
         }
     ]
     assert "no such \\x1b[31mcolumn" in site.cli("job", "show", "up").stdout

@@ -86,6 +86,10 @@ TABLE = [
     *(Row(f"GET {path}", "read") for path in ("/", "/assets", "/executions")),
     Row("GET /assets/{id}", "read", path=ASSET),
     Row("GET /executions/{id}", "read", path={"id": "<ended>"}),
+    *(Row(f"GET {path}", "read") for path in ("/flows", "/waiting")),
+    Row("GET /flows/{id}", "read", path={"id": FLOW}),
+    Row("GET /runs/{id}", "read", path={"id": "secret_run"}),
+    Row("GET /waiting/{id}", "read", path={"id": "<group>"}),
     Row(f"POST {V1}/reports", "write", body=report("<name>")),
     Row("POST /api/v1/lineage", "write", body=event("COMPLETE", "<name>")),
     Row("POST /api/v1/lineage/batch", "write", body=[event("COMPLETE", "<name>")]),
@@ -120,6 +124,7 @@ TABLE = [
     *action("assets.put", "write", asset={"id": "<asset>", "description": "changed"}),
     *(row for name in ("delete", "lock", "unlock") for row in action(f"assets.{name}", "write", **ASSET)),
     *action("assets.labels", "read", "any", ids="orders"),
+    *action("assets.known", "read", "any", ids="orders"),
     *action("assets.resolve", "read", id="another_name"),
     *action("assets.search", "read"),
     *action("assets.show", "read", **ASSET),
@@ -135,8 +140,14 @@ TABLE = [
     *action("executions.newest", "read"),
     *action("flows.current", "read"),
     *action("flows.names", "read"),
+    *action("flows.search", "read"),
+    *action("flows.show", "read", flow=FLOW),
+    *action("flows.linked_assets", "read", flow="acme.outside", side="outputs"),
     *action("flows.pause", "operate", flow="acme.secret_switch"),
     *action("flows.resume", "operate", flow="acme.secret_switch"),
+    *action("jobs.get", "read", job="acme.secret_job"),
+    *action("jobs.names", "read"),
+    *action("jobs.runs", "read", parent="nightly"),
     *action("jobs.search", "read"),
     *action("jobs.show", "read", id="secret_run"),
     *action("kv.entries", "operate", reads=True),
@@ -152,6 +163,7 @@ TABLE = [
     *action("mending.kill_many", "operate", since="<before_queued>"),
     *action("mending.retry", "operate", id="<killed>"),
     *action("mending.retry_many", "operate", state="KILLED", since="<before_killed>"),
+    *action("outcomes.of_execution", "read", id="<ended>"),
     *action("parked.oldest", "operate", "none", reads=True),
     *action("parked.retry", "operate", "none", ids=None),
     *action("parked.drop", "operate", "none", ids=None),
@@ -160,7 +172,8 @@ TABLE = [
     *action("readiness.release", "operate", "none", id="<group>"),
     *action("readiness.drop", "operate", "none", id="<group>"),
     *action("readiness.list_partitions", "read", asset="secret_target"),
-    *action("readiness.waiting", "read", "none"),
+    *action("readiness.waiting", "read"),
+    *action("readiness.group", "read", id="<group>"),
     *action("readiness.why", "read", "none", asset="secret_target"),
     *action("reports.sizes", "read", "any"),
     *action("reports.submit", "write", items=[report("<name>")]),
@@ -248,7 +261,7 @@ def site(module_site):
     shipper(site, to_files())
     with site.serving():
         feed = report(part("secret_target", "2026-03-01"), inputs=[table("secret_source")], taskRunId="secret_run")
-        apply(site, feed)
+        apply(site, feed | {"executionId": "nightly"}, feed | {"flowId": "secret_job", "taskRunId": "another"})
         site.cli("asset", "alias", "secret_target", "another_name")
         site.things = Things(site)
         site.things.key(), site.things.group()

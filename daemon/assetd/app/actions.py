@@ -35,6 +35,7 @@ Key = Annotated[str, BeforeValidator(lambda text: storable(text) if isinstance(t
 """A name to look up. Any text is taken, since a wrong one is simply not found."""
 Position = Annotated[int, Field(ge=0, lt=2**63)]
 Amount = Annotated[int, Field(ge=0, le=2**31)]
+PageSize = Annotated[int, Field(ge=1, le=1000)]
 Span = Annotated[timedelta, BeforeValidator(parse_duration), WithJsonSchema({"type": "string"})]
 """A duration, which may be zero."""
 

@@ -135,6 +135,13 @@ async def labels(runtime: Runtime, actor: Actor, ids: Many[Key]) -> dict[str, st
 
 
 @action("read")
+async def known(runtime: Runtime, actor: Actor, ids: Many[Key]) -> list[str]:
+    """Give those of these assets that exist, have events, or are declared by a flow."""
+    found = await assets.mentioned(runtime.db, ids)
+    return [id for id, one in found.items() if one.is_known and actor.sees(one.namespace)]
+
+
+@action("read")
 async def search(
     runtime: Runtime,
     actor: Actor,

@@ -1,6 +1,6 @@
 """Reading executions. `starting` queues them by hand, and `mending` retries and kills them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import UTC
 from typing import Annotated
 
@@ -8,7 +8,8 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Amount, Key, Position, action
-from assetd.app.flows import FlowKey
+from assetd.app.flows import FlowKey, readable
+from assetd.flows.steps import SUBFLOW
 from assetd.model.actors import Actor
 from assetd.model.errors import NotFound
 from assetd.model.events import EventJson
@@ -18,9 +19,10 @@ from assetd.model.partitions import Partition
 from assetd.model.states import State
 from assetd.model.times import iso
 from assetd.model.values import Json
+from assetd.model.withheld import told
 from assetd.runtime import Runtime
-from assetd.storage import events, executions, flows, operations
-from assetd.storage.executions import BriefTaskRun, StoredExecution
+from assetd.storage import assets, events, executions, flows, operations
+from assetd.storage.executions import BriefTaskRun, Related, StoredExecution
 from assetd.triggers.when import WHEN_FAILED
 
 AnyState = Annotated[State, ANY_CASE]
@@ -47,6 +49,8 @@ class ExecutionJson(TypedDict):
     trigger: Json | None
     inputs: Json
     parentId: str | None
+    isSubflow: bool
+    """It is one even if its parent is hidden from the token."""
     partition: str | None
     created: str
     startDate: str | None
@@ -60,6 +64,12 @@ class ListedExecutionJson(ExecutionJson):
     """Give it as `before` for the executions that follow."""
 
 
+class SubflowJson(TypedDict):
+    id: str
+    flow: str
+    state: State
+
+
 class TaskRunJson(TypedDict):
     id: str
     taskId: str
@@ -69,6 +79,7 @@ class TaskRunJson(TypedDict):
     endDate: str | None
     outputs: Json | str
     error: str | None
+    subflow: SubflowJson | None
 
 
 class OperationJson(TypedDict):
@@ -104,19 +115,22 @@ async def newest(
     before: Position = NEWEST,
 ) -> AsyncIterator[ListedExecutionJson]:
     """List executions, newest first."""
+    wanted = [flow] if flow else None
     if flow and await flows.every(runtime.db):  # Before the first load, any name may yet be that of a flow.
         await runtime.flows.find(flow, actor, even_removed=True)
+    elif not flow and actor.scope is not None:
+        wanted = [one.key for one in await flows.every(runtime.db) if actor.sees(one.namespace)]
     keys = [] if partition is None else [partition, Partition.of(partition, UTC).name]
-    found = executions.newest(runtime.db, flow=flow, state=state, before=before, partitions=keys, labels=labels)
+    found = executions.newest(runtime.db, flows=wanted, state=state, before=before, partitions=keys, labels=labels)
     async for execution in found:
         if actor.sees(execution.namespace):
-            yield {**_describe(execution, actor), "seq": execution.seq}
+            yield {**await _describe(runtime, actor, execution), "seq": execution.seq}
 
 
 @action("read")
 async def get(runtime: Runtime, actor: Actor, id: Key) -> ExecutionJson:
     """Show an execution, without its events and tasks."""
-    return _describe(await find(runtime, actor, id), actor)
+    return await _describe(runtime, actor, await find(runtime, actor, id))
 
 
 @action("read")
@@ -127,29 +141,31 @@ async def show(
 
     With `most_tasks` it is brief: the tasks' outputs are the start of their JSON, and an event's asset is only its id.
     """
-    db, execution = runtime.db, await get(runtime, actor, id)
+    db, execution = runtime.db, await find(runtime, actor, id)
     causes = await events.causes(db, id, most_events, briefly=bool(most_tasks))
     runs = await (executions.last_task_runs(db, id, most_tasks) if most_tasks else executions.task_runs(db, id))
     return {
-        **execution,
+        **await _describe(runtime, actor, execution),
         "events": [event.to_json() for event in causes if actor.sees(event.asset["namespace"])],
-        "taskRuns": [_describe_run(run) for run in runs],
+        "taskRuns": await describe_runs(runtime, actor, execution, runs),
         "operations": [
-            OperationJson(time=iso(one.time), action=one.action, by=one.actor)
+            OperationJson(time=iso(one.time), action=one.action, by=actor.may_know(one.actor))
             for one in await operations.of_execution(db, id)
         ],
     }
 
 
 @action("read")
-async def logs(runtime: Runtime, actor: Actor, id: Key, *, after: Position = 0) -> AsyncIterator[LogLineJson]:
+async def logs(
+    runtime: Runtime, actor: Actor, id: Key, *, after: Position = 0, task: Key | None = None
+) -> AsyncIterator[LogLineJson]:
     """List the lines that an execution's tasks have logged, past the line whose `seq` is `after`."""
     if actor.scope is not None:
         await find(runtime, actor, id)
-    while page := await executions.log_lines(runtime.db, id, after):
+    while page := await executions.log_lines(runtime.db, id, after, task):
         for seq, time, task_id, level, message in page:
             yield LogLineJson(
-                seq=seq, executionId=id, taskId=task_id, timestamp=iso(time), level=level, message=message
+                seq=seq, executionId=id, taskId=task_id, timestamp=iso(time), level=level, message=told(actor, message)
             )
         after = page[-1].seq
 
@@ -161,13 +177,14 @@ async def find(runtime: Runtime, actor: Actor, execution_id: str) -> StoredExecu
     return execution
 
 
-def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
+async def _describe(runtime: Runtime, actor: Actor, execution: StoredExecution) -> ExecutionJson:
     trigger, error = execution.trigger, execution.error
     if trigger and actor.access != "operate":  # A webhook's request may hold its sender's credentials.
         trigger = {name: value for name, value in trigger.items() if name not in ("body", "headers", "parameters")}
     if actor.scope is not None:
-        trigger = trigger and _without_hidden(trigger, actor)
-        error = next((start for start in _NAMING_ANY_NAMESPACE if error and error.startswith(start)), error)
+        trigger, error = trigger and await _without_hidden(runtime, actor, trigger), _error_for(actor, error)
+    # Once the parent is no longer kept, nothing says whose it was.
+    sees_parent = actor.sees(execution.parent_namespace) if execution.parent_namespace else actor.scope is None
     return ExecutionJson(
         id=execution.id,
         namespace=execution.namespace,
@@ -178,7 +195,8 @@ def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
         triggerId=execution.trigger_id,
         trigger=trigger,
         inputs=execution.inputs or {},
-        parentId=execution.parent if actor.sees(execution.parent_namespace) else None,
+        parentId=execution.parent if sees_parent else None,
+        isSubflow=bool(execution.parent),
         partition=execution.partition,
         created=iso(execution.created),
         startDate=iso(execution.started) if execution.started else None,
@@ -188,11 +206,19 @@ def _describe(execution: StoredExecution, actor: Actor) -> ExecutionJson:
     )
 
 
-def _without_hidden(trigger: Json, actor: Actor) -> Json:
+def _error_for(actor: Actor, error: str | None) -> str | None:
+    """An execution's error, for a limited actor."""
+    return next((start for start in _NAMING_ANY_NAMESPACE if error and error.startswith(start)), told(actor, error))
+
+
+async def _without_hidden(runtime: Runtime, actor: Actor, trigger: Json) -> Json:
     """The variables, less all that the actor may not see. A Deadline's reasons may name any asset."""
 
     def seen(asset: Json) -> Json:
-        return asset | {"run": None} if asset.get("run") and not actor.sees(asset["run"]["namespace"]) else asset
+        if not (run := asset.get("run")):
+            return asset
+        own = run | {"errorMessage": told(actor, run.get("errorMessage"))}
+        return asset | {"run": own if actor.sees(run["namespace"]) else None}
 
     if "executionId" in trigger and not actor.sees(trigger["namespace"]):
         return {}
@@ -201,17 +227,35 @@ def _without_hidden(trigger: Json, actor: Actor) -> Json:
         shown["asset"] = seen(trigger["asset"])
     if "assets" in shown:
         shown["assets"] = [seen(asset) for asset in shown["assets"] if actor.sees(asset["namespace"])]
+    if "error" in shown:
+        shown["error"] = _error_for(actor, shown["error"])
+    if "missing" in shown:
+        named = await assets.mentioned(runtime.db, shown["missing"])
+        shown["missing"] = [key for key in shown["missing"] if actor.sees(named[key].namespace)]
     return shown
 
 
-def _describe_run(run: TaskRun | BriefTaskRun) -> TaskRunJson:
-    return TaskRunJson(
-        id=run.id,
-        taskId=run.task_id,
-        state=run.state,
-        attempts=run.attempt,
-        startDate=iso(run.started),
-        endDate=iso(run.ended) if run.ended else None,
-        outputs=run.outputs or {},
-        error=run.error,
-    )
+async def describe_runs(
+    runtime: Runtime, actor: Actor, execution: StoredExecution, runs: Sequence[TaskRun | BriefTaskRun]
+) -> list[TaskRunJson]:
+    """The task runs with their subflows. A Subflow's outputs are those of its subflow, and are hidden with that."""
+    found = await executions.related(runtime.db, {run.called for run in runs if run.called})
+    subflows = {id: one for id, one in found.items() if one.parent == execution.id and actor.sees(one.namespace)}
+    hidden = {run.task_id for run in runs if run.called and run.called not in subflows and actor.scope is not None}
+    if hidden and (flow := await readable(runtime, execution.flow, execution.revision)):
+        hidden -= {step.id for _, step in flow.steps() if step.common.type != SUBFLOW}
+
+    def described(run: TaskRun | BriefTaskRun, subflow: Related | None) -> TaskRunJson:
+        return TaskRunJson(
+            id=run.id,
+            taskId=run.task_id,
+            state=run.state,
+            attempts=run.attempt,
+            startDate=iso(run.started),
+            endDate=iso(run.ended) if run.ended else None,
+            outputs={} if run.task_id in hidden and not subflow else run.outputs or {},
+            error=told(actor, run.error),
+            subflow=SubflowJson(id=subflow.id, flow=subflow.flow, state=subflow.state) if subflow else None,
+        )
+
+    return [described(run, subflows.get(run.called or "")) for run in runs]

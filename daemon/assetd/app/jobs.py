@@ -1,36 +1,41 @@
-"""The runs of outside jobs, which report over OpenLineage or with plain reports."""
+"""Outside jobs, which report over OpenLineage or with plain reports, and their runs."""
 
 from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Literal
 from uuid import UUID
 
-import orjson
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from assetd.app.actions import Key, action
+from assetd.app.actions import Key, PageSize, action
 from assetd.model.actors import Actor
-from assetd.model.errors import NotFound
+from assetd.model.errors import BadInput, NotFound
 from assetd.model.fields import ANY_CASE
-from assetd.model.times import iso
-from assetd.model.values import dumps
+from assetd.model.links import Spellings
+from assetd.model.times import iso, parse_time
+from assetd.model.values import Json, within
 from assetd.runtime import Runtime
-from assetd.storage import assets, jobs
+from assetd.storage import assets, jobs, outside_runs
 from assetd.storage.database import Database
+from assetd.storage.outside_runs import OutsideRun, Place
 
-_MOST_CHILDREN = 1000
+JobKey = Annotated[Key, Field(description="The job, as the namespace.flowId of its lineage events.")]
+
+MOST_CHILDREN = 1000
+MOST_FAILURES = 100
 _MOST_SORTED = 1000
 """The reports that are held back to be sorted. Their log is in the order of arrival, not of their start."""
 _STATES = ("RUNNING", "FAILED", "KILLED", "WARNING", "SUCCESS")
 """A run that is known only by its children has the first of these that one of them has."""
-_END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 
 
 class RunJson(TypedDict):
     id: str
     namespace: str
     job: str
+    flow: str | None
+    """The namespace.flowId of its lineage events. It is null for a parent that has never reported itself."""
     state: str
     startDate: str
     endDate: str | None
@@ -41,8 +46,115 @@ class RunJson(TypedDict):
     outputs: list[str]
 
 
+class AttemptJson(TypedDict):
+    endDate: str
+    state: str
+    error: str | None
+
+
 class RunDetailsJson(RunJson):
     children: list[RunJson]
+    earlierAttempts: list[AttemptJson]
+
+
+class RunPageJson(TypedDict):
+    runs: list[RunJson]
+    next: str | None
+    """Give it as `before` for the runs that follow."""
+
+
+class JobJson(TypedDict):
+    key: str
+    namespace: str
+    id: str
+    failures: list[Json]
+    """The last run of each task for which that has failed, with its `time`, newest first."""
+    lastRun: RunJson | None
+
+
+class JobPageJson(TypedDict):
+    jobs: list[JobJson]
+    next: str | None
+    """Give it as `after` to look further. A page may be empty, and yet have a next."""
+
+
+@action("read")
+async def names(
+    runtime: Runtime, actor: Actor, *, words: Key = "", failing: bool = False, after: Key = "", limit: PageSize = 50
+) -> JobPageJson:
+    """List a page of the outside jobs whose keys hold all of these words, each with its latest failure."""
+    scope = actor.scope or ()
+    outermost = {one for one in scope if not any(one != other and within(one, other) for other in scope)}
+    found: list[jobs.NamedJob] = []
+    for namespace in [None] if actor.scope is None else sorted(outermost, key="{}.".format):
+        found += await jobs.named(
+            runtime.db, namespace=namespace, words=words.split(), failing=failing, after=after, limit=limit + 1
+        )
+        if len(found) > limit or (found and found[-1].is_last_looked_at):
+            break
+    page = found[:limit]
+    described = [await _job(runtime.db, actor, one.namespace, one.flow_id, 1) for one in page if one.is_wanted]
+    has_more = len(found) > limit or (page and page[-1].is_last_looked_at)
+    return JobPageJson(jobs=described, next=page[-1].key if has_more else None)
+
+
+@action("read")
+async def get(runtime: Runtime, actor: Actor, job: JobKey) -> JobJson:
+    """Show an outside job, with the tasks whose last run has failed."""
+    db, spellings = runtime.db, Spellings.of(job, actor.sees)
+    if not (found := await jobs.find(db, spellings)):
+        if not (last := await outside_runs.of_job(db, spellings, Place(), 1)):
+            raise NotFound(f"there is no flow or outside job {job!r:.200}")
+        found = last[0].about["namespace"], last[0].about["flow_id"]
+    return await _job(db, actor, *found, MOST_FAILURES)
+
+
+async def _job(db: Database, actor: Actor, namespace: str, id: str, most_failures: int) -> JobJson:
+    key = f"{namespace}.{id}"
+    spellings = Spellings.of(key, actor.sees)
+    failures = await jobs.failures_of(db, spellings, most_failures)
+    last = await _described(db, await outside_runs.of_job(db, spellings, Place(), 1), actor)
+    return JobJson(
+        key=key,
+        namespace=namespace,
+        id=id,
+        failures=[one.run.to_json() | {"time": one.time} for one in failures],
+        lastRun=last[0] if last else None,
+    )
+
+
+@action("read")
+async def runs(
+    runtime: Runtime,
+    actor: Actor,
+    *,
+    job: JobKey | None = None,
+    parent: Annotated[Key | None, Field(description="The id of a run. `job` then chooses among reports.")] = None,
+    before: Key = "",
+    limit: PageSize = 50,
+) -> RunPageJson:
+    """List a page of a job's runs, or of a run's children, newest first."""
+    db, place = runtime.db, _place(before)
+    if parent is not None:
+        found = await outside_runs.children(db, parent, job, place, limit + 1)
+    elif job is not None:
+        found = await outside_runs.of_job(db, Spellings.of(job, actor.sees), place, limit + 1)
+    else:
+        raise BadInput("give a job or a parent. `assetd job list` shows the runs of all jobs")
+    for run in found[:limit]:
+        place = place.past(run)
+    following = f"{place.position}_{iso(place.started)}_{place.key.hex}" if found[limit:] else None
+    return RunPageJson(runs=await _described(db, found[:limit], actor), next=following)
+
+
+def _place(before: str) -> Place:
+    if not before:
+        return Place()
+    try:
+        position, started, key = before.split("_")
+        return Place(min(abs(int(position)), Place().position), datetime.fromisoformat(started), UUID(key))
+    except ValueError:
+        raise BadInput("before must be what the previous page has as `next`") from None
 
 
 @action("read")
@@ -68,15 +180,16 @@ async def show(
     runtime: Runtime,
     actor: Actor,
     id: Annotated[Key, Field(description="A run's id, or a job's name for its last run.")],
+    *,
+    job: Annotated[Key | None, Field(description="Its job, as namespace.flowId, if the id is not unique.")] = None,
+    task: Annotated[Key | None, Field(description="Likewise its task.")] = None,
+    by_name: Annotated[bool, Field(description="Failing a run, look for a job. That reads all runs.")] = True,
 ) -> RunDetailsJson:
     """Show a run of an outside job, with the runs that it is the parent of."""
-    # A usage of a later attempt, or of a stream, adds a suffix to the run's id.
-    for run_id in dict.fromkeys((id, id.rpartition("@")[0] or id)):
-        found = await _described(runtime.db, await jobs.run_and_children(runtime.db, run_id, _MOST_CHILDREN), actor)
-        if details := _details(run_id, found):
-            return details
-    if details := _details(id, await _reports_of(runtime.db, id, actor)):
+    if details := await _find(runtime.db, actor, id, job, task):
         return details
+    if not by_name:
+        raise NotFound(f"there is no run {id!r:.160}, or it is no longer kept")
     async for run in _newest_first(runtime.db, actor):
         if _is_called(id, run, run["job"], run["parentJob"]) and id not in (run["id"], run["parent"]):
             parent = None if _is_called(id, run, run["job"]) else run["parent"]
@@ -90,17 +203,48 @@ def _is_called(name: str, run: RunJson, *jobs: str | None) -> bool:
     return any(name == prefix + job for job in jobs if job for prefix in prefixes)
 
 
-def _details(run_id: str, found: list[RunJson]) -> RunDetailsJson | None:
-    children = [one for one in found if one["parent"] == run_id != one["id"]]
-    if run := next((one for one in found if one["id"] == run_id), None):
-        return {**run, "children": children}
-    if not children:
-        return None
-    state = min((one["state"] for one in children), key=_STATES.index)
+async def _find(db: Database, actor: Actor, id: str, job: str | None, task: str | None) -> RunDetailsJson | None:
+    # A usage of a later attempt, or of a stream, adds a suffix to the run's id.
+    for run_id in dict.fromkeys((id, id.rpartition("@")[0] or id)):
+        found = [one for one in await outside_runs.find(db, run_id, job, task) if actor.sees(one.about["namespace"])]
+        found = [one for one in found if _flow_of(one) == job] or found
+        children = await _described(db, await outside_runs.children(db, run_id, job, Place(), MOST_CHILDREN), actor)
+        children = [one for one in children if one["parent"] == run_id != one["id"]]
+        if found:
+            [run] = await _described(db, found[:1], actor)
+            return {**run, "children": children, "earlierAttempts": _earlier_attempts(found)}
+        of_task = [one for one in children if one["job"] == f"{one['parentJob']}.{task}"] if task else []
+        if len(of_task) == 1:
+            return {**of_task[0], "children": [], "earlierAttempts": []}
+        if children:
+            return _parent_of(children, run_id)
+    return None
+
+
+def _earlier_attempts(found: Sequence[OutsideRun]) -> list[AttemptJson]:
+    """How the first of these runs had ended before, newest first. A plain report is sent again for each attempt."""
+    run = found[0]
+    ends = [
+        AttemptJson(endDate=iso(parse_time(mark["time"])), state=mark["state"], error=mark.get("error"))
+        for mark in reversed(run.marks)
+        if mark.get("reported") and parse_time(mark["time"]) != run.ended
+    ]
+    return ends + [
+        AttemptJson(endDate=iso(one.ended), state=one.state, error=one.about["error"])
+        for one in found[1:]
+        if one.position and one.ended and (_flow_of(one), one.about["job"]) == (_flow_of(run), run.about["job"])
+    ]
+
+
+def _parent_of(children: list[RunJson], run_id: str) -> RunDetailsJson:
+    """A run that has not reported itself."""
+    state, first = min((one["state"] for one in children), key=_STATES.index), children[0]
+    flow = f"{first['namespace']}.{first['parentJob']}"
     return RunDetailsJson(
         id=run_id,
-        namespace=children[0]["namespace"],
-        job=children[0]["parentJob"] or "",
+        namespace=first["namespace"],
+        job=first["parentJob"] or "",
+        flow=flow if first["flow"] == flow else None,
         state=state,
         startDate=min(one["startDate"] for one in children),
         endDate=None if state == "RUNNING" else max(one["endDate"] or "" for one in children),
@@ -110,30 +254,16 @@ def _details(run_id: str, found: list[RunJson]) -> RunDetailsJson | None:
         inputs=sorted({asset_id for one in children for asset_id in one["inputs"]}),
         outputs=sorted({asset_id for one in children for asset_id in one["outputs"]}),
         children=children,
+        earlierAttempts=[],
     )
-
-
-async def _reports_of(db: Database, run_id: str, actor: Actor) -> list[RunJson]:
-    """The plain reports with this id, or this execution's. No index finds them, since it would slow every report."""
-    number = run_id.removeprefix("report-")
-    is_numbered = run_id != number and number.isascii() and number.isdigit() and len(number) < 19
-    position, text = (
-        (int(number) + 1, f'{{"position":{number},') if is_numbered else (2**63 - 1, f'Id":{dumps(run_id)},')
-    )
-    found: list[RunJson] = []
-    while len(found) < _MOST_CHILDREN and (page := await jobs.reports_before(db, position, text)):
-        found += await _visible(db, [*map(_report, page.bodies)], actor)
-        if any(one["id"] == run_id for one in found):
-            break
-        position = page.read_to
-    return found
 
 
 async def _newest_first(db: Database, actor: Actor) -> AsyncIterator[RunJson]:
     """Both kinds of runs. The log of plain reports is read only as far back as the other runs have come."""
     reports: list[RunJson] = []
-    position: int | None = 2**63 - 1
-    read_to = iso(_END_OF_TIME)
+    place = Place()
+    position: int | None = place.position
+    read_to = iso(place.started)
 
     async def reports_since(time: str) -> AsyncIterator[RunJson]:
         nonlocal position, read_to
@@ -142,15 +272,14 @@ async def _newest_first(db: Database, actor: Actor) -> AsyncIterator[RunJson]:
                 yield reports.pop(0)
             if len(reports) > _MOST_SORTED or position is None or read_to < time:
                 return
-            page = await jobs.reports_before(db, position)
+            page = await outside_runs.reports_before(db, position)
             position, read_to = (page.read_to, iso(page.time)) if page else (None, "")
-            reports.extend(await _visible(db, [*map(_report, page.bodies)], actor) if page else ())
+            reports.extend(await _described(db, page.runs, actor) if page else ())
             reports.sort(key=lambda report: report["startDate"], reverse=True)
 
-    last = (_END_OF_TIME, UUID(int=0))
-    while runs := await jobs.runs_before(db, *last):
-        last = (runs[-1].started, runs[-1].key)
-        for run in await _described(db, runs, actor):
+    while found := await outside_runs.started_before(db, place):
+        place = place.past(found[-1])
+        for run in await _described(db, found, actor):
             async for report in reports_since(run["startDate"]):
                 yield report
             yield run
@@ -158,49 +287,36 @@ async def _newest_first(db: Database, actor: Actor) -> AsyncIterator[RunJson]:
         yield report
 
 
-async def _described(db: Database, runs: Sequence[jobs.OutsideRun], actor: Actor) -> list[RunJson]:
-    described = [
-        RunJson(
-            id=run.about["run_id"],
-            namespace=run.about["namespace"],
-            job=run.about["job"],
-            state=run.state,
-            startDate=iso(run.started),
-            endDate=iso(run.ended) if run.ended else None,
-            error=run.about.get("error"),
-            parent=run.about.get("parent_id"),
-            parentJob=run.about.get("parent_job"),
-            inputs=run.inputs,
-            outputs=run.outputs,
-        )
-        for run in runs
-    ]
-    return await _visible(db, described, actor)
+def _flow_of(run: OutsideRun) -> str | None:
+    return f"{run.about['namespace']}.{run.about['flow_id']}" if "flow_id" in run.about else None
 
 
-def _report(text: str) -> RunJson:
-    body = orjson.loads(text)
-    return RunJson(
-        id=body["taskRunId"] or f"report-{body['position']}",
-        namespace=body["namespace"],
-        job=f"{body['flowId']}.{body['taskId']}",
-        state=body["state"],
-        startDate=body["startDate"],
-        endDate=body["endDate"],
-        error=body["errorMessage"],
-        parent=body["executionId"],
-        parentJob=body["flowId"],
-        inputs=[asset["id"] for asset in body["inputs"]],
-        outputs=[asset["id"] for asset in body["outputs"]],
-    )
-
-
-async def _visible(db: Database, runs: list[RunJson], actor: Actor) -> list[RunJson]:
-    """The runs that the actor may see, with the present ids of the assets that it may see."""
-    runs = [run for run in runs if actor.sees(run["namespace"])]
-    known = await assets.briefly(db, {key for run in runs for key in (*run["inputs"], *run["outputs"])}) if runs else {}
+async def _described(db: Database, found: Sequence[OutsideRun], actor: Actor) -> list[RunJson]:
+    """The runs that the actor may see, with the parents and the present ids of the assets that it may see."""
+    found = [run for run in found if actor.sees(run.about["namespace"])]
+    keys = {key for run in found for key in (*run.inputs, *run.outputs)}
+    known = await assets.briefly(db, keys) if keys else {}
 
     def ids(keys: list[str]) -> list[str]:
         return list(dict.fromkeys(known[key].id for key in keys if actor.sees(known[key].namespace)))
 
-    return [run | {"inputs": ids(run["inputs"]), "outputs": ids(run["outputs"])} for run in runs]
+    def of_parent(about: Json, name: str) -> str | None:
+        return about.get(name) if actor.sees(about.get("parent_namespace")) else None
+
+    return [
+        RunJson(
+            id=run.about["run_id"],
+            namespace=run.about["namespace"],
+            job=run.about["job"],
+            flow=_flow_of(run),
+            state=run.state,
+            startDate=iso(run.started),
+            endDate=iso(run.ended) if run.ended else None,
+            error=run.about.get("error"),
+            parent=of_parent(run.about, "parent_id"),
+            parentJob=of_parent(run.about, "parent_job"),
+            inputs=ids(run.inputs),
+            outputs=ids(run.outputs),
+        )
+        for run in found
+    ]

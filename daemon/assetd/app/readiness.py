@@ -6,22 +6,24 @@ from typing import Annotated, Literal
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from assetd.app.actions import Key, action
+from assetd.app.actions import Amount, Key, action
 from assetd.app.assets import AssetKey
 from assetd.app.flows import FlowKey
 from assetd.model.actors import Actor
 from assetd.model.errors import BadInput, NotFound
-from assetd.model.groups import HoldJson
+from assetd.model.events import EventJson
+from assetd.model.groups import Group, GroupKey, HoldJson
 from assetd.model.partitions import checked_key
 from assetd.model.times import iso
+from assetd.model.values import Json
 from assetd.runtime import Runtime
-from assetd.storage import assets, flows, links, partitions, results, sources
+from assetd.storage import assets, events, flows, groups, links, partitions, results, sources
 from assetd.triggers import backfill as backfilling
 from assetd.triggers.backfill import PartitionFiller, Range
 from assetd.triggers.judge import Judge
 from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.schedule import Schedule
-from assetd.triggers.waiting import end_group, held_groups
+from assetd.triggers.waiting import end_group, naming_only
 from assetd.triggers.why import Inquiry, StepJson
 
 GroupId = Annotated[Key, Field(description="The group's id, from `assetd waiting list`.")]
@@ -36,6 +38,13 @@ class GroupJson(TypedDict):
     partition: str | None
     since: str
     holds: list[HoldJson]
+    suspended: bool
+    """Its trigger has failed, or its flow is missing. Then no holds are given."""
+
+
+class GroupDetailsJson(GroupJson):
+    events: list[EventJson] | list[Json]
+    """Oldest first. Each asset is only an id and a namespace."""
 
 
 class PartitionJson(TypedDict):
@@ -63,23 +72,62 @@ async def judge_of(runtime: Runtime) -> Judge:
     return await Judge.of_stored_triggers(runtime.db, runtime.config, runtime.flows)
 
 
-@action("read", all_namespaces=True)
-async def waiting(runtime: Runtime, actor: Actor, *, flow: FlowKey | None = None) -> AsyncIterator[GroupJson]:
+@action("read")
+async def waiting(
+    runtime: Runtime,
+    actor: Actor,
+    *,
+    flow: FlowKey | None = None,
+    after: Annotated[Key, Field(description="Only those past this group, given as FLOW/TRIGGER/PARTITION.")] = "",
+    suspended: Annotated[bool, Field(description="Also the groups of suspended triggers.")] = False,
+    limit: Amount | None = None,
+) -> AsyncIterator[GroupJson]:
     """List the groups of events that wait, with what holds each."""
-    stored = {one.key: one for one in await flows.every(runtime.db)}
+    stored = await flows.every(runtime.db)
     if flow and stored:
         await runtime.flows.find(flow, actor, even_removed=True)
-    async for loaded, group, holds in held_groups(await judge_of(runtime), flow):
-        of_flow = stored.get(loaded.flow) or await runtime.flows.find(loaded.flow, even_removed=True)
-        yield GroupJson(
-            id=group.id,
-            namespace=of_flow.namespace,
-            flowId=of_flow.id,
-            triggerId=group.key.trigger_id,
-            partition=group.key.partition or None,
-            since=iso(group.first),
-            holds=[hold.to_json() for hold in holds[:MOST_HOLDS_SHOWN]],
+    keys = [one.key for one in stored if actor.sees(one.namespace) and flow in (None, one.key)]
+    place, left, judge = GroupKey(*[*after.split("/", 2), "", ""][:3]), 2**31 if limit is None else limit, None
+    while left and (page := await groups.following(runtime.db, keys, place, min(left, groups.PAGE))):
+        judge = judge or await judge_of(runtime)
+        for one in await _described(judge, actor, page):
+            if suspended or not one["suspended"]:
+                left -= 1
+                yield one
+        place = page[-1].key
+
+
+@action("read")
+async def group(runtime: Runtime, actor: Actor, id: GroupId, *, most_events: Amount = 100) -> GroupDetailsJson:
+    """Show a group that waits, with its last events."""
+    found = await _described(await judge_of(runtime), actor, await groups.by_id(runtime.db, [id]))
+    if not (found and actor.sees(found[0]["namespace"])):
+        raise NotFound(f"no group {id!r:.80} waits")
+    waited = await events.causes(runtime.db, id, most_events, briefly=True)
+    return {**found[0], "events": [one.to_json() for one in waited if actor.sees(one.asset["namespace"])]}
+
+
+async def _described(judge: Judge, actor: Actor, page: list[Group]) -> list[GroupJson]:
+    db = judge.db
+    stored = {one.key: one for one in await flows.find_all(db, {one.key.flow for one in page})}
+    holds = {held.group.id: held.holds[:MOST_HOLDS_SHOWN] for held in await judge.today(page)}
+    if actor.scope is not None:
+        named = await assets.mentioned(db, {key for some in holds.values() for one in some for key in one.assets})
+        seen = {key for key, one in named.items() if actor.sees(one.namespace)}
+        holds = {id: [naming_only(seen, hold) for hold in some] for id, some in holds.items()}
+    return [
+        GroupJson(
+            id=one.id,
+            namespace=stored[one.key.flow].namespace,
+            flowId=stored[one.key.flow].id,
+            triggerId=one.key.trigger_id,
+            partition=one.key.partition or None,
+            since=iso(one.first),
+            holds=[hold.to_json() for hold in holds.get(one.id, ())],
+            suspended=one.id not in holds,
         )
+        for one in page
+    ]
 
 
 @action("operate", all_namespaces=True)

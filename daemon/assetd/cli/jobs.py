@@ -48,7 +48,9 @@ async def show(
         print_json(run)
         return
     lists = {"inputs": ", ".join(run["inputs"]), "outputs": ", ".join(run["outputs"])}
-    print_table([(name, value) for name, value in {**run, **lists}.items() if name != "children"])
+    print_table(
+        [(name, value) for name, value in {**run, **lists}.items() if name not in ("children", "earlierAttempts")]
+    )
     if run["children"]:
         say()
         await output.many(run["children"], _COLUMNS)

@@ -21,6 +21,8 @@ from assetd.plugin import State, Task
 
 T = TypeVar("T")
 
+SUBFLOW = "io.kestra.plugin.core.flow.Subflow"
+
 
 def task_type(name: Any) -> type[Task]:
     kind = plugins.find("assetd.tasks", name)
@@ -205,7 +207,7 @@ class Step:
     def subflow(self) -> str | None:
         """The flow that it calls, if it is a Subflow that names one without an expression."""
         target = f"{self.task.source.get('namespace')}.{self.task.source.get('flowId')}"
-        return target if self.common.type == "io.kestra.plugin.core.flow.Subflow" and not is_template(target) else None
+        return target if self.common.type == SUBFLOW and not is_template(target) else None
 
     def literals(self) -> Iterator[str]:
         for part in (self.task, *self.assets.parts) if self.assets else (self.task,):

@@ -27,7 +27,7 @@ def derived_id(*parts: object) -> str:
 def started_by(execution: Mapping[str, Any]) -> str:
     """What started an execution, in a few words, from its JSON."""
     if not execution["triggerId"]:
-        return f"subflow of {execution['parentId']}" if execution["parentId"] else "hand"
+        return f"subflow of {execution['parentId'] or 'another namespace'}" if execution["isSubflow"] else "hand"
     asset = (execution["trigger"] or {}).get("asset")
     return f"{execution['triggerId']}: {asset['event']} {asset['id']}" if asset else str(execution["triggerId"])
 
@@ -73,6 +73,12 @@ class TaskRun:
     memo: Json | None = None
     logged: int = 0
     """The size of its log."""
+
+    @property
+    def called(self) -> str | None:
+        """The `executionId` of its outputs or its memo. For a Subflow, that is the execution that it has started."""
+        id = (self.outputs or {}).get("executionId") or (self.memo or {}).get("executionId")
+        return id if isinstance(id, str) else None
 
 
 class ExecutionKey(NamedTuple):

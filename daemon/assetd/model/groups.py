@@ -18,6 +18,10 @@ class HoldJson(TypedDict):
     kind: HoldKind
     assets: list[str]
     detail: str
+    flow: str | None
+    """The flow or the outside job that the detail names."""
+    executionId: str | None
+    """The execution, or the group, whose end it waits for."""
 
 
 class Hold(NamedTuple):
@@ -32,9 +36,13 @@ class Hold(NamedTuple):
     """Neither time nor work that is under way will lift it."""
     is_for_table: bool = False
     """A change to any partition of that asset may lift it, and not only one to the group's own."""
+    flow: str | None = None
+    execution_id: str | None = None
 
     def to_json(self) -> HoldJson:
-        return HoldJson(kind=self.kind, assets=self.assets, detail=self.detail)
+        return HoldJson(
+            kind=self.kind, assets=self.assets, detail=self.detail, flow=self.flow, executionId=self.execution_id
+        )
 
 
 class GroupKey(NamedTuple):

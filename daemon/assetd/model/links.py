@@ -1,9 +1,11 @@
 """What the graph is made of."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
+
+_LONGEST_NAMESPACE = 150
 
 
 class Job(NamedTuple):
@@ -12,6 +14,18 @@ class Job(NamedTuple):
     namespace: str
     flow_id: str
     task_id: str
+
+
+class Spellings(NamedTuple):
+    """The pairs of a namespace and an id that a flow's key may stand for. Both may hold dots."""
+
+    namespaces: list[str]
+    flow_ids: list[str]
+
+    @classmethod
+    def of(cls, key: str, is_seen: Callable[[str], bool]) -> "Spellings":
+        dots = [at for at, letter in enumerate(key[: _LONGEST_NAMESPACE + 1]) if letter == "." and is_seen(key[:at])]
+        return cls([key[:at] for at in dots], [key[at + 1 :] for at in dots])
 
 
 @dataclass(slots=True)

@@ -196,7 +196,9 @@ def _work(event: Event) -> int:
 
 def _to_store(key: UUID, run: Run) -> RunToStore:
     about, state = run.about, run.model_dump_json(exclude_defaults=True)
-    return RunToStore(key, state, about.run_id, about.parent_id, run.started) if about else RunToStore(key, state)
+    if not about:
+        return RunToStore(key, state)
+    return RunToStore(key, state, about.run_id, about.parent_id, run.started, about.namespace, about.flow_id)
 
 
 def _keys_by_run(events: list[Event], runs: dict[UUID, Run]) -> dict[UUID | None, Keys]:

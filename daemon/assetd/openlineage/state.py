@@ -59,8 +59,11 @@ class About(BaseModel):
     run_id: str
     namespace: str
     job: str
+    flow_id: str | None = None
+    """What its lineage events have as `flowId`: the job's name, or its parent's if it begins with that."""
     parent_id: str | None = None
     parent_job: str | None = None
+    parent_namespace: str | None = None
     error: str | None = None
 
 
@@ -116,8 +119,11 @@ class Run(BaseModel):
     def describe(self, event: Event, parent: "Run | None") -> None:
         assert event.job and event.run_id
         self.about = self.about or About(run_id=event.run_id, namespace=event.namespace, job=event.job[1])
+        if event.state or not self.about.flow_id:
+            self.about.flow_id = event.flow_id
         if event.parent and not self.about.parent_id:
             self.about.parent_id, self.about.parent_job = event.parent_run_id, event.parent_job
+            self.about.parent_namespace = event.parent_namespace
         if event.parent:
             above = (parent.parents if parent else []) or ([event.root.hex] if event.root else [])
             self.parents = list(dict.fromkeys([event.parent.hex, *above[-_MOST_PARENTS:]]))

@@ -24,7 +24,7 @@ def unreached_outputs(shared: ExecutionContext, outcome: Outcome) -> Change | No
     runs = {run.task_id: run for run in shared.journal.runs.by_key.values()}
     unreached = {
         Job(flow.namespace, flow.id, step.id): list(declared_outputs(flow, step))
-        for step in _bound_to_run(flow.tasks, runs)
+        for step in bound_to_run(flow.tasks, runs)
         if step.assets and step.id not in runs
     }
     if not unreached:
@@ -50,7 +50,7 @@ def unreached_outputs(shared: ExecutionContext, outcome: Outcome) -> Change | No
     return Change(ids, apply, outputless={job: True for job, declared in unreached.items() if not declared})
 
 
-def _bound_to_run(steps: list[Step], runs: dict[str, TaskRun]) -> Iterator[Step]:
+def bound_to_run(steps: list[Step], runs: dict[str, TaskRun]) -> Iterator[Step]:
     """The tasks that no `runIf` and no choice of a branch could have spared. `runs` has each task's last run."""
     for step in steps:
         run = runs.get(step.id)
@@ -60,4 +60,4 @@ def _bound_to_run(steps: list[Step], runs: dict[str, TaskRun]) -> Iterator[Step]
         memo = (run and run.memo) or {}
         for path, nested in () if run and run.state is State.SUCCESS else step.lists.items():
             if not step.is_branching or list(path) == memo.get("branch"):
-                yield from _bound_to_run(nested, runs)
+                yield from bound_to_run(nested, runs)

@@ -36,6 +36,17 @@ class Brief(NamedTuple):
     namespace: str | None
 
 
+class Mentioned(NamedTuple):
+    """The asset that a key leads to, which may have been deleted, or may never have been written."""
+
+    id: str
+    namespace: str | None
+    updated: datetime | None
+    failed: datetime | None
+    is_known: bool
+    """It exists, has events, or is declared by a flow."""
+
+
 class Named(NamedTuple):
     """The asset that a key leads to, with the first dataset that it is known as."""
 
@@ -129,6 +140,24 @@ async def briefly(db: Queries, keys: Collection[str]) -> dict[str, Brief]:
         FROM unnest($keys::text[]) w (key), LATERAL (SELECT {resolved("w.key")} AS id OFFSET 0) a
     """
     return {key: Brief(*brief) for key, *brief in await db.fetch(sql, keys=keys)}
+
+
+async def mentioned(db: Queries, keys: Collection[str]) -> dict[str, Mentioned]:
+    sql = f"""
+        SELECT w.key, r.id, CASE WHEN a.id IS NULL THEN e.namespace ELSE a.namespace END,
+            CASE WHEN writes IS NOT NULL THEN updated END, failed,
+            coalesce(a.id, e.asset_id) IS NOT NULL OR EXISTS (
+                SELECT FROM assetd.links l WHERE asset_id = r.id AND declared
+                    AND NOT (SELECT removed FROM assetd.flows WHERE key = l.namespace || '.' || l.flow_id)
+            )
+        FROM unnest($keys::text[]) w (key), LATERAL (SELECT {resolved("w.key")} AS id OFFSET 0) r
+            LEFT JOIN LATERAL (SELECT * FROM assetd.assets WHERE id = r.id LIMIT 1) a ON true
+            LEFT JOIN LATERAL (
+                SELECT asset_id, asset ->> 'namespace' AS namespace FROM assetd.asset_events
+                WHERE a.id IS NULL AND asset_id = ANY (ARRAY[r.id]) ORDER BY asset_id DESC, position DESC LIMIT 1
+            ) e ON true
+    """
+    return {key: Mentioned(*fields) for key, *fields in await db.fetch(sql, keys=keys)} if keys else {}
 
 
 async def named(db: Queries, keys: Collection[str], *, with_assets: bool) -> dict[str, Named]:

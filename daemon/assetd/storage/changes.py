@@ -118,8 +118,8 @@ WITH assets AS (
         seen = excluded.seen, revision = greatest(kept.revision, excluded.revision),
         ran = greatest(kept.ran, excluded.ran)
 ), jobs AS (
-    INSERT INTO assetd.jobs AS kept (flow, task_id, revision, outputs, failure, seen)
-    SELECT assetd.flow_hash(namespace, flow_id), task_id, revision, outputs, failure, $now
+    INSERT INTO assetd.jobs AS kept (flow, namespace, flow_id, task_id, revision, outputs, failure, seen)
+    SELECT assetd.flow_hash(namespace, flow_id), namespace, flow_id, task_id, revision, outputs, failure, $now
     FROM unnest(
         $job_namespace::text::text[], $job_flow_id::text[], $job_task_id::text[], $job_revision::text::integer[],
         $job_outputs::text::text[], $job_failure::text::text[]

@@ -190,8 +190,11 @@ async def latest_to_explain(db: Queries, asset_id: str, limit: int | None) -> li
 async def causes(db: Queries, execution_id: str, limit: int | None, *, briefly: bool = False) -> list[AssetEvent]:
     """The last events that started an execution, oldest first. `briefly`, their assets are only id and namespace."""
     sql = f"""
-        SELECT {_BRIEF if briefly else "e.*"} FROM assetd.firings f JOIN assetd.asset_events e USING (position)
-        WHERE f.execution_id = $id ORDER BY position DESC LIMIT $limit
+        SELECT {_BRIEF if briefly else "e.*"} FROM (
+            SELECT position FROM assetd.firings WHERE execution_id IS NOT NULL AND execution_id = ANY (ARRAY[$id::text])
+            ORDER BY execution_id DESC, position DESC LIMIT $limit
+        ) f, LATERAL (SELECT * FROM assetd.asset_events WHERE position = f.position LIMIT 1) e
+        ORDER BY e.position DESC
     """
     return [*map(asset_event, reversed(await db.fetch(sql, id=execution_id, limit=limit)))]
 

@@ -11,11 +11,12 @@ from assetd.model.batches import batches
 from assetd.model.errors import Refused
 from assetd.model.executions import ExecutionStatus, NewExecution, TaskRun
 from assetd.model.limits import MIB
-from assetd.model.states import UNFINISHED, State
+from assetd.model.states import State
 from assetd.model.values import Json, dumps
 from assetd.storage import operations
 from assetd.storage.connection import Row
 from assetd.storage.database import Database
+from assetd.storage.outside_runs import Place, with_id
 from assetd.storage.queries import Queries
 
 _SELECT = """
@@ -27,7 +28,7 @@ _SELECT = """
 """
 _FOUND_BY = """(
     SELECT * FROM assetd.executions WHERE {} AND seq < $before
-        AND ($flow::text IS NULL OR flow = $flow) AND ($state::text IS NULL OR state = $state) OFFSET 0
+        AND ($flows::text[] IS NULL OR flow = ANY ($flows)) AND ($state::text IS NULL OR state = $state) OFFSET 0
 ) e"""
 _OF_PARTITIONS = _FOUND_BY.format("partition = ANY ($partitions::text[])")
 _WITH_LABELS = _FOUND_BY.format("labels @> $labels::text::jsonb")
@@ -71,9 +72,28 @@ class BriefTaskRun(NamedTuple):
     state: str
     attempt: int
     started: datetime
+    attempt_started: datetime
     ended: datetime | None
     error: str | None
     outputs: str | None
+    called: str | None
+    """As `TaskRun.called`."""
+
+
+class Related(NamedTuple):
+    id: str
+    flow: str
+    namespace: str
+    state: State
+    parent: str | None
+
+
+class Output(NamedTuple):
+    """An asset that a task run has reported as its output, and how that run ended."""
+
+    asset_id: str
+    task_id: str
+    state: str
 
 
 class StoredLogLine(NamedTuple):
@@ -122,7 +142,7 @@ async def statuses(db: Queries, ids: Sequence[str]) -> dict[str, ExecutionStatus
 async def newest(
     db: Queries,
     *,
-    flow: str | None,
+    flows: Sequence[str] | None,
     state: State | None,
     before: int,
     partitions: Sequence[str] = (),
@@ -131,10 +151,10 @@ async def newest(
     """The executions whose `seq` is below `before`, newest first. They are read 2 MiB at a time."""
     sql = f"""
         SELECT seq, coalesce(octet_length(trigger::text), 0) + coalesce(octet_length(inputs::text), 0) AS size
-        FROM {_OF_PARTITIONS if partitions else _WITH_LABELS if labels else _narrowed(flow, state)}
+        FROM {_OF_PARTITIONS if partitions else _WITH_LABELS if labels else _narrowed(flows, state)}
         ORDER BY seq DESC LIMIT 100
     """
-    wanted = {"flow": flow, "state": state, "partitions": partitions, "labels": dumps(labels)}
+    wanted = {"flows": flows, "state": state, "partitions": partitions, "labels": dumps(labels)}
     while sizes := await db.fetch(sql, before=before, **wanted):
         for batch in batches(sizes, 2 * MIB, lambda row: row["size"]):
             seqs = [row["seq"] for row in batch]
@@ -145,23 +165,43 @@ async def newest(
         before = sizes[-1]["seq"]
 
 
-def _narrowed(flow: str | None, state: State | None) -> str:
-    """The rows for `newest`. Each filter has a statement of its own, and so a plan with the index that suits it."""
+def _narrowed(flows: Sequence[str] | None, state: State | None) -> str:
+    """The rows for `newest`. Each filter has a statement of its own, and so a plan with the index that suits it.
+
+    Most indexes are in order only within a flow. Then the page is merged from the flows that have the newest rows.
+    """
     older = "assetd.executions WHERE seq < $before"
-    if flow:
-        return f"{older} AND ($state::text IS NULL OR state = $state) AND flow = $flow"
-    if state in _TROUBLED:
+    if flows is None and state is None:
+        return older
+    if flows is None and state in _TROUBLED:
         return f"{older} AND state = $state AND state IN ('WARNING', 'FAILED', 'KILLED', 'CANCELLED')"
-    if state in UNFINISHED:
-        return f"""
-            unnest(ARRAY(
-                (SELECT seq FROM {older} AND state = 'QUEUED' AND $state = 'QUEUED' ORDER BY flow)
-                UNION ALL
-                (SELECT seq FROM {older} AND state = 'RUNNING' AND $state = 'RUNNING' ORDER BY flow)
-                ORDER BY seq DESC LIMIT 100
-            )) AS page (seq) JOIN assetd.executions USING (seq)
-        """
-    return f"{older} AND ($state::text IS NULL OR state = $state)"
+
+    # With `=` on an index's first column, the planner might rather walk back through all executions by their seq.
+    of_flow = f"{older} AND flow = ANY (ARRAY[w.flow])"
+    if state is None:
+        scans = [f"{of_flow} ORDER BY flow DESC, seq DESC"]
+    elif state is State.RUNNING:
+        scans = [f"{of_flow} AND state = 'RUNNING' ORDER BY seq + 0 DESC"]
+    elif state is State.QUEUED:
+        queued = f"{of_flow} AND state = 'QUEUED' AND backfill = {{}} ORDER BY flow DESC, backfill DESC, seq DESC"
+        scans = [queued.format(backfill) for backfill in (False, True)]
+    else:
+        ended = "ended IS NOT NULL AND state = ANY (ARRAY[$state::text]) AND flow = w.flow"
+        scans = [f"{older} AND {ended} ORDER BY state DESC, seq DESC"]
+
+    def newest_of_flow(limit: int) -> str:
+        return " UNION ALL ".join(f"(SELECT seq FROM {scan} LIMIT {limit})" for scan in scans)
+
+    return f"""
+        unnest(ARRAY(
+            SELECT seq FROM (
+                SELECT flow FROM unnest(coalesce($flows::text[], ARRAY(SELECT key FROM assetd.flows))) w (flow),
+                    LATERAL ({newest_of_flow(1)}) e
+                GROUP BY flow ORDER BY max(seq) DESC LIMIT 100
+            ) w, LATERAL ({newest_of_flow(100)}) e
+            ORDER BY seq DESC LIMIT 100
+        )) AS page (seq), LATERAL (SELECT trigger, inputs FROM assetd.executions WHERE seq = page.seq LIMIT 1) e
+    """
 
 
 async def choose(db: Queries, *, flow: str | None, states: Collection[State], since: datetime | None) -> list[Chosen]:
@@ -190,26 +230,75 @@ async def task_runs(db: Queries, execution_id: str) -> list[TaskRun]:
     return [TaskRun(**{**row, "state": State(row["state"])}) for row in await db.fetch(sql, id=execution_id)]
 
 
-async def last_task_runs(db: Queries, execution_id: str, limit: int) -> list[BriefTaskRun]:
+async def last_task_runs(db: Queries, execution_id: str, limit: int, state: State | None = None) -> list[BriefTaskRun]:
     """An execution's last task runs, oldest first."""
     sql = """
-        SELECT id, task_id, state, attempt, started, ended, left(error, 1000) AS error,
-            nullif(left(outputs::text, 1000), '{}') AS outputs
-        FROM (SELECT * FROM assetd.task_runs WHERE execution_id = $id ORDER BY started DESC, key DESC LIMIT $limit) last
+        SELECT id, task_id, state, attempt, started, attempt_started, ended, left(error, 1000) AS error,
+            nullif(left(outputs::text, 1000), '{}') AS outputs,
+            coalesce(outputs ->> 'executionId', memo ->> 'executionId') AS called
+        FROM (
+            SELECT * FROM assetd.task_runs WHERE execution_id = $id AND coalesce(state = $state, true)
+            ORDER BY started DESC, key DESC LIMIT $limit
+        ) last
     """
-    return (await db.records(BriefTaskRun, sql, id=execution_id, limit=limit))[::-1]
+    return (await db.records(BriefTaskRun, sql, id=execution_id, state=state, limit=limit))[::-1]
 
 
-async def log_lines(db: Queries, execution_id: str, after: int) -> list[StoredLogLine]:
+async def last_run_of_each_task(db: Queries, execution_id: str) -> dict[str, TaskRun]:
+    """The runs have no outputs, and of their memos only the branch."""
+    sql = """
+        SELECT DISTINCT ON (task_id) execution_id, key, id, task_id, path, started, attempt_started, state,
+            json_build_object('branch', memo -> 'branch') AS memo
+        FROM assetd.task_runs WHERE execution_id = $id ORDER BY task_id, started DESC, key DESC
+    """
+    rows = await db.fetch(sql, id=execution_id)
+    return {row["task_id"]: TaskRun(**{**row, "state": State(row["state"])}) for row in rows}
+
+
+async def related(db: Queries, ids: Collection[str]) -> dict[str, Related]:
+    """Those of these executions that are still kept."""
+    sql = """
+        SELECT id, flow, (SELECT namespace FROM assetd.flows WHERE key = flow), state, parent
+        FROM assetd.executions WHERE id = ANY ($ids::text[])
+    """
+    return {one.id: one for one in await db.records(Related, sql, ids=ids)} if ids else {}
+
+
+async def outputs(db: Queries, execution: StoredExecution, limit: int) -> list[Output]:
+    """What an execution's tasks have reported, as far as the lineage log has kept it. The last report comes first."""
+    sql = f"""
+        SELECT json_array_elements(outputs) ->> 'id' AS asset_id, task_id, state
+        FROM ({with_id("executionId")}) l, json_to_record(body::json) AS fields (state text, outputs json)
+        WHERE namespace || '.' || flow_id = $flow LIMIT $limit
+    """
+    given = {"json_id": dumps(execution.id), "position": Place().position, "flow": execution.flow}
+    return await db.records(Output, sql, **given, limit=limit)
+
+
+async def log_lines(db: Queries, execution_id: str, after: int, task_id: str | None = None) -> list[StoredLogLine]:
     """The next 1,000 lines of an execution's log, up to the first that passes 2 MiB."""
     sql = """
         SELECT seq, time, task_id, level, message FROM (
             SELECT *, sum(octet_length(message)) OVER (ORDER BY seq) - octet_length(message) AS bytes_before
-            FROM assetd.logs WHERE execution_id = $id AND seq > $after ORDER BY seq LIMIT 1000
+            FROM assetd.logs
+            WHERE execution_id = $id AND seq > $after AND ($task_id::text IS NULL OR task_id = $task_id)
+            ORDER BY seq LIMIT 1000
         ) page
         WHERE bytes_before < 2097152 ORDER BY seq
     """
-    return await db.records(StoredLogLine, sql, id=execution_id, after=after)
+    return await db.records(StoredLogLine, sql, id=execution_id, after=after, task_id=task_id)
+
+
+async def last_lines(
+    db: Queries, execution_id: str, task_id: str, level: str | None, since: datetime
+) -> list[StoredLogLine]:
+    """The starts of a task's last 100 lines since a time, oldest first."""
+    sql = """
+        SELECT seq, time, task_id, level, left(message, 1000) AS message FROM assetd.logs
+        WHERE execution_id = $id AND task_id = $task_id AND coalesce(level = $level, true) AND time >= $since
+        ORDER BY seq DESC LIMIT 100
+    """
+    return (await db.records(StoredLogLine, sql, id=execution_id, task_id=task_id, level=level, since=since))[::-1]
 
 
 async def kill(db: Database, ids: Sequence[str], *, skip_finally: bool, by: str | None = None) -> dict[str, State]:

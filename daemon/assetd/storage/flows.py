@@ -1,5 +1,6 @@
 """The stored flows, and the source of each of their revisions."""
 
+import re
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from assetd.model.values import Json
 from assetd.storage.queries import Queries, Transaction
 
+MOST_COUNTED = 1001
 _COLUMNS = "key, namespace, id, revision, disabled, paused, removed"
 
 
@@ -36,6 +38,30 @@ class Revision(NamedTuple):
     source: Json
 
 
+class Activity(NamedTuple):
+    """How a flow's executions stand. Each count stops at `MOST_COUNTED`."""
+
+    queued: int
+    running: int
+    failed: int
+    backfilling: int
+    """Those of the queued that are a backfill's."""
+
+
+class ListedFlow(NamedTuple):
+    """A flow, with its last execution that ran to an end."""
+
+    flow: StoredFlow
+    last_id: str | None
+    last_state: str | None
+    last_ended: datetime | None
+
+
+def holding(words: Sequence[str]) -> list[str]:
+    """For each word, the pattern for LIKE of any text that holds it."""
+    return ["%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%" for word in words]
+
+
 async def find(db: Queries, key: str) -> StoredFlow | None:
     """The flow, even if it is removed."""
     return await db.record(StoredFlow, f"SELECT {_COLUMNS} FROM assetd.flows WHERE key = $key", key=key)
@@ -49,6 +75,37 @@ async def find_all(db: Queries, keys: Collection[str]) -> list[StoredFlow]:
 async def every(db: Queries) -> list[StoredFlow]:
     """All flows by key, the removed ones too."""
     return await db.records(StoredFlow, f"SELECT {_COLUMNS} FROM assetd.flows ORDER BY key")
+
+
+async def with_last_results(db: Queries, words: Sequence[str]) -> list[ListedFlow]:
+    """The flows whose keys hold all the words, by key. The removed ones are among them."""
+    sql = f"""
+        SELECT {_COLUMNS}, last_id, state, ended FROM assetd.flows f LEFT JOIN LATERAL (
+            SELECT e.* FROM unnest('{{SUCCESS,WARNING,FAILED,KILLED}}'::text[]) s (state), LATERAL (
+                SELECT id AS last_id, state, ended, seq FROM assetd.executions
+                WHERE ended IS NOT NULL AND state = ANY (ARRAY[s.state]) AND flow = f.key
+                ORDER BY state DESC, seq DESC LIMIT 1
+            ) e
+            ORDER BY seq DESC LIMIT 1
+        ) last ON true
+        WHERE key COLLATE "default" ILIKE ALL ($patterns::text[]) ORDER BY key
+    """
+    rows = await db.fetch(sql, patterns=holding(words))
+    return [ListedFlow(StoredFlow(*flow), id, state, ended) for *flow, id, state, ended in rows]
+
+
+async def activity(db: Queries, key: str) -> Activity:
+    def count(rows: str) -> str:
+        return f"(SELECT count(*) FROM (SELECT FROM assetd.executions WHERE {rows} LIMIT {MOST_COUNTED}) some_rows)"
+
+    sql = f"""
+        SELECT {count("state = 'QUEUED' AND flow = ANY (ARRAY[$key::text]) ORDER BY flow, backfill")},
+            {count("state = 'RUNNING' AND flow = ANY (ARRAY[$key]) ORDER BY flow")},
+            {count("ended IS NOT NULL AND state = ANY (ARRAY['FAILED']) AND flow = $key ORDER BY state, seq")},
+            {count("state = 'QUEUED' AND flow = ANY (ARRAY[$key]) AND backfill ORDER BY flow, backfill")}
+    """
+    [row] = await db.fetch(sql, key=key)
+    return Activity(*row)
 
 
 async def with_sources(db: Queries) -> list[tuple[StoredFlow, str]]:

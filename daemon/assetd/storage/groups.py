@@ -1,6 +1,6 @@
 """The groups that wait, and the signals that wake them. `cursor.store_plan` writes the groups."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from assetd.model.events import Cause
@@ -69,6 +69,21 @@ async def page(db: Queries, flow: str, trigger_id: str, *, after: str | None = N
         ORDER BY partition LIMIT $limit
     """
     return [*map(_group, await db.fetch(sql, flow=flow, trigger_id=trigger_id, after=after, limit=limit))]
+
+
+async def following(db: Queries, flows: Sequence[str], after: GroupKey, limit: int) -> list[Group]:
+    """The next groups of these flows, by flow, trigger and partition."""
+    sql = """
+        SELECT g.* FROM unnest($flows::text[]) w (flow), LATERAL (
+            SELECT * FROM assetd.groups WHERE flow = w.flow AND (trigger_id, partition) > (
+                CASE WHEN w.flow = $flow THEN $trigger_id ELSE '' END, $partition
+            )
+            ORDER BY trigger_id, partition LIMIT $limit
+        ) g
+        LIMIT $limit
+    """
+    flows = sorted(flow for flow in flows if flow >= after.flow)
+    return [*map(_group, await db.fetch(sql, flows=flows, limit=limit, **after._asdict()))]
 
 
 async def of_partitions(db: Queries, flow: str, trigger_id: str, partitions: Collection[str]) -> list[Group]:

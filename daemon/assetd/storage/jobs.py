@@ -1,39 +1,24 @@
-"""Reads jobs, and the runs of outside ones: those that came over OpenLineage, and the lineage events of reports."""
+"""Reads jobs: the tasks that have reported, of assetd's flows and of outside ones. `changes` writes them."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
-from uuid import UUID
 
-from assetd.model.links import Job
+from assetd.model.links import Job, Spellings
 from assetd.model.runs import TaskRunRef
-from assetd.model.values import Json
+from assetd.storage.flows import holding
+from assetd.storage.outside_runs import SPELLED, SPELLED_HASH
 from assetd.storage.queries import Queries
 
-_RUN = """
-    SELECT key, r.started, about, coalesce(fields.state, 'RUNNING') AS state, ended,
-        ARRAY(SELECT json_object_keys(inputs)) AS inputs, ARRAY(SELECT json_object_keys(outputs)) AS outputs
-    FROM ({}) r,
-        json_to_record(r.state) AS fields (about json, state text, ended timestamptz, inputs json, outputs json)
-    ORDER BY r.started DESC, key DESC
-"""
+_MOST_LOOKED_AT = 5000
 
 
-class OutsideRun(NamedTuple):
-    key: UUID
-    started: datetime
-    about: Json
-    state: str
-    ended: datetime | None
-    inputs: list[str]
-    outputs: list[str]
-
-
-class Reports(NamedTuple):
-    bodies: list[str]
-    read_to: int
-    time: datetime
-    """The position and the time of the oldest event that was looked at."""
+class NamedJob(NamedTuple):
+    key: str
+    namespace: str
+    flow_id: str
+    is_wanted: bool
+    is_last_looked_at: bool
 
 
 class FailedJob(NamedTuple):
@@ -67,44 +52,49 @@ async def failed(db: Queries, since: datetime, limit: int) -> tuple[list[FailedJ
     return [FailedJob(time, TaskRunRef(*run)) for (time, run), _ in rows], rows[0][1] if rows else 0
 
 
-async def runs_before(db: Queries, started: datetime, key: UUID) -> list[OutsideRun]:
-    """The next runs, latest start first."""
-    page = """
-        SELECT * FROM assetd.openlineage_runs WHERE started IS NOT NULL AND (started, key) < ($started, $key)
-        ORDER BY started DESC, key DESC LIMIT 50
+async def failures_of(db: Queries, flow: Spellings, limit: int) -> list[FailedJob]:
+    """The tasks of an outside job whose latest run has failed, newest first."""
+    sql = f"""
+        SELECT failure::json FROM {SPELLED}, LATERAL (
+            SELECT * FROM assetd.jobs WHERE flow = {SPELLED_HASH} ORDER BY flow, task_id OFFSET 0
+        ) j
+        WHERE failure <> '[]' ORDER BY j.failure DESC LIMIT $limit
     """
-    return await db.records(OutsideRun, _RUN.format(page), started=started, key=key)
+    rows = await db.values(sql, **flow._asdict(), limit=limit)
+    return [FailedJob(time, TaskRunRef(*run)) for time, run in rows]
 
 
-async def run_and_children(db: Queries, run_id: str, limit: int) -> list[OutsideRun]:
-    found = """
-        SELECT * FROM assetd.openlineage_runs WHERE run_id = $id
-        UNION ALL
-        (SELECT * FROM assetd.openlineage_runs WHERE parent_id = $id ORDER BY started DESC LIMIT $limit)
-    """
-    return await db.records(OutsideRun, _RUN.format(found), id=run_id, limit=limit)
-
-
-async def reports_before(db: Queries, position: int, text: str = "") -> Reports | None:
-    """The next lineage events, newest first, that are of no flow of assetd's and hold that text in their first keys."""
-    sql = """
-        WITH page AS (
-            SELECT position, time, received, namespace, flow_id, body FROM assetd.lineage_events
-            WHERE position < $position ORDER BY position DESC LIMIT 10000
-        ), wanted AS (
-            SELECT position, time, body, sum(octet_length(body)) OVER (ORDER BY position DESC) AS bytes FROM page
-            WHERE received IS NULL AND strpos(substr(body, 1, 8192), $text) > 0 AND (
-                strpos(substr(body, 1, 4096), '"flowRevision":null') > 0
-                OR (SELECT true FROM assetd.flows WHERE key = page.namespace || '.' || page.flow_id) IS NULL
-            )
-            ORDER BY position DESC LIMIT 100
+async def find(db: Queries, flow: Spellings) -> tuple[str, str] | None:
+    """The namespace and the id of a job of which a task has reported, or a run has begun."""
+    sql = f"""
+        SELECT * FROM {SPELLED}
+        WHERE (SELECT true FROM assetd.jobs WHERE flow = {SPELLED_HASH} ORDER BY flow LIMIT 1) OR (
+            SELECT true FROM assetd.openlineage_runs WHERE flow IS NOT NULL AND flow = {SPELLED_HASH}
+            ORDER BY flow LIMIT 1
         )
-        SELECT position, time, body FROM wanted WHERE bytes - octet_length(body) < 8388608
-        UNION ALL
-        (SELECT position, time, NULL FROM page WHERE NOT EXISTS (TABLE wanted) ORDER BY position LIMIT 1)
-        ORDER BY position DESC
     """
-    rows = await db.fetch(sql, position=position, text=text)
-    return (
-        Reports([row["body"] for row in rows if row["body"]], rows[-1]["position"], rows[-1]["time"]) if rows else None
-    )
+    row = await db.row(sql, **flow._asdict())
+    return (row["namespace"], row["flow_id"]) if row else None
+
+
+async def named(
+    db: Queries, *, namespace: str | None, words: Sequence[str], failing: bool, after: str, limit: int
+) -> list[NamedJob]:
+    """The next outside jobs whose keys hold all the words. No index finds those, so it gives up after 5,000 tasks."""
+    key = "(namespace || '.' || flow_id)"
+    sql = f"""
+        SELECT DISTINCT ON (key) key, namespace, flow_id, is_wanted, number = {_MOST_LOOKED_AT} AS is_last_looked_at
+        FROM (
+            SELECT *, key COLLATE "default" ILIKE ALL ($patterns::text[])
+                AND (SELECT true FROM assetd.flows WHERE flows.key = j.key) IS NULL AS is_wanted
+            FROM (
+                SELECT {key} AS key, namespace, flow_id, row_number() OVER (ORDER BY {key}) AS number FROM assetd.jobs
+                WHERE {key} > greatest($after::text, $namespace::text || '.')
+                    AND {key} < coalesce($namespace || '/', '~') AND starts_with(namespace, coalesce($namespace, ''))
+                    {"AND failure <> '[]'" if failing else ""}
+                ORDER BY {key} LIMIT {_MOST_LOOKED_AT}
+            ) j
+        ) j
+        WHERE is_wanted OR number = {_MOST_LOOKED_AT} ORDER BY key, number DESC LIMIT $limit
+    """
+    return await db.records(NamedJob, sql, namespace=namespace, patterns=holding(words), after=after, limit=limit)

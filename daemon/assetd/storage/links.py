@@ -39,6 +39,13 @@ class Watched(NamedTuple):
     """Each OpenLineage job that made something from it has turned to other inputs, and it was not written since."""
 
 
+class Linked(NamedTuple):
+    """An asset that a flow reads or writes, by the name that the link has."""
+
+    key: str
+    stale: bool
+
+
 def _of_task(rows: str, link: str) -> str:
     """SQL for those rows that are of a link's task, or for all if it has none. A flow may have thousands of tasks."""
     return f"(SELECT * FROM {rows} AND task_id = {link}.task_id UNION ALL SELECT * FROM {rows} AND {link}.task_id = '')"
@@ -122,6 +129,42 @@ async def outputs_of(db: Queries, jobs: Collection[Job], kept: timedelta | None)
     namespaces, flows, tasks = zip(*jobs, strict=True)
     rows = await db.fetch(sql, namespaces=namespaces, flows=flows, tasks=tasks, kept=kept)
     return [(Job(*job), asset_id) for *job, asset_id in rows]
+
+
+async def of_flow(
+    db: Queries,
+    namespace: str,
+    flow_id: str,
+    *,
+    output: bool,
+    scope: Sequence[str] | None,
+    kept: timedelta | None,
+    after: str,
+    limit: int,
+) -> list[Linked]:
+    """The next assets in these namespaces that a flow writes, or else reads. It skips from one asset to the next."""
+    hashed = "assetd.flow_hash(namespace, flow_id)"
+    own = f"SELECT * FROM assetd.links WHERE {hashed} = ANY (ARRAY[w.flow]) AND output = $output"
+    sql = f"""
+        WITH RECURSIVE w (flow, key, is_start) AS (
+            SELECT assetd.flow_hash($namespace::text, $flow_id::text), $after::text COLLATE "C", true
+            UNION ALL
+            SELECT flow, asset_id, false
+            FROM w, LATERAL ({own} AND asset_id > w.key ORDER BY {hashed}, asset_id LIMIT 1) l
+        )
+        SELECT w.key, (
+            SELECT bool_and({_is_stale("l")}) AND count(*) < 20
+            FROM ({own} AND asset_id = w.key ORDER BY {hashed} LIMIT 20) l
+        ) AS stale
+        FROM w
+        WHERE NOT is_start AND ($scope::text[] IS NULL OR NOT EXISTS (
+            SELECT FROM assetd.assets a WHERE id = {resolved("w.key")} AND namespace IS NOT NULL
+                AND NOT EXISTS (SELECT FROM unnest($scope) one WHERE starts_with(a.namespace || '.', one || '.'))
+        ))
+        LIMIT $limit
+    """
+    given = {"namespace": namespace, "flow_id": flow_id, "output": output, "scope": scope, "kept": kept}
+    return await db.records(Linked, sql, **given, after=after, limit=limit)
 
 
 async def declaring_namespaces(db: Queries, asset_id: str) -> list[str]:

@@ -25,6 +25,8 @@ class RunToStore(NamedTuple):
     run_id: str | None = None
     parent_id: str | None = None
     started: datetime | None = None
+    namespace: str | None = None
+    flow_id: str | None = None
 
 
 class Sibling(NamedTuple):
@@ -81,13 +83,14 @@ async def store(
     """
     sql = """
         WITH runs AS (
-            INSERT INTO assetd.openlineage_runs (key, state, run_id, parent_id, started)
-            SELECT key, state::json, run_id, parent_id, started FROM unnest(
-                $keys::uuid[], $states::text[], $run_ids::text[], $parent_ids::text[], $starts::timestamptz[]
-            ) new (key, state, run_id, parent_id, started)
+            INSERT INTO assetd.openlineage_runs (key, state, run_id, parent_id, started, flow)
+            SELECT key, state::json, run_id, parent_id, started, assetd.flow_hash(namespace, flow_id) FROM unnest(
+                $keys::uuid[], $states::text[], $run_ids::text[], $parent_ids::text[], $starts::timestamptz[],
+                $namespaces::text[], $flow_ids::text[]
+            ) new (key, state, run_id, parent_id, started, namespace, flow_id)
             ON CONFLICT (key) DO UPDATE SET
                 state = excluded.state, run_id = excluded.run_id, parent_id = excluded.parent_id,
-                started = excluded.started, updated = now()
+                started = excluded.started, flow = excluded.flow, updated = now()
         )
         INSERT INTO assetd.openlineage_outputs
         SELECT parent, asset_id, run, started, ended, sources::json, partitions::json
@@ -109,6 +112,8 @@ async def store(
         run_ids=[one.run_id for one in rows],
         parent_ids=[one.parent_id for one in rows],
         starts=[one.started for one in rows],
+        namespaces=[one.namespace for one in rows],
+        flow_ids=[one.flow_id for one in rows],
         parent=[one.parent for one in siblings],
         asset_id=[one.asset_id for one in siblings],
         run=[one.run for one in siblings],

@@ -99,17 +99,22 @@ class Subflow(Task):
                 outputs["outputs"] = subflow.outputs
             if state is State.SUCCESS or not self.transmit_failed:
                 return outputs
-            message = f"the subflow {subflow.flow} ({subflow.id}) ended {state}: {subflow.error}"
+            message = f"the subflow {self._name} ({subflow.id}) ended {state}: {subflow.error}"
             return Outcome(State.WARNING if state is State.WARNING else State.FAILED, outputs, message)
         # The subflow's end wakes this execution. The time only covers an end that came while it was awake.
         raise Wait(db.now() + timedelta(seconds=30))
+
+    @property
+    def _name(self) -> str:
+        """The flow's name in an error. It shows where the namespace ends, which `model.withheld` must know."""
+        return f"{self.namespace}{'/' if '.' in self.flow_id else '.'}{self.flow_id}"
 
     async def _prepare(self, context: RunnerContext) -> NewExecution:
         key, parent, cause = f"{self.namespace}.{self.flow_id}", context.execution, context.actor.cause
         assert cause
         target = await context.runtime.flows.find(key)
         if target.disabled:
-            raise AssetdError(f"the flow {key} is disabled")
+            raise AssetdError(f"the flow {self._name} is disabled")
         if parent.depth >= _DEEPEST:
             raise AssetdError(f"stopped a loop: subflows are nested {_DEEPEST} deep, at {parent.flow} -> {key}")
         if context.secrets.mask_data(self.inputs) != self.inputs:

@@ -51,7 +51,8 @@ def holds_on(group: Group, loaded: LoadedTrigger, facts: GroupFacts, at: Moment)
         for hold in _on_upstream(group, loaded, upstream, facts, at):
             yield hold._replace(until=min(filter(None, (hold.until, latest, facts.now + _LOOK_AGAIN))))
     if execution_id := facts.unfinished.get(group.key):
-        yield Hold("RUNNING", [], f"the execution {execution_id} for this partition has not ended", execution_id)
+        detail = f"the execution {execution_id} for this partition has not ended"
+        yield Hold("RUNNING", [], detail, execution_id, execution_id=execution_id)
 
 
 def watched_hold(holds: list[Hold]) -> Hold:
@@ -109,7 +110,8 @@ def declined_key(need: Need, group: GroupKey, facts: GroupFacts, at: Moment) -> 
 def _on_reporter(kind: HoldKind, runs: Iterable[str], facts: Facts, at: Moment) -> Iterator[Hold]:
     if key := facts.going(runs, at):
         run = facts.runs[key]
-        yield Hold(kind, [], f"the run of {run.name}, which reported an event, is still going", key, run.until)
+        detail = f"the run of {run.name}, which reported an event, is still going"
+        yield Hold(kind, [], detail, key, run.until, flow=run.name)
 
 
 def _without_deleted(
@@ -150,7 +152,8 @@ def _on_upstream(
     }
     for work, asset_id in newest_by_flow.values():
         state = {"HELD": "waits to start", "QUEUED": "is queued"}.get(work.state, "is running")
-        yield Hold("UPSTREAM", [asset_id], f"{work.flow} {state}, and leads to {asset_id}", work.key, work.until)
+        hold = Hold("UPSTREAM", [asset_id], f"{work.flow} {state}, and leads to {asset_id}", work.key, work.until)
+        yield hold._replace(flow=work.flow, execution_id=None if work.job else work.key)
     if upstream.unread and upstream.unread <= ready:
         yield Hold("UPSTREAM", [], "earlier work has events that are not read yet", None, min(ready, at.time))
 

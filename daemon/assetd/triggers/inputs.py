@@ -164,7 +164,7 @@ def failure_hold(need: Need, facts: Facts, at: Moment) -> Hold | None:
     for moment in (at, Moment(TODAY, at.time)):
         if failure := standing(need, facts, moment).failure:
             return _stuck(need, facts, describe_failure(failure))._replace(
-                is_for_table=not (need.partition and failure.key)
+                is_for_table=not (need.partition and failure.key), flow=failure.run.flow
             )
     return None
 
@@ -185,13 +185,14 @@ def checks_hold_at(
     """The facts have only the latest writer, which may have come after the moment. `by_writer` lets that one hold."""
     known = standing(need, facts, at)
     if known.failure:
-        return _stuck(need, facts, describe_failure(known.failure))
+        return _stuck(need, facts, describe_failure(known.failure))._replace(flow=known.failure.run.flow)
     if known.failed_checks:
         return _stuck(need, facts, describe_failed_checks(known.failed_checks))
     checkers = (key for some in known.results for one in some for key in one.run.within)
     if key := facts.going((*(known.writers if by_writer else ()), *checkers), at):
         run = facts.runs[key]
-        return Hold("CHECKS", [need.name], f"{need.name}: the run of {run.name} is still going", key, run.until)
+        detail = f"{need.name}: the run of {run.name} is still going"
+        return Hold("CHECKS", [need.name], detail, key, run.until, flow=run.name)
     if lacking := _lacking(required, known.results):
         return _stuck(need, facts, lacking)
     return None

@@ -1,8 +1,10 @@
 """Lists the groups that wait, and ends one by hand."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Container, Sequence
 
 from assetd.model.errors import NotFound, Refused
+from assetd.model.groups import Hold
+from assetd.model.values import some_of
 from assetd.storage import cursor, firings, groups, operations, triggers
 from assetd.storage.queries import Queries
 from assetd.triggers.event import read_event_trigger
@@ -37,6 +39,21 @@ async def held_groups(judge: Judge, flow: str | None, most_each: int | None = No
             after = some[-1].key.partition
     for held in await judge.today(page):
         yield held
+
+
+def naming_only(seen: Container[str], hold: Hold) -> Hold:
+    """The hold in words that name no asset but these, and no other flow, run or error."""
+    own = [key for key in hold.assets if key in seen]
+    if hold.kind in ("DEBOUNCE", "RUNNING") or (hold.kind == "INPUT" and own == hold.assets):
+        return hold
+    names = " and ".join(filter(None, (some_of(own), "data of another namespace" * (own != hold.assets))))
+    if hold.kind == "INPUT":
+        detail = f"waits for {names}"
+    elif hold.is_stuck:
+        detail = f"the last run or the checks of {names} have not passed"
+    else:
+        detail = f"work that leads to {names} is under way" if names else "earlier work is under way"
+    return Hold(hold.kind, own, detail)
 
 
 async def end_group(judge: Judge, group_id: str, *, drop: bool, by: str) -> None:

@@ -186,7 +186,7 @@ class Inquiry:
         """The last execution of one of its flows, if that did not succeed. After a write, only a failure counts."""
         keys, written = [subject.partition.name] if subject.partition else [], subject.written
         for flow in subject.ours:
-            newest = executions.newest(self._db, flow=flow.key, state=None, before=TODAY, partitions=keys)
+            newest = executions.newest(self._db, flows=[flow.key], state=None, before=TODAY, partitions=keys)
             last = await anext(newest, None)
             if not (last and last.ended) or last.state in SUCCEEDED:
                 continue

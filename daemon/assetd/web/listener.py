@@ -86,7 +86,8 @@ class Listener:
         app = web.Application(middlewares=[self._explain_errors])
         app.on_response_prepare.append(_name_action)
         for route in sorted(ROUTES, key=lambda route: len(route.in_path)):  # So `/search` comes before `/{id}`.
-            app.router.add_route(route.method, route.path, partial(self._call, route))
+            path = route.path.replace("}", ":[^/]+}")  # By default a name in a path may hold no brace.
+            app.router.add_route(route.method, path, partial(self._call, route))
         runner = web.AppRunner(
             app,
             access_log=None,

@@ -1,61 +1,100 @@
-"""The list of executions, and the page of one."""
+"""The list of executions, and the page of one: why did it fail, and what does that hold up?"""
+
+from collections.abc import Awaitable
+from typing import Any, TypeVar
 
 from aiohttp import web
 
-from assetd.app import executions, flows
+from assetd.app import assets, executions, flows, outcomes, readiness
 from assetd.app.executions import NEWEST
-from assetd.model.errors import BadInput
-from assetd.model.executions import started_by
+from assetd.formats.terminal import plain
+from assetd.model.errors import BadInput, NotFound, UnknownFlow
 from assetd.model.states import State
 from assetd.model.values import Json
-from assetd.web.pages.paging import PAGE, first_page, query
-from assetd.web.pages.rendering import show
+from assetd.web.pages.links import url
+from assetd.web.pages.paging import PAGE, Page, first_page, query
+from assetd.web.pages.rendering import see_other, show
 from assetd.web.routes import Call, Route
 
+T = TypeVar("T")
+
+FEW, MANY = 50, 2000
+"""How many rows a list within a page has, at first and when the reader asks for all."""
 _LOG_LINES = 1000
 
 
+async def if_found(work: Awaitable[T]) -> T | None:
+    try:
+        return await work
+    except (NotFound, UnknownFlow):
+        return None
+
+
+async def chosen_flow(call: Call) -> Json:
+    """What the filter `flow` means: a key, or the id of only one flow. If it is neither, `near` has the candidates."""
+    text, known = call.text("flow").strip(), await call(flows.names)
+    fitting = [one["key"] for one in known if one["key"] == text] or [one["key"] for one in known if one["id"] == text]
+    key = fitting[0] if len(fitting) == 1 else None
+    near = fitting or [one["key"] for one in known if text.lower() in one["key"].lower()]
+    return {"text": key or text, "key": key, "is_valid": bool(key or not text), "near": near, "known": known}
+
+
 async def execution_list(call: Call) -> web.Response:
-    flow, state = call.text("flow").strip(), call.text("state").upper()
+    flow, state = await chosen_flow(call), call.text("state").upper()
     if state and state not in list(State):
         raise BadInput(f"state must be one of {', '.join(State)}")
-    known, before = await call(flows.names), call.number("before", NEWEST)
-    by_id = [one["key"] for one in known if one["id"] == flow]
-    key = by_id[0] if len(by_id) == 1 else flow
-    found: list[Json] = []
-    last = None
-    if not key or any(one["key"] == key for one in known):
-        found, last = await _executions(call, key, State(state) if state else None, before, PAGE)
-    more = last and query(flow=flow, state=state, before=last["seq"])
-    return await show(
-        call, "executions", executions=found, flow=flow, state=state, states=State, flows=known, more=more
-    )
+    found, last = Page[Json]([], None)
+    if flow["is_valid"]:
+        before = call.number("before", NEWEST)
+        found, last = await listed_executions(call, flow["key"], State(state) if state else None, before, PAGE)
+    more = last and query(flow=flow["key"], state=state, before=last["seq"])
+    return await show(call, "executions", executions=found, flow=flow, state=state, states=State, more=more)
+
+
+async def listed_executions(call: Call, flow: str | None, state: State | None, before: int, size: int) -> Page[Json]:
+    """A page of executions, without most of their triggers and inputs, which may be large."""
+
+    def brief(one: Any) -> Json:
+        asset = (one["trigger"] or {}).get("asset")
+        return {**one, "trigger": None, "inputs": None, "event": asset and (asset["event"], asset["id"])}
+
+    every = call(executions.newest, flow=flow, state=state, before=before)
+    return await first_page((brief(one) async for one in every), size)
 
 
 async def execution(call: Call, id: str) -> web.Response:
-    shown = await call(executions.show, id, most_events=200, most_tasks=501)
-    task = call.text("task")
-    lines = call(executions.logs, id, after=call.number("from", 1) - 1)
-    wanted = (line async for line in lines if task in ("", line["taskId"]))
-    logs, last = await first_page(wanted, _LOG_LINES, lambda line: len(line["message"]))
+    most = MANY if call.text("all") else FEW
+    try:
+        shown = await call(executions.show, id, most_events=most + 1, most_tasks=most + 1)
+    except NotFound:
+        if await if_found(call(readiness.group, id, most_events=0)):
+            return see_other(url("group", id))
+        raise NotFound(f"there is no execution {id!r:.80}, or it is no longer kept") from None
+    key, trigger = f"{shown['namespace']}.{shown['flowId']}", shown["trigger"] or {}
+    outcome = await call(outcomes.of_execution, id, most_outputs=most)
+    named = [*trigger.get("missing", ())[:most], *(one["id"] for one in trigger.get("assets", ())[:most])]
+    origin = shown["parentId"] or trigger.get("executionId")
+    listed = await call(flows.search, words=key) if shown["state"] == State.QUEUED else []
+
+    task, first = call.text("task"), call.number("from", 1)
+    lines = call(executions.logs, id, after=first - 1, task=task or None)
+    logs, last = await first_page(lines, _LOG_LINES, lambda line: len(line["message"]))
     return await show(
         call,
         "execution",
-        execution={**shown, "startedBy": started_by(shown)},
-        events=shown["events"],
-        logs=logs,
+        execution=shown,
+        key=key,
+        trigger=trigger,
+        outcome=outcome,
+        origin=origin and await if_found(call(executions.get, origin)),
+        known=await call(assets.known, [*named, *(one["id"] for one in outcome["outputs"])]),
+        is_paused=any(one["key"] == key and one["paused"] for one in listed),
+        most=most,
+        logs=[line | {"message": plain(line["message"])} for line in logs],
         task=task,
+        starts_late=first > 1,
         more=last and query(**{"task": task, "from": last["seq"] + 1}),
     )
-
-
-async def _executions(
-    call: Call, flow: str | None, state: State | None, before: int, size: int
-) -> tuple[list[Json], Json | None]:
-    """A page of executions, without their triggers and inputs, which may be large."""
-    every = call(executions.newest, flow=flow, state=state, before=before)
-    listed = ({**one, "startedBy": started_by(one), "trigger": None, "inputs": None} async for one in every)
-    return await first_page(listed, size)
 
 
 ROUTES = [Route("GET", "/executions", execution_list), Route("GET", "/executions/{id}", execution)]

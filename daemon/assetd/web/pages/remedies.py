@@ -10,6 +10,7 @@ from assetd.app.actions import Action
 from assetd.model.errors import NotFound
 from assetd.model.states import State
 from assetd.model.times import iso, parse_time
+from assetd.web.pages.executions import if_found
 from assetd.web.pages.links import url
 from assetd.web.pages.paging import first_page
 from assetd.web.pages.rendering import see_other, show
@@ -84,8 +85,8 @@ async def ask_about_flow(call: Call, id: str) -> web.Response:
 
 
 async def ask_about_group(call: Call, id: str) -> web.Response:
-    found = await anext((one async for one in call(readiness.waiting) if one["id"] == id), None)
-    if not found:
+    call.actor.require_all_namespaces()
+    if not (found := await if_found(call(readiness.group, id, most_events=0))):
         return see_other(url("group", id))
     return await show(call, "ask_group", group=found, drops=call.request.path.endswith("/drop"))
 

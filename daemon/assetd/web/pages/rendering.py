@@ -1,6 +1,7 @@
 """Turns a template into a response."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -11,6 +12,7 @@ from aiohttp import web
 from markupsafe import Markup, escape
 
 from assetd.app import assets
+from assetd.formats.terminal import plain
 from assetd.model.values import Json, as_text, printable
 from assetd.web.access import ACTOR, IS_SIGNED_IN
 from assetd.web.pages import drawing, links
@@ -85,7 +87,8 @@ def _templates() -> jinja2.Environment:
     }
     environment.filters |= {
         "text": lambda value: printable(as_text(value)),
-        "sentence": lambda text: text[:1].upper() + text[1:] + "." * (not text.endswith((".", "?", "!"))),
+        "sentence": _sentence,
+        "plain": plain,
         "linked": links.linked,
         "counted": _counted,
         "lasted": _lasted,
@@ -95,6 +98,12 @@ def _templates() -> jinja2.Environment:
         "fit": drawing.fit,
     }
     return environment
+
+
+def _sentence(text: str, names: Iterable[str | None] = ()) -> str:
+    """The text with a full stop, and a capital unless it begins with one of these names."""
+    first = text[:1] if text.startswith((*filter(None, names),)) else text[:1].upper()
+    return first + text[1:] + "." * (not text.endswith((".", "?", "!")))
 
 
 def _counted(number: int, one: str, many: str = "") -> str:
