@@ -85,6 +85,8 @@ TABLE = [
     Row("GET /metrics", "read", "none"),
     *(Row(f"GET {path}", "read") for path in ("/", "/assets", "/executions")),
     Row("GET /assets/{id}", "read", path=ASSET),
+    *(Row(f"GET /assets/{{id}}/{below}", "read", path=ASSET) for below in ("history", "impact")),
+    Row("GET /events/{position}", "read", path={"position": 1}),
     Row("GET /executions/{id}", "read", path={"id": "<ended>"}),
     *(Row(f"GET {path}", "read") for path in ("/flows", "/waiting")),
     Row("GET /flows/{id}", "read", path={"id": FLOW}),
@@ -123,6 +125,7 @@ TABLE = [
     *action("assets.create", "write", asset=NEW_ASSET),
     *action("assets.put", "write", asset={"id": "<asset>", "description": "changed"}),
     *(row for name in ("delete", "lock", "unlock") for row in action(f"assets.{name}", "write", **ASSET)),
+    *action("assets.find", "read", **ASSET),
     *action("assets.labels", "read", "any", ids="orders"),
     *action("assets.known", "read", "any", ids="orders"),
     *action("assets.resolve", "read", id="another_name"),
@@ -135,6 +138,7 @@ TABLE = [
     *action("catch_up.poll_sources", "operate", "none"),
     *action("events.after", "read"),
     *action("events.latest", "read", asset="<asset>"),
+    *action("events.show", "read", position=1),
     *action("events.position_before_last", "read", "any", count=1),
     *(row for name in ("get", "logs", "show") for row in action(f"executions.{name}", "read", id="<ended>")),
     *action("executions.newest", "read"),
@@ -174,7 +178,8 @@ TABLE = [
     *action("readiness.list_partitions", "read", asset="secret_target"),
     *action("readiness.waiting", "read"),
     *action("readiness.group", "read", id="<group>"),
-    *action("readiness.why", "read", "none", asset="secret_target"),
+    *action("readiness.why", "read", asset="secret_target"),
+    *action("readiness.calendar", "read", asset="secret_target"),
     *action("reports.sizes", "read", "any"),
     *action("reports.submit", "write", items=[report("<name>")]),
     *action("shipping.shipping_flows", "operate", "none", reads=True),
@@ -344,7 +349,7 @@ def test_a_route_serves_only_those_who_may_use_it(site, row):
         assert answer.status in row.statuses, answer
         assert HOOK.encode() not in answer.body
         check_against_document(site.document, row, given, answer)
-        if row.reach == "own" and row.needs == "read" and "impact" not in row.route and "partitions" not in row.route:
+        if row.reach == "own" and row.needs == "read" and not re.search("impact|partitions|calendar", row.route):
             assert b"secret" in answer.body  # So its absence above means something.
     return None
 

@@ -10,7 +10,7 @@ from assetd.app.actions import Key, Span, action
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.search import scan
 from assetd.model.actors import Actor
-from assetd.model.assets import LOCK_TTL, Asset, Declaration
+from assetd.model.assets import LOCK_TTL, Asset, Declaration, StoredAsset
 from assetd.model.checks import CheckJson
 from assetd.model.errors import NotFound
 from assetd.model.fields import AssetId, Many, Map, Name, Namespace, Prose
@@ -20,11 +20,12 @@ from assetd.model.problems import validate
 from assetd.model.runs import TaskRunRef
 from assetd.model.times import iso
 from assetd.model.values import Json
+from assetd.model.withheld import told_run
 from assetd.runtime import Runtime
-from assetd.storage import assets, events, names, results, schemas
+from assetd.storage import assets, events, history, links, names, results, schemas, sources, work
 from assetd.storage.results import StandingResult
 
-_MOST_RESULTS = 100
+MOST_RESULTS = 100
 _LONGEST_LABEL = 300
 
 AssetKey = Annotated[Key, AfterValidator(key_of), Field(description="The asset's id, or another of its names.")]
@@ -62,6 +63,13 @@ class AssetDetailsJson(Asset):
     failures: Annotated[list[FailureJson], Field(description="The failed runs since which it has not been written.")]
 
 
+class FoundAssetJson(AssetDetailsJson):
+    """One that does not exist is as its last event has it. Without an event, its type is empty."""
+
+    exists: bool
+    deleted: str | None
+
+
 class UsageJson(TypedDict):
     assetId: str
     direction: Literal["INPUT", "OUTPUT"]
@@ -81,15 +89,72 @@ async def show(runtime: Runtime, actor: Actor, id: AssetKey) -> AssetDetailsJson
     stored = await assets.find(runtime.db, id)
     if not stored or not actor.sees(stored.asset["namespace"]):
         raise NotFound(f"there is no asset {id}")
-    held = stored.lock
-    lock = LockJson(owner=actor.may_know(held.owner), lockedUntil=iso(held.until)) if held else None
-    id = stored.asset["id"]
+    return await _details(runtime, actor, stored)
+
+
+@action("read")
+async def find(runtime: Runtime, actor: Actor, id: AssetKey) -> FoundAssetJson:
+    """Show an asset, also one that was deleted, or that a run, a flow's file or a source names and is yet to come."""
+    db, missing = runtime.db, NotFound(f"there is no asset {id}")
+    if stored := await assets.find(db, id):
+        if not actor.sees(stored.asset["namespace"]):
+            raise missing
+        return {**await _details(runtime, actor, stored), "exists": True, "deleted": None}
+    present = await names.resolve(db, id)
+    past = (await history.last_seen(db, [present])).get(present)
+    if past and actor.sees(past.asset["namespace"]):
+        details = await _details(runtime, actor, StoredAsset(past.asset | {"id": present}))
+        details["lastFailure"] = max((one["time"] for one in details["failures"]), default=None)
+        return {**details, "exists": False, "deleted": iso(past.deleted) if past.deleted else None}
+    if not await _is_named(runtime, actor, id):
+        raise missing
+    return _only_named(id, runtime.config.tenant)
+
+
+async def _is_named(runtime: Runtime, actor: Actor, id: str) -> bool:
+    """Whether a flow's file, a source or a run that is going names an asset, where the actor may see that."""
+    db = runtime.db
+    if any(map(actor.sees, await links.declaring_namespaces(db, id))):
+        return True
+    if any(one.asset == id and actor.sees(one.namespace) for one in runtime.config.sources):
+        return True
+    if actor.scope is None and any(one.asset_id == id for one in await sources.states(db)):
+        return True
+    going = await work.outside(db, runtime.config.openlineage.run_timeout)
+    return any(one.job and id in one.outputs and actor.sees(one.job.namespace) for one in going)
+
+
+def _only_named(id: str, tenant: str) -> FoundAssetJson:
+    return FoundAssetJson(
+        id=id,
+        namespace=None,
+        type="",
+        displayName=None,
+        description=None,
+        metadata={},
+        created=None,
+        updated=None,
+        tenantId=tenant,
+        lock=None,
+        lastWrite=None,
+        lastFailure=None,
+        names=[],
+        columns=[],
+        checks=[],
+        failures=[],
+        exists=False,
+        deleted=None,
+    )
+
+
+async def _details(runtime: Runtime, actor: Actor, stored: StoredAsset) -> AssetDetailsJson:
+    id, held = stored.asset["id"], stored.lock
     others, schema = await names.of_asset(runtime.db, id), (await schemas.current(runtime.db, [id])).get(id)
     aliases = [one.key for one in others if one.is_alias and one.key != id]
-    standing = [describe_result(one, actor) for one in await results.of_asset(runtime.db, id, _MOST_RESULTS)]
+    standing = [describe_result(one, actor) for one in await results.of_asset(runtime.db, id, MOST_RESULTS)]
     return {
         **stored.asset,
-        "lock": lock,
+        "lock": LockJson(owner=actor.may_know(held.owner), lockedUntil=iso(held.until)) if held else None,
         "lastWrite": stored.asset["updated"] if stored.writes else None,
         "lastFailure": iso(stored.failed) if stored.failed else None,
         "names": list(dict.fromkeys([*aliases, *(str(one.dataset) for one in others if one.dataset)])),
@@ -104,7 +169,6 @@ async def show(runtime: Runtime, actor: Actor, id: AssetKey) -> AssetDetailsJson
 
 
 def describe_result(result: StandingResult, actor: Actor) -> ResultJson:
-    run = TaskRunRef(*result.run)
     return ResultJson(
         name=result.name,
         passed=result.passed,
@@ -112,7 +176,7 @@ def describe_result(result: StandingResult, actor: Actor) -> ResultJson:
         partition=result.key or None,
         message=result.message,
         time=iso(result.time),
-        run=run.to_json() if actor.sees(run.namespace) else None,
+        run=told_run(actor, TaskRunRef(*result.run)),
     )
 
 
@@ -126,11 +190,14 @@ async def resolve(runtime: Runtime, actor: Actor, id: AssetKey) -> str:
 @action("read")
 async def labels(runtime: Runtime, actor: Actor, ids: Many[Key]) -> dict[str, str]:
     """Give what people call each of these assets: its id, or if that ends in a hash its dataset's name."""
-    hashed = [id for id in ids if is_hashed(id)]
-    found = await assets.briefly(runtime.db, hashed) if hashed else {}
-    seen = [id for id in hashed if actor.sees(found[id].namespace)]
-    named = await assets.named(runtime.db, seen, with_assets=False) if seen else {}
-    known = {id: one.dataset.name[-_LONGEST_LABEL:] for id, one in named.items() if one.dataset}
+    db, hashed = runtime.db, [id for id in ids if is_hashed(id)]
+    seen = [id for id, one in (await assets.mentioned(db, hashed)).items() if actor.sees(one.namespace)]
+    named = await assets.named(db, seen, with_assets=False) if seen else {}
+    given = {id: one.dataset.name for id, one in named.items() if one.dataset}
+    # A dataset's name is kept with its first write. Till then only its events have it.
+    for id, past in (await history.last_seen(db, [id for id in seen if id not in given])).items():
+        given[id] = past.asset["metadata"].get("openlineage_name", "")
+    known = {id: name[-_LONGEST_LABEL:] for id, name in given.items() if name and isinstance(name, str)}
     return {id: id for id in ids} | {id: id.rpartition(":")[0] for id in hashed} | known
 
 

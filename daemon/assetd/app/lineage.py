@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Amount, Key, action
-from assetd.app.assets import AssetKey, show
+from assetd.app.assets import AssetKey, find
 from assetd.catalog import graph as graphs
 from assetd.catalog import impact as impacts
 from assetd.catalog import renaming
@@ -24,7 +24,6 @@ from assetd.model.problems import Invalid, remedy, validate
 from assetd.model.values import Json
 from assetd.openlineage.datasets import claims
 from assetd.runtime import Runtime
-from assetd.storage import assets, links
 
 log = structlog.get_logger()
 
@@ -35,19 +34,9 @@ class RenamedJson(TypedDict):
 
 
 async def _root(runtime: Runtime, actor: Actor, id: str) -> Json:
-    """The asset, or a stand-in with no type for one that a flow's file names and that does not exist."""
-    try:
-        return dict(await show(runtime, actor, id))
-    except NotFound:
-        found = (await assets.briefly(runtime.db, [id]))[id]
-        if not (
-            actor.sees(found.namespace) and any(map(actor.sees, await links.declaring_namespaces(runtime.db, found.id)))
-        ):
-            raise
-        return dict.fromkeys(("namespace", "type", "updated", "lastWrite", "lastFailure")) | {
-            "id": found.id,
-            "columns": [],
-        }
+    """The asset. One that does not exist has no type."""
+    found = await find(runtime, actor, id)
+    return dict(found) if found["exists"] else {**found, "type": None, "updated": None}
 
 
 @action("read")
@@ -77,10 +66,12 @@ async def impact(
     *,
     column: Annotated[Name | None, Field(description="Follow this column alone.")] = None,
     upstream: Annotated[bool, Field(description="List what it depends on instead.")] = False,
+    most_links: Annotated[Amount | None, Field(description="End with an error at a step that has more.")] = None,
 ) -> AsyncIterator[ImpactJson]:
     """List what depends on an asset or on one of its columns, nearest first."""
     root, kept, is_empty = await _root(runtime, actor, id), runtime.config.retention.events, True
-    async for found in impacts.impact(runtime.db, (root["id"], column), actor, upstream=upstream, kept=kept):
+    start = root["id"], column
+    async for found in impacts.impact(runtime.db, start, actor, upstream=upstream, kept=kept, most_links=most_links):
         is_empty = False
         yield found
     known = [one["name"] for one in root["columns"]]

@@ -7,8 +7,10 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Amount, Key, action
-from assetd.app.assets import AssetKey
+from assetd.app.assets import AssetKey, find
 from assetd.app.flows import FlowKey
+from assetd.catalog import calendar as calendars
+from assetd.catalog.calendar import CalendarJson
 from assetd.model.actors import Actor
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.events import EventJson
@@ -17,17 +19,19 @@ from assetd.model.partitions import checked_key
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.runtime import Runtime
-from assetd.storage import assets, events, flows, groups, links, partitions, results, sources
+from assetd.storage import assets, events, flows, groups, links, partitions, results, work
 from assetd.triggers import backfill as backfilling
 from assetd.triggers.backfill import PartitionFiller, Range
 from assetd.triggers.judge import Judge
 from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.schedule import Schedule
+from assetd.triggers.steps import StepJson
 from assetd.triggers.waiting import end_group, naming_only
-from assetd.triggers.why import Inquiry, StepJson
+from assetd.triggers.why import Inquiry
 
 GroupId = Annotated[Key, Field(description="The group's id, from `assetd waiting list`.")]
 MOST_HOLDS_SHOWN = 20
+_MOST_WAITING_SHOWN = 1000
 
 
 class GroupJson(TypedDict):
@@ -155,27 +159,48 @@ async def list_partitions(runtime: Runtime, actor: Actor, asset: AssetKey) -> As
             yield PartitionJson(
                 partition=one.key,
                 updated=iso(one.updated) if one.updated else None,
-                state="FAILED" if one.has_failed else "CHECK_FAILED" if one.failed_checks else "WRITTEN",
+                state=one.state,
                 created=iso(one.created) if one.created else None,
                 failedChecks=one.failed_checks,
             )
         after = page[-1].sort_key, page[-1].key
 
 
-@action("read", all_namespaces=True)
+@action("read")
+async def calendar(
+    runtime: Runtime,
+    actor: Actor,
+    asset: AssetKey,
+    *,
+    at: Annotated[Key | None, Field(description="A partition that the page shall hold. By default the latest.")] = None,
+) -> CalendarJson | None:
+    """Show a page of an asset's partitions, with the missing ones and those that wait. It is null if there are none."""
+    db, found, at = runtime.db, await find(runtime, actor, asset), at and checked_key(at)
+    stored, kept, waiting = await assets.find(db, found["id"]), runtime.config.retention.events, set[str]()
+    if not (stored and stored.writes) or stored.writes.partitioned:
+        near = await links.neighbours(db, [found["id"]], upstream=True, kept=kept, stale_too=False, limit=2000)
+        writers = {f"{one.namespace}.{one.flow_id}" for one in near if actor.sees(one.namespace)}
+        waiting = await work.waiting_partitions(db, writers, _MOST_WAITING_SHOWN)
+    # What is stored under an id that is only named may be of an asset that the actor may not see.
+    return await calendars.calendar(db, found["id"] if found["type"] else None, at, waiting)
+
+
+@action("read")
 async def why(runtime: Runtime, actor: Actor, asset: AssetKey, *, partition: Key | None = None) -> list[StepJson]:
-    """Say why an asset is not up to date, step by step to the first cause."""
-    db = runtime.db
-    steps = await Inquiry(await judge_of(runtime)).steps(asset, None if partition is None else checked_key(partition))
-    is_known = (
-        steps[-1]["reason"] != "NOT_WRITTEN"
-        or await assets.find(db, asset)
-        or await links.declaring_namespaces(db, asset)
-        or any(one.asset_id == asset for one in await sources.states(db))
-    )
-    if not is_known:
-        steps[0]["detail"] = "not written: there is no such asset, and no stored flow declares it"
-    return steps
+    """Say why an asset is not up to date, step by step to the first cause, or as far as the token may see."""
+    inquiry = Inquiry(runtime.db, runtime.config, runtime.flows, actor)
+    key = None if partition is None else checked_key(partition)
+    try:
+        found = await find(runtime, actor, asset)
+    except NotFound:
+        if actor.scope is not None:
+            raise
+        steps = await inquiry.steps(asset, key)
+        if steps[-1]["reason"] == "NOT_WRITTEN":
+            steps[0]["detail"] = "not written: there is no such asset, and no stored flow declares it"
+        return steps
+    id = found["id"]
+    return await (inquiry.steps(id, key) if key else inquiry.of_whole_asset(id))
 
 
 @action("operate", all_namespaces=True)

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from assetd.model.actors import Actor
 from assetd.model.batches import batches
+from assetd.model.errors import TooLarge
 from assetd.model.schemas import ALL_COLUMNS
 from assetd.storage import assets, links, schemas
 from assetd.storage.database import Database
@@ -29,17 +30,22 @@ class ImpactJson(TypedDict):
 
 
 async def impact(
-    db: Database, start: Place, actor: Actor, *, upstream: bool, kept: timedelta | None
+    db: Database, start: Place, actor: Actor, *, upstream: bool, kept: timedelta | None, most_links: int | None = None
 ) -> AsyncIterator[ImpactJson]:
-    """The assets or columns that are reached from the start, nearest first, with the flows of the last step."""
+    """The assets or columns that are reached from the start, nearest first, with the flows of the last step.
+
+    At a step with more than `most_links` it gives some of what that reaches, and then raises TooLarge.
+    """
     seen, frontier = {start, (start[0], None)}, [start]
     for depth in count(1):
         columns: dict[str, list[str | None]] = defaultdict(list)
         for asset_id, column in frontier:
             columns[asset_id].append(column)
         reached: dict[Place, set[str]] = defaultdict(set)
+        room = None if most_links is None else most_links + 1
         for some in batches(columns, 500):
-            found = await links.neighbours(db, some, upstream=upstream, kept=kept, stale_too=False, limit=None)
+            found = await links.neighbours(db, some, upstream=upstream, kept=kept, stale_too=False, limit=room)
+            room = room and room - len(found)
             found = [
                 one for one in found if one.other and actor.sees(one.namespace) and actor.sees(one.other_namespace)
             ]
@@ -56,11 +62,13 @@ async def impact(
                 for column in _across(columns[near], known, upstream=upstream) if known or near != far else ():
                     reached[far, column].add(flow)
         frontier = sorted(reached.keys() - seen, key=lambda place: (place[0], place[1] or ""))
-        if not frontier:
-            return
         seen.update(frontier)
         for asset_id, column in frontier:
             yield ImpactJson(id=asset_id, column=column, depth=depth, flows=sorted(reached[asset_id, column]))
+        if room == 0:
+            raise TooLarge(f"step {depth} has more than {most_links:,} links")
+        if not frontier:
+            return
 
 
 def _tells_of(schema: StoredSchema, link: Neighbour) -> bool:

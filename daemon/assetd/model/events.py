@@ -21,6 +21,8 @@ PRODUCER = "urn:assetd:shipper"
 Kind = Literal["CREATED", "UPDATED", "DELETED", "USED", "SCHEMA_CHANGED", "FAILED", "CHECK_FAILED", "CHECK_PASSED"]
 WRITES = ("CREATED", "UPDATED", "SCHEMA_CHANGED")
 """The kinds of event that a write gives."""
+Sort = Literal["writes", "reads", "failures", "checks"]
+"""What an asset's history can be narrowed to."""
 
 
 class Cause(NamedTuple):

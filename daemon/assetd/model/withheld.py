@@ -7,6 +7,8 @@ import re
 from typing import overload
 
 from assetd.model.actors import Actor
+from assetd.model.runs import TaskRunRef
+from assetd.model.values import Json
 
 _CALLED_FLOW = re.compile(r"the (?:sub)?flow ([\w./-]+)(?= \(| is disabled|\Z)")
 _BEFORE_ANY_NAMES = re.compile(r"(stopped a loop(?=: )|there is no flow '[^']*').*", re.DOTALL)
@@ -26,3 +28,10 @@ def told(actor: Actor, message: str | None) -> str | None:
             message = f"{message[: called.start()]}a subflow in another namespace did not succeed"
             break
     return _LOCK_OWNER.sub(lambda owner: actor.may_know(owner[0]), _BEFORE_ANY_NAMES.sub(r"\1", message))
+
+
+def told_run(actor: Actor, run: TaskRunRef | None) -> Json | None:
+    """A task run as the actor may read it, or None if it may not see the run."""
+    if not (run and actor.sees(run.namespace)):
+        return None
+    return run.to_json() | {"errorMessage": told(actor, run.error)}

@@ -22,6 +22,8 @@ _BRIEF = """
 """
 KNOWN_AS = f"{known_as('e.asset_id')} AS known_as"
 """The column that an event `e` needs for triggers to judge it. A rename changes its `asset_id`, and not its `asset`."""
+RUN_OF_LINEAGE = """split_part(substr(body, 1, 16384), ',"errorMessage":', 1) || '}'"""
+"""SQL for the first keys of a lineage event, which name its run. The rest holds all of its assets."""
 
 
 class Page(NamedTuple):
@@ -163,14 +165,6 @@ async def newest_first(db: Queries, asset_id: str, kinds: Sequence[str]) -> Asyn
         before = rows[-1]["position"]
 
 
-async def latest_briefly(db: Queries, asset_id: str, limit: int) -> list[AssetEvent]:
-    """An asset's last events, newest first. Their assets have only an id and a namespace."""
-    sql = f"""
-        SELECT {_BRIEF} FROM assetd.asset_events e WHERE true {_of_asset(asset_id)} ORDER BY position DESC LIMIT $limit
-    """
-    return [*map(asset_event, await db.fetch(sql, asset_id=asset_id, limit=limit))]
-
-
 async def latest_to_explain(db: Queries, asset_id: str, limit: int | None) -> list[Explained]:
     """An asset's last events, oldest first. Its last write is among them, however many reads came after it."""
     sql = f"""
@@ -201,11 +195,10 @@ async def causes(db: Queries, execution_id: str, limit: int | None, *, briefly: 
 
 async def usages(db: Queries, asset_id: str | None, before: int) -> list[Usage]:
     """The 100 usages of an asset, or of any, before a position. The newest comes first."""
-    # A lineage event holds all of its assets, so only its first keys are read. The inner LIMIT keeps a plan that was
-    # made for a small table from joining both logs whole.
+    # The inner LIMIT keeps a plan that was made for a small table from joining both logs whole.
     sql = f"""
         SELECT e.position, e.asset_id, e.asset ->> 'id' AS id_then, e.asset ->> 'namespace' AS namespace, e.output,
-            l.time, split_part(substr(l.body, 1, 16384), ',"errorMessage":', 1) || '}}' AS run
+            l.time, {RUN_OF_LINEAGE} AS run
         FROM assetd.asset_events e,
             LATERAL (SELECT time, body FROM assetd.lineage_events WHERE position = e.lineage LIMIT 1) l
         WHERE e.position < $before {_of_asset(asset_id)} ORDER BY e.position DESC LIMIT 100

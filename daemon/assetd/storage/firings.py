@@ -25,16 +25,6 @@ class Firing(NamedTuple):
     error: str | None
 
 
-class Started(NamedTuple):
-    """An execution that the event at a position started."""
-
-    position: int
-    id: str
-    flow: str
-    namespace: str
-    state: str
-
-
 class PassedOver(NamedTuple):
     """An event for which a trigger's `when` was false."""
 
@@ -71,15 +61,6 @@ async def last_passed_over(
         WHERE execution_id IS NULL
     """
     return await db.record(PassedOver, sql, flows=flows, asset_ids=asset_ids, partitions=partitions)
-
-
-async def started_by(db: Queries, positions: Collection[int]) -> list[Started]:
-    sql = """
-        SELECT f.position, e.id, e.flow, e.state, (SELECT namespace FROM assetd.flows WHERE key = e.flow)
-        FROM assetd.firings f JOIN assetd.executions e ON e.id = f.execution_id
-        WHERE f.position = ANY ($positions::bigint[]) LIMIT 500
-    """
-    return await db.records(Started, sql, positions=positions)
 
 
 async def latest_waiting(db: Queries, group_ids: Collection[str]) -> dict[str, dict[str, AssetEvent]]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from assetd.model.batches import batches
-from assetd.model.partitions import sort_key
+from assetd.model.partitions import Span, sort_key
 from assetd.model.values import dumps
 from assetd.storage.queries import Queries, Transaction
 
@@ -27,6 +27,10 @@ class ListedPartition(NamedTuple):
     """Both are None if it has only failed, or failed a check."""
     has_failed: bool
     failed_checks: list[str]
+
+    @property
+    def state(self) -> Literal["WRITTEN", "FAILED", "CHECK_FAILED"]:
+        return "FAILED" if self.has_failed else "CHECK_FAILED" if self.failed_checks else "WRITTEN"
 
 
 async def store(tx: Transaction, written: Mapping[str, Mapping[str, PartitionWrites]], now: datetime) -> None:
@@ -61,17 +65,19 @@ async def move(tx: Transaction, old: str, new: str) -> None:
     await tx.fetch(sql, old=old, new=new)
 
 
-async def page(db: Queries, asset_id: str, after: tuple[str, str]) -> list[ListedPartition]:
-    """The next 500 partitions that were written or have failed, past a sort key and a key."""
+async def page(db: Queries, asset_id: str, after: tuple[str, str], *, before: str = "~") -> list[ListedPartition]:
+    """The next 500 partitions that were written or have failed, past a sort key and a key, and before a sort key."""
     sql = """
         SELECT sort_key, key, created, updated, coalesce(has_failed, false) AS has_failed,
             coalesce(failed_checks, '{}') AS failed_checks
         FROM (
             (SELECT sort_key, key, last, created, updated FROM assetd.partitions
-                WHERE asset_id = $id AND (sort_key, key) > ($sort_key, $key) ORDER BY sort_key, key LIMIT 500)
+                WHERE asset_id = $id AND (sort_key, key) > ($sort_key, $key) AND sort_key < $before
+                ORDER BY sort_key, key LIMIT 500)
             UNION ALL
             (SELECT DISTINCT ON (sort_key) sort_key, key, since, NULL, NULL FROM assetd.results r
-                WHERE asset_id = $id AND until IS NULL AND failed AND sort_key > $sort_key
+                WHERE asset_id = $id AND until IS NULL AND failed AND sort_key >= $sort_key AND sort_key < $before
+                    AND sort_key > '' AND (sort_key > $sort_key OR $key = '')
                     AND NOT EXISTS (SELECT FROM assetd.partitions WHERE asset_id = $id AND sort_key = r.sort_key)
                 ORDER BY sort_key LIMIT 500)
             ORDER BY sort_key, key LIMIT 500
@@ -87,7 +93,36 @@ async def page(db: Queries, asset_id: str, after: tuple[str, str]) -> list[Liste
         ) r
         ORDER BY sort_key, key
     """
-    return await db.records(ListedPartition, sql, id=asset_id, sort_key=after[0], key=after[1])
+    return await db.records(ListedPartition, sql, id=asset_id, sort_key=after[0], key=after[1], before=before)
+
+
+async def extents(db: Queries, asset_id: str, ranges: Sequence[Span]) -> list[list[str]]:
+    """For each range, less its end: the outermost sort keys in it that were written, and that have failed."""
+    within = "asset_id = $id AND sort_key >= low AND sort_key < high"
+    ends = (
+        f"(SELECT sort_key FROM {rows} {within} ORDER BY sort_key {order} LIMIT 1)"
+        for rows in ("assetd.partitions WHERE", "assetd.results WHERE until IS NULL AND failed AND")
+        for order in ("ASC", "DESC")
+    )
+    sql = f"""
+        SELECT ARRAY({" UNION ALL ".join(ends)})
+        FROM unnest($lows::text[], $highs::text[]) WITH ORDINALITY r (low, high, n) ORDER BY n
+    """
+    return await db.values(sql, id=asset_id, lows=[low for low, _ in ranges], highs=[high for _, high in ranges])
+
+
+async def key_back_from(db: Queries, asset_id: str, start: str, count: int) -> str | None:
+    """Among the keys that are no periods, the sort key that lies up to `count` before another."""
+    earlier = "asset_id = $id AND sort_key > 'K' AND sort_key < $start ORDER BY sort_key DESC LIMIT $count"
+    sql = f"""
+        SELECT min(sort_key) FROM (
+            (SELECT sort_key FROM assetd.partitions WHERE {earlier})
+            UNION (SELECT sort_key FROM assetd.results WHERE until IS NULL AND failed AND {earlier})
+            ORDER BY sort_key DESC LIMIT $count
+        ) page
+    """
+    found: str | None = await db.value(sql, id=asset_id, start=start, count=count)
+    return found
 
 
 async def keys_between(db: Queries, asset_ids: Sequence[str], first: str, last: str, limit: int | None) -> list[str]:

@@ -185,6 +185,15 @@ async def of_asset(db: Queries, asset_id: str, limit: int) -> list[StandingResul
     return await db.records(StandingResult, sql, id=asset_id, limit=limit)
 
 
+async def failed_partitions(db: Queries, asset_id: str, limit: int) -> list[str]:
+    """The last keys of an asset for which a failure or a failed check stands."""
+    sql = """
+        SELECT DISTINCT ON (sort_key) key FROM assetd.results
+        WHERE asset_id = $id AND until IS NULL AND failed AND sort_key > '' ORDER BY sort_key DESC LIMIT $limit
+    """
+    return await db.values(sql, id=asset_id, limit=limit)
+
+
 async def failed_checks(db: Queries, limit: int) -> list[StandingResult]:
     """The failed checks that stand, latest first."""
     sql = f"""

@@ -68,9 +68,21 @@ async def of_flows(db: Queries, flows: Sequence[str]) -> list[StoredTrigger]:
     return await db.records(StoredTrigger, f"{_SELECT} WHERE flow = ANY ($flows::text[])", flows=flows)
 
 
-async def reading_events(db: Queries) -> list[StoredTrigger]:
-    """The triggers that the dispatcher serves now."""
-    return await db.records(StoredTrigger, f"{_SELECT} WHERE NOT timed AND NOT suspended ORDER BY flow, t.id")
+async def reading_events(db: Queries, flows: Sequence[str] | None = None) -> list[StoredTrigger]:
+    """The triggers that the dispatcher serves now: all, or those of some flows."""
+    chosen = "" if flows is None else "AND flow = ANY ($flows::text[])"
+    sql = f"{_SELECT} WHERE NOT timed AND NOT suspended {chosen} ORDER BY flow, t.id"
+    return await db.records(StoredTrigger, sql, flows=flows)
+
+
+async def watching_age(db: Queries, names: Sequence[str]) -> list[StoredTrigger]:
+    """The Deadlines that name an asset, and the FreshnessTriggers that name it or name none."""
+    sql = f"""
+        {_SELECT} WHERE timed AND NOT suspended AND source::text ~ '"(allOf|maxStaleness)"'
+            AND coalesce(coalesce(source -> 'allOf', source -> 'assetId')::jsonb ?| $names::text[], true)
+        ORDER BY flow, t.id
+    """
+    return await db.records(StoredTrigger, sql, names=names)
 
 
 async def reading_endings(db: Queries) -> list[StoredTrigger]:

@@ -12,6 +12,7 @@ from assetd.expressions import ExpressionError, Scope, Template
 from assetd.expressions.templated import Templated
 from assetd.flows.store import FlowStore
 from assetd.flows.triggers import Clock, Tick
+from assetd.model.actors import Actor
 from assetd.model.causes import describe_steps
 from assetd.model.errors import BadInput
 from assetd.model.facts import Moment, Need, Wanted
@@ -71,9 +72,9 @@ class Deadline(Schedule, _Key):
         judge = Judge(db, clock.config, flows, Matcher(()))
         if not (reasons := await self._missing(judge, partition, at, parse_time(tick.variables["previous"]))):
             return Tick(tick.next_due)
-        judge = await Judge.of_stored_triggers(db, clock.config, flows)
+        inquiry = Inquiry(db, clock.config, flows, Actor())
         for name in list(reasons)[:_MOST_EXPLAINED]:
-            steps = await Inquiry(judge).steps(name, partition and partition.name, ZoneInfo(self.timezone))
+            steps = await inquiry.steps(name, partition and partition.name, ZoneInfo(self.timezone))
             reasons[name] = reasons[name] if steps[0]["reason"] == "UP_TO_DATE" else describe_steps(steps)
         found: Json = {"missing": list(reasons), "reasons": reasons, **(partition.variables() if partition else {})}
         return Tick(tick.next_due, tick.variables | found, tick.time)

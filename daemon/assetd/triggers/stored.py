@@ -1,6 +1,6 @@
 """Loads the triggers that the database holds. One that cannot be read is suspended, and the others go on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import structlog
@@ -25,10 +25,12 @@ class Failure(NamedTuple):
     error: Exception
 
 
-async def load_event_triggers(db: Queries) -> tuple[list[LoadedTrigger], list[Failure]]:
-    """The EventTriggers that are at work, and those that cannot be read."""
+async def load_event_triggers(
+    db: Queries, flows: Sequence[str] | None = None
+) -> tuple[list[LoadedTrigger], list[Failure]]:
+    """The EventTriggers that are at work, in all flows or in some, and those that cannot be read."""
     loaded, unreadable = [], []
-    for one in await triggers.reading_events(db):
+    for one in await triggers.reading_events(db, flows):
         try:
             trigger = read_event_trigger(one.source)
             loaded.append(LoadedTrigger(one.flow, one.revision, trigger, max(one.since, one.position)))

@@ -1,22 +1,27 @@
-"""Answers "why is this asset not up to date?" by walking upstream to the first cause."""
+"""Answers "why is this asset not up to date?" by walking upstream to the first cause.
+
+The walk is the same for every actor, so that none is told that all is well when it is not. Only the telling differs: a
+step leaves out the names that the actor may not see, and the answer ends there.
+"""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
-from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
-from typing_extensions import TypedDict
-
-from assetd.model.facts import TODAY, Moment, Need, Wanted, Work
+from assetd.config.settings import Config
+from assetd.flows.store import FlowStore
+from assetd.model.actors import Actor
+from assetd.model.facts import TODAY, Moment, Need, Result, Wanted, Work
 from assetd.model.partitions import Partition
+from assetd.model.runs import TaskRunRef
 from assetd.model.states import SUCCEEDED, State
 from assetd.model.values import some_of
-from assetd.storage import assets, executions, firings, flows, groups, links, sources
-from assetd.storage.flows import StoredFlow
+from assetd.model.withheld import told, told_run
+from assetd.storage import assets, executions, firings, flows, groups, links, results, sources, work
+from assetd.storage.database import Database
 from assetd.storage.sources import SourceState
 from assetd.triggers.holds import may_be_for, watched_hold
 from assetd.triggers.inputs import (
-    Standing,
     describe_failed_checks,
     describe_failure,
     describe_gap,
@@ -26,56 +31,41 @@ from assetd.triggers.inputs import (
     written_parts,
 )
 from assetd.triggers.judge import Held, Judge
+from assetd.triggers.lateness import lateness
+from assetd.triggers.matcher import LoadedTrigger, Matcher
+from assetd.triggers.steps import Reason, StepJson, Subject, as_far_as_seen, plain_step
+from assetd.triggers.stored import load_event_triggers
+from assetd.triggers.waiting import naming_only
 
 _MOST_ASSETS = 200
 """How many assets one question looks at."""
 _MOST_LINKS = 2000
-
-Reason = Literal["UP_TO_DATE", "HELD", "QUEUED", "RUNNING", "PAUSED", "FAILED", "CHECK_FAILED", "NOT_WRITTEN"]
-
-
-class StepJson(TypedDict):
-    asset: str
-    partition: str | None
-    flow: str | None
-    reason: Reason
-    detail: str
-
-
-class _Subject(NamedTuple):
-    """An asset or one of its partitions, as it stands, and what writes it."""
-
-    id: str
-    partition: Partition | None
-    written: datetime | None
-    standing: Standing
-    writers: list[str]
-    ours: list[StoredFlow]
-    inputs: list[str]
-    gap: str | None
-    sources: list[SourceState]
-
-    def step(self, reason: Reason, detail: str, flow: str | None = None) -> StepJson:
-        partition = self.partition.name if self.partition else None
-        return StepJson(asset=self.id, partition=partition, flow=flow, reason=reason, detail=detail)
+_MOST_FAILED_PARTITIONS = 20
 
 
 class Inquiry:
-    """One question."""
+    """One question. It loads only the triggers and the work of the flows that it meets."""
 
-    def __init__(self, judge: Judge) -> None:
-        self._judge = judge
-        self._db = judge.db
+    def __init__(self, db: Database, config: Config, flows: FlowStore, actor: Actor) -> None:
+        self._db = db
+        self._config = config
+        self._flows = flows
+        self._actor = actor
+        self._judge = Judge(db, config, flows, Matcher(()))
         self._seen: set[str] = set()
-        self._work: list[Work] = []
+        self._triggers: dict[str, list[LoadedTrigger]] = {}
+        self._outside: list[Work] = []
         self._sources: list[SourceState] = []
 
     async def steps(self, name: str, key: str | None, zone: tzinfo | None = None) -> list[StepJson]:
         """The answer, with the root cause last. Without a `zone`, a period lies in that of the flow that writes it."""
-        self._work = (await self._judge.under_way(Moment(TODAY, self._db.now()))).work
+        self._seen.clear()
+        self._outside = await work.outside(self._db, self._config.openlineage.run_timeout)
         self._sources = await sources.states(self._db)
         subject = await self._subject(name, key, zone, is_asked_for=True)
-        steps = await self._causes(subject)
+        if not subject.is_seen:
+            return [plain_step(name, key, "HIDDEN", "it lies in a namespace that this token may not see")]
+        steps = as_far_as_seen(await self._causes(subject))
         if not subject.written and steps[0]["reason"] != "NOT_WRITTEN":
             return [subject.step("NOT_WRITTEN", "not written"), *steps]
         if not steps and subject.written:
@@ -83,44 +73,80 @@ class Inquiry:
             return [subject.step("UP_TO_DATE", f"up to date{limit}, written at {to_seconds(subject.written)}")]
         return steps
 
+    async def of_whole_asset(self, name: str) -> list[StepJson]:
+        """Like `steps`, but an asset is not up to date while any partition has failed, or a trigger finds it late."""
+        steps = await self.steps(name, None)
+        if steps[0]["reason"] != "UP_TO_DATE":
+            return steps
+        subject = await self._subject(name, None, None, is_asked_for=True)
+        for key in await results.failed_partitions(self._db, subject.id, _MOST_FAILED_PARTITIONS):
+            part = await self._subject(name, key, None, is_asked_for=True)
+            if part.standing.failure or part.standing.failed_checks:
+                return await self.steps(name, key)
+        if not (late := await lateness(self._db, subject.id)):
+            return steps
+        if late.partition:
+            of_partition = await self.steps(name, late.partition)
+            return steps if of_partition[0]["reason"] == "UP_TO_DATE" else of_partition
+        is_seen = self._actor.sees(late.flow.namespace)
+        detail = f"not written since {to_seconds(late.written)}, and " + late.describe(is_seen)
+        step = subject.step("NOT_WRITTEN", detail, flow=late.flow.key if is_seen else None)
+        return [step, await self._idle(subject, "nothing has written it since")]
+
     async def _subject(
-        self, name: str, key: str | None, zone: tzinfo | None, *, is_asked_for: bool = False
-    ) -> _Subject:
-        stored = await assets.find(self._db, name)
+        self, name: str, key: str | None, zone: tzinfo | None, *, is_asked_for: bool = False, is_named: bool = True
+    ) -> Subject:
+        """`is_named` is false if only a flow that the actor may not see leads to the asset."""
+        stored, sees = await assets.find(self._db, name), self._actor.sees
         asset_id = stored.asset["id"] if stored else name
         self._seen |= {name, asset_id}
-        kept = self._judge.config.retention.events
+        kept = self._config.retention.events
         near = await links.neighbours(
             self._db, [asset_id], upstream=True, kept=kept, stale_too=False, limit=_MOST_LINKS
         )
-        writers = sorted({f"{one.namespace}.{one.flow_id}" for one in near})
+        writers = dict(sorted((f"{one.namespace}.{one.flow_id}", one.namespace) for one in near))
+        ours = await flows.find_all(self._db, list(writers)) if writers else []
+        triggers = await self._triggers_of([one.key for one in ours])
         if stored and stored.writes and not stored.writes.partitioned and not is_asked_for:
             key = None  # It is a whole table.
-        own = (one.trigger for one in self._judge.matcher.triggers.values() if one.flow in writers)
-        zone = zone or next((ZoneInfo(one.timezone) for one in own if one.partition_by), UTC)
+        zone = zone or next((ZoneInfo(one.trigger.timezone) for one in triggers if one.trigger.partition_by), UTC)
         need = Need(asset_id, Partition.of(key, zone) if key else None)
         facts = await self._judge.facts(Wanted(checked={need}))
         at, written = Moment(TODAY, facts.now), None
         if stored and is_there(need, facts, at):
             parts = written_parts(asset_id, need.partition, facts, at) if need.partition else []
             written = max(map(datetime.fromisoformat, [one.updated for one in parts] or [str(stored.asset["updated"])]))
-        ours = await flows.find_all(self._db, writers) if writers else []
-        inputs = sorted({one.other for one in near if one.other} - {asset_id})
-        return _Subject(
-            asset_id,
-            need.partition,
-            written,
-            standing(need, facts, at),
-            writers,
-            ours,
-            inputs,
-            describe_gap(need, facts, at),
-            [one for one in self._sources if one.asset_id in (name, asset_id)],
+        return Subject(
+            id=asset_id,
+            partition=need.partition,
+            written=written,
+            standing=standing(need, facts, at),
+            writers=writers,
+            ours=ours,
+            triggers=triggers,
+            inputs=sorted({one.other for one in near if one.other} - {asset_id}),
+            named_inputs={one.other for one in near if one.other and sees(one.namespace)},
+            gap=describe_gap(need, facts, at),
+            sources=[one for one in self._sources if one.asset_id in (name, asset_id)],
+            is_seen=is_named and bool(await self._visible([name])),
         )
 
-    async def _causes(self, subject: _Subject) -> list[StepJson]:
+    async def _triggers_of(self, keys: Sequence[str]) -> list[LoadedTrigger]:
+        if new := [key for key in keys if key not in self._triggers]:
+            loaded, _ = await load_event_triggers(self._db, new)
+            self._triggers |= {key: [one for one in loaded if one.flow == key] for key in new}
+        return [one for key in keys for one in self._triggers[key]]
+
+    async def _visible(self, names: Sequence[str]) -> set[str]:
+        """Those of these assets that the actor may see."""
+        if self._actor.scope is None:
+            return set(names)
+        found = await assets.mentioned(self._db, names)
+        return {name for name, one in found.items() if self._actor.sees(one.namespace)}
+
+    async def _causes(self, subject: Subject) -> list[StepJson]:
         """Why it is not up to date, or nothing if it is. It has a cause at least if it was not written."""
-        if step := self._under_way(subject) or _gone_wrong(subject):
+        if step := await self._under_way(subject) or await self._gone_wrong(subject):
             return [step]
         if held := await self._held(subject):
             return await self._through_hold(subject, held)
@@ -128,39 +154,78 @@ class Inquiry:
             return [step]
         return await self._through_inputs(subject)
 
-    def _under_way(self, subject: _Subject) -> StepJson | None:
-        paused = {flow.key for flow in subject.ours if flow.paused}
-        for work in sorted(self._work, key=lambda one: one.state != "RUNNING"):
-            is_writer = work.flow in subject.writers or subject.id in work.outputs
-            if not is_writer or not may_be_for(work, subject.partition) or work.state in ("HELD", "ENDED"):
+    async def _under_way(self, subject: Subject) -> StepJson | None:
+        ours = {flow.key: flow for flow in subject.ours}
+        queued = await work.of_flows(self._db, list(ours), subject.partition_names) if ours else []
+        for one in sorted((*queued, *self._outside), key=lambda one: one.state != "RUNNING"):
+            is_writer = one.flow in subject.writers or subject.id in one.outputs
+            if not is_writer or not may_be_for(one, subject.partition):
                 continue
-            if work.state == "RUNNING":
-                return subject.step(
-                    "RUNNING", f"{work.flow} is running" + ("" if work.job else f": {work.key}"), work.flow
-                )
-            if work.flow in paused:
-                return subject.step("PAUSED", f"{work.flow} is paused, and {work.key} is queued", work.flow)
-            return subject.step("QUEUED", f"{work.flow} is queued: {work.key}", work.flow)
+            flow, is_paused = one.flow, not one.job and ours[one.flow].paused
+            if not self._actor.sees(one.job.namespace if one.job else ours[flow].namespace):
+                return subject.of_others("RUNNING" if one.state == "RUNNING" else "PAUSED" if is_paused else "QUEUED")
+            if one.job:
+                run = TaskRunRef(*one.job, None, one.key or None, "RUNNING").to_json()
+                return subject.step("RUNNING", f"{flow} is running", flow=flow, run=run)
+            if one.state == "RUNNING":
+                return subject.step("RUNNING", f"{flow} is running: {one.key}", flow=flow, execution=one.key)
+            if is_paused:
+                detail = f"{flow} is paused, and {one.key} is queued"
+                return subject.step("PAUSED", detail, flow=flow, execution=one.key, remedy="RESUME")
+            return subject.step("QUEUED", f"{flow} is queued: {one.key}", flow=flow, execution=one.key)
         return None
 
-    async def _held(self, subject: _Subject) -> Held | None:
-        for loaded in (one for one in self._judge.matcher.triggers.values() if one.flow in subject.writers):
+    async def _gone_wrong(self, subject: Subject) -> StepJson | None:
+        if failure := subject.standing.failure:
+            detail = describe_failure(failure._replace(message=told(self._actor, failure.message)))
+            return await self._of_result(subject, "FAILED", detail, failure)
+        if failed := subject.standing.failed_checks:
+            return await self._of_result(subject, "CHECK_FAILED", describe_failed_checks(failed), failed[0])
+        for source in subject.sources:
+            if source.error and not (subject.partition and subject.written):
+                detail = f"its source {source.url} has an error: {source.error}"
+                return subject.step("FAILED", detail if self._actor.scope is None else "its source has an error")
+        return None
+
+    async def _of_result(self, subject: Subject, reason: Reason, detail: str, result: Result) -> StepJson:
+        if not self._actor.sees(result.run.namespace):  # Whoever sees an asset sees its checks.
+            return subject.step(reason, detail) if result.name else subject.of_others(reason)
+        run = result.run
+        ours = await executions.statuses(self._db, [one for one in run.within if one == run.execution_id])
+        step = subject.step(
+            reason, detail, flow=run.flow, execution=next(iter(ours), None), run=told_run(self._actor, run)
+        )
+        if any(one.state in (State.FAILED, State.KILLED, State.CANCELLED) for one in ours.values()):
+            step["remedy"] = "RETRY"
+        elif any(one.key == run.flow for one in subject.runnable):
+            step["remedy"] = "RUN"
+        return step
+
+    async def _held(self, subject: Subject) -> Held | None:
+        for loaded in subject.triggers:
             trigger = loaded.trigger
             if subject.partition:
                 names = trigger.partitions_of_key(subject.partition.name)
                 found = await groups.of_partitions(self._db, loaded.flow, trigger.id, names)
             else:
                 found = await groups.page(self._db, loaded.flow, trigger.id, limit=1)
-            for held in await self._judge.today(found[:1]):
-                return held
+            if found:
+                judge = Judge(self._db, self._config, self._flows, Matcher([loaded]))
+                if trigger.wait_for_upstream:  # Any trigger may lie on the way to this one.
+                    judge = await Judge.of_stored_triggers(self._db, self._config, self._flows)
+                for held in await judge.today(found[:1]):
+                    return held
         return None
 
-    async def _through_hold(self, subject: _Subject, held: Held) -> list[StepJson]:
+    async def _through_hold(self, subject: Subject, held: Held) -> list[StepJson]:
         loaded, group, holds = held
+        if not self._actor.sees(subject.writers[loaded.flow]):
+            return [subject.of_others("HELD")]
         partition = loaded.trigger.partition(group.key.partition)
         which = loaded.flow + (f", for {partition.name}," if partition and not subject.partition else "")
         if not holds:
-            return [subject.step("QUEUED", f"{which} starts as soon as a daemon reads its events", loaded.flow)]
+            detail = f"{which} starts as soon as a daemon reads its events"
+            return [subject.step("QUEUED", detail, flow=loaded.flow, group=group.id)]
         hold = watched_hold(holds)
         key = partition.name if partition else subject.partition.name if subject.partition else None
         further: list[StepJson] = []
@@ -174,33 +239,39 @@ class Inquiry:
                 if partition and loaded.trigger.has_when:
                     declined = declined or f"written, but no write has passed `when` of {loaded.key}"
                 further = [behind.step("NOT_WRITTEN", declined or f"not written since {to_seconds(behind.written)}")]
+        if self._actor.scope is not None:
+            hold = naming_only(await self._visible(hold.assets), hold)
         if hold.kind == "INPUT":
             detail = f"{which} {hold.detail}"
-        elif further:
+        elif further and hold.assets:
             detail = f"{which} is held by {'the checks of ' * (hold.kind == 'CHECKS')}{some_of(hold.assets)}"
         else:
             detail = f"{which} is held: {hold.detail}"
-        return [subject.step("HELD", detail, loaded.flow), *further]
+        step = subject.step("HELD", detail, flow=loaded.flow, group=group.id, inputs=hold.assets, remedy="RELEASE")
+        if hold.kind == "RUNNING":  # No release can start a second execution for the partition.
+            step["execution"], step["remedy"] = hold.execution_id, None
+        return [step, *further]
 
-    async def _ended_badly(self, subject: _Subject) -> StepJson | None:
+    async def _ended_badly(self, subject: Subject) -> StepJson | None:
         """The last execution of one of its flows, if that did not succeed. After a write, only a failure counts."""
-        keys, written = [subject.partition.name] if subject.partition else [], subject.written
         for flow in subject.ours:
-            newest = executions.newest(self._db, flows=[flow.key], state=None, before=TODAY, partitions=keys)
-            last = await anext(newest, None)
+            last = await work.last_execution(self._db, flow.key, subject.partition and subject.partition.name)
             if not (last and last.ended) or last.state in SUCCEEDED:
                 continue
-            if not written or (last.state is State.FAILED and last.ended > written):
+            if not subject.written or (last.state == State.FAILED and last.ended > subject.written):
+                if not self._actor.sees(flow.namespace):
+                    return subject.of_others("FAILED")
                 ended = f"the last execution of {flow.key}, {last.id}, ended {last.state} at {to_seconds(last.ended)}"
-                return subject.step("FAILED", ended + (f": {last.error:.300}" if last.error else ""), flow.key)
+                detail = ended + (f": {told(self._actor, last.error):.300}" if last.error else "")
+                return subject.step("FAILED", detail, flow=flow.key, execution=last.id, remedy="RETRY")
         return None
 
-    async def _through_inputs(self, subject: _Subject) -> list[StepJson]:
+    async def _through_inputs(self, subject: Subject) -> list[StepJson]:
         since = f"not written since {to_seconds(subject.written)}" if subject.written else "not written"
         key, zone = subject.partition or (None, None)
         newer = None
         for name in (name for name in subject.inputs if self._may_follow(name)):
-            behind = await self._subject(name, key, zone)
+            behind = await self._subject(name, key, zone, is_named=name in subject.named_inputs)
             further = await self._causes(behind)
             # An input that is only ever read, such as a source that reports nothing, is no cause.
             is_silent = not (behind.written or behind.writers) and further[-1]["reason"] == "NOT_WRITTEN"
@@ -208,40 +279,49 @@ class Inquiry:
                 own = f"written at {to_seconds(subject.written)}, but an input is behind" if subject.written else since
                 return [subject.step("NOT_WRITTEN", own), *further]
             if behind.written and subject.written and behind.written > subject.written:
-                newer = f"{since}, and its input {name} was at {to_seconds(behind.written)}"
+                newer = behind
         if subject.written and not newer:
             return []
-        for flow in (one for one in subject.ours if one.paused):
-            return [subject.step("PAUSED", f"{flow.key} is paused", flow.key)]
-        if declined := await self._declined(subject, subject.inputs):
-            return [subject.step("NOT_WRITTEN", f"{since}: {declined}", subject.writers[0])]
-        idle = f"{some_of(subject.writers)} has not run for it" if subject.writers else "no job is known to write it"
-        if subject.sources:
-            idle = f"no poll of {some_of([one.url for one in subject.sources])} has found anything new for it"
-        return [
-            subject.step("NOT_WRITTEN", newer or subject.gap or f"{since}: {idle}", next(iter(subject.writers), None))
-        ]
+        return [await self._idle(subject, since, newer)]
 
-    async def _declined(self, subject: _Subject, inputs: Sequence[str]) -> str | None:
+    async def _idle(self, subject: Subject, since: str, newer: Subject | None = None) -> StepJson:
+        """The step for an asset that is behind though nothing has failed, waits or runs."""
+        sees = self._actor.sees
+        for paused in (one for one in subject.ours if one.paused):
+            if not sees(paused.namespace):
+                return subject.of_others("PAUSED")
+            return subject.step("PAUSED", f"{paused.key} is paused", flow=paused.key, remedy="RESUME")
+        writers = [key for key, namespace in subject.writers.items() if sees(namespace)]
+        runnable = [one.key for one in subject.runnable if one.key in writers]
+        inputs = []
+        if declined := await self._declined(subject, subject.inputs):
+            detail = f"{since}: {declined}"
+        elif newer and newer.written and newer.is_seen:
+            detail, inputs = f"{since}, and its input {newer.id} was at {to_seconds(newer.written)}", [newer.id]
+        elif newer:
+            detail = f"{since}, and an input that this token may not see is newer"
+        elif subject.gap:
+            detail = subject.gap
+        elif subject.sources:
+            places = some_of([one.url for one in subject.sources]) if self._actor.scope is None else "its source"
+            detail = f"{since}: no poll of {places} has found anything new for it"
+        elif subject.writers:
+            detail = f"{since}: {some_of(writers) or 'a flow that this token may not see'} has not run for it"
+        else:
+            detail = f"{since}: no job is known to write it"
+        flow = next(iter(runnable or writers), None)
+        return subject.step("NOT_WRITTEN", detail, flow=flow, inputs=inputs, remedy="RUN" if runnable else None)
+
+    async def _declined(self, subject: Subject, inputs: Sequence[str]) -> str | None:
         """Says so if the last event of these inputs that matched a writer's trigger was passed over for its `when`."""
-        triggers = self._judge.matcher.triggers.values()
-        if not (own := [one.trigger for one in triggers if one.flow in subject.writers and one.trigger.has_when]):
+        if not (own := [one.trigger for one in subject.triggers if one.trigger.has_when]):
             return None
         names = subject.partition and [name for one in own for name in one.partitions_of_key(subject.partition.name)]
-        if not (last := await firings.last_passed_over(self._db, subject.writers, inputs, names)):
+        if not (last := await firings.last_passed_over(self._db, list(subject.writers), inputs, names)):
             return None
+        if not (self._actor.sees(subject.writers[last.flow]) and await self._visible([last.asset_id])):
+            return f"a trigger's `when` was false at {to_seconds(last.time)}"
         return f"`when` of {last.flow}/{last.trigger_id} was false for {last.asset_id} at {to_seconds(last.time)}"
 
     def _may_follow(self, name: str) -> bool:
         return name not in self._seen and len(self._seen) < _MOST_ASSETS
-
-
-def _gone_wrong(subject: _Subject) -> StepJson | None:
-    if failure := subject.standing.failure:
-        return subject.step("FAILED", describe_failure(failure), failure.run.flow)
-    if failed := subject.standing.failed_checks:
-        return subject.step("CHECK_FAILED", describe_failed_checks(failed), failed[0].run.flow)
-    for source in subject.sources:
-        if source.error and not (subject.partition and subject.written):
-            return subject.step("FAILED", f"its source {source.url} has an error: {source.error}")
-    return None

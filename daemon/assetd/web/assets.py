@@ -21,8 +21,8 @@ from assetd.web.reports import one_document
 from assetd.web.routes import Call, Route
 from assetd.web.search import QUERY, Search
 
-_SET_BY_ASSETD = ("created", "updated", "tenantId", "lock", "lastWrite", "lastFailure", "deleted")
-_SHOWN_BESIDE = ("names", "columns", "checks", "failures")
+_SET_BY_ASSETD = ("created", "updated", "tenantId", "lock", "lastFailure", "deleted")
+_SHOWN_BESIDE = ("names", "columns", "checks", "failures", "lastWrite")
 _MOST_NODES = 5000
 
 Flag = Annotated[bool, BeforeValidator(lambda text: text.lower() == "true")]

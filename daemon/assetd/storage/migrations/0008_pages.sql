@@ -11,6 +11,20 @@ CREATE INDEX failed_by_kind ON assetd.results (asset_id, (name = ''), sort_key) 
 
 -- An asset's history.
 
+-- Each write also leaves the USED event of an output. Only that of a run which did not succeed is worth finding.
+UPDATE assetd.asset_events e SET run = (
+    SELECT json_build_array(
+        l.namespace, l.flow_id, l.task_id, whole -> 'executionId', whole -> 'taskRunId', whole -> 'state', '[]'::json,
+        left(whole ->> 'errorMessage', 2000)
+    )
+    FROM (SELECT l.body::json) parsed (whole)
+)
+FROM assetd.lineage_events l
+WHERE l.position = e.lineage AND e.output AND e.run IS NULL
+    AND split_part(substr(l.body, 1, 16384), ',"errorMessage":', 1) !~ '"state":"(SUCCESS|WARNING)"$';
+CREATE INDEX ON assetd.asset_events (asset_id, kind, position) WHERE output IS NOT TRUE;
+CREATE INDEX ON assetd.asset_events (asset_id, position) WHERE output AND run ->> 5 NOT IN ('SUCCESS', 'WARNING');
+
 
 
 -- Searching assets.

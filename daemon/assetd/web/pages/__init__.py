@@ -1,9 +1,21 @@
 """The web pages. They are rendered here, read without script, and load nothing from elsewhere."""
 
-from assetd.web.pages import asset, assets, executions, files, flows, overview, remedies, signing_in, starting, waiting
+from assetd.web.pages import (
+    asset,
+    assets,
+    events,
+    executions,
+    files,
+    flows,
+    overview,
+    remedies,
+    signing_in,
+    starting,
+    waiting,
+)
 
 ROUTES = [
     route
-    for part in (overview, assets, asset, flows, executions, waiting, remedies, starting, signing_in, files)
+    for part in (overview, assets, asset, events, flows, executions, waiting, remedies, starting, signing_in, files)
     for route in part.ROUTES
 ]

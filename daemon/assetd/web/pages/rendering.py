@@ -90,6 +90,7 @@ def _templates() -> jinja2.Environment:
         "sentence": _sentence,
         "plain": plain,
         "linked": links.linked,
+        "plain_times": lambda text: re.sub(r"\b(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)Z", r"\1 \2", text),
         "counted": _counted,
         "lasted": _lasted,
         "span": _span,
