@@ -1,6 +1,7 @@
 """What is wrong, by cause: what stands, what has recovered, and what follows from what."""
 
 import json
+import re
 
 from assetd.app import troubles
 from assetd.model.actors import Actor
@@ -8,7 +9,7 @@ from support.api import event
 from support.intake import RULES
 from support.lineage import store_flows
 from support.readiness import JOIN, build, check, checked, finish, mart, part, sent, writing, wrote
-from support.site import FAR_CRON, OPERATOR, report, table, task
+from support.site import FAR_CRON, OPERATOR, on_events, report, table, task
 from support.triggers import age, tick
 
 TEAM = Actor("token:team", scope=("acme",))
@@ -64,6 +65,15 @@ def test_a_flow_that_has_succeeded_since_is_recovered_and_counts_anew(site):
     ended(site, flow, keys=[None] * 2)
     ended(site, flow, "CANCELLED")
     assert (wrong(site), site.call(troubles.current)["recovered"]) == ({"acme.load has failed 2 times": []}, [])
+
+
+def test_a_success_that_ended_before_a_slow_failure_does_not_mend_it(site):
+    [flow] = deployed(site, "load")
+    slow = ended(site, flow)
+    ended(site, flow, "SUCCESS")
+    site.sql("UPDATE assetd.executions SET ended = now() WHERE id = $1", slow)
+
+    assert list(wrong(site)) == ["acme.load has failed"]
 
 
 def test_only_its_own_flow_and_partition_mend_a_failed_partition(site):
@@ -205,6 +215,27 @@ def test_the_recorded_airflow_run_is_one_entry_with_the_errors_of_its_tasks(site
     assert trouble["summary"] == "airflow.d has failed"
     assert sorted(one["error"][:16] for one in trouble["findings"]) == ["Bash command fai", "division by zero"]
     assert all(one["runId"] for one in trouble["findings"])
+
+
+def test_a_failing_source_explains_what_waits_for_it_and_the_problems_of_status_are_there(site):
+    mart(site, allOf=["orders", "payments"])
+    deployed(site, "broken", triggers=[on_events()])
+    site.sql("UPDATE assetd.triggers SET suspended = true, error = 'odd' WHERE flow = 'acme.broken'")
+    wrote(site, "orders")
+    site.sql.script("""
+        INSERT INTO assetd.sources (asset_id, url, watched_until, period, last_poll, error)
+        VALUES ('payments', 's3://drop/payments', now() + '1 hour', '1 hour', now(), 'access denied');
+        INSERT INTO assetd.parked (source, reason, body) VALUES ('inbox', 'bad', '{}');
+    """)
+    site.send(report("other"))
+
+    assert {re.sub(r"\d+ s\b", "N s", words): held for words, held in wrong(site).items()} == {
+        "The source of payments has an error": ["acme.mart waits for payments"],
+        "The trigger on of acme.broken has failed, and starts nothing until a reload": [],
+        "1 report or lineage event is parked": [],
+        "1 report waiting in the inbox, for N s, and no daemon is alive": [],
+    }
+    assert "s3://" not in str(site.call(troubles.current, actor=TEAM))
 
 
 def test_a_limited_token_gets_its_own_troubles_and_nothing_of_the_others(site):

@@ -92,19 +92,18 @@ def _distinct(name: str, value: str, rows: str) -> str:
 async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
     """For each flow: its latest failure without a partition, and its share of the failed partitions, highest first.
 
-    Only a later success for the same partition mends a partition. Any later success mends a failure without one.
+    A success mends a failure if it was both queued and ended later, and is for the same partition if that had one.
     """
     failed = "assetd.executions WHERE state = 'FAILED' AND flow = f.key"
     partition = "coalesce(partition, '')"
-    succeeded = """
-        SELECT seq FROM assetd.executions WHERE state IN ('SUCCESS', 'WARNING') AND {0} = {1} AND {2} AND seq {3}
-        ORDER BY seq {4} LIMIT 1
-    """
 
-    def success(among: str, order: str) -> str:
-        of_flow = succeeded.format("flow", "f.key", "true", among, order)
-        of_partition = succeeded.format("partition", "p.key", "flow || '' = f.key", among, order)
-        return f"CASE p.key WHEN '' THEN ({of_flow}) ELSE ({of_partition}) END"
+    def last_success(column: str, among: str) -> str:
+        # `flow || ''` keeps the planner to the index of partitions.
+        newest = f"state IN ('SUCCESS', 'WARNING') AND seq {among} ORDER BY seq DESC LIMIT 1"
+        return f"""CASE p.key
+            WHEN '' THEN (SELECT {column} FROM assetd.executions WHERE flow = f.key AND {newest})
+            ELSE (SELECT {column} FROM assetd.executions WHERE partition = p.key AND flow || '' = f.key AND {newest})
+        END"""
 
     sql = f"""
         WITH RECURSIVE {_distinct("keys", "flow", "assetd.executions WHERE state = 'FAILED'")},
@@ -129,7 +128,9 @@ async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
             )
             SELECT p.*, last.*, is_mended FROM partitions p, LATERAL (
                 SELECT id, seq, error, ended FROM {failed} AND {partition} = p.key ORDER BY seq DESC LIMIT 1
-            ) last, LATERAL (SELECT {success("> last.seq", "ASC")} IS NOT NULL OFFSET 0) later (is_mended)
+            ) last, LATERAL (
+                SELECT ({last_success("ended", "> last.seq")} >= last.ended) IS TRUE OFFSET 0
+            ) later (is_mended)
             WHERE NOT is_mended OR step IN (0, 1, 20 * share) LIMIT share
         ) p, LATERAL (
             WITH latest AS (
@@ -137,7 +138,7 @@ async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
                 ORDER BY seq DESC LIMIT {MOST_COUNTED + 1}
             )
             SELECT count(*) AS failures, min(ended) AS since FROM latest
-            WHERE seq > (SELECT coalesce({success("BETWEEN (SELECT min(seq) FROM latest) AND p.seq", "DESC")}, 0))
+            WHERE seq > (SELECT coalesce({last_success("seq", "BETWEEN (SELECT min(seq) FROM latest) AND p.seq")}, 0))
         ) streak
     """
     return await db.records(FlowFailure, sql, scope=scope)
