@@ -11,6 +11,7 @@ from assetd.app.actions import Span, action
 from assetd.app.readiness import judge_of
 from assetd.app.status import MAX_EXPORT_LAG, MAX_LAG, HealthJson, health, lag_problems
 from assetd.model.actors import Actor
+from assetd.model.withheld import told
 from assetd.runtime import Runtime
 from assetd.storage import assets, flows, status
 from assetd.troubles.causes import explain
@@ -100,7 +101,7 @@ async def _visible(runtime: Runtime, actor: Actor, findings: list[Finding]) -> l
     seen_flows = {one.key for one in of_flows if actor.sees(one.namespace)}
     seen_assets = {key for key, one in of_assets.items() if one.asset and actor.sees(one.asset["namespace"])}
     for one in findings:
-        one.error = None if one.kind == "SOURCE" else one.error
+        one.error = None if one.kind == "SOURCE" else told(actor, one.error)
     return [one for one in findings if one.flow in seen_flows or one.asset in seen_assets]
 
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 from assetd.model.actors import Actor
 from assetd.model.runs import TaskRunRef
 from assetd.model.values import some_of
+from assetd.model.withheld import told
 from assetd.storage import assets, executions, flows, troubles
 from assetd.storage.database import Database
 from assetd.storage.troubles import MOST_ASSETS, MOST_COUNTED, MOST_JOBS, AssetFailure, FlowFailure, JobFailure
@@ -41,8 +42,8 @@ class Failures:
         if not is_whole:
             self.left_out.append(f"So many assets have failures or failed checks that only {MOST_ASSETS} were read")
         await self._drop_dead_ids()
-        for finding in self.standing if scope else ():
-            finding.error = finding.error and self._without_foreign(finding.error)
+        for finding in self.standing:
+            finding.error = told(self._actor, finding.error)
         still_failing = {one.flow for one in self.standing if one.kind == "FLOW"}
         for one in failed:
             if one.flow not in still_failing and db.now() - one.ended < _RECOVERED_KEPT:
@@ -72,8 +73,8 @@ class Failures:
             self._of_flow[one.flow].append(finding)
             self.standing.append(finding)
         for parent in self.standing:
-            if (subflow := _SUBFLOW.search(parent.error or "")) and subflow[1] != parent.flow:
-                parent.causes = self._of_flow.get(subflow[1], [])[:1]
+            if (called := _SUBFLOW.search(parent.error or "")) and (key := called[1].replace("/", ".")) != parent.flow:
+                parent.causes = self._of_flow.get(key, [])[:1]
                 for child in parent.causes:  # A retry of the parent calls it anew, and its own would not go on.
                     child.retry_since = None if child.count == 1 and not child.partitions else child.retry_since
 
@@ -138,12 +139,6 @@ class Failures:
             finding.execution_id = finding.run_id = None
         else:
             finding.summary = f"{finding.flow or 'A run of another namespace'} has failed to write {what}"
-
-    def _without_foreign(self, error: str) -> str:
-        for subflow in _SUBFLOW.finditer(error):
-            if not self._actor.sees(subflow[1].rpartition(".")[0]):
-                return f"{error[: subflow.start()]}a subflow of another namespace has failed"
-        return error
 
     @staticmethod
     def _of(run: TaskRunRef, finding: Finding) -> Finding:
