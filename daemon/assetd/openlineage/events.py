@@ -145,6 +145,11 @@ class Event:
     warnings: Warnings = field(default_factory=Warnings)
 
     @property
+    def execution(self) -> str | None:
+        """A key that the runs of one flow under one parent run share. It is that of `Report.execution`."""
+        return self.parent_run_id and f"{self.namespace}/{self.flow_id}/{self.parent_run_id}"
+
+    @property
     def state(self) -> str | None:
         """The state in which a terminal event leaves its task run. None for any other event."""
         return _STATES.get(self.type)

@@ -140,6 +140,7 @@ class Receiver:
                 lambda ledger: None,
                 [fingerprint(event) for event in events if not event.key],
                 [key for spelled in described for key in keys.get(spelled, ())],
+                [execution for event in events if (execution := event.execution)],
                 gives_names=True,
                 checked=[key for event in events for spelled in event.checks for key in keys.get(spelled, ())],
                 outputless=_outputless(events) if requests[0].leave_out is _LeaveOut.NOTHING else {},

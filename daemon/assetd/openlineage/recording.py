@@ -1,6 +1,6 @@
 """Records in the ledger what an event has done. Datasets are given by the ids that their spellings give."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -118,14 +118,29 @@ class Recorder:
                 if self.ids[spelled] in self._ledger.entries:
                     self._ledger.view(self.ids[spelled], layouts[spelled], self._job, self._actor)
 
-    def link(self, inputs: Iterable[str], outputs: Iterable[str], ran: datetime, *, rewrites: bool) -> None:
-        """Joins the inputs to the outputs in the graph. With `rewrites`, they replace the job's earlier inputs."""
+    def link(
+        self,
+        inputs: Collection[str],
+        outputs: Collection[str],
+        ran: datetime,
+        *,
+        rewrites: bool,
+        execution: str | None = None,
+    ) -> None:
+        """Joins the inputs to the outputs in the graph. With `rewrites`, they replace the job's earlier inputs.
+
+        Within an `execution`, a run that names no input is fed by what the runs that named no output have read.
+        """
         job, ledger, entries = self._job, self._ledger, self._ledger.entries
         ran = ran if ran < ledger.now + _MOST_SKEW else ledger.now  # A wrong clock must not outrank all later runs.
         found = (entries.get(self.ids[one]) for one in self._loaded(outputs))
         seen = (entry.asset for entry in found if entry and self._actor.sees(entry.asset["namespace"]))
         written = {asset["id"]: asset["created"] for asset in seen}
         read = {self.ids[one] for one in self._loaded(inputs)} & entries.keys()
+        if execution and read and not outputs:
+            ledger.links.keep_reads(execution, job.task_id, sorted(read))
+        elif execution and written and not inputs:
+            read = set(ledger.links.pass_reads_on(execution)) - written.keys()
         ledger.links.note_run(job)
         ledger.links.join(job, read, written, ran=ran)
         if rewrites and written:

@@ -299,7 +299,10 @@ class RunTracker:
         succeeded = end.state == "SUCCESS"
         receipt = recorder.learn([*outputs, *read], receipt)
         origins = {key for one in outputs & datasets.layouts.keys() for key in datasets.layouts[one].source_assets()}
-        recorder.link({*sources, *(origins - outputs)}, outputs, end.time, rewrites=succeeded)
+        # A test hands nothing on, and a Spark job that names no input has none: it creates a table, for example.
+        stands_alone = datasets.traits & {"test", "spark"} or (event.checks and not outputs) or receipt.refused
+        execution = event.execution if succeeded and not stands_alone else None
+        recorder.link({*sources, *(origins - outputs)}, outputs, end.time, rewrites=succeeded, execution=execution)
         return recorder.with_size_warnings([*effects.written, *effects.deleted, *effects.read], receipt)
 
     def _is_written_by_relative(
