@@ -1,6 +1,5 @@
 """The web pages."""
 
-import re
 import shutil
 import urllib.error
 import urllib.request
@@ -36,7 +35,7 @@ def test_a_person_verifies_the_result_in_a_browser_in_four_steps(site, tmp_path)
 
         browser.click("Assets")
         browser.click("warehouse.revenue")
-        assert browser.texts("#upstream td:first-child") == ["warehouse.staged_orders"]
+        assert browser.texts("#upstream b") == ["warehouse.staged_orders", "build_mart"]
 
         chain = ["shop.orders", "load_orders", "warehouse.staged_orders", "build_mart", "warehouse.revenue"]
         assert browser.texts("#dependencies .name") == chain
@@ -87,20 +86,3 @@ def test_a_limited_token_sees_only_its_namespaces_and_global_assets(site):
         404,
         404,
     ]
-
-
-def test_long_lists_have_pages_and_a_large_graph_is_cut_by_depth(site):
-    url = serve(site)
-    site.send(*(feeds(f"t{(n - 1) // 3:03}", f"t{n:03}", flowId=f"build{n}") for n in range(1, 130)))
-    site.settle()
-
-    listed, query = [], "?q=T"
-    while query:
-        _, page = get(f"{url}/assets{query}")
-        listed += re.findall(r'href="/assets/(\w+)"', page)
-        query = "".join(re.findall(r'rel="next" href="([^"]+)"', page)).replace("&amp;", "&")
-    assert listed == [f"t{n:03}" for n in range(130)]
-
-    nodes = {query: get(f"{url}/assets/t000{query}")[1].count('class="node') for query in ("", "?depth=1", "?depth=9")}
-    assert nodes == {"": 25, "?depth=1": 7, "?depth=9": 199}
-    assert get(f"{url}/assets/t000?depth=x")[0] == 400

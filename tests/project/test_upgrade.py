@@ -124,6 +124,8 @@ def test_each_dataset_that_a_release_stored_keeps_its_id(upgraded):
         site.report(sent, flags=["--openlineage"])
         return site.lineage()[-1]["outputs"][0]["id"]
 
+    found = [[one["id"] for one in site.json("asset", "list", "--search", words)] for words in ("LICK", "lake/raw")]
+    assert found == [["clicks"], sorted(old_ids[:2])]
     warned = site.json("status")[0]["warnings"]
     assert sorted(one["assets"] for one in warned) == [[old_ids[5], old_ids[4]], old_ids[:2]]
     assert written("s3://lake", "alone") == old_ids[2]

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from assetd.app.actions import Key, Span, action
 from assetd.catalog.ledger import Ledger
-from assetd.catalog.search import scan
+from assetd.catalog.search import matching
 from assetd.model.actors import Actor
 from assetd.model.assets import LOCK_TTL, Asset, Declaration, StoredAsset
 from assetd.model.checks import CheckJson
@@ -213,6 +213,7 @@ async def search(
     runtime: Runtime,
     actor: Actor,
     *,
+    words: Annotated[Key, Field(description="Each must be part of its id, display name, description or names.")] = "",
     id: AssetId | None = None,
     namespace: Annotated[Namespace | None, Field(description="Only those of this namespace and its children.")] = None,
     type: Name | None = None,
@@ -224,9 +225,8 @@ async def search(
     wanted = AssetFilter.model_construct(
         asset_id=id, namespace=namespace, include_child_namespaces=True, asset_type=type, metadata_query=query
     )
-    async for asset in scan(runtime.db, wanted, after=after):
-        if actor.sees(asset["namespace"]):
-            yield asset
+    async for asset in matching(runtime.db, words, wanted, actor, after):
+        yield asset
 
 
 @action("read")

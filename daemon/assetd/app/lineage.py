@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Amount, Key, action
-from assetd.app.assets import AssetKey, find
+from assetd.app.assets import AssetKey, find, labels
 from assetd.catalog import graph as graphs
 from assetd.catalog import impact as impacts
 from assetd.catalog import renaming
@@ -17,13 +17,16 @@ from assetd.catalog.renaming import Claim
 from assetd.model.actors import Actor
 from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput, NotFound
-from assetd.model.fields import AssetId, Name
+from assetd.model.fields import AssetId, Many, Name
 from assetd.model.graph import WalkJson
 from assetd.model.names import Dataset
 from assetd.model.problems import Invalid, remedy, validate
+from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.openlineage.datasets import claims
 from assetd.runtime import Runtime
+from assetd.storage import assets, links
+from assetd.storage import nodes as stored_nodes
 
 log = structlog.get_logger()
 
@@ -31,6 +34,27 @@ log = structlog.get_logger()
 class RenamedJson(TypedDict):
     id: str
     formerId: str
+
+
+class NeighbourJson(TypedDict):
+    namespace: str
+    flowId: str
+    asset: Annotated[str | None, Field(description="The asset on the flow's other side, if it has one.")]
+    hasFailed: Annotated[bool, Field(description="Whether the last run that was to write that asset failed.")]
+
+
+class NeighboursJson(TypedDict):
+    neighbours: list[NeighbourJson]
+    truncated: bool
+
+
+class NodeStateJson(TypedDict):
+    label: str
+    namespace: str | None
+    type: Annotated[str | None, Field(description="Null for a flow, and for an asset that does not exist.")]
+    datasetNamespace: Annotated[str | None, Field(description="Where its dataset is, such as postgres://db:5432.")]
+    lastWrite: str | None
+    lastFailure: Annotated[str | None, Field(description="When its last run failed, if it did.")]
 
 
 async def _root(runtime: Runtime, actor: Actor, id: str) -> Json:
@@ -56,6 +80,72 @@ async def graph(
         runtime.db, root, actor, depth=depth, most_nodes=most_nodes, upstream=upstream, kept=kept, stale_too=all
     )
     return found.to_walk()
+
+
+@action("read")
+async def neighbours(
+    runtime: Runtime,
+    actor: Actor,
+    id: AssetKey,
+    *,
+    upstream: bool = False,
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100,
+    after: Annotated[
+        Key | None,
+        Field(description="List them in order: from the first if empty, or else past NAMESPACE/FLOW/ASSET."),
+    ] = None,
+) -> NeighboursJson:
+    """List the flows that read an asset, with their outputs, or with `upstream` those that write it, with their inputs.
+
+    Without `after` it gives any of them, which is quicker where there are thousands.
+    """
+    db, kept = runtime.db, runtime.config.retention.events
+    asset = (await assets.briefly(db, [id]))[id]
+    if not actor.sees(asset.namespace):  # It is answered as one that does not exist.
+        return NeighboursJson(neighbours=[], truncated=False)
+    if after is None:
+        found, more = await graphs.some_neighbours(db, asset.id, actor, upstream=upstream, kept=kept, limit=limit)
+    else:
+        flow, _, other = after.rpartition("/")
+        start = links.Step(*flow.partition("/")[::2], other or None)
+        found, more = await graphs.next_neighbours(
+            db, asset.id, actor, upstream=upstream, kept=kept, limit=limit, after=start
+        )
+    listed = [
+        NeighbourJson(namespace=one.namespace, flowId=one.flow_id, asset=one.other, hasFailed=one.has_failed)
+        for one in found
+    ]
+    return NeighboursJson(neighbours=listed, truncated=more)
+
+
+@action("read")
+async def nodes(
+    runtime: Runtime,
+    actor: Actor,
+    uids: Annotated[Many[Key], Field(description="The ids of assets, and flows as NAMESPACE/ID.")],
+) -> dict[str, NodeStateJson]:
+    """Say what each of these assets and flows is called, when it was last written, and whether its last run failed."""
+    ids = [uid for uid in uids if "/" not in uid]
+    flows = {uid: (uid.partition("/")[0], uid.partition("/")[2]) for uid in uids if "/" in uid}
+    called = await labels(runtime, actor, ids) | {uid: flow_id for uid, (_, flow_id) in flows.items()}
+    found = {
+        uid: NodeStateJson(
+            label=label, namespace=None, type=None, datasetNamespace=None, lastWrite=None, lastFailure=None
+        )
+        for uid, label in called.items()
+    }
+    for one in await stored_nodes.assets(runtime.db, ids):
+        if one.type and actor.sees(one.namespace):
+            node = found[one.id]
+            node["namespace"], node["type"], node["datasetNamespace"] = one.namespace, one.type, one.dataset_namespace
+            node["lastWrite"] = iso(one.written) if one.written else None
+        if one.failed and actor.sees(one.namespace) and actor.sees(one.failed_in):
+            found[one.id]["lastFailure"] = iso(one.failed)
+    failures = await stored_nodes.flow_failures(runtime.db, flows.values()) if flows else []
+    for (uid, (namespace, _)), failed in zip(flows.items(), failures, strict=True):
+        found[uid]["namespace"] = namespace
+        found[uid]["lastFailure"] = iso(failed) if failed and actor.sees(namespace) else None
+    return found
 
 
 @action("read")

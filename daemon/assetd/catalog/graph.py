@@ -1,6 +1,7 @@
 """Walks the links around an asset."""
 
 from datetime import timedelta
+from itertools import pairwise
 
 from assetd.model.actors import Actor
 from assetd.model.graph import Graph, Hop
@@ -8,6 +9,7 @@ from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.storage import links
 from assetd.storage.database import Database
+from assetd.storage.links import Step
 
 _LINKS_PER_LEVEL = 20_000
 
@@ -84,3 +86,25 @@ async def walk(
         if not any(frontiers.values()):
             break
     return graph
+
+
+async def some_neighbours(
+    db: Database, asset_id: str, actor: Actor, *, upstream: bool, kept: timedelta | None, limit: int
+) -> tuple[list[Step], bool]:
+    """What the first links of an asset lead to, and whether it has more. It is quick however many there are."""
+    found = await links.neighbours(db, [asset_id], upstream=upstream, kept=kept, stale_too=False, limit=limit + 1)
+    visible = _visible(found[:limit], actor)
+    steps = (Step(one.namespace, one.flow_id, one.other, bool(one.other and one.other_failed)) for one in visible)
+    return list(dict.fromkeys(steps)), len(found) > limit
+
+
+async def next_neighbours(
+    db: Database, asset_id: str, actor: Actor, *, upstream: bool, kept: timedelta | None, limit: int, after: Step
+) -> tuple[list[Step], bool]:
+    """An asset's next neighbours by flow, and whether more follow."""
+    # Every other row at most is dropped: a step to no asset, of a flow that has led to one.
+    found = await links.neighbours_in_order(
+        db, asset_id, upstream=upstream, kept=kept, scope=actor.scope, after=after, limit=2 * limit + 2
+    )
+    steps = [one for before, one in pairwise([after, *found]) if one.other or one[:2] != before[:2]]
+    return steps[:limit], len(steps) > limit

@@ -36,12 +36,19 @@ AssetId = Annotated[
 
 @app.command(name="list")
 async def list_assets(
-    *, namespace: str | None = None, type: str | None = None, metadata: Metadata = None, output: Output = DEFAULT
+    *,
+    search: str = "",
+    namespace: str | None = None,
+    type: str | None = None,
+    metadata: Metadata = None,
+    output: Output = DEFAULT,
 ) -> None:
     """List assets, by id.
 
     Parameters
     ----------
+    search
+        Only those with all of these words in their id, display name, description or other names.
     namespace
         Only those of this namespace and its children.
     type
@@ -52,7 +59,7 @@ async def list_assets(
     wanted = pairs(metadata, "--metadata")
     async with session() as call:
         await output.many(
-            call(assets.search, namespace=namespace, type=type, metadata=wanted),
+            call(assets.search, words=storable(search), namespace=namespace, type=type, metadata=wanted),
             {
                 "ID": "id",
                 "TYPE": "type",

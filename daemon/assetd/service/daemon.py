@@ -12,6 +12,7 @@ import anyio
 import structlog
 from pydantic.alias_generators import to_camel
 
+from assetd.catalog.search import Indexer
 from assetd.config.secrets import config_secrets
 from assetd.config.settings import Config, Http, load_config
 from assetd.flows.loading import Loaded, load_flows
@@ -103,6 +104,7 @@ class Daemon:
                 intake.start_soon(watcher.watch_sources, runtime)
                 intake.start_soon(db.wakeups.repeat, "retention", Retention(runtime).sweep)
                 intake.start_soon(db.wakeups.repeat, "retention", StoredFiles(runtime).sweep)
+                intake.start_soon(db.wakeups.repeat, "search", Indexer(db).step)
                 intake.start_soon(self._reloads, runtime, worker)
                 self._serving = runtime, worker
                 if self._listener:

@@ -28,6 +28,16 @@ class Neighbour(NamedTuple):
     other_failed: datetime | None
 
 
+class Step(NamedTuple):
+    """A flow next to an asset, and the asset on its other side, if any."""
+
+    namespace: str
+    flow_id: str
+    other: str | None
+    has_failed: bool = False
+    """The last run that was to write the other asset failed."""
+
+
 class Watched(NamedTuple):
     """How an asset stands that a trigger names."""
 
@@ -114,6 +124,61 @@ async def neighbours(
         WHERE $stale_too OR far.stale IS NOT TRUE LIMIT $limit
     """
     return await db.records(Neighbour, sql, ids=ids, kept=kept, stale_too=stale_too, limit=limit)
+
+
+async def neighbours_in_order(
+    db: Queries,
+    asset_id: str,
+    *,
+    upstream: bool,
+    kept: timedelta | None,
+    scope: Sequence[str] | None,
+    after: Step,
+    limit: int,
+) -> list[Step]:
+    """The current neighbours of an asset that lie within the scope, by flow and then by asset, each once.
+
+    After a flow's assets may come a step to none, whether or not it had any.
+    """
+    # Whether a link is stale takes long to tell, so that is asked only after sorting, of those that are needed.
+    rewritten = _is_rewritten("far", "near") if upstream else _is_rewritten("near", "far")
+    sql = f"""
+        SELECT DISTINCT ON (p.namespace, p.flow_id, place)
+            p.namespace, p.flow_id, other.id AS other, other.failed IS NOT NULL AS has_failed
+        FROM (
+            SELECT namespace COLLATE "C", flow_id COLLATE "C", place, near.ctid AS near_row, far_row
+            FROM assetd.links near, LATERAL (
+                SELECT ctid, CASE WHEN declared THEN {resolved("l.asset_id")} ELSE asset_id END
+                FROM assetd.links l WHERE bundle = near.bundle AND output = {not upstream}
+                UNION ALL SELECT NULL, '~'
+            ) far (far_row, place)
+            WHERE asset_id = ANY ({known_as("$id::text")}) AND output = {upstream} AND {_in_scope("namespace")}
+                AND (namespace COLLATE "C", flow_id COLLATE "C", place) > ($namespace, $flow_id, $other)
+            ORDER BY 1, 2, 3 OFFSET 0
+        ) p
+            JOIN LATERAL (SELECT * FROM assetd.links WHERE ctid = near_row LIMIT 1) near ON true
+            LEFT JOIN LATERAL (SELECT * FROM assetd.links WHERE ctid = far_row LIMIT 1) far ON true
+            LEFT JOIN LATERAL (
+                SELECT place AS id, max(failed) AS failed FROM assetd.assets WHERE id = place
+                HAVING coalesce(bool_or(namespace IS NULL OR {_in_scope("namespace")}), far.declared)
+            ) other ON true
+        WHERE CASE
+            WHEN {_is_stale("near")} THEN false
+            WHEN far_row IS NOT NULL THEN other.id IS NOT NULL AND NOT ({_is_stale("far")} OR {rewritten})
+            ELSE {upstream} OR (
+                SELECT bool_and({_is_stale("l")} OR {_is_rewritten("near", "l")})
+                FROM (SELECT * FROM assetd.links WHERE bundle = near.bundle AND output LIMIT 100) l
+            ) IS NOT TRUE
+        END
+        ORDER BY p.namespace, p.flow_id, place LIMIT $limit
+    """
+    place = {"namespace": after.namespace, "flow_id": after.flow_id, "other": after.other or "~"}
+    return await db.records(Step, sql, id=asset_id, kept=kept, scope=scope, limit=limit, **place)
+
+
+def _in_scope(namespace: str) -> str:
+    """SQL that says whether a namespace lies within one of `$scope`, or that is null."""
+    return f"($scope::text[] IS NULL OR ({namespace} || '.') ^@ ANY (ARRAY(SELECT unnest($scope) || '.')))"
 
 
 async def outputs_of(db: Queries, jobs: Collection[Job], kept: timedelta | None) -> list[tuple[Job, str]]:

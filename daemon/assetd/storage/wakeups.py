@@ -15,7 +15,9 @@ from assetd.storage.connection import connect, is_transient
 if TYPE_CHECKING:
     from assetd.storage.database import Database
 
-Topic = Literal["inbox", "events", "endings", "checks", "ticks", "queue", "leases", "heartbeat", "retention", "sources"]
+Topic = Literal[
+    "inbox", "events", "endings", "checks", "ticks", "queue", "leases", "heartbeat", "retention", "sources", "search"
+]
 POLL = 2.0
 """Seconds between two polls of an idle loop."""
 

@@ -89,9 +89,9 @@ async def search(call: Call) -> web.StreamResponse:
     """Search the assets, in the order of their ids."""
     query = Search(call, ("id", "namespace", "type", "metadata", "created", "updated"))
     await query.follow_alias("id")
-    wanted = query.equal
+    id, namespace, type = map(query.equal.get, ("id", "namespace", "type"))
     try:
-        found = call(assets.search, id=wanted.get("id"), namespace=wanted.get("namespace"), type=wanted.get("type"))
+        found = call(assets.search, words=query.words, id=id, namespace=namespace, type=type)
     except Invalid:  # No asset can have such a value.
         found = None
     return await query.answer(found)

@@ -32,7 +32,7 @@ QUERY = {
 }
 
 
-def mentions(asset: Mapping[str, Any], words: str) -> bool:
+def _mentions(asset: Mapping[str, Any], words: str) -> bool:
     return any(words.lower() in (asset.get(name) or "").lower() for name in _SEARCHED)
 
 
@@ -42,6 +42,8 @@ class Search:
         """The fields that must have one value, by which the database can narrow the search."""
         self.equal_by_key: dict[str, str] = {}
         """The same for the keys of metadata or labels."""
+        self.words = ""
+        """What the `q` filters hold. An item that passes them has all of these words."""
         self._call, self._request = call, call.request
         self._page, self._size = call.number("page", 1, 10**6), call.number("size", 10, 1000)
         self._tests: list[Callable[[Any], bool]] = []
@@ -57,7 +59,8 @@ class Search:
         self, field: str, operator: str, key: str | None, value: str, fields: Sequence[str]
     ) -> Callable[[Any], bool]:
         if field == "q":
-            return lambda item: mentions(item, value)
+            self.words += f" {value}"
+            return lambda item: _mentions(item, value)
         if field not in fields:
             raise BadInput(f"filters: unknown field {field!r:.80}. {remedy(field, ['q', *fields])}")
         if operator == "PREFIX":

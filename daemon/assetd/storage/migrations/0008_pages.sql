@@ -29,6 +29,93 @@ CREATE INDEX ON assetd.asset_events (asset_id, position) WHERE output AND run ->
 
 -- Searching assets.
 
+-- The assets whose entry in `search_texts` is missing or out of date. A writer only notes them here, and a daemon
+-- indexes them later. A search reads both tables in one snapshot, so it misses none. An id is added again for each
+-- change: a unique one would have writers wait for the indexer.
+CREATE TABLE assetd.unindexed (asset_id text COLLATE "C" NOT NULL);
+
+CREATE FUNCTION assetd.note_unindexed() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_LEVEL = 'STATEMENT' THEN
+        INSERT INTO assetd.unindexed SELECT id FROM changed;
+    ELSIF TG_TABLE_NAME = 'assets' THEN
+        INSERT INTO assetd.unindexed VALUES (NEW.id);
+    ELSE
+        INSERT INTO assetd.unindexed VALUES (NEW.asset_id);
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER created AFTER INSERT ON assetd.assets REFERENCING NEW TABLE AS changed
+EXECUTE FUNCTION assetd.note_unindexed();
+CREATE TRIGGER deleted AFTER DELETE ON assetd.assets REFERENCING OLD TABLE AS changed
+EXECUTE FUNCTION assetd.note_unindexed();
+-- All that is searched in a body stands before its metadata. Comparing that as text spares parsing each write.
+CREATE TRIGGER described AFTER UPDATE ON assetd.assets FOR EACH ROW
+WHEN (split_part(OLD.body::text, '"metadata":', 1) <> split_part(NEW.body::text, '"metadata":', 1))
+EXECUTE FUNCTION assetd.note_unindexed();
+CREATE TRIGGER named AFTER INSERT OR UPDATE OF asset_id, dataset, is_alias ON assetd.names FOR EACH ROW
+EXECUTE FUNCTION assetd.note_unindexed();
+CREATE TRIGGER named AFTER INSERT ON assetd.shared_names FOR EACH ROW EXECUTE FUNCTION assetd.note_unindexed();
+-- This comes after the triggers, whose locks keep an older daemon from adding an asset in between.
+INSERT INTO assetd.unindexed SELECT id FROM assetd.assets;
+CREATE INDEX ON assetd.unindexed (asset_id);
+
+-- An inverted index gives all its matches at once, in no order. So the ids are cut into ranges of a few thousand, and
+-- each term holds its range's number. A search asks range after range, and stops when its page is full.
+CREATE TABLE assetd.search_ranges (
+    first text COLLATE "C" PRIMARY KEY,
+    number integer GENERATED ALWAYS AS IDENTITY
+);
+INSERT INTO assetd.search_ranges VALUES ('');
+
+CREATE TABLE assetd.search_texts (
+    id text COLLATE "C" PRIMARY KEY,
+    range integer NOT NULL,
+    namespaces text[] NOT NULL,  -- its own and those above that, or '.' for Global
+    text text COLLATE "C" NOT NULL  -- folded by assetd, since what the database does to case depends on its locale
+);
+
+-- The terms are the three characters from each place in the text, and after a space the namespaces.
+-- A long text has the one term ' +' instead, and every search reads it.
+CREATE FUNCTION assetd.search_terms(range integer, namespaces text[], words text) RETURNS tsvector
+LANGUAGE plpgsql IMMUTABLE COST 10000 AS $$
+DECLARE
+    letters text[] := string_to_array(CASE WHEN length(words) <= 4000 THEN words END, NULL);
+    start text := range || ' ';
+BEGIN
+    RETURN array_to_tsvector(ARRAY(
+        SELECT concat(start, a, b, c) FROM unnest(letters, letters[2:], letters[3:]) three (a, b, c) WHERE a <> ' '
+        UNION ALL SELECT start || ' ' || unnest(namespaces)
+        UNION ALL SELECT start || ' +' WHERE letters IS NULL
+    ));
+END $$;
+CREATE INDEX search_terms ON assetd.search_texts USING gin (assetd.search_terms(range, namespaces, text));
+
+-- The first `most` ids past `after` whose text has all these LIKE patterns. In `query`, a line feed stands for the
+-- range. This is a function because it takes a bitmap scan, which the daemon's connections have turned off.
+CREATE FUNCTION assetd.search(query text, patterns text[], after text, most integer) RETURNS SETOF text
+LANGUAGE plpgsql STABLE
+SET enable_bitmapscan = on SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    terms tsquery;
+    taken integer;
+BEGIN
+    FOR terms IN
+        SELECT replace(query, E'\n', number || ' ')::tsquery FROM assetd.search_ranges
+        WHERE first >= (SELECT max(first) FROM assetd.search_ranges WHERE first <= after) ORDER BY first
+    LOOP
+        RETURN QUERY
+        SELECT id FROM (
+            SELECT id, text FROM assetd.search_texts WHERE assetd.search_terms(range, namespaces, text) @@ terms OFFSET 0
+        ) candidates
+        WHERE id > after AND text LIKE ALL (patterns) ORDER BY id LIMIT most;
+        GET DIAGNOSTICS taken = ROW_COUNT;
+        most := most - taken;
+        EXIT WHEN most = 0;
+    END LOOP;
+END $$;
+REVOKE ALL ON FUNCTION assetd.note_unindexed, assetd.search_terms, assetd.search FROM PUBLIC;
+
 
 
 -- Flows, outside jobs and their runs.

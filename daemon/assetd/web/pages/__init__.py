@@ -7,6 +7,7 @@ from assetd.web.pages import (
     executions,
     files,
     flows,
+    graph,
     overview,
     remedies,
     signing_in,
@@ -16,6 +17,19 @@ from assetd.web.pages import (
 
 ROUTES = [
     route
-    for part in (overview, assets, asset, events, flows, executions, waiting, remedies, starting, signing_in, files)
+    for part in (
+        overview,
+        assets,
+        asset,
+        graph,
+        events,
+        flows,
+        executions,
+        waiting,
+        remedies,
+        starting,
+        signing_in,
+        files,
+    )
     for route in part.ROUTES
 ]

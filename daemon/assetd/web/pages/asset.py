@@ -9,7 +9,6 @@ from assetd.app import assets, lineage, readiness
 from assetd.app.assets import MOST_RESULTS, FoundAssetJson
 from assetd.catalog.impact import ImpactJson
 from assetd.model.errors import TooLarge
-from assetd.model.graph import Graph
 from assetd.model.partitions import sort_key
 from assetd.triggers.steps import StepJson
 from assetd.web.pages.events import history_page
@@ -53,7 +52,6 @@ async def asset(call: Call, id: str) -> web.Response:
     found = await call(assets.find, id)
     asked, id, partition = id, found["id"], call.text("partition") or None
     steps = await call(readiness.why, id, partition=partition)
-    near = Graph.of(await call(lineage.graph, id, depth=1, most_nodes=500))
     return await show(
         call,
         "asset",
@@ -66,7 +64,6 @@ async def asset(call: Call, id: str) -> web.Response:
         has_more_results=len(found["checks"]) + len(found["failures"]) == MOST_RESULTS,
         is_chosen=lambda key: bool(partition) and sort_key(key) == sort_key(partition or ""),
         day_of=date.fromisoformat,
-        upstream=[(near.assets[hop.source], hop) for hop in near.hops if hop.source and hop.target == id],
         drawn=await drawn_graph(call, id),
         impact=await _impact(call, id, None, 0, _FIRST_FEW, _LINKS_AT_A_GLANCE),
         history=await history_page(call, id, ["writes", "failures", "checks"], _FIRST_FEW),

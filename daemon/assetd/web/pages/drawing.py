@@ -1,23 +1,19 @@
 """Places a graph's assets and flows from left to right. The template graph.html draws them."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from assetd.model.graph import Graph
-
 HEIGHT = 54
-MOST_EDGES = 400
 _ROW, _GAP, _MARGIN = 70, 38, 4
-_LETTER, _MOST_LETTERS = 6.9, 30
+_LETTER, _PADDING = 6.9, 24
 
 
 class Box(NamedTuple):
-    """The place and the label of one asset or flow."""
-
     x: float
     y: float
     width: float
-    label: str
 
 
 class Drawing(NamedTuple):
@@ -29,18 +25,21 @@ class Drawing(NamedTuple):
     """An SVG path for each edge, and whether it runs backwards to close a cycle."""
 
 
-def draw(graph: Graph) -> Drawing:
-    """Lays out a graph. Among the nodes, an integer stands for a bend: a place where a long edge passes a column."""
-    placed, segments = _layout(list(graph.edges())[:MOST_EDGES], graph.root)
-    names = {uid: hop.flow_id for uid, hop in graph.flows().items()} | {id: id for id in graph.assets}
-    labels = {node: fit(names.get(node, ""), _MOST_LETTERS) for node, _ in placed}
+def draw(letters: Mapping[str, float], edges: list[tuple[str, str]]) -> Drawing:
+    """Lays out a connected graph, in which each node needs room for so many letters.
+
+    Among the placed nodes, an integer stands for a bend: a place where a long edge passes a column.
+    """
+    placed, segments = _layout(edges) if edges else ([(node, (0, 0)) for node in letters], [])
+    renamed = _siblings_in_order(letters, edges, dict(placed))
+    placed = [(renamed.get(node, node), place) for node, place in placed]
+    segments = [(renamed.get(source, source), renamed.get(target, target)) for source, target in segments]
     widths = dict.fromkeys(sorted({layer for _, (_, layer) in placed}, reverse=True), 0.0)
     for node, (_, layer) in placed:
-        letters = max(len(labels[node]), 20 if node in graph.assets else 12)
-        widths[layer] = max(widths[layer], round(letters * _LETTER + 24))
+        widths[layer] = max(widths[layer], round(letters.get(node, 0) * _LETTER + _PADDING))
     lefts = dict(zip(widths, accumulate((width + _GAP for width in widths.values()), initial=_MARGIN), strict=False))
     top = min(row for _, (row, _) in placed) - _MARGIN
-    boxes = {node: Box(lefts[layer], round(row - top, 1), widths[layer], labels[node]) for node, (row, layer) in placed}
+    boxes = {node: Box(lefts[layer], round(row - top, 1), widths[layer]) for node, (row, layer) in placed}
 
     after_bend = {source: target for source, target in segments if isinstance(source, int)}
     paths = []
@@ -53,26 +52,35 @@ def draw(graph: Graph) -> Drawing:
     return Drawing(
         max(box.x + box.width for box in boxes.values()) + _MARGIN,
         max(box.y for box in boxes.values()) + HEIGHT + _MARGIN,
-        {node: boxes[node] for node in sorted(names.keys() & boxes.keys(), key=boxes.__getitem__)},
+        {node: boxes[node] for node in sorted(letters, key=boxes.__getitem__)},
         paths,
     )
 
 
-def fit(text: str, most: int) -> str:
-    """Shortens text to `most` characters. It cuts the middle, since names differ at their ends."""
-    return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 - most + 1 :]}"
-
-
-def _layout(edges: list[tuple[str, str]], root: str) -> Any:
+def _layout(edges: list[tuple[str, str]]) -> Any:
     """The row and the layer of each node, and the segments of the edges between them."""
-    if not edges:
-        return [(root, (0, 0))], []
     from fast_sugiyama import from_edges
 
     # The library's default ranking can take minutes on a tangle, and untangling costs more the larger it is.
     options: Any = {"ranking_type": "original", "transpose": len(edges) <= 150, "check_layout": False}
     [(placed, _, _, segments)] = from_edges(edges, vertex_spacing=_ROW, dummy_vertices=True, dummy_size=0.1, **options)
     return placed, segments
+
+
+def _siblings_in_order(nodes: Iterable[str], edges: list[tuple[str, str]], places: Mapping[str, Any]) -> dict[str, str]:
+    """Which node takes the place of which, so that those with the same edges stand in the order of `nodes`."""
+    ends: dict[str, set[tuple[str, bool]]] = defaultdict(set)
+    for source, target in edges:
+        ends[source].add((target, True))
+        ends[target].add((source, False))
+    siblings = defaultdict(list)
+    for node in nodes:
+        siblings[frozenset(ends[node])].append(node)
+    return {
+        old: new
+        for same in siblings.values()
+        for old, new in zip(sorted(same, key=places.__getitem__), same, strict=True)
+    }
 
 
 def _path(boxes: list[Box]) -> tuple[str, bool]:

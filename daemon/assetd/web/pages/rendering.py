@@ -96,7 +96,6 @@ def _templates() -> jinja2.Environment:
         "span": _span,
         "since": lambda time, now: _span((now - datetime.fromisoformat(time)).total_seconds(), roughly=True),
         "headed": _headed,
-        "fit": drawing.fit,
     }
     return environment
 
