@@ -196,6 +196,8 @@ def test_the_error_of_an_openlineage_run_is_on_its_page_its_parents_and_its_jobs
     for path in ("/runs/sum", "/runs/up", "/flows/acme.app", "/flows?only=failing"):
         assert "no column x" in page(scene, path), path
     assert {"/assets/revenue/impact", "/assets/orders", "/flows/acme.app"} <= {*links(page(scene, "/runs/sum"))}
+    for path in ("/runs/up", "/flows/acme.app"):
+        assert "/assets/revenue/impact" in links(page(scene, path, section="unwritten"))
     assert "disk full" in page(scene, "/runs/again", section="attempts")
     assert "disk full" not in page(scene, "/flows/acme.retried")
 

@@ -18,9 +18,12 @@ from assetd.web.routes import Call, Route
 
 T = TypeVar("T")
 
-FEW, MANY = 50, 2000
-"""How many rows a list within a page has, at first and when the reader asks for all."""
 _LOG_LINES = 1000
+
+
+def most_rows(call: Call) -> int:
+    """How many rows a list within a page has, at first and when the reader asks for more."""
+    return 2000 if call.text("all") else PAGE
 
 
 async def if_found(work: Awaitable[T]) -> T | None:
@@ -63,7 +66,7 @@ async def listed_executions(call: Call, flow: str | None, state: State | None, b
 
 
 async def execution(call: Call, id: str) -> web.Response:
-    most = MANY if call.text("all") else FEW
+    most = most_rows(call)
     try:
         shown = await call(executions.show, id, most_events=most + 1, most_tasks=most + 1)
     except NotFound:
@@ -73,6 +76,8 @@ async def execution(call: Call, id: str) -> web.Response:
     key, trigger = f"{shown['namespace']}.{shown['flowId']}", shown["trigger"] or {}
     outcome = await call(outcomes.of_execution, id, most_outputs=most)
     named = [*trigger.get("missing", ())[:most], *(one["id"] for one in trigger.get("assets", ())[:most])]
+    reasons = [trigger.get("reasons", {}).get(id, "") for id in trigger.get("missing", ())[:most]]
+    named += (line.split()[0].rstrip(":,") for reason in reasons for line in reason.splitlines() if line.strip())
     origin = shown["parentId"] or trigger.get("executionId")
     listed = await call(flows.search, words=key) if shown["state"] == State.QUEUED else []
 
@@ -88,6 +93,7 @@ async def execution(call: Call, id: str) -> web.Response:
         outcome=outcome,
         origin=origin and await if_found(call(executions.get, origin)),
         known=await call(assets.known, [*named, *(one["id"] for one in outcome["outputs"])]),
+        flow_keys=[one["key"] for one in await call(flows.names)] if reasons else [],
         is_paused=any(one["key"] == key and one["paused"] for one in listed),
         most=most,
         logs=[line | {"message": plain(line["message"])} for line in logs],

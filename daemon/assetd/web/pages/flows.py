@@ -9,8 +9,9 @@ from assetd.app import assets, executions, flows, jobs, readiness
 from assetd.app.executions import NEWEST
 from assetd.app.flows import FlowDetailsJson, ListedFlowJson
 from assetd.model.errors import BadInput, NotFound
+from assetd.model.states import State
 from assetd.model.values import Json
-from assetd.web.pages.executions import FEW, MANY, if_found, listed_executions
+from assetd.web.pages.executions import if_found, listed_executions, most_rows
 from assetd.web.pages.links import url
 from assetd.web.pages.paging import PAGE, query
 from assetd.web.pages.rendering import see_other, show
@@ -54,8 +55,12 @@ async def flow_or_job(call: Call, id: str) -> web.Response:
         return await _flow(call, flow)
     job = await call(jobs.get, id)
     page = await call(jobs.runs, job=id, before=call.text("before"), limit=_RUNS)
-    sides = await _sides(call, id)
-    return await show(call, "job", job=job, page=page, sides=sides, known=await _known(call, sides))
+    standing = {(one["taskRunId"] or "").partition("@")[0] for one in job["failures"]}
+    failed = (one for one in page["runs"] if one["state"] == State.FAILED and one["id"] in standing)
+    unwritten = sorted({asset_id for one in failed for asset_id in one["outputs"]})
+    sides, most = await _sides(call, id), most_rows(call)
+    known = await _known(call, sides, *unwritten[:most])
+    return await show(call, "job", job=job, page=page, unwritten=unwritten, sides=sides, known=known, most=most)
 
 
 async def _flow(call: Call, flow: FlowDetailsJson) -> web.Response:
@@ -94,10 +99,15 @@ async def run(call: Call, id: str) -> web.Response:
         if key and await _has_page(call, key):
             return await show(call, "forgotten_run", id=id, key=key)
         raise NotFound(f"there is no run {id!r:.160}, or it is no longer kept")
-    most = MANY if call.text("all") else FEW
     page = await call(jobs.runs, parent=found["id"], job=key, before=call.text("before")) if found["children"] else None
-    known = await call(assets.known, [*found["inputs"][:most], *found["outputs"][:most]])
-    return await show(call, "run", run=found, page=page, known=known, most=most, key=key)
+    most = most_rows(call)
+    # A parent may name all that its children write, so the newest child that names an asset decides.
+    states = {id: one["state"] for one in (found, *reversed(found["children"])) for id in one["outputs"]}
+    unwritten = [id for id, state in states.items() if state in (State.FAILED, State.KILLED)]
+    written = sorted(states.keys() - unwritten)
+    known = await call(assets.known, [*found["inputs"][:most], *unwritten[:most], *written[:most]])
+    shown = {"run": found, "page": page, "unwritten": unwritten, "written": written}
+    return await show(call, "run", **shown, known=known, most=most, key=key)
 
 
 async def _has_page(call: Call, key: str) -> bool:

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from assetd.app import executions, flows, readiness
 from assetd.model.errors import NotFound
-from assetd.web.pages.executions import FEW, MANY, chosen_flow, if_found
+from assetd.web.pages.executions import chosen_flow, if_found, most_rows
 from assetd.web.pages.links import url
 from assetd.web.pages.paging import PAGE, query
 from assetd.web.pages.rendering import see_other, show
@@ -24,7 +24,7 @@ async def group_list(call: Call) -> web.Response:
 
 
 async def group(call: Call, id: str) -> web.Response:
-    most = MANY if call.text("all") else FEW
+    most = most_rows(call)
     if not (found := await if_found(call(readiness.group, id, most_events=most + 1))):
         if await if_found(call(executions.get, id)):
             return see_other(url("execution", id))
