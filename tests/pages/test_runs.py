@@ -188,6 +188,8 @@ def test_a_limited_token_learns_nothing_of_a_foreign_parent_subflow_or_asset(sce
         assert foreign.findall(page(scene, path, "team")) == [], path
     for path in set(paths) - {f"/executions/{scene.alert}"}:
         assert foreign.search(page(scene, path)), path
+    for path in ("/", "/assets/payslips", "/assets/payslips/history"):
+        assert ["hidden salary" in page(scene, path, token) for token in ("team", "all")] == [False, True], path
     assert "a subflow in another namespace did not succeed" in page(scene, f"/executions/{scene.caller}", "team")
     assert "Waits for payments and data of another namespace" in words(page(scene, "/waiting", "team"))
 
@@ -303,4 +305,4 @@ def test_no_link_on_these_pages_leads_to_an_error(scene, token):
                 urljoin(path, html.unescape(one)).partition("#")[0]
                 for one in re.findall(r'<a [^>]*href="([^"]*)"', text)
             }
-            paths |= {one for one in found if not re.search("/events|/assets", one)} - seen
+            paths |= found - seen

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import asyncpg
 import pytest
 
+from assetd.app import flows, jobs
 from assetd.model.reports import digest
 from released import surface
 from released.snapshot import Snapshot, migrations_of
@@ -130,6 +131,15 @@ def test_each_dataset_that_a_release_stored_keeps_its_id(upgraded):
     assert sorted(one["assets"] for one in warned) == [[old_ids[5], old_ids[4]], old_ids[:2]]
     assert written("s3://lake", "alone") == old_ids[2]
     assert [written(*spelling) for spelling in spellings] == old_ids
+
+
+def test_the_outside_runs_that_a_release_stored_are_found_by_their_jobs_and_their_ids(upgraded):
+    site = upgraded
+    [job] = [one for one in site.call(jobs.names)["jobs"] if one["key"] == "acme.outside"]
+
+    assert "first" in [one["id"] for one in site.call(jobs.runs, job=job["key"])["runs"]]
+    assert site.call(jobs.show, "first", by_name=False)["outputs"] == ["a", "locked"]
+    assert "a" in [one["id"] for one in site.call(flows.linked_assets, job["key"], side="outputs")["assets"]]
 
 
 def test_every_released_name_is_still_there(snapshot, upgraded):

@@ -251,7 +251,7 @@ async def linked_assets(
 ) -> LinkedPageJson:
     """List a page of the assets that a flow or an outside job reads, or writes."""
     db, kept, found = runtime.db, runtime.config.retention.events, list[links.Linked]()
-    for namespace, id in zip(*Spellings.of(flow, actor.sees), strict=True):
+    for namespace, id in zip(*Spellings.of(actor.sees, flow), strict=True):
         found += await links.of_flow(
             db, namespace, id, output=side == "outputs", scope=actor.scope, kept=kept, after=after, limit=limit + 1
         )

@@ -15,6 +15,7 @@ from assetd.model.fields import ANY_CASE
 from assetd.model.links import Spellings
 from assetd.model.times import iso, parse_time
 from assetd.model.values import Json, within
+from assetd.model.withheld import told_run
 from assetd.runtime import Runtime
 from assetd.storage import assets, jobs, outside_runs
 from assetd.storage.database import Database
@@ -22,8 +23,8 @@ from assetd.storage.outside_runs import OutsideRun, Place
 
 JobKey = Annotated[Key, Field(description="The job, as the namespace.flowId of its lineage events.")]
 
-MOST_CHILDREN = 1000
-MOST_FAILURES = 100
+_MOST_CHILDREN = 1000
+_MOST_FAILURES = 100
 _MOST_SORTED = 1000
 """The reports that are held back to be sorted. Their log is in the order of arrival, not of their start."""
 _STATES = ("RUNNING", "FAILED", "KILLED", "WARNING", "SUCCESS")
@@ -93,7 +94,7 @@ async def names(
         if len(found) > limit or (found and found[-1].is_last_looked_at):
             break
     page = found[:limit]
-    described = [await _job(runtime.db, actor, one.namespace, one.flow_id, 1) for one in page if one.is_wanted]
+    described = await _jobs(runtime.db, actor, [(one.namespace, one.flow_id) for one in page if one.is_wanted], 1)
     has_more = len(found) > limit or (page and page[-1].is_last_looked_at)
     return JobPageJson(jobs=described, next=page[-1].key if has_more else None)
 
@@ -101,26 +102,26 @@ async def names(
 @action("read")
 async def get(runtime: Runtime, actor: Actor, job: JobKey) -> JobJson:
     """Show an outside job, with the tasks whose last run has failed."""
-    db, spellings = runtime.db, Spellings.of(job, actor.sees)
+    db, spellings = runtime.db, Spellings.of(actor.sees, job)
     if not (found := await jobs.find(db, spellings)):
-        if not (last := await outside_runs.of_job(db, spellings, Place(), 1)):
+        if not (last := await outside_runs.of_jobs(db, spellings, Place(), 1)):
             raise NotFound(f"there is no flow or outside job {job!r:.200}")
         found = last[0].about["namespace"], last[0].about["flow_id"]
-    return await _job(db, actor, *found, MOST_FAILURES)
+    return (await _jobs(db, actor, [found], _MOST_FAILURES))[0]
 
 
-async def _job(db: Database, actor: Actor, namespace: str, id: str, most_failures: int) -> JobJson:
-    key = f"{namespace}.{id}"
-    spellings = Spellings.of(key, actor.sees)
-    failures = await jobs.failures_of(db, spellings, most_failures)
-    last = await _described(db, await outside_runs.of_job(db, spellings, Place(), 1), actor)
-    return JobJson(
-        key=key,
-        namespace=namespace,
-        id=id,
-        failures=[one.run.to_json() | {"time": one.time} for one in failures],
-        lastRun=last[0] if last else None,
-    )
+async def _jobs(db: Database, actor: Actor, named: list[tuple[str, str]], most_failures: int) -> list[JobJson]:
+    """The jobs with these namespaces and ids."""
+    bare = (JobJson(key=f"{space}.{id}", namespace=space, id=id, failures=[], lastRun=None) for space, id in named)
+    found = {one["key"]: one for one in bare}
+    spellings = Spellings.of(actor.sees, *found)
+    for time, failed in await jobs.failures_of(db, spellings, most_failures):
+        if failed.flow in found and (run := told_run(actor, failed)):
+            found[failed.flow]["failures"].append(run | {"time": time})
+    for last in reversed(await _described(db, await outside_runs.of_jobs(db, spellings, Place(), 1), actor)):
+        if job := found.get(last["flow"] or ""):
+            job["lastRun"] = last
+    return [*found.values()]
 
 
 @action("read")
@@ -138,7 +139,7 @@ async def runs(
     if parent is not None:
         found = await outside_runs.children(db, parent, job, place, limit + 1)
     elif job is not None:
-        found = await outside_runs.of_job(db, Spellings.of(job, actor.sees), place, limit + 1)
+        found = await outside_runs.of_jobs(db, Spellings.of(actor.sees, job), place, limit + 1)
     else:
         raise BadInput("give a job or a parent. `assetd job list` shows the runs of all jobs")
     for run in found[:limit]:
@@ -208,7 +209,7 @@ async def _find(db: Database, actor: Actor, id: str, job: str | None, task: str 
     for run_id in dict.fromkeys((id, id.rpartition("@")[0] or id)):
         found = [one for one in await outside_runs.find(db, run_id, job, task) if actor.sees(one.about["namespace"])]
         found = [one for one in found if _flow_of(one) == job] or found
-        children = await _described(db, await outside_runs.children(db, run_id, job, Place(), MOST_CHILDREN), actor)
+        children = await _described(db, await outside_runs.children(db, run_id, job, Place(), _MOST_CHILDREN), actor)
         children = [one for one in children if one["parent"] == run_id != one["id"]]
         if found:
             [run] = await _described(db, found[:1], actor)

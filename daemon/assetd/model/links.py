@@ -17,15 +17,16 @@ class Job(NamedTuple):
 
 
 class Spellings(NamedTuple):
-    """The pairs of a namespace and an id that a flow's key may stand for. Both may hold dots."""
+    """The pairs of a namespace and an id that the keys of flows may stand for. Both may hold dots."""
 
     namespaces: list[str]
     flow_ids: list[str]
 
     @classmethod
-    def of(cls, key: str, is_seen: Callable[[str], bool]) -> "Spellings":
-        dots = [at for at, letter in enumerate(key[: _LONGEST_NAMESPACE + 1]) if letter == "." and is_seen(key[:at])]
-        return cls([key[:at] for at in dots], [key[at + 1 :] for at in dots])
+    def of(cls, is_seen: Callable[[str], bool], *keys: str) -> "Spellings":
+        dots = [(key, at) for key in keys for at, letter in enumerate(key[: _LONGEST_NAMESPACE + 1]) if letter == "."]
+        seen = [(key, at) for key, at in dots if is_seen(key[:at])]
+        return cls([key[:at] for key, at in seen], [key[at + 1 :] for key, at in seen])
 
 
 @dataclass(slots=True)

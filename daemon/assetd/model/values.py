@@ -125,6 +125,11 @@ def printable(text: str) -> str:
     return CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def counted(number: int, one: str, many: str = "") -> str:
+    """The number with its noun, as in `1 event` and `1,200 events`."""
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
 def some_of(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if names[most:] else "")
 

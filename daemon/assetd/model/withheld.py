@@ -34,4 +34,6 @@ def told_run(actor: Actor, run: TaskRunRef | None) -> Json | None:
     """A task run as the actor may read it, or None if it may not see the run."""
     if not (run and actor.sees(run.namespace)):
         return None
-    return run.to_json() | {"errorMessage": told(actor, run.error)}
+    shown = run.to_json() | {"errorMessage": told(actor, run.error)}
+    has_outside_parent = run.within and run.execution_id not in run.within  # Its namespace is not on record.
+    return shown | {"executionId": None} if has_outside_parent and actor.scope is not None else shown

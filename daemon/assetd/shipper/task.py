@@ -17,7 +17,7 @@ from assetd.model.errors import Unavailable
 from assetd.model.fields import Id
 from assetd.model.problems import validate
 from assetd.model.times import parse_duration, parse_time
-from assetd.model.values import Json
+from assetd.model.values import Json, counted
 from assetd.plugin import AssetdError, Context, Duration, Exporter, Invalid, Outcome, Problem, State, Task
 from assetd.runner.attempt import RunnerContext, is_task_failure
 from assetd.shipper import offsets
@@ -164,7 +164,7 @@ class AssetShipper(Task, Selection):
                 date=None if resend else (await offsets.read(db, offset)).get("date"), **retried
             )
         sent = shipment.sent - shipment.parked
-        context.log("INFO", f"{exporter.id}: sent {sent} events, up to position {shipment.place.position}")
+        context.log("INFO", f"{exporter.id}: sent {counted(sent, 'event')}, up to position {shipment.place.position}")
 
     async def _delete(self, context: RunnerContext, ours: list[Offset]) -> None:
         """Deletes what every exporter of this task got whole, as far as every configured exporter has come."""
@@ -181,7 +181,7 @@ class AssetShipper(Task, Selection):
             deleted += await lineage.delete(db, [one.position for one in page if self.trimmed(one) is one])
         for offset in ours if after < up_to else ():
             await exporters.mark_deleted(db, offset, up_to)
-        context.log("INFO", f"Deleted {deleted} lineage events.")
+        context.log("INFO", f"Deleted {counted(deleted, 'lineage event')}.")
 
 
 async def _warn_of_deleted(context: RunnerContext, offset: Offset, entry: Json, head: int) -> None:
@@ -190,7 +190,8 @@ async def _warn_of_deleted(context: RunnerContext, offset: Offset, entry: Json, 
     if "sent" in entry and position < head:
         gone = head - position - await lineage.count(context.runtime.db, after=position, up_to=head)
         if gone > 0:
-            context.log("WARN", f"{offset.exporter}: {gone} lineage events were deleted before it got them")
+            lost = counted(gone, "lineage event was", "lineage events were")
+            context.log("WARN", f"{offset.exporter}: {lost} deleted before it got {'it' if gone == 1 else 'them'}")
             log.warning("shipper.events_given_up", flow=context.flow.key, exporter=offset.exporter, events=gone)
 
 
@@ -212,7 +213,7 @@ async def _redeliver(context: RunnerContext, exporter: Exporter, destination: De
         shipment.warn(f"the parked events still fail: {_message_of(error)}")
         await parked.unmark(db, offset.name)
     recovered = shipment.sent - shipment.parked
-    context.log("INFO", f"{exporter.id}: delivered {recovered} of {marked} parked events")
+    context.log("INFO", f"{exporter.id}: delivered {recovered} of {counted(marked, 'parked event')}")
     return destination._replace(lease=lease._replace(note=shipment.note)), {"retried": marked, "recovered": recovered}
 
 

@@ -32,7 +32,6 @@ _FOUND_BY = """(
 ) e"""
 _OF_PARTITIONS = _FOUND_BY.format("partition = ANY ($partitions::text[])")
 _WITH_LABELS = _FOUND_BY.format("labels @> $labels::text::jsonb")
-_TROUBLED = (State.WARNING, State.FAILED, State.KILLED, State.CANCELLED)
 
 
 class StoredExecution(NamedTuple):
@@ -173,8 +172,6 @@ def _narrowed(flows: Sequence[str] | None, state: State | None) -> str:
     older = "assetd.executions WHERE seq < $before"
     if flows is None and state is None:
         return older
-    if flows is None and state in _TROUBLED:
-        return f"{older} AND state = $state AND state IN ('WARNING', 'FAILED', 'KILLED', 'CANCELLED')"
 
     # With `=` on an index's first column, the planner might rather walk back through all executions by their seq.
     of_flow = f"{older} AND flow = ANY (ARRAY[w.flow])"

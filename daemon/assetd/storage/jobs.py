@@ -52,15 +52,16 @@ async def failed(db: Queries, since: datetime, limit: int) -> tuple[list[FailedJ
     return [FailedJob(time, TaskRunRef(*run)) for (time, run), _ in rows], rows[0][1] if rows else 0
 
 
-async def failures_of(db: Queries, flow: Spellings, limit: int) -> list[FailedJob]:
-    """The tasks of an outside job whose latest run has failed, newest first."""
+async def failures_of(db: Queries, flows: Spellings, limit: int) -> list[FailedJob]:
+    """The tasks whose latest run has failed, newest first: up to `limit` of each of these outside jobs."""
     sql = f"""
         SELECT failure::json FROM {SPELLED}, LATERAL (
-            SELECT * FROM assetd.jobs WHERE flow = {SPELLED_HASH} ORDER BY flow, task_id OFFSET 0
+            SELECT * FROM (SELECT failure FROM assetd.jobs WHERE flow = {SPELLED_HASH} ORDER BY flow OFFSET 0) tasks
+            WHERE failure <> '[]' ORDER BY failure DESC LIMIT $limit
         ) j
-        WHERE failure <> '[]' ORDER BY j.failure DESC LIMIT $limit
+        ORDER BY j.failure DESC
     """
-    rows = await db.values(sql, **flow._asdict(), limit=limit)
+    rows = await db.values(sql, **flows._asdict(), limit=limit)
     return [FailedJob(time, TaskRunRef(*run)) for time, run in rows]
 
 

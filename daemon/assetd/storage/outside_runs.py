@@ -1,6 +1,6 @@
 """The runs of outside jobs: those that came over OpenLineage, and the lineage events of plain reports.
 
-A flow is given as its `Spellings`, since namespace.id does not say where the namespace ends.
+Jobs are given by their `Spellings`, since namespace.id does not say where the namespace ends.
 """
 
 from collections.abc import Sequence
@@ -114,8 +114,8 @@ async def reports_before(db: Queries, position: int) -> Reports | None:
     return Reports([], *last) if last else None
 
 
-async def of_job(db: Queries, flow: Spellings, place: Place, limit: int) -> list[OutsideRun]:
-    """The next runs of a job, newest first."""
+async def of_jobs(db: Queries, flows: Spellings, place: Place, limit: int) -> list[OutsideRun]:
+    """The next runs of these jobs, newest first: up to `limit` of each job and kind."""
     runs = f"""
         SELECT r.* FROM {SPELLED}, LATERAL (
             SELECT * FROM assetd.openlineage_runs
@@ -130,11 +130,11 @@ async def of_job(db: Queries, flow: Spellings, place: Place, limit: int) -> list
             ORDER BY assetd.flow_hash(namespace, flow_id) DESC, position DESC LIMIT $limit
         ) r
     """
-    given = {**flow._asdict(), **place._asdict(), "limit": limit}
+    given = {**flows._asdict(), **place._asdict(), "limit": limit}
     return _newest_first(
         await db.records(OutsideRun, _OPENLINEAGE.format(runs), **given),
         await db.records(OutsideRun, _REPORTS.format(reports), **given),
-    )[:limit]
+    )
 
 
 async def find(db: Queries, run_id: str, flow: str | None, task_id: str | None) -> list[OutsideRun]:

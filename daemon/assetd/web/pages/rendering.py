@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from assetd.app import assets
 from assetd.formats.terminal import plain
-from assetd.model.values import Json, as_text, printable
+from assetd.model.values import Json, as_text, counted, printable
 from assetd.web.access import ACTOR, IS_SIGNED_IN
 from assetd.web.pages import drawing, links
 from assetd.web.routes import Call
@@ -91,7 +91,7 @@ def _templates() -> jinja2.Environment:
         "plain": plain,
         "linked": links.linked,
         "plain_times": lambda text: re.sub(r"\b(\d{4}-\d\d-\d\d)T(\d\d:\d\d:\d\d)Z", r"\1 \2", text),
-        "counted": _counted,
+        "counted": counted,
         "lasted": _lasted,
         "span": _span,
         "since": lambda time, now: _span((now - datetime.fromisoformat(time)).total_seconds(), roughly=True),
@@ -104,10 +104,6 @@ def _sentence(text: str, names: Iterable[str | None] = ()) -> str:
     """The text with a full stop, and a capital unless it begins with one of these names."""
     first = text[:1] if text.startswith((*filter(None, names),)) else text[:1].upper()
     return first + text[1:] + "." * (not text.endswith((".", "?", "!")))
-
-
-def _counted(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def _lasted(run: Json) -> str:
