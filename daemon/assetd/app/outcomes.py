@@ -127,11 +127,11 @@ async def _outputs(runtime: Runtime, actor: Actor, execution: StoredExecution, l
     if execution.state in (*SUCCEEDED, *UNFINISHED):
         return [*reported.values()]
     told_of = {one["taskId"] for one in reported.values() if not one["written"]}
-    return [*reported.values(), *(output(*one) for one in await _owed(runtime, actor, execution, told_of))]
+    return [*reported.values(), *(output(*one) for one in await _owed(runtime, actor, execution, told_of, limit))]
 
 
 async def _owed(
-    runtime: Runtime, actor: Actor, execution: StoredExecution, told_of: set[str]
+    runtime: Runtime, actor: Actor, execution: StoredExecution, told_of: set[str], limit: int
 ) -> list[tuple[str, str, State | None]]:
     """The assets of the tasks that have not succeeded, each with its task and that one's state.
 
@@ -150,10 +150,12 @@ async def _owed(
             job = Job(flow.namespace, flow.id, step.id)
             ids += (await jobs.last_outputs(db, {job: True})).get(job, ())
         if not state and step.subflow and (called := await flows.find(db, step.subflow)):
-            whole = [Job(called.namespace, called.id, "")]
-            linked = await links.outputs_of(db, whole, runtime.config.retention.events)
-            ids += sorted(id for _, id in linked if actor.sees(called.namespace))
-        owed += [(id, step.id, state) for id in ids]
+            kept, scope = runtime.config.retention.events, actor.scope
+            linked = await links.of_flow(
+                db, called.namespace, called.id, output=True, scope=scope, kept=kept, after="", limit=limit
+            )
+            ids += (one.key for one in linked if not one.stale and actor.sees(called.namespace))
+        owed += [(id, step.id, state) for id in ids[:limit]]
     return owed
 
 
