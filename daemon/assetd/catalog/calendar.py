@@ -97,6 +97,7 @@ async def _keys(known: _Known, at: str) -> _Page:
 async def _periods(known: _Known, at: Period, extent: Span, now: datetime) -> _Page:
     """The blocks up to the one that holds `at`. The links to other pages pass over the time that has nothing."""
     grain, (first, last) = at.grain, map(_period, extent)
+    at = Period(grain, at.start.replace(minute=last.start.minute))  # In some zones hours begin at half past.
     at = min(max(at, first), last)
     periods = [at]
     while _block(periods[-1].following) == _block(at):
@@ -110,7 +111,7 @@ async def _periods(known: _Known, at: Period, extent: Span, now: datetime) -> _P
     low, high = periods[0].sort_key, periods[-1].following.sort_key
     cells = await known.cells(low, high)
     page: dict[str, list[CellJson]] = {}
-    for one in periods:
+    for one in sorted({*periods, *map(_period, cells)}):
         is_missing = first <= one and (one <= last or one.bounds(UTC)[1] <= now)
         empty = CellJson(partition=one.name, state="MISSING" if is_missing else None, updated=None)
         page.setdefault(_block(one), []).append(cells.get(one.sort_key, empty))

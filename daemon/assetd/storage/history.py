@@ -54,14 +54,25 @@ def _within(namespace: str) -> str:
     )"""
 
 
+def _of_asset(asset_id: str, condition: str, order: str, limit: str = "1", alias: str = "") -> str:
+    """SQL for an asset's first or last events that meet a condition.
+
+    With a plain `=`, a plan may walk the whole log by position. This order can only come from an index on assets.
+    """
+    return f"""
+        SELECT * FROM assetd.asset_events {alias} WHERE asset_id = ANY (ARRAY[{asset_id}]) AND {condition}
+        ORDER BY asset_id {order}, position {order} LIMIT {limit}
+    """
+
+
 def _entries(events: str, asset: str) -> str:
     """SQL for entries. An event of schema 1 has no run, so that is read from the lineage event of its run's USED."""
     return f"""
         SELECT position, kind, time, origin, quiet, chain, changed, output, details, run, asset_id, {asset} AS asset,
             CASE WHEN run IS NULL THEN (
                 SELECT {RUN_OF_LINEAGE} FROM assetd.lineage_events WHERE position = coalesce(e.lineage, (
-                    SELECT CASE WHEN time = e.time AND run IS NULL THEN lineage END FROM assetd.asset_events
-                    WHERE asset_id = e.asset_id AND position > e.position ORDER BY position LIMIT 1
+                    SELECT CASE WHEN time = e.time AND run IS NULL THEN lineage END
+                    FROM ({_of_asset("e.asset_id", "position > e.position", "ASC")}) following
                 ))
             ) END AS reported
         FROM ({events}) e ORDER BY position DESC
@@ -85,30 +96,22 @@ async def page(
     The USED event of an output is left out, unless it is all that tells of a run that did not write: one that was
     killed or refused, or that failed under schema 1. Those are looked for only as far back as the others reach.
     """
-    older = f"""
-        assetd.asset_events e WHERE asset_id = (TABLE wanted) AND position < $before
-            AND {_within("asset ->> 'namespace'")}
+    older = "position < $before AND " + _within("asset ->> 'namespace'")
+    unwritten = f"""
+        {older} AND $with_failures AND output AND run ->> 5 NOT IN ('SUCCESS', 'WARNING')
+        AND position > (SELECT CASE WHEN count(*) = $limit THEN min(position) ELSE 0 END FROM plain)
+        AND NOT EXISTS (
+            SELECT FROM ({_of_asset("e.asset_id", "position < e.position", "DESC", "3")}) earlier
+            WHERE kind IN ('FAILED', 'CREATED', 'UPDATED') AND output IS NULL AND time = e.time
+                AND run::text = e.run::text
+        )
     """
+    of_kind = _of_asset("(TABLE wanted)", f"{older} AND kind = k.kind AND output IS NOT TRUE", "DESC", "$limit")
     events = f"""
         WITH wanted AS (SELECT {resolved("$key::text")}), plain AS (
-            SELECT e.* FROM unnest($kinds::text[]) k (kind), LATERAL (
-                SELECT * FROM {older} AND kind = k.kind AND output IS NOT TRUE ORDER BY position DESC LIMIT $limit
-            ) e
-            ORDER BY position DESC LIMIT $limit
+            SELECT e.* FROM unnest($kinds::text[]) k (kind), LATERAL ({of_kind}) e ORDER BY position DESC LIMIT $limit
         )
-        TABLE plain UNION ALL (
-            SELECT * FROM {older} AND $with_failures AND output AND run ->> 5 NOT IN ('SUCCESS', 'WARNING')
-                AND position > (SELECT CASE WHEN count(*) = $limit THEN min(position) ELSE 0 END FROM plain)
-                AND NOT EXISTS (
-                    SELECT FROM (
-                        SELECT * FROM assetd.asset_events WHERE asset_id = e.asset_id AND position < e.position
-                        ORDER BY position DESC LIMIT 3
-                    ) earlier
-                    WHERE kind IN ('FAILED', 'CREATED', 'UPDATED') AND output IS NULL AND time = e.time
-                        AND run::text = e.run::text
-                )
-            ORDER BY position DESC LIMIT $limit
-        )
+        TABLE plain UNION ALL ({_of_asset("(TABLE wanted)", unwritten, "DESC", "$limit", alias="e")})
         ORDER BY position DESC LIMIT $limit
     """
     sql = _entries(events, "json_build_object('id', asset -> 'id', 'namespace', asset -> 'namespace')")
@@ -124,10 +127,7 @@ async def at(db: Queries, position: int) -> Entry | None:
 
 async def asset_before(db: Queries, entry: Entry) -> Asset | None:
     """The asset as its previous event has it."""
-    sql = """
-        SELECT asset FROM assetd.asset_events WHERE asset_id = $id AND position < $position
-        ORDER BY position DESC LIMIT 1
-    """
+    sql = f"SELECT asset FROM ({_of_asset('$id::text', 'position < $position', 'DESC')}) e"
     found: Asset | None = await db.value(sql, id=entry.asset_id, position=entry.event.position)
     return found
 
@@ -151,12 +151,9 @@ async def outcomes(db: Queries, positions: Collection[int], *, each: int, scope:
 
 async def last_seen(db: Queries, ids: Collection[str]) -> dict[str, LastSeen]:
     """What the events still tell of these assets, which matters for those that do not exist."""
-    sql = """
-        SELECT id, asset, (
-            SELECT time FROM assetd.asset_events WHERE asset_id = id AND kind = 'DELETED' AND output IS NOT TRUE
-            ORDER BY position DESC LIMIT 1
-        )
-        FROM unnest($ids::text[]) w (id),
-            LATERAL (SELECT asset FROM assetd.asset_events WHERE asset_id = id ORDER BY position DESC LIMIT 1) e
+    deletion = _of_asset("id", "kind = 'DELETED' AND output IS NOT TRUE", "DESC")
+    sql = f"""
+        SELECT id, asset, (SELECT time FROM ({deletion}) d)
+        FROM unnest($ids::text[]) w (id), LATERAL ({_of_asset("id", "true", "DESC")}) e
     """
     return {id: LastSeen(asset, deleted) for id, asset, deleted in await db.fetch(sql, ids=ids)} if ids else {}

@@ -52,9 +52,10 @@ async def outside(db: Queries, run_timeout: timedelta) -> list[Work]:
 async def last_execution(db: Queries, flow: str, partition: str | None) -> LastExecution | None:
     """A flow's newest execution, or its newest for a partition."""
     of_partition = "(SELECT * FROM assetd.executions WHERE partition = $partition OFFSET 0) e"
+    # With a plain `=`, a plan may walk all executions by `seq`.
     sql = f"""
         SELECT id, state, ended, error FROM {of_partition if partition else "assetd.executions"}
-        WHERE flow = $flow ORDER BY seq DESC LIMIT 1
+        WHERE flow = ANY (ARRAY[$flow::text]) ORDER BY flow DESC, seq DESC LIMIT 1
     """
     return await db.record(LastExecution, sql, flow=flow, partition=partition)
 

@@ -91,7 +91,7 @@ class Inquiry:
         is_seen = self._actor.sees(late.flow.namespace)
         detail = f"not written since {to_seconds(late.written)}, and " + late.describe(is_seen)
         step = subject.step("NOT_WRITTEN", detail, flow=late.flow.key if is_seen else None)
-        return [step, await self._idle(subject, "nothing has written it since")]
+        return [step, await self._idle(subject, "not written again")]
 
     async def _subject(
         self, name: str, key: str | None, zone: tzinfo | None, *, is_asked_for: bool = False, is_named: bool = True
@@ -188,6 +188,8 @@ class Inquiry:
         return None
 
     async def _of_result(self, subject: Subject, reason: Reason, detail: str, result: Result) -> StepJson:
+        if result.key and not subject.partition:
+            subject = subject._replace(partition=Partition(result.key))
         if not self._actor.sees(result.run.namespace):  # Whoever sees an asset sees its checks.
             return subject.step(reason, detail) if result.name else subject.of_others(reason)
         run = result.run

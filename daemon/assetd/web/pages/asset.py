@@ -38,7 +38,8 @@ _VERDICTS = {
 class Verdict(NamedTuple):
     tone: str
     words: str
-    has_steps: bool = True
+    steps: list[StepJson]
+    """Those that say more than the words do."""
 
 
 class Impact(NamedTuple):
@@ -58,7 +59,7 @@ async def asset(call: Call, id: str) -> web.Response:
         asset=found,
         other_name=asked if asked in found["names"] else None,
         partition=partition,
-        steps=steps,
+        live=steps[-1]["reason"] in ("RUNNING", "QUEUED", "HELD"),
         verdict=_verdict(found, steps, partition),
         calendar=await call(readiness.calendar, id, at=call.text("at") or partition),
         has_more_results=len(found["checks"]) + len(found["failures"]) == MOST_RESULTS,
@@ -73,12 +74,14 @@ async def asset(call: Call, id: str) -> web.Response:
 def _verdict(asset: FoundAssetJson, steps: list[StepJson], partition: str | None) -> Verdict:
     cause = steps[-1]
     is_idle = len(steps) == 1 and cause["reason"] in ("NOT_WRITTEN", "HIDDEN")
+    if not asset["lastWrite"] and steps[1:] and steps[1]["asset"] == asset["id"]:
+        steps = steps[1:]  # The first only says that it is not written.
     if asset["deleted"]:
-        return Verdict("warning", "Deleted", has_steps=not is_idle)
+        return Verdict("warning", "Deleted", [] if is_idle else steps)
     if is_idle and not asset["lastWrite"] and not partition:
-        return Verdict("", "Never written" if asset["exists"] else "Does not exist yet")
+        return Verdict("", "Never written" if asset["exists"] else "Does not exist yet", steps)
     tone, own, upstream = _VERDICTS[cause["reason"]]
-    return Verdict(tone, own if cause["asset"] == steps[0]["asset"] else upstream)
+    return Verdict(tone, own if cause["asset"] == asset["id"] else upstream, steps)
 
 
 async def impact(call: Call, id: str) -> web.Response:
