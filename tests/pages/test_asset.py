@@ -159,11 +159,19 @@ def test_a_limited_token_learns_no_name_of_a_lock_but_its_own(site):
         site.call(lineage.merge, "locked", "mine", actor=TEAM)
 
 
+def test_a_limited_token_learns_no_foreign_subflow_from_an_assets_error(site):
+    apply(site, report("called", state="FAILED", errorMessage="the subflow hidden.payroll (abc) ended FAILED: oops"))
+
+    own = [one for one in links(page(site, "/assets/called", "team")) if one.startswith("/events/")]
+    for path in ("/assets/called", "/assets/called/history", *own):
+        assert "payroll" in page(site, path) and "payroll" not in page(site, path, "team")
+
+
 def test_a_placeholder_has_no_last_write(site):
     apply(site, feeds("only.read", "from.placeholder"))
 
     assert verdict(site, "/assets/only.read").startswith("Never written")
-    assert "Last write" not in section(page(site, "/assets/only.read"), "facts")
+    assert "Last write" not in page(site, "/assets/only.read")
     assert "Last write" in section(page(site, "/assets/from.placeholder"), "facts")
 
 
@@ -312,6 +320,13 @@ def test_the_impact_is_nearest_first_and_paged_and_each_column_has_its_own(site)
     ]
     assert reached(page(site, "/assets/hub/impact?column=note")) == []
     assert len(reached(page(site, "/assets/hub/impact?column=id"))) == 50
+
+
+def test_an_impact_that_is_cut_short_says_so(site):
+    apply(site, report(*(f"fan{n}" for n in range(1001)), inputs=[table("wide")], flowId="fan"))
+
+    assert "/assets/wide/impact" in links(page(site, "/assets/wide"))
+    assert "More depends on it than this page can list" in page(site, "/assets/wide/impact?from=1001")
 
 
 def test_users_text_stays_text(site):

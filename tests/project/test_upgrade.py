@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import asyncpg
 import pytest
 
-from assetd.app import flows, jobs
+from assetd.app import events, flows, jobs
 from assetd.model.reports import digest
 from released import surface
 from released.snapshot import Snapshot, migrations_of
@@ -49,6 +49,19 @@ def test_no_released_migration_is_edited(snapshot):
 def test_what_a_release_stored_reads_the_same(snapshot, upgraded):
     released = json.loads(snapshot.read("answers.json", upgraded))
     assert as_released(surface.stored_answers(upgraded), released) == released
+
+
+def test_the_history_has_the_runs_that_a_release_stored_only_as_lineage(upgraded):
+    failure = """replace(body, '"SUCCESS","errorMessage":null', '"FAILED","errorMessage":"no disk"')"""
+    upgraded.sql(f"UPDATE assetd.lineage_events SET body = {failure} WHERE position = 7")
+    upgraded.sql("DELETE FROM assetd.asset_events WHERE asset_id = 'late' AND kind = 'CREATED'")
+
+    [failed] = upgraded.call(events.latest, "late", only="failures")
+    assert (failed["run"]["state"], failed["run"]["errorMessage"]) == ("FAILED", "no disk")
+    assert [(one["event"], one["run"]["flowId"]) for one in upgraded.call(events.latest, "queued")] == [
+        ("UPDATED", "outside"),
+        ("CREATED", "outside"),
+    ]
 
 
 def test_the_work_that_a_release_left_goes_on(upgraded):

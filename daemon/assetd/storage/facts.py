@@ -92,7 +92,8 @@ async def load(db: Queries, wanted: Wanted, *, after: int, up_to: int, run_timeo
             UNION ALL
             SELECT r.* FROM unnest($whole_names::text[]) w (key), LATERAL (SELECT {resolved("w.key")} OFFSET 0) a (id),
                 LATERAL (SELECT (SELECT writes FROM assetd.assets WHERE id = a.id) OFFSET 0) stored, LATERAL (
-                    (SELECT * FROM assetd.results WHERE asset_id = a.id AND until IS NULL AND failed AND name <> ''
+                    (SELECT * FROM assetd.results WHERE asset_id = a.id AND until IS NULL AND failed
+                        AND (name = '') IS FALSE  -- as an index has it
                         AND (since >= coalesce((writes ->> 4)::bigint, 0) OR root = writes ->> 5) LIMIT 100)
                     UNION ALL
                     SELECT * FROM assetd.results

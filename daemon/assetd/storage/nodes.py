@@ -46,8 +46,8 @@ async def flow_failures(db: Queries, flows: Collection[tuple[str, str]]) -> list
                 WHERE flow = assetd.flow_hash(w.namespace, w.flow_id) AND failure <> '[]'
             ), (
                 SELECT CASE WHEN state = 'FAILED' THEN ended END FROM (
-                    SELECT seq, state, ended FROM assetd.executions WHERE flow = w.namespace || '.' || w.flow_id
-                    ORDER BY seq DESC LIMIT 1000
+                    SELECT seq, state, ended FROM assetd.executions
+                    WHERE flow = ANY (ARRAY[w.namespace || '.' || w.flow_id]) ORDER BY flow DESC, seq DESC LIMIT 1000
                 ) latest
                 WHERE state IN ('SUCCESS', 'WARNING', 'FAILED') ORDER BY seq DESC LIMIT 1
             )

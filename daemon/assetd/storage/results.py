@@ -175,10 +175,12 @@ async def of_asset(db: Queries, asset_id: str, limit: int) -> list[StandingResul
     """The results that stand for an asset: first those that have failed, and then the latest."""
     sql = f"""
         SELECT {_STANDING}, count(*) OVER () AS total FROM (
-            (SELECT * FROM assetd.results WHERE asset_id = $id AND until IS NULL AND failed LIMIT $limit)
+            (SELECT * FROM assetd.results WHERE asset_id = $id AND until IS NULL AND failed
+                ORDER BY sort_key DESC LIMIT $limit)
             UNION ALL
             (SELECT * FROM assetd.results WHERE asset_id = $id AND until IS NULL AND NOT failed
                 ORDER BY since DESC LIMIT $limit)
+            LIMIT $limit
         ) r
         ORDER BY NOT failed, since DESC, id LIMIT $limit
     """

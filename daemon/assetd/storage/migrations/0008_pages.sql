@@ -25,6 +25,9 @@ WHERE l.position = e.lineage AND e.output AND e.run IS NULL
 CREATE INDEX ON assetd.asset_events (asset_id, kind, position) WHERE output IS NOT TRUE;
 CREATE INDEX ON assetd.asset_events (asset_id, position) WHERE output AND run ->> 5 NOT IN ('SUCCESS', 'WARNING');
 
+-- A few assets with many partitions may hold most results. A plan must not expect that of each, and walk them all.
+ALTER TABLE assetd.results ALTER COLUMN asset_id SET (n_distinct = -0.2);
+
 
 
 -- Searching assets.

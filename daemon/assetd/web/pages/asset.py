@@ -18,7 +18,7 @@ from assetd.web.pages.rendering import show
 from assetd.web.routes import Call, Route
 
 _FIRST_FEW = 10
-_LINKS_AT_A_GLANCE, _MOST_LINKS = 200, 2000
+_LINKS_AT_A_GLANCE, _MOST_LINKS = 200, 1000
 """How many links of one step the impact follows, on the asset's page and on its own."""
 
 _VERDICTS = {
