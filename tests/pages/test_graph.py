@@ -82,13 +82,15 @@ def test_a_flow_that_reads_in_one_task_and_writes_in_another_is_joined(site):
             assert shown[::2] == ["in", "out"], start
 
 
-def test_an_outside_task_is_not_fed_by_a_test_by_another_run_or_beside_its_own_inputs(site):
+def test_an_outside_task_is_not_fed_by_a_test_another_run_or_a_parallel_task_nor_beside_its_own_inputs(site):
     def ends(name, parent="one", **more):
         apply(site, event("COMPLETE", name, job=f"app.{name}", parent=parent, **more))
 
     ends("test", inputs=["tested"], jobType={"jobType": "TEST"})
     ends("elsewhere", "another", inputs=["elsewhere"])
-    ends("seed", outputs=["seed"])
+    apply(site, event("START", "seed", job="app.seed", parent="one", at=1))
+    ends("parallel", inputs=["parallel"], at=2)
+    ends("seed", outputs=["seed"], at=3)
     ends("look", inputs=["looked_at"])
     ends("copy", inputs=["original"], outputs=["copy"])
 

@@ -146,8 +146,8 @@ class Event:
 
     @property
     def execution(self) -> str | None:
-        """A key that the runs of one flow under one parent run share. It is that of `Report.execution`."""
-        return self.parent_run_id and f"{self.namespace}/{self.flow_id}/{self.parent_run_id}"
+        """A key that the runs of one flow under one parent run share."""
+        return self.parent_run_id and f"/{self.namespace}/{self.flow_id}/{self.parent_run_id}"
 
     @property
     def state(self) -> str | None:

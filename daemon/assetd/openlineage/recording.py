@@ -14,6 +14,7 @@ from assetd.model.names import Dataset
 from assetd.model.problems import Warnings
 from assetd.model.reports import Findings, GuardedReport, Receipt
 from assetd.model.schemas import Layout
+from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.openlineage.events import Event
 from assetd.openlineage.identities import Identities
@@ -125,11 +126,11 @@ class Recorder:
         ran: datetime,
         *,
         rewrites: bool,
-        execution: str | None = None,
+        began: datetime | None = None,
     ) -> None:
         """Joins the inputs to the outputs in the graph. With `rewrites`, they replace the job's earlier inputs.
 
-        Within an `execution`, a run that names no input is fed by what the runs that named no output have read.
+        A task that gives when it `began`, and names no input, is fed by what its siblings had only read by then.
         """
         job, ledger, entries = self._job, self._ledger, self._ledger.entries
         ran = ran if ran < ledger.now + _MOST_SKEW else ledger.now  # A wrong clock must not outrank all later runs.
@@ -137,10 +138,13 @@ class Recorder:
         seen = (entry.asset for entry in found if entry and self._actor.sees(entry.asset["namespace"]))
         written = {asset["id"]: asset["created"] for asset in seen}
         read = {self.ids[one] for one in self._loaded(inputs)} & entries.keys()
-        if execution and read and not outputs:
-            ledger.links.keep_reads(execution, job.task_id, sorted(read))
-        elif execution and written and not inputs:
-            read = set(ledger.links.pass_reads_on(execution)) - written.keys()
+        if began and (execution := self._event.execution):
+            if read and not outputs:  # Tasks may run side by side, so their reads are kept by when they ended.
+                ledger.links.keep_reads(execution, iso(ran), sorted(read))
+            elif written and not inputs and (earlier := ledger.links.earlier_reads.get(execution)):
+                read = {
+                    id for ended, ids in earlier.by_task.items() if ended <= iso(began) for id in ids
+                } - written.keys()
         ledger.links.note_run(job)
         ledger.links.join(job, read, written, ran=ran)
         if rewrites and written:

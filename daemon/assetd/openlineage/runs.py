@@ -301,8 +301,8 @@ class RunTracker:
         origins = {key for one in outputs & datasets.layouts.keys() for key in datasets.layouts[one].source_assets()}
         # A test hands nothing on, and a Spark job that names no input has none: it creates a table, for example.
         stands_alone = datasets.traits & {"test", "spark"} or (event.checks and not outputs) or receipt.refused
-        execution = event.execution if succeeded and not stands_alone else None
-        recorder.link({*sources, *(origins - outputs)}, outputs, end.time, rewrites=succeeded, execution=execution)
+        began = datasets.started if succeeded and not stands_alone else None
+        recorder.link({*sources, *(origins - outputs)}, outputs, end.time, rewrites=succeeded, began=began)
         return recorder.with_size_warnings([*effects.written, *effects.deleted, *effects.read], receipt)
 
     def _is_written_by_relative(

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 HEIGHT = 54
-_ROW, _GAP, _MARGIN = 70, 38, 4
+_ROW, _GAP, _MARGIN, _TALL = 70, 38, 4, 700
 _LETTER, _PADDING = 6.9, 24
 
 
@@ -37,8 +37,9 @@ def draw(letters: Mapping[str, float], edges: list[tuple[str, str]]) -> Drawing:
     widths = dict.fromkeys(sorted({layer for _, (_, layer) in placed}, reverse=True), 0.0)
     for node, (_, layer) in placed:
         widths[layer] = max(widths[layer], round(letters.get(node, 0) * _LETTER + _PADDING))
-    lefts = dict(zip(widths, accumulate((width + _GAP for width in widths.values()), initial=_MARGIN), strict=False))
     top = min(row for _, (row, _) in placed) - _MARGIN
+    gap = _GAP + min(max(row - top for _, (row, _) in placed) // _TALL, 2) * _GAP  # Steep edges would run together.
+    lefts = dict(zip(widths, accumulate((width + gap for width in widths.values()), initial=_MARGIN), strict=False))
     boxes = {node: Box(lefts[layer], round(row - top, 1), widths[layer]) for node, (row, layer) in placed}
 
     after_bend = {source: target for source, target in segments if isinstance(source, int)}
