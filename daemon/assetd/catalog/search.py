@@ -15,7 +15,7 @@ from assetd.storage.database import Database
 
 _FIRST_PAGE, _LARGEST_PAGE = 64, 2048
 _INDEXED_AT_ONCE = 500
-_PAUSE_SECONDS = 5
+_PAUSE_SECONDS, _MOST_PAUSES = 5, 12
 _BUSY_EVENTS_A_SECOND = 1000
 
 
@@ -93,14 +93,19 @@ class Indexer:
     def __init__(self, db: Database) -> None:
         self._db = db
         self._last: head.Head | None = None
+        self._pauses = 0
 
     async def step(self) -> float:
-        """Indexes a batch, and returns the seconds until the next."""
+        """Indexes a batch, in a burst only once a minute, and returns the seconds until the next step."""
         if not await search.has_unindexed(self._db):
             self._last = None
             return _PAUSE_SECONDS
-        await index_some(self._db)
         before, now = self._last, await head.read(self._db)
         self._last = now
         is_calm = before and now.event - before.event <= (now.now - before.now).total_seconds() * _BUSY_EVENTS_A_SECOND
-        return 0.01 if is_calm else _PAUSE_SECONDS
+        if not is_calm and self._pauses < _MOST_PAUSES:
+            self._pauses += 1
+            return _PAUSE_SECONDS
+        self._pauses = 0
+        await index_some(self._db)
+        return 0.01
