@@ -2,7 +2,7 @@ import argparse
 import os
 import platform
 
-from bench import commands, growth, limits, lineage, polling, queueing, readiness, shipping, transfers, writing
+from bench import commands, growth, limits, lineage, pages, polling, queueing, readiness, shipping, transfers, writing
 from bench.comparison import compare
 from bench.rig import measure
 
@@ -25,14 +25,16 @@ BENCHMARKS = {
     "columns": lineage.columns,
     "impact": lineage.impact,
     "growth": growth.growth,
+    "pages": pages.pages,
     "idle": growth.idle,
     "fairness": queueing.fairness,
     "commands": commands.commands,
     "limits": limits.limits,
 }
 ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
-ONLY_BY_NAME += ("poll-bucket", "poll-directory")
+ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages")
 ONCE = ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers", "poll-bucket", "poll-directory")
+ONCE += ("pages",)
 """These take minutes."""
 
 

@@ -51,7 +51,7 @@ def _with_history(rig, name, count):
     return site, {"triggering": triggering, "shipping": memory(daemon, "VmHWM")}
 
 
-async def _timed(request):
+async def timed(request):
     began = time.perf_counter()
     await request
     return time.perf_counter() - began
@@ -82,7 +82,7 @@ def growth(rig):
         ("Status, as `/metrics`", "/metrics"),
         ("An asset's graph", "/api/v1/main/assets/warehouse.table_7/dependencies?expandAll=true"),
     ):
-        turns = [{name: run(_timed(client.send("GET", path))) for name, client in clients.items()} for _ in range(100)]
+        turns = [{name: run(timed(client.send("GET", path))) for name, client in clients.items()} for _ in range(100)]
         timings[work] = {name: [turn[name] for turn in turns] for name in clients}
     for work, samples in timings.items():
         less, more = (percentile(samples[name], 0.5) if name in built else SKIPPED for name in counts)

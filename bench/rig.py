@@ -97,8 +97,8 @@ class Rig:
         self._sites.append(site)
         return site
 
-    def client(self, site):
-        return run(Client().connect(site.port))
+    def client(self, site, token=None):
+        return run(Client().connect(site.port, token))
 
     def fill(self, site, reports):
         client, reports = self.client(site), list(reports)

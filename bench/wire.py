@@ -9,13 +9,14 @@ _LENGTH = re.compile(rb"content-length: *(\d+)", re.I)
 
 
 class Client:
-    async def connect(self, port):
+    async def connect(self, port, token=None):
+        self._access = f"Authorization: Bearer {token}\r\n" if token else ""
         self._reader, self._writer = await asyncio.open_connection("127.0.0.1", port, limit=2**26)
         return self
 
     async def send(self, method, path, body=b""):
         head = f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-        self._writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
+        self._writer.write(f"{head}{self._access}Content-Length: {len(body)}\r\n\r\n".encode() + body)
         answer = await self._reader.readuntil(b"\r\n\r\n")
         content = await self._reader.readexactly(int(_LENGTH.search(answer)[1]))
         assert answer.startswith(b"HTTP/1.1 200"), answer + content[:500]
