@@ -1,6 +1,7 @@
 """`assetd demo`, from the checkout and from an installed package."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from assetd.cli.setup import STARTER
+from support.pages import Reader
 from support.site import ROOT
 from support.waiting import wait_for
 
@@ -73,3 +75,23 @@ def test_the_demo_runs_from_an_installed_package(home, tmp_path, origin):
     subprocess.run([pip, "install", "-q", "--no-compile", "-c", ROOT / "constraints.txt", package], check=True)
     check_demo([tmp_path / "venv/bin/assetd"], home)
     shutil.rmtree(tmp_path / "venv")
+
+
+@pytest.mark.timeout(360)
+def test_the_served_demo_has_three_things_wrong_and_a_retry_mends_one(home):
+    printed = home / "printed.txt"
+    with printed.open("w") as stream:
+        demo = subprocess.Popen([sys.executable, "-m", "assetd", "demo", "--serve"], cwd=home, stdout=stream)
+    try:
+        wait_for(lambda: demo.poll() is not None or "Another run" in printed.read_text(), 300)
+        reader = Reader(re.search(r"The pages are at (\S+)/ ", printed.read_text())[1])
+        overview = reader.get("/")
+        for words in ("3 things are wrong", "no_negative_amounts", "no row for CHF", "503"):
+            assert words in overview.words
+
+        reader.post(re.search(r'action="(/executions/\w+/retry)"', overview.html)[1])
+        wait_for(lambda: "Up to date" in reader.get("/assets/finance.revenue_report").words)
+        assert "2 things are wrong" in reader.get("/").words
+    finally:
+        demo.terminate()
+        assert demo.wait(60) == 0

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +46,33 @@ tasks:
     assets:
       outputs: [{id: revenue, type: io.kestra.plugin.ee.assets.Table, partition: "{{ trigger.partition }}"}]
 """
+_PUBLISH = """\
+id: publish_revenue
+namespace: example
+description: Sends the revenue to the finance team's service.
+tasks:
+  - id: send
+    type: io.kestra.plugin.core.http.Request
+    uri: http://127.0.0.1:{port}/finance
+    method: POST
+    assets:
+      inputs: [{{id: warehouse.revenue}}, {{id: revenue}}]
+      outputs: [{{id: finance.revenue_report, type: io.kestra.plugin.ee.assets.File}}]
+"""
+_FAILED_JOB = {
+    "eventType": "FAIL",
+    "producer": "urn:assetd:demo",
+    "job": {"namespace": "example", "name": "nightly.convert_refunds"},
+    "run": {
+        "runId": "0195a3c0-7d1e-7000-8000-000000000001",
+        "facets": {"errorMessage": {"message": "the file of exchange rates has no row for CHF"}},
+    },
+    "inputs": [{"namespace": "s3://lake", "name": "raw/refunds"}],
+    "outputs": [{"namespace": "postgres://warehouse:5432", "name": "shop.public.refunds"}],
+}
+_CONFIG = "stateDir: state\ndrain: PT1S\nhttp: {listen: '127.0.0.1:0', anonymous: operate}\n"
 _NEXT = """\
-  assetd demo --serve                     the same, and then the graph in a browser
+  assetd demo --serve                     the same, and then the web pages, with faults to find
   assetd init my-assets && cd my-assets   the first three flows, yours to edit
   assetd run                              the daemon; leave it running
   assetd flow run example.load_orders     in a second terminal
@@ -61,7 +87,7 @@ async def demo(*, serve: bool = False) -> None:
     Parameters
     ----------
     serve
-        Then stay up, with the web pages, until Ctrl-C.
+        Then stay up until Ctrl-C, with the web pages and some faults to find in them.
     """
     reachable = not inaccessible_parent(Path(tempfile.gettempdir(), "state"))
     with (
@@ -129,9 +155,10 @@ class _Demo:
             await self._tell_of_readiness()
 
             if serve:
+                await self._break_things()
                 self._serving = anyio.Event()
                 _heading(f"The pages are at {url}/ until you press Ctrl-C.")
-                console.print(f"  The graph: {url}/assets/warehouse.revenue")
+                console.print("  Three things are wrong. Find each cause, and what it holds up. A retry mends one.")
                 console.print(f"  Another run: assetd -c {self._home}/assetd.yaml flow run example.load_orders")
                 await self._serving.wait()
 
@@ -146,6 +173,13 @@ class _Demo:
         await self._ended("example.daily_revenue", 2)
         await self._show("execution", "list", "--flow", "example.daily_revenue")
         await self._show("why", "revenue", "--partition", "2026-03-03")
+
+    async def _break_things(self) -> None:
+        """Beside the failed check, it has an outside job fail, and a flow whose service is down for one request."""
+        (self._home / "job.json").write_bytes(orjson.dumps(_FAILED_JOB | {"eventTime": datetime.now(UTC)}))
+        await self._run("report", "--openlineage", "job.json")
+        await self._run("flow", "run", "example.publish_revenue", "--no-wait")
+        await self._ended("example.publish_revenue", 1)
 
     async def _load(self, *loads: tuple[str, ...]) -> None:
         """Reports a table and a day for each load, and a failed check if it has a message too."""
@@ -181,7 +215,11 @@ class _Demo:
 
     @asynccontextmanager
     async def _receiver(self) -> AsyncIterator[int]:
+        statuses = iter([503])
+
         async def receive(request: web.BaseRequest) -> web.Response:
+            if request.path == "/finance":
+                return web.Response(status=next(statuses, 200))
             self._received.append(await request.json())
             return web.Response(status=201)
 
@@ -198,11 +236,12 @@ class _Demo:
     async def _daemon(self, receiver_port: int) -> AsyncIterator[str]:
         shutil.copytree(STARTER / "flows", self._home / "flows", copy_function=shutil.copyfile)
         (self._home / "flows/daily_revenue.yml").write_text(_DAILY_JOIN)
+        (self._home / "flows/publish_revenue.yml").write_text(_PUBLISH.format(port=receiver_port))
         shipper = self._home / "flows/ship_lineage.yml"
         # If the hour struck meanwhile, the schedule would send the events before the story does.
         by_hand = shipper.read_text().replace("    cron:", "    disabled: true\n    cron:")
         shipper.write_text(by_hand.rstrip() + _RECEIVER.format(port=receiver_port))
-        (self._home / "assetd.yaml").write_text("stateDir: state\ndrain: PT1S\nhttp: {listen: '127.0.0.1:0'}\n")
+        (self._home / "assetd.yaml").write_text(_CONFIG)
         self._home.chmod(0o711)
         cluster, log = Cluster(self._home / "state"), self._home / "daemon.log"
         cluster.join()
