@@ -5,12 +5,23 @@ import shutil
 import subprocess
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 
 from support.waiting import free_port, wait_for
 
 DESKTOP, PHONE = 1280, 390
 TAB, ENTER = "\ue004", "\ue007"
 _QUIET = ["--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+_SEEN = """(() => {
+    const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), range = new Range();
+    let seen = "";
+    while (texts.nextNode()) {
+        range.selectNode(texts.currentNode);
+        const box = range.getBoundingClientRect();
+        seen += box.width && box.top >= 0 && box.bottom <= innerHeight ? texts.currentNode.data : " ";
+    }
+    return seen;
+})()"""
 
 
 def missing_program():
@@ -53,8 +64,24 @@ class Browser:
         taken = self._devtools("Page.captureScreenshot", clip=clip, captureBeyondViewport=True)
         file.write_bytes(base64.b64decode(taken["data"]))
 
-    def click(self, link_text):
-        self._navigating(lambda: self._call(f"/element/{self._find('link text', link_text)}/click", _=0))
+    @contextmanager
+    def without_script(self):
+        self._devtools("Emulation.setScriptExecutionDisabled", value=True)
+        try:
+            yield
+        finally:
+            self._devtools("Emulation.setScriptExecutionDisabled", value=False)
+
+    def click(self, link_text, within="html"):
+        link = self._find("link text", link_text, below=f"/element/{self._find('css selector', within)}")
+        self._navigating(lambda: self._call(f"/element/{link}/click", _=0))
+
+    def push(self, button_text):
+        button = self._find("xpath", f"//button[. = '{button_text}']")
+        self._navigating(lambda: self._call(f"/element/{button}/click", _=0))
+
+    def enter(self):
+        self._navigating(lambda: self.press(ENTER))
 
     def submit(self, selector, text):
         self._navigating(
@@ -67,6 +94,10 @@ class Browser:
 
     def texts(self, selector):
         return self.evaluate("[...document.querySelectorAll(arguments[0])].map(e => e.textContent.trim())", selector)
+
+    def first_screen(self):
+        """The words that can be seen without scrolling."""
+        return " ".join(self.evaluate(_SEEN).split())
 
     def evaluate(self, expression, *arguments):
         return self._call("/execute/sync", script=f"return {expression}", args=arguments)
@@ -82,15 +113,15 @@ class Browser:
             self._driver.wait()
 
     def _navigating(self, act):
-        before = self.evaluate("location.href")
+        self.evaluate("window.before = location.href")
         act()
-        wait_for(lambda: self.evaluate("location.href != arguments[0] && document.readyState == 'complete'", before))
+        wait_for(lambda: self.evaluate("window.before != location.href && document.readyState == 'complete'"))
 
     def _devtools(self, command, **parameters):
         return self._call("/goog/cdp/execute", cmd=command, params=parameters)
 
-    def _find(self, using, value):
-        return next(iter(self._call("/element", using=using, value=value).values()))
+    def _find(self, using, value, below=""):
+        return next(iter(self._call(f"{below}/element", using=using, value=value).values()))
 
     def _is_up(self):
         try:
