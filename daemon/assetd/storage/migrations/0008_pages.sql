@@ -1,5 +1,4 @@
 -- What the pages need to be as quick on a large catalog as on a small one.
-SELECT;
 
 -- The overview. These hold only what has failed, so work that succeeds does not write them.
 CREATE INDEX failed_by_partition ON assetd.executions (flow, coalesce(partition, ''), seq) WHERE state = 'FAILED';
@@ -7,7 +6,6 @@ CREATE INDEX failed_by_namespace ON assetd.jobs (split_part(failure, '"', 4), se
 CREATE INDEX failed_by_reporter ON assetd.results (((run ->> 0) || '/' || left(run ->> 1, 200)), since)
 WHERE until IS NULL AND failed;
 CREATE INDEX failed_by_kind ON assetd.results (asset_id, (name = ''), sort_key) WHERE until IS NULL AND failed;
-
 
 -- An asset's history.
 
@@ -27,8 +25,6 @@ CREATE INDEX ON assetd.asset_events (asset_id, position) WHERE output AND run ->
 
 -- A few assets with many partitions may hold most results. A plan must not expect that of each, and walk them all.
 ALTER TABLE assetd.results ALTER COLUMN asset_id SET (n_distinct = -0.2);
-
-
 
 -- Searching assets.
 
@@ -118,8 +114,6 @@ BEGIN
     END LOOP;
 END $$;
 REVOKE ALL ON FUNCTION assetd.note_unindexed, assetd.search_terms, assetd.search FROM PUBLIC;
-
-
 
 -- Flows, outside jobs and their runs.
 CREATE INDEX ON assetd.executions (state, flow, seq) WHERE ended IS NOT NULL;

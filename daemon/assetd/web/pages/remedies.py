@@ -7,7 +7,6 @@ from aiohttp import web
 
 from assetd.app import executions, flows, mending, readiness
 from assetd.app.actions import Action
-from assetd.model.errors import NotFound
 from assetd.model.states import State
 from assetd.model.times import iso, parse_time
 from assetd.web.pages.executions import if_found
@@ -51,9 +50,8 @@ async def retry(call: Call, id: str) -> web.Response:
 
 
 async def _latest_revision(call: Call, execution: executions.ExecutionJson) -> int:
-    named = execution["namespace"], execution["flowId"]
-    revisions = (one["revision"] for one in await call(flows.current) if (one["namespace"], one["id"]) == named)
-    return next(revisions, execution["flowRevision"])
+    flow = await call(flows.show, f"{execution['namespace']}.{execution['flowId']}")
+    return execution["flowRevision"] if flow["removed"] else flow["revision"]
 
 
 async def ask_to_retry_all(call: Call, id: str) -> web.Response:
@@ -79,9 +77,7 @@ async def ask_about_flow(call: Call, id: str) -> web.Response:
     verb = call.request.path.rpartition("/")[2]
     if verb == "cancel-backfill":
         call.actor.require_all_namespaces()
-    if not any(one["key"] == id for one in await call(flows.names)):
-        raise NotFound(f"there is no flow {id!r:.200}")
-    return await show(call, "ask_flow", flow=id, verb=verb)
+    return await show(call, "ask_flow", flow=(await call(flows.show, id))["key"], verb=verb)
 
 
 async def ask_about_group(call: Call, id: str) -> web.Response:
