@@ -10,11 +10,13 @@ import pytest
 
 from assetd.app import events, flows, jobs
 from assetd.model.reports import digest
+from assetd.model.values import dumps
 from released import surface
 from released.snapshot import Snapshot, migrations_of
 from support.api import WAREHOUSE, dataset, event
 from support.shipping import positions, shipped, shipper
 from support.site import ROOT, report
+from support.texts import incompressible
 
 RELEASES = sorted(file.parent for file in ROOT.glob("tests/released/*/facts.json"))
 
@@ -62,6 +64,21 @@ def test_the_history_has_the_runs_that_a_release_stored_only_as_lineage(upgraded
         ("UPDATED", "outside"),
         ("CREATED", "outside"),
     ]
+
+
+@pytest.mark.parametrize("name", [incompressible(500), '\\",\x1b' * 125], ids=["wide", "escaped"])
+def test_the_longest_names_that_a_release_stored_open_too(upgraded, name):
+    space, ids = "n" * 150, dict.fromkeys(("flowId", "taskId", "executionId", "taskRunId"), name)
+    body = json.loads(upgraded.sql.value("SELECT body FROM assetd.lineage_events WHERE position = 7"))
+    body |= ids | {"namespace": space, "state": "FAILED", "errorMessage": name * 50}
+    change = "UPDATE assetd.lineage_events SET namespace = $1, flow_id = $2, task_id = $2, body = $3 WHERE position = 7"
+    upgraded.sql(change, space, name, dumps(body))
+    upgraded.sql("UPDATE assetd.links SET namespace = $1, flow_id = $2 WHERE asset_id = 'late'", space, name)
+    upgraded.sql("DELETE FROM assetd.asset_events WHERE asset_id = 'late' AND kind = 'CREATED'")
+
+    assert upgraded.call(jobs.get, f"{space}.{name}")["lastRun"]["id"] == name
+    assert upgraded.call(jobs.show, name, by_name=False)["state"] == "FAILED"
+    assert [one["run"]["taskId"] for one in upgraded.call(events.latest, "late", only="failures")] == [name]
 
 
 def test_the_work_that_a_release_left_goes_on(upgraded):

@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from assetd.app import assets
+from assetd.catalog import search
 from support.postgres import Postgres, Sql, run
 from support.relay import Relay
 from support.site import SHORT_LEASE, Site, on_events, report, shell, task
@@ -199,6 +201,7 @@ def test_a_dump_restored_into_a_fresh_cluster_goes_on_where_it_was(site, own_pos
     flow = with_shipper(site)
     site.send(report("shipped", taskRunId="first"))
     site.cli("catch-up")
+    run(search.index_some(site.db))
     site.report(report("pending"))
     site.send(report("in_inbox"))
 
@@ -213,6 +216,7 @@ def test_a_dump_restored_into_a_fresh_cluster_goes_on_where_it_was(site, own_pos
     executions = site.json("execution", "list", "--flow", flow)
     assert sorted(one["trigger"]["asset"]["id"] for one in executions) == ["in_inbox", "new", "pending", "shipped"]
     assert shipped(site) == ["shipped", "pending", "new", "in_inbox"]
+    assert [one["id"] for one in site.json("asset", "list", "--search", "P")] == ["pending", "shipped"]
 
 
 @pytest.fixture
@@ -247,6 +251,8 @@ def test_all_of_it_works_through_pgbouncer_in_transaction_mode(postgres, pgbounc
 
     assert [row["state"] for row in site.executions(flow)] == ["SUCCESS"] * 300
     assert sorted(shipped(site)) == sorted(names)
+    run(search.index_some(site.db))
+    assert [one["id"] for one in site.call(assets.search, words="le299")] == ["table299"]
     for daemon in daemons:
         assert daemon.stop() == 0
         assert "database.unavailable" not in events_of(daemon)[events_of(daemon).index("daemon.ready") :]

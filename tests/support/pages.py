@@ -5,10 +5,11 @@ import html
 import re
 import urllib.error
 import urllib.request
+from collections import Counter
 from contextlib import closing
 from http.client import HTTPConnection
 from typing import NamedTuple
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode, urljoin, urlsplit
 
 MARKUP = '<script>alert("x")</script>'
 
@@ -42,6 +43,23 @@ class Reader:
     def post(self, path, headers=None, **fields):
         own = {"Origin": self.url, "Sec-Fetch-Site": "same-origin"} if headers is None else headers
         return self._send("POST", path, urlencode(fields), own | {"Content-Type": "application/x-www-form-urlencoded"})
+
+    def crawl(self, *paths, skips=lambda path: False):
+        """Gives each path that links, forms and redirects lead to from these, with its page. It only uses GET.
+
+        Of the pages that differ only in the values of their parameters, such as a calendar's, it reads two.
+        """
+        queue, met, alike = list(paths), {*paths, "/sign-out"}, Counter()
+        for path in queue:
+            alike[kind := re.sub(r"=[^&]*", "", path)] += 1
+            if alike[kind] > 2 or skips(path):
+                continue
+            yield path, (page := self.get(path))
+            links = re.findall(r'(?:<a [^>]*href|<form [^>]*method="post" action)="([^"#]+)', page.html)
+            for link in [page.leads_to] if page.status == 303 else map(html.unescape, links):
+                if (found := urljoin(path, link)) not in met:
+                    met.add(found)
+                    queue.append(found)
 
     def _send(self, method, path, body, headers):
         with closing(HTTPConnection(urlsplit(self.url).netloc)) as connection:

@@ -30,6 +30,8 @@ from assetd.web.routes import Call, Route, answer
 log = structlog.get_logger()
 
 _MOST_CONNECTIONS = 768
+_LONGEST_ADDRESS = 32 * 1024
+"""That of a run's page holds three names, each of up to 500 letters that may take 12 characters."""
 _HUNG_UP = "The connection was closed before all of the request was applied"
 _MALFORMED = "The body is cut off or malformed"
 _API = [one for part in (reports, assets, executions, webhooks, flows, kv, actions, probes) for one in part.ROUTES]
@@ -93,6 +95,7 @@ class Listener:
             access_log=None,
             auto_decompress=False,
             keepalive_timeout=75,
+            max_line_size=_LONGEST_ADDRESS,
             shutdown_timeout=2,
             handler_cancellation=True,
         )

@@ -26,7 +26,9 @@ _OUR_ID = re.compile(r"[a-zA-Z0-9]{22}")
 
 def url(kind: str, id: object, *below: str, **query: object) -> str:
     """The path of a thing's page, or of a page below that. Empty parameters are left out."""
-    path = "/".join(("", SECTIONS[kind], quote(str(id), safe=":@"), *below))
+    # A browser drops a step of dots from a path. Only a run can have such an id, and a suffix is passed over there.
+    step = f"{id}@" if id in (".", "..") else quote(str(id), safe=":@")
+    path = "/".join(("", SECTIONS[kind], step, *below))
     given = urlencode({name: value for name, value in query.items() if value})
     return f"{path}?{given}" if given else path
 
@@ -60,7 +62,7 @@ def run_url(run: Json) -> str:
     """
     flow, execution = f"{run['namespace']}.{run['flowId']}", run.get("executionId")
     id = execution if _OUR_ID.fullmatch(execution or "") else run.get("taskRunId") or execution
-    return url("run", id, flow=flow, task=run.get("taskId")) if id and id.strip(".") else url("flow", flow)
+    return url("run", id, flow=flow, task=run.get("taskId")) if id else url("flow", flow)
 
 
 def linked(
