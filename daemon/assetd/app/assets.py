@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Key, Span, action
+from assetd.app.jobs import having_foreign_parents
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.search import matching
 from assetd.model.actors import Actor
@@ -183,7 +184,7 @@ def describe_result(result: StandingResult, actor: Actor) -> ResultJson:
 @action("read")
 async def resolve(runtime: Runtime, actor: Actor, id: AssetKey) -> str:
     """Give the id that a name leads to, or else the name itself."""
-    found = (await assets.briefly(runtime.db, [id]))[id]
+    found = (await assets.mentioned(runtime.db, [id]))[id]
     return found.id if actor.sees(found.namespace) else id
 
 
@@ -238,7 +239,8 @@ async def usages(
     """List the task runs that read or wrote an asset, newest first."""
     before = 2**63 - 1
     while page := await events.usages(runtime.db, id, before):
-        present = await assets.briefly(runtime.db, {one.asset_id for one in page})
+        present = await assets.mentioned(runtime.db, {one.asset_id for one in page})
+        with_foreign_parent = await having_foreign_parents(runtime, actor, [one.run for one in page])
         for one in page:
             if actor.sees(one.namespace) and actor.sees(one.run["namespace"]):
                 yield UsageJson(
@@ -247,7 +249,7 @@ async def usages(
                     namespace=one.run["namespace"],
                     flowId=one.run["flowId"],
                     flowRevision=one.run["flowRevision"],
-                    executionId=one.run["executionId"],
+                    executionId=None if one.run["taskRunId"] in with_foreign_parent else one.run["executionId"],
                     taskId=one.run["taskId"],
                     taskRunId=one.run["taskRunId"],
                     state=one.run["state"],

@@ -118,7 +118,7 @@ async def _described(runtime: Runtime, actor: Actor, entries: Sequence[Entry], m
         started[one.position].append(
             StartedJson(id=one.id, flow=one.flow, triggerId=one.trigger_id, partition=key, state=one.state)
         )
-    present = await assets.briefly(runtime.db, {one.asset_id for one in entries})
+    present = await assets.mentioned(runtime.db, {one.asset_id for one in entries})
     return [
         EventOutcomeJson(
             position=event.position,

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from assetd.app.actions import Amount, Key, Position, action
 from assetd.app.flows import FlowKey, readable
+from assetd.app.jobs import having_foreign_parents
 from assetd.flows.steps import SUBFLOW
 from assetd.model.actors import Actor
 from assetd.model.errors import NotFound
@@ -23,19 +24,10 @@ from assetd.model.withheld import told
 from assetd.runtime import Runtime
 from assetd.storage import assets, events, executions, flows, operations
 from assetd.storage.executions import BriefTaskRun, Related, StoredExecution
-from assetd.triggers.when import WHEN_FAILED
 
 AnyState = Annotated[State, ANY_CASE]
 
 NEWEST = 2**63 - 1
-_NAMING_ANY_NAMESPACE = (
-    WHEN_FAILED,
-    "stopped a loop",
-    "the group expired",
-    "the group was dropped",
-    "the trigger was edited",
-)
-"""How the errors begin that name the flows and assets of any namespace."""
 
 
 class ExecutionJson(TypedDict):
@@ -182,7 +174,7 @@ async def _describe(runtime: Runtime, actor: Actor, execution: StoredExecution) 
     if trigger and actor.access != "operate":  # A webhook's request may hold its sender's credentials.
         trigger = {name: value for name, value in trigger.items() if name not in ("body", "headers", "parameters")}
     if actor.scope is not None:
-        trigger, error = trigger and await _without_hidden(runtime, actor, trigger), _error_for(actor, error)
+        trigger, error = trigger and await _without_hidden(runtime, actor, trigger), told(actor, error)
     # Once the parent is no longer kept, nothing says whose it was.
     sees_parent = actor.sees(execution.parent_namespace) if execution.parent_namespace else actor.scope is None
     return ExecutionJson(
@@ -206,11 +198,6 @@ async def _describe(runtime: Runtime, actor: Actor, execution: StoredExecution) 
     )
 
 
-def _error_for(actor: Actor, error: str | None) -> str | None:
-    """An execution's error, for a limited actor."""
-    return next((start for start in _NAMING_ANY_NAMESPACE if error and error.startswith(start)), told(actor, error))
-
-
 async def _without_hidden(runtime: Runtime, actor: Actor, trigger: Json) -> Json:
     """The variables, less all that the actor may not see. A Deadline's reasons may name any asset."""
 
@@ -218,17 +205,20 @@ async def _without_hidden(runtime: Runtime, actor: Actor, trigger: Json) -> Json
         if not (run := asset.get("run")):
             return asset
         own = run | {"errorMessage": told(actor, run.get("errorMessage"))}
+        own |= {"executionId": None} if run.get("taskRunId") in with_foreign_parent else {}
         return asset | {"run": own if actor.sees(run["namespace"]) else None}
 
     if "executionId" in trigger and not actor.sees(trigger["namespace"]):
         return {}
+    runs = [one["run"] for one in (trigger.get("asset", {}), *trigger.get("assets", ())) if one.get("run")]
+    with_foreign_parent = await having_foreign_parents(runtime, actor, runs)
     shown = {name: value for name, value in trigger.items() if name not in ("asset", "reasons")}
     if "asset" in trigger and actor.sees(trigger["asset"]["namespace"]):
         shown["asset"] = seen(trigger["asset"])
     if "assets" in shown:
         shown["assets"] = [seen(asset) for asset in shown["assets"] if actor.sees(asset["namespace"])]
     if "error" in shown:
-        shown["error"] = _error_for(actor, shown["error"])
+        shown["error"] = told(actor, shown["error"])
     if "missing" in shown:
         named = await assets.mentioned(runtime.db, shown["missing"])
         shown["missing"] = [key for key in shown["missing"] if actor.sees(named[key].namespace)]

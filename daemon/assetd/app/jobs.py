@@ -1,7 +1,6 @@
 """Outside jobs, which report over OpenLineage or with plain reports, and their runs."""
 
 from collections.abc import AsyncIterator, Sequence
-from datetime import datetime
 from typing import Annotated, Literal
 from uuid import UUID
 
@@ -13,6 +12,7 @@ from assetd.model.actors import Actor
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.fields import ANY_CASE
 from assetd.model.links import Spellings
+from assetd.model.runs import run_id_of
 from assetd.model.times import iso, parse_time
 from assetd.model.values import Json, within
 from assetd.model.withheld import told_run
@@ -153,8 +153,8 @@ def _place(before: str) -> Place:
         return Place()
     try:
         position, started, key = before.split("_")
-        return Place(min(abs(int(position)), Place().position), datetime.fromisoformat(started), UUID(key))
-    except ValueError:
+        return Place(min(abs(int(position)), Place().position), parse_time(started), UUID(key))
+    except (ValueError, BadInput):
         raise BadInput("before must be what the previous page has as `next`") from None
 
 
@@ -205,8 +205,7 @@ def _is_called(name: str, run: RunJson, *jobs: str | None) -> bool:
 
 
 async def _find(db: Database, actor: Actor, id: str, job: str | None, task: str | None) -> RunDetailsJson | None:
-    # A usage of a later attempt, or of a stream, adds a suffix to the run's id.
-    for run_id in dict.fromkeys((id, id.rpartition("@")[0] or id)):
+    for run_id in dict.fromkeys((id, run_id_of(id))):
         found = [one for one in await outside_runs.find(db, run_id, job, task) if actor.sees(one.about["namespace"])]
         found = [one for one in found if _flow_of(one) == job] or found
         children = await _described(db, await outside_runs.children(db, run_id, job, Place(), _MOST_CHILDREN), actor)
@@ -288,6 +287,16 @@ async def _newest_first(db: Database, actor: Actor) -> AsyncIterator[RunJson]:
         yield report
 
 
+async def having_foreign_parents(runtime: Runtime, actor: Actor, runs: Sequence[Json]) -> set[str]:
+    """The `taskRunId` of each of these whose `executionId` is an OpenLineage parent that the actor may not see."""
+    if actor.scope is None:
+        return set()
+    ids = {run["taskRunId"] for run in runs if run.get("taskRunId") and run.get("executionId")}
+    parents = await outside_runs.parent_namespaces(runtime.db, {*ids, *map(run_id_of, ids)})
+    foreign = {run_id for run_id, namespace in parents if not actor.sees(namespace)}
+    return {id for id in ids if foreign & {id, run_id_of(id)}}
+
+
 def _flow_of(run: OutsideRun) -> str | None:
     return f"{run.about['namespace']}.{run.about['flow_id']}" if "flow_id" in run.about else None
 
@@ -296,7 +305,7 @@ async def _described(db: Database, found: Sequence[OutsideRun], actor: Actor) ->
     """The runs that the actor may see, with the parents and the present ids of the assets that it may see."""
     found = [run for run in found if actor.sees(run.about["namespace"])]
     keys = {key for run in found for key in (*run.inputs, *run.outputs)}
-    known = await assets.briefly(db, keys) if keys else {}
+    known = await assets.mentioned(db, keys)
 
     def ids(keys: list[str]) -> list[str]:
         return list(dict.fromkeys(known[key].id for key in keys if actor.sees(known[key].namespace)))

@@ -100,7 +100,7 @@ async def neighbours(
     Without `after` it gives any of them, which is quicker where there are thousands.
     """
     db, kept = runtime.db, runtime.config.retention.events
-    asset = (await assets.briefly(db, [id]))[id]
+    asset = (await assets.mentioned(db, [id]))[id]
     if not actor.sees(asset.namespace):  # It is answered as one that does not exist.
         return NeighboursJson(neighbours=[], truncated=False)
     if after is None:

@@ -22,7 +22,7 @@ from assetd.model.problems import Invalid, Problem
 from assetd.model.reports import hex_digest
 from assetd.model.values import Json, as_text, check
 from assetd.runtime import Runtime
-from assetd.storage import executions, operations
+from assetd.storage import assets, executions, operations
 from assetd.storage.flows import StoredFlow
 from assetd.triggers import made_up
 from assetd.triggers.backfill import has_periods
@@ -81,6 +81,9 @@ async def options(runtime: Runtime, actor: Actor, flow: FlowKey) -> OptionsJson:
         for one in parsed.inputs
     ]
     cues = [cue for one in parsed.triggers if (cue := _cue_of(one, runtime.db.now()))]
+    for cue in (cue for cue in cues if cue["takes"] == "event"):
+        [asset] = (await assets.mentioned(runtime.db, [cue["example"]])).values()
+        cue["example"] = cue["example"] if actor.sees(asset.namespace) else ""
     return OptionsJson(inputs=inputs, cues=cues, backfills=[one.id for one in parsed.triggers if has_periods(one)])
 
 

@@ -91,7 +91,7 @@ def _are_traced(columns: list[str | None], schema: StoredSchema) -> bool:
 
 
 async def _column_pairs(db: Database, stored: Collection[StoredSchema]) -> Pairs:
-    sources = await assets.briefly(db, {key for one in stored for key in one.layout.source_assets()})
+    sources = await assets.mentioned(db, {key for one in stored for key in one.layout.source_assets()})
     pairs: Pairs = defaultdict(list)
     for one in stored:
         for column, origins in one.layout.sources.items():

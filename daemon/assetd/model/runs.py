@@ -51,6 +51,11 @@ class TaskRunRef:
         }
 
 
+def run_id_of(task_run_id: str) -> str:
+    """The id of an OpenLineage run, without the suffix that a later attempt or a stream has in its `taskRunId`."""
+    return task_run_id.rpartition("@")[0] or task_run_id
+
+
 class StartedRun(NamedTuple):
     """An OpenLineage run that has sent START."""
 

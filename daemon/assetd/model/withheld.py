@@ -11,7 +11,12 @@ from assetd.model.runs import TaskRunRef
 from assetd.model.values import Json
 
 _CALLED_FLOW = re.compile(r"the (?:sub)?flow ([\w./-]+)(?= \(| is disabled|\Z)")
-_BEFORE_ANY_NAMES = re.compile(r"(stopped a loop(?=: )|there is no flow '[^']*').*", re.DOTALL)
+_BEFORE_ANY_NAMES = re.compile(
+    r"(stopped a loop(?=: )|there is no flow '[^']*'|`when` cannot be evaluated"
+    r"|the group (?:expired(?= after )|was dropped(?= by ))|the trigger was edited(?=[,.] )).*",
+    re.DOTALL,
+)
+"""The words after which a message may name flows, assets and people of any namespace."""
 _LOCK_OWNER = re.compile(r"(?<=is locked by ).+?(?= until \d|\Z)")
 
 

@@ -29,13 +29,6 @@ class Loaded(NamedTuple):
     """The ids for which a check or a failure stands."""
 
 
-class Brief(NamedTuple):
-    """The id that a key leads to, and that asset's namespace if it has one."""
-
-    id: str
-    namespace: str | None
-
-
 class Mentioned(NamedTuple):
     """The asset that a key leads to, which may have been deleted, or may never have been written."""
 
@@ -132,14 +125,6 @@ async def sizes(db: Queries, keys: Collection[str]) -> dict[str, int]:
     """The bytes of the JSON of the asset that each key leads to."""
     sql = f"SELECT w.key, size FROM unnest($keys::text[]) w (key), assetd.assets WHERE id = {resolved('w.key')}"
     return {row["key"]: row["size"] for row in await db.fetch(sql, keys=keys)}
-
-
-async def briefly(db: Queries, keys: Collection[str]) -> dict[str, Brief]:
-    sql = f"""
-        SELECT w.key, a.id, (SELECT namespace FROM assetd.assets WHERE id = a.id)
-        FROM unnest($keys::text[]) w (key), LATERAL (SELECT {resolved("w.key")} AS id OFFSET 0) a
-    """
-    return {key: Brief(*brief) for key, *brief in await db.fetch(sql, keys=keys)}
 
 
 async def mentioned(db: Queries, keys: Collection[str]) -> dict[str, Mentioned]:

@@ -3,7 +3,7 @@
 Jobs are given by their `Spellings`, since namespace.id does not say where the namespace ends.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
@@ -159,6 +159,15 @@ async def find(db: Queries, run_id: str, flow: str | None, task_id: str | None) 
         ),
     )
     return [run for run in found if run.about["run_id"] == run_id]
+
+
+async def parent_namespaces(db: Queries, run_ids: Collection[str]) -> list[tuple[str, str | None]]:
+    """Each of these runs that came over OpenLineage, with the namespace of its parent."""
+    sql = """
+        SELECT id, state -> 'about' ->> 'parent_namespace' FROM unnest($ids::text[]) id,
+            LATERAL (SELECT state FROM assetd.openlineage_runs WHERE run_id = id LIMIT 50) r
+    """
+    return [(id, namespace) for id, namespace in await db.fetch(sql, ids=run_ids)] if run_ids else []
 
 
 async def children(db: Queries, run_id: str, flow: str | None, place: Place, limit: int) -> list[OutsideRun]:

@@ -46,7 +46,7 @@ class Delays:
         self._db = judge.db
         self._actor = actor
         self._max_held = max_held
-        self._assets: dict[str, assets.Brief] = {}
+        self._assets: dict[str, assets.Mentioned] = {}
 
     async def load(self, failures: list[Finding]) -> None:
         await self._add_groups(failures)
@@ -62,7 +62,7 @@ class Delays:
 
     async def _learn(self, names: Iterable[str]) -> None:
         if new := set(names) - self._assets.keys():
-            self._assets |= await assets.briefly(self._db, new)
+            self._assets |= await assets.mentioned(self._db, new)
 
     def _seen(self, name: str) -> str | None:
         """The id that a name leads to, if the actor may see that asset."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from assetd.model.actors import Actor
-from assetd.model.runs import TaskRunRef
+from assetd.model.runs import TaskRunRef, run_id_of
 from assetd.model.values import some_of
 from assetd.model.withheld import told
 from assetd.storage import assets, executions, flows, troubles
@@ -97,10 +97,10 @@ class Failures:
     async def _add_assets(self, failed: list[AssetFailure]) -> None:
         actor, runs = self._actor, [TaskRunRef(*one.run) for one in failed]
         ours = {one.key: one for one in await flows.find_all(self._db, {run.flow for run in runs})}
-        known = await assets.named(self._db, {one.asset_id for one in failed}, with_assets=True) if actor.scope else {}
+        known = await assets.mentioned(self._db, {one.asset_id for one in failed}) if actor.scope else {}
         for one, run in zip(failed, runs, strict=True):
-            asset = known[one.asset_id].asset if known else None
-            if not actor.sees(asset["namespace"] if asset else run.namespace):
+            asset = known.get(one.asset_id)
+            if not actor.sees(asset.namespace if asset and asset.is_known else run.namespace):
                 continue
             keys, is_capped = [key for key in one.keys if key], one.total > MOST_COUNTED
             kind: Kind = "CHECK" if one.names else "FLOW" if run.flow in ours else "JOB"
@@ -163,8 +163,7 @@ def _given(ids: Iterable[str | None]) -> list[str]:
 
 
 def _run_id(task_run_id: str | None) -> str | None:
-    """A later attempt of an OpenLineage run adds a suffix to the run's id."""
-    return task_run_id and (task_run_id.rpartition("@")[0] or task_run_id)
+    return task_run_id and run_id_of(task_run_id)
 
 
 def _for(partition: str) -> str:

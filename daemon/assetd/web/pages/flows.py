@@ -9,6 +9,7 @@ from assetd.app import assets, executions, flows, jobs, readiness
 from assetd.app.executions import NEWEST
 from assetd.app.flows import FlowDetailsJson, ListedFlowJson
 from assetd.model.errors import BadInput, NotFound
+from assetd.model.runs import run_id_of
 from assetd.model.states import State
 from assetd.model.values import Json
 from assetd.web.pages.executions import if_found, listed_executions, most_rows
@@ -55,7 +56,7 @@ async def flow_or_job(call: Call, id: str) -> web.Response:
         return await _flow(call, flow)
     job = await call(jobs.get, id)
     page = await call(jobs.runs, job=id, before=call.text("before"), limit=_RUNS)
-    standing = {(one["taskRunId"] or "").partition("@")[0] for one in job["failures"]}
+    standing = {id for one in job["failures"] for id in (one["taskRunId"], run_id_of(one["taskRunId"] or ""))}
     failed = (one for one in page["runs"] if one["state"] == State.FAILED and one["id"] in standing)
     unwritten = sorted({asset_id for one in failed for asset_id in one["outputs"]})
     sides, most = await _sides(call, id), most_rows(call)
