@@ -3,14 +3,14 @@
 import json
 import re
 
-from assetd.app import troubles
+from assetd.app import readiness, troubles
 from assetd.model.actors import Actor
 from support.api import event
 from support.intake import RULES
 from support.lineage import store_flows
 from support.readiness import JOIN, build, check, checked, finish, mart, part, sent, writing, wrote
-from support.site import FAR_CRON, OPERATOR, on_events, report, table, task
-from support.triggers import age, tick
+from support.site import FAR_CRON, OPERATOR, feeds, on_events, report, table, task
+from support.triggers import age, drain, tick
 
 TEAM = Actor("token:team", scope=("acme",))
 DAYS = [f"2026-03-{day:02}" for day in range(1, 31)]
@@ -168,6 +168,63 @@ def test_a_deadline_without_a_partition_is_made_up_by_any_write(site):
     wrote(site, "orders")
 
     assert wrong(site) == {"payments has missed the deadline of acme.late": []}
+
+
+def answer(site, asset_id):
+    """The root cause that `why` gives for a whole asset."""
+    cause = site.call(readiness.why, asset_id)[-1]
+    return cause["asset"], cause["partition"], cause["reason"]
+
+
+def test_a_group_that_has_expired_is_wrong_until_its_partition_has_run(site):
+    mart(site, writing("revenue", inputs=["orders", "payments"]), **JOIN, expireAfter="PT1H")
+    wrote(site, "orders", DAYS[0])
+    age(site, hours=2)
+    drain(site)
+    sent(site, report(part("orders", DAYS[1]), part("payments", DAYS[1])))
+    finish(site)
+    wrote(site, "revenue", DAYS[1], flowId="mart")
+
+    assert wrong(site) == {"acme.mart has given up waiting for 2026-03-01": []}
+    assert answer(site, "revenue") == ("revenue", DAYS[0], "FAILED")
+
+    wrote(site, "payments", DAYS[0])
+    finish(site)
+    assert wrong(site) == {}
+
+
+def test_an_asset_is_not_up_to_date_while_the_overview_has_a_trouble_upstream_of_it(site):
+    fresh = task("fresh", "kestra.ee.assets.FreshnessTrigger", assetId="orders", maxStaleness="PT1H")
+    deployed(site, "watch", triggers=[fresh])
+
+    def load(day):
+        wrote(site, "orders", day)
+        sent(site, feeds("orders", "revenue", flowId="sum"))
+
+    wrote(site, "orders", DAYS[0], state="FAILED")
+    load(DAYS[1])
+    assert answer(site, "revenue") == ("orders", DAYS[0], "FAILED")
+
+    load(DAYS[0])
+    assert answer(site, "revenue") == ("revenue", None, "UP_TO_DATE")
+
+    age(site, hours=2)
+    assert answer(site, "revenue") == ("orders", None, "NOT_WRITTEN")
+
+
+def test_an_asset_is_late_for_any_deadline_that_the_overview_counts_as_missed(site):
+    wrote(site, "orders", DAYS[5])
+    pass_deadline(site, "orders", partition=DAYS[0], checks="PASSED")
+    pass_deadline(site, "orders", partition=DAYS[1], checks="PASSED")
+    sent(site, report(part("orders", DAYS[1]), checks=[check("orders", partition=DAYS[1])]))
+    missed = {"orders has missed the deadline of acme.late": []}
+    assert (wrong(site), answer(site, "orders")) == (missed, ("orders", DAYS[0], "NOT_WRITTEN"))
+
+    wrote(site, "orders", DAYS[0])
+    assert (wrong(site), answer(site, "orders")) == (missed, ("orders", DAYS[0], "NOT_WRITTEN"))
+
+    checked(site, check("orders", partition=DAYS[0]))
+    assert (wrong(site), answer(site, "orders")) == ({}, ("orders", None, "UP_TO_DATE"))
 
 
 def test_an_asset_is_stale_until_it_is_written_even_if_its_trigger_does_not_repeat(site):

@@ -67,6 +67,16 @@ class Firing(NamedTuple):
     missing: list[str]
 
 
+class Expiry(NamedTuple):
+    """The CANCELLED execution in which a group has ended, as its `expireAfter` passed."""
+
+    flow: str
+    partition: str | None
+    id: str
+    error: str
+    ended: datetime
+
+
 class GroupSample(NamedTuple):
     flow: str
     trigger_id: str
@@ -217,11 +227,13 @@ async def stored_runs(db: Queries, ids: Collection[str]) -> set[str]:
 
 
 async def watching_triggers(db: Queries, scope: Scope) -> list[TimedTrigger]:
-    """The Deadlines and the FreshnessTriggers that are at work."""
+    """The Deadlines and the FreshnessTriggers that are at work, and the triggers whose groups expire."""
     sql = f"""
         SELECT t.flow, t.id, source, memo FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
-        WHERE timed AND due IS NOT NULL AND NOT suspended AND source ->> 'type' ~ '(Deadline|FreshnessTrigger)$'
-            AND {_visible("f.namespace")}
+        WHERE NOT suspended AND {_visible("f.namespace")} AND CASE
+            WHEN timed THEN due IS NOT NULL AND source ->> 'type' ~ '(Deadline|FreshnessTrigger)$'
+            ELSE source ->> 'expireAfter' IS NOT NULL
+        END
     """
     return await db.records(TimedTrigger, sql, scope=scope)
 
@@ -239,6 +251,23 @@ async def firings(db: Queries, deadlines: Sequence[tuple[str, str, int]]) -> lis
     """
     flows, ids, most = zip(*deadlines, strict=True)
     return await db.records(Firing, sql, flows=flows, ids=ids, most=most)
+
+
+async def expired(db: Queries, flows: Collection[str]) -> list[Expiry]:
+    """Among each flow's last cancelled executions of a week, the expired groups that no success has made up for."""
+    succeeded = "SELECT true FROM assetd.executions WHERE state IN ('SUCCESS', 'WARNING') AND seq > e.seq"
+    sql = f"""
+        SELECT key AS flow, partition, id, left(error, 2000) AS error, ended
+        FROM unnest($flows::text[]) w (key), LATERAL (
+            SELECT * FROM assetd.executions WHERE (state, flow) = ('CANCELLED', key) AND ended IS NOT NULL
+            ORDER BY seq DESC LIMIT {MOST_COUNTED}
+        ) e
+        WHERE error LIKE 'the group expired%' AND ended > now() - interval '7 days' AND CASE
+            WHEN partition IS NULL THEN ({succeeded} AND flow = key ORDER BY seq DESC LIMIT 1)
+            ELSE ({succeeded} AND partition = e.partition AND flow || '' = key LIMIT 1)
+        END IS NULL
+    """
+    return await db.records(Expiry, sql, flows=flows)
 
 
 async def last_updates(db: Queries, ids: Collection[str]) -> dict[str, datetime]:

@@ -16,11 +16,6 @@ class LastExecution(NamedTuple):
     error: str | None
 
 
-class Miss(NamedTuple):
-    tick: datetime
-    partition: str | None
-
-
 async def of_flows(db: Queries, flows: Collection[str], partitions: Collection[str]) -> list[Work]:
     """The running executions of these flows, the first 100 of each one's queue, and any for these partitions."""
     own = "SELECT id, state, flow, partition, origin FROM assetd.executions WHERE flow = wanted"
@@ -75,16 +70,3 @@ async def waiting_partitions(db: Queries, flows: Collection[str], each: int) -> 
         ) e
     """
     return set(await db.values(sql, flows=flows, each=each))
-
-
-async def last_miss(db: Queries, flow: str, trigger_id: str, names: Collection[str]) -> Miss | None:
-    """The last tick at which a Deadline started its flow, if an asset of these names was missing then."""
-    sql = """
-        SELECT tick, trigger ->> 'partition' AS partition FROM (
-            SELECT tick, trigger FROM assetd.executions
-            WHERE (flow, trigger_id) = ($flow, $trigger_id) AND tick IS NOT NULL AND NOT backfill
-            ORDER BY tick DESC LIMIT 1
-        ) last
-        WHERE (trigger -> 'missing')::jsonb ?| $names::text[]
-    """
-    return await db.record(Miss, sql, flow=flow, trigger_id=trigger_id, names=names)

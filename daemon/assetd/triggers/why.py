@@ -17,7 +17,7 @@ from assetd.model.runs import TaskRunRef
 from assetd.model.states import SUCCEEDED, State
 from assetd.model.values import some_of
 from assetd.model.withheld import told, told_run
-from assetd.storage import assets, executions, firings, flows, groups, links, results, sources, work
+from assetd.storage import assets, executions, firings, flows, groups, links, results, sources, troubles, work
 from assetd.storage.database import Database
 from assetd.storage.sources import SourceState
 from assetd.triggers.holds import may_be_for, watched_hold
@@ -33,6 +33,7 @@ from assetd.triggers.inputs import (
 from assetd.triggers.judge import Held, Judge
 from assetd.triggers.lateness import lateness
 from assetd.triggers.matcher import LoadedTrigger, Matcher
+from assetd.triggers.plan import USE_REPLAY
 from assetd.triggers.steps import Reason, StepJson, Subject, as_far_as_seen, plain_step
 from assetd.triggers.stored import load_event_triggers
 from assetd.triggers.waiting import naming_only
@@ -56,6 +57,7 @@ class Inquiry:
         self._triggers: dict[str, list[LoadedTrigger]] = {}
         self._outside: list[Work] = []
         self._sources: list[SourceState] = []
+        self._asks_for_whole = False
 
     async def steps(self, name: str, key: str | None, zone: tzinfo | None = None) -> list[StepJson]:
         """The answer, with the root cause last. Without a `zone`, a period lies in that of the flow that writes it."""
@@ -74,24 +76,9 @@ class Inquiry:
         return steps
 
     async def of_whole_asset(self, name: str) -> list[StepJson]:
-        """Like `steps`, but an asset is not up to date while any partition has failed, or a trigger finds it late."""
-        steps = await self.steps(name, None)
-        if steps[0]["reason"] != "UP_TO_DATE":
-            return steps
-        subject = await self._subject(name, None, None, is_asked_for=True)
-        for key in await results.failed_partitions(self._db, subject.id, _MOST_FAILED_PARTITIONS):
-            part = await self._subject(name, key, None, is_asked_for=True)
-            if part.standing.failure or part.standing.failed_checks:
-                return await self.steps(name, key)
-        if not (late := await lateness(self._db, subject.id)):
-            return steps
-        if late.partition:
-            of_partition = await self.steps(name, late.partition)
-            return steps if of_partition[0]["reason"] == "UP_TO_DATE" else of_partition
-        is_seen = self._actor.sees(late.flow.namespace)
-        detail = f"not written since {to_seconds(late.written)}, and " + late.describe(is_seen)
-        step = subject.step("NOT_WRITTEN", detail, flow=late.flow.key if is_seen else None)
-        return [step, await self._idle(subject, "not written again")]
+        """Like `steps`, but neither it nor any asset upstream may be late, or have a partition that went wrong."""
+        self._asks_for_whole = True
+        return await self.steps(name, None)
 
     async def _subject(
         self, name: str, key: str | None, zone: tzinfo | None, *, is_asked_for: bool = False, is_named: bool = True
@@ -148,11 +135,46 @@ class Inquiry:
         """Why it is not up to date, or nothing if it is. It has a cause at least if it was not written."""
         if step := await self._under_way(subject) or await self._gone_wrong(subject):
             return [step]
+        is_whole = self._asks_for_whole and not subject.partition
+        if is_whole and (steps := await self._through_partitions(subject)):
+            return steps
         if held := await self._held(subject):
             return await self._through_hold(subject, held)
         if step := await self._ended_badly(subject):
             return [step]
-        return await self._through_inputs(subject)
+        return await self._through_inputs(subject) or (await self._late(subject) if is_whole else [])
+
+    async def _through_partitions(self, subject: Subject) -> list[StepJson]:
+        """The causes for its last partition that has failed, or that is unwritten since its group has expired."""
+        keys = await results.failed_partitions(self._db, subject.id, _MOST_FAILED_PARTITIONS)
+        if expiring := {one.flow for one in subject.triggers if one.trigger.expire_after}:
+            keys += (one.partition for one in await troubles.expired(self._db, expiring) if one.partition)
+        for key in keys[: 2 * _MOST_FAILED_PARTITIONS]:
+            part = await self._subject(subject.id, key, None, is_named=subject.is_seen)
+            if part.partition and (part.standing.failure or part.standing.failed_checks or not part.written):
+                return await self._anew(part)
+        return []
+
+    async def _late(self, subject: Subject) -> list[StepJson]:
+        """The steps for an asset that is behind no input, if a Deadline or a FreshnessTrigger finds it late."""
+        if not (subject.written and (late := await lateness(self._judge, subject.id))):
+            return []
+        [flow] = await flows.find_all(self._db, [late.flow])
+        is_seen = self._actor.sees(flow.namespace)
+        state = f"not written since {to_seconds(subject.written)}"
+        if partition := late.need.partition:
+            subject = await self._subject(subject.id, *partition, is_asked_for=True, is_named=subject.is_seen)
+            state = "not written"
+        detail = f"{'written, but its checks have not passed' if late.is_written else state}, and "
+        step = subject.step("NOT_WRITTEN", detail + late.describe(is_seen), flow=flow.key if is_seen else None)
+        if late.is_written:
+            return [step]
+        return [step, *(await self._anew(subject) if partition else [await self._idle(subject, "not written again")])]
+
+    async def _anew(self, part: Subject) -> list[StepJson]:
+        """The causes for a partition that is known to be amiss. They may lie with assets that were seen as a whole."""
+        self._seen, self._asks_for_whole = {part.id}, False
+        return await self._causes(part)
 
     async def _under_way(self, subject: Subject) -> StepJson | None:
         ours = {flow.key: flow for flow in subject.ours}
@@ -265,7 +287,9 @@ class Inquiry:
                     return subject.of_others("FAILED")
                 ended = f"the last execution of {flow.key}, {last.id}, ended {last.state} at {to_seconds(last.ended)}"
                 detail = ended + (f": {told(self._actor, last.error):.300}" if last.error else "")
-                return subject.step("FAILED", detail, flow=flow.key, execution=last.id, remedy="RETRY")
+                step = subject.step("FAILED", detail, flow=flow.key, execution=last.id)
+                step["remedy"] = None if (last.error or "").endswith(USE_REPLAY) else "RETRY"
+                return step
         return None
 
     async def _through_inputs(self, subject: Subject) -> list[StepJson]:

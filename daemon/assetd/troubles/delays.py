@@ -1,25 +1,23 @@
-"""The groups that are held, the deadlines that are still missed, and the assets that are stale."""
+"""The groups that are held or have expired, the deadlines that are still missed, and the assets that are stale."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 from assetd.flows.triggers import parse_trigger
 from assetd.model.actors import Actor
 from assetd.model.errors import BadInput
-from assetd.model.facts import TODAY, Moment, Need, Wanted
-from assetd.model.partitions import Partition, sort_key
-from assetd.model.times import parse_time
+from assetd.model.facts import Need
+from assetd.model.partitions import sort_key
 from assetd.model.values import Json
-from assetd.storage import assets, events, groups, troubles
-from assetd.storage.troubles import MOST_COUNTED
+from assetd.storage import assets, groups, troubles
 from assetd.triggers.deadline import Deadline
+from assetd.triggers.event import EventTrigger
 from assetd.triggers.freshness import FreshnessTrigger
 from assetd.triggers.holds import watched_hold
-from assetd.triggers.inputs import checks_hold_at, is_there
 from assetd.triggers.judge import Held, Judge
+from assetd.triggers.lateness import still_missed
 from assetd.troubles.findings import Finding
 
 _FOREIGN = "an asset of another namespace"
@@ -50,15 +48,18 @@ class Delays:
 
     async def load(self, failures: list[Finding]) -> None:
         await self._add_groups(failures)
-        deadlines = {}
+        deadlines, expiring = {}, set()
         for stored in await troubles.watching_triggers(self._db, self._actor.scope):
             with suppress(BadInput):  # Its next tick suspends it, and that is a trouble of its own.
                 if isinstance(trigger := parse_trigger(stored.source), Deadline):
                     deadlines[stored.flow, stored.id] = trigger
                 elif isinstance(trigger, FreshnessTrigger) and stored.memo and stored.memo.get("stale"):
                     await self._add_stale(stored.flow, trigger, stored.memo)
-        if deadlines:
-            await self._add_deadlines(deadlines)
+                elif isinstance(trigger, EventTrigger):
+                    expiring.add(stored.flow)
+        await self._add_deadlines(deadlines)
+        if expiring:
+            await self._add_expired(expiring)
 
     async def _learn(self, names: Iterable[str]) -> None:
         if new := set(names) - self._assets.keys():
@@ -109,35 +110,25 @@ class Delays:
         return Delay(finding, needs("INPUT"), needs("CHECKS"), is_overdue)
 
     async def _add_deadlines(self, deadlines: dict[tuple[str, str], Deadline]) -> None:
-        """Without a partition only the last tick counts, since any write makes up for all before it."""
-        asked = [(*key, MOST_COUNTED if trigger.partition else 1) for key, trigger in deadlines.items()]
-        missed: dict[tuple[str, Need], tuple[Deadline, troubles.Firing]] = {}
-        wanted = Wanted()
-        for firing in await troubles.firings(self._db, asked):
-            trigger = deadlines[firing.flow, firing.trigger_id]
-            partition = Partition.of(firing.partition, ZoneInfo(trigger.timezone)) if firing.partition else None
-            for need in (Need(name, partition) for name in firing.missing if name in trigger.all_of):
-                missed.setdefault((firing.flow, need), (trigger, firing))
-                (wanted.checked if trigger.required_checks else wanted.written).add(need)
-        if not missed:
-            return
-        facts = await self._judge.facts(wanted)
-        await self._learn(need.name for _, need in missed)
-        at = Moment(TODAY, facts.now)
-        written = await events.last_written(self._db, [need.name for _, need in missed if not need.partition], at)
-        for (flow, need), (trigger, firing) in missed.items():
-            asset, own = self._seen(need.name), [need._replace(name=facts.id_of(need.name))]
-            previous = parse_time(firing.previous)
-            is_old = not need.partition and (written[need.name] or previous) <= previous
-            is_missing = is_old or not is_there(need, facts, at)
-            checks = trigger.required_checks
-            if is_missing or (checks and checks_hold_at(need, checks, facts, at)):
-                name = asset or _FOREIGN
-                finding = Finding("DEADLINE", flow, f"{name} has missed the deadline of {flow}", firing.tick)
-                finding.plural = f"partitions of {name} have missed the deadline of {flow}" if need.partition else None
-                finding.flow, finding.asset = flow, asset
-                finding.partitions = [need.partition.name] if need.partition else []
-                self.found.append(Delay(finding, own, []) if is_missing else Delay(finding, [], own))
+        missed = await still_missed(self._judge, deadlines)
+        await self._learn(one.need.name for one in missed)
+        for flow, need, tick, _, is_written in missed:
+            name = (asset := self._seen(need.name)) or _FOREIGN
+            finding = Finding("DEADLINE", flow, f"{name} has missed the deadline of {flow}", tick)
+            finding.plural = f"partitions of {name} have missed the deadline of {flow}" if need.partition else None
+            finding.flow, finding.asset = flow, asset
+            finding.partitions = [need.partition.name] if need.partition else []
+            self.found.append(Delay(finding, [], [need]) if is_written else Delay(finding, [need], []))
+
+    async def _add_expired(self, flows: set[str]) -> None:
+        """A group that has expired waits no more, but its flow has still not run."""
+        for one in await troubles.expired(self._db, flows):
+            summary = f"{one.flow} has given up waiting{f' for {one.partition}' if one.partition else ''}"
+            finding = Finding("HELD", f"{one.flow}/expired", summary, one.ended, flow=one.flow, execution_id=one.id)
+            finding.plural = f"groups of {one.flow} have given up waiting"
+            finding.error = one.error if self._actor.scope is None else None  # It may name others' assets.
+            finding.partitions = [one.partition] if one.partition else []
+            self.found.append(Delay(finding, [], []))
 
     async def _add_stale(self, flow: str, trigger: FreshnessTrigger, memo: Json) -> None:
         """The assets that its last check found stale, less those that were written since."""
