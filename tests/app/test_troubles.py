@@ -3,7 +3,9 @@
 import json
 import re
 
-from assetd.app import readiness, troubles
+import pytest
+
+from assetd.app import mending, readiness, troubles
 from assetd.model.actors import Actor
 from support.api import event
 from support.intake import RULES
@@ -100,6 +102,48 @@ def test_it_says_so_if_a_flow_has_too_many_failed_partitions_to_read(site):
     assert site.call(troubles.current)["leftOut"] == [
         "acme.load has failed for so many partitions that not all were read"
     ]
+
+
+def failed_to_write(site, flow_id, asset_id):
+    """Stores a failed execution with the report of its task, and gives its id."""
+    execution = ended(site, f"acme.{flow_id}")
+    wrote(site, asset_id, flowId=flow_id, state="FAILED", executionId=execution)
+    site.sql("DELETE FROM assetd.jobs")  # A report from outside has also counted as a job's.
+    return execution
+
+
+def remedies(site):
+    return [one["remedy"] for trouble in site.call(troubles.current)["troubles"] for one in trouble["findings"]]
+
+
+@pytest.mark.parametrize("retire", ["remove", "disable"])
+def test_the_failure_of_a_retired_flow_counts_only_while_it_holds_something_up(site, retire):
+    deployed(site, "load")
+    mart(site, allOf=["orders", "payments"])
+    failed_to_write(site, "load", "orders")
+    assert wrong(site) == {"acme.load has failed": ["orders was not written"]}
+
+    site.flow("load", disabled=True) if retire == "disable" else (site.home / "flows/acme.load.yml").unlink()
+    store_flows(site)
+    assert wrong(site) == {}
+
+    wrote(site, "payments")
+    [held_up] = wrong(site).values()
+    assert "acme.mart waits for orders" in held_up and remedies(site) != ["RUN"]
+
+
+def test_no_remedy_is_offered_that_would_be_refused_or_is_under_way(site):
+    mart(site, assetId="orders", when="{{ trigger.asset.metadata.rows > 1 }}")
+    wrote(site, "orders")
+    assert remedies(site) == [None]
+    ended(site, "acme.mart", "SUCCESS")
+
+    deployed(site, "load")
+    execution = failed_to_write(site, "load", "payments")
+    assert remedies(site) == ["RETRY"]
+    site.call(mending.retry, execution)
+    assert "acme.load has failed to write payments, and is trying again" in wrong(site)
+    assert not any(remedies(site))
 
 
 def test_a_job_that_fails_for_one_partition_is_not_mended_by_writing_another(site):

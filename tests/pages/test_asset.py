@@ -125,7 +125,9 @@ def test_an_asset_that_a_trigger_finds_stale_or_late_is_not_up_to_date(site):
     assert re.match("Not up to date.*stale for acme.nag since 2020-01-01 01:00:00", verdict(site, "/assets/aged"))
 
     missed = "UPDATE assetd.executions SET trigger_id = 'd', tick = now(), trigger = $2 WHERE id = $1"
-    site.sql(missed, site.end(site.start("acme.alarm")).id, {"missing": ["due"], "previous": "2999-01-01"})
+    site.sql(
+        missed, site.end(site.start("acme.alarm")).id, {"missing": ["due"], "previous": site.asset("due")["updated"]}
+    )
     assert re.match("Not up to date.*missed the deadline of acme.alarm", verdict(site, "/assets/due"))
     apply(site, report("due"))
     assert verdict(site, "/assets/due").startswith("Up to date")

@@ -194,7 +194,7 @@ def test_the_overview_refreshes_without_moving_the_reader_and_says_when_it_canno
     apply(site, report("late_news", flowId="latecomer", state="FAILED"))
     wait_for(lambda: len(browser.texts("article")) == count + 1)
     assert "acme.latecomer" in browser.texts("article")[0]
-    assert browser.evaluate(place) == before
+    assert browser.evaluate(place) == [before[0], pytest.approx(before[1], abs=1)]  # Scrolling is by whole pixels.
 
     site.process.signal(signal.SIGTERM)
     wait_for(lambda: "This is how things stood at" in browser.first_screen())

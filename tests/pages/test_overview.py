@@ -7,8 +7,8 @@ import pytest
 
 from assetd.app import mending
 from support.api import Api, event
-from support.lineage import apply
-from support.pages import MARKUP, get
+from support.lineage import apply, recorded
+from support.pages import MARKUP, Reader, get, serve
 from support.readiness import check
 from support.shipping import shipper, to_endpoint, to_files
 from support.site import fail, report, task
@@ -75,7 +75,7 @@ def test_a_parent_is_under_its_failed_subflow_and_one_retry_mends_both(site):
     parent = site.end(site.start("acme.parent")).id
 
     [entry] = entries(site, "acme.parent")
-    assert re.search("acme.child has failed.*the disk is full.*Holds up acme.parent has failed", words(entry))
+    assert re.search("acme.child has failed.*the disk is full.*Failed with it acme.parent has failed", words(entry))
     assert re.findall(r'action="([^"]+)"', entry) == [f"/executions/{parent}/retry"]
     assert "<form" not in entries(site, "acme.parent", token="read")[0]
 
@@ -84,6 +84,26 @@ def test_a_parent_is_under_its_failed_subflow_and_one_retry_mends_both(site):
     site.end(parent)
     assert entries(site, "acme.child") == []
     assert "acme.child failed, and has succeeded since" in words(page(site))
+
+
+def test_a_run_that_fails_with_its_own_task_is_not_said_to_be_held_up(site):
+    apply(site, *recorded("airflow-failing-dag"))
+
+    [entry] = entries(site, "exchange rates")
+    assert re.search("See the run Holds up [^ ]*refunds_in_euros was not written$", words(entry))
+
+
+def test_work_that_waits_in_a_paused_flow_is_not_all_well_and_can_be_resumed(new_site):
+    site = new_site()
+    flow, reader = site.flow("load"), Reader(serve(site, anonymous="operate"))
+    reader.post(f"/flows/{flow}/pause")
+    execution = site.start(flow)
+
+    shown = reader.get("/")
+    assert "work waits in 1 paused flow. acme.load is paused, with 1 execution queued. Resume" in shown.words
+    reader.post(re.search('action="([^"]+)"', shown.html)[1])
+    site.end(execution)
+    assert "Nothing is wrong." in reader.get("/").words
 
 
 def test_one_kind_has_ten_places_and_the_rest_of_it_is_a_click_away(site):

@@ -63,10 +63,10 @@ def _of_exporters(figures: HealthJson) -> Iterator[Finding]:
         subject = f"{flow}/{one['taskId']}/{one['id']}"
         if one["lastState"] == "FAILED":
             failure = Finding("EXPORTER", subject, f"{name} has failed", _time(one["lastRun"]), one["error"], flow=flow)
-            failure.execution_id = one["executionId"]
+            failure.execution_id, failure.remedy = one["executionId"], "RUN"
             yield failure
         elif one["lag"] and one["lagSeconds"] > MAX_EXPORT_LAG.total_seconds():
-            yield Finding("EXPORTER", subject, f"{name} is more than a day behind", None, flow=flow)
+            yield Finding("EXPORTER", subject, f"{name} is more than a day behind", None, flow=flow, remedy="RUN")
 
 
 def _of_sources(figures: HealthJson) -> Iterator[Finding]:

@@ -98,6 +98,7 @@ class Delays:
         finding = Finding("HELD", asset or flow, f"{flow} waits for {awaited}", group.first, has_more=has_more)
         finding.plural = f"groups of {flow} wait for {awaited}"
         finding.flow, finding.asset, finding.group_id, finding.partitions = flow, asset, group.id, [key] if key else []
+        finding.remedy = None if any(one.kind == "RUNNING" for one in holds) else "RELEASE"
 
         def needs(kind: str) -> list[Need]:
             names = (name for one in holds if one.kind == kind for name in one.assets)

@@ -7,11 +7,13 @@ from datetime import timedelta
 
 from assetd.model.actors import Actor
 from assetd.model.runs import TaskRunRef, run_id_of
+from assetd.model.states import UNFINISHED
 from assetd.model.values import some_of
 from assetd.model.withheld import told
 from assetd.storage import assets, executions, flows, troubles
 from assetd.storage.database import Database
 from assetd.storage.troubles import MOST_ASSETS, MOST_COUNTED, MOST_JOBS, AssetFailure, FlowFailure, JobFailure
+from assetd.triggers.plan import USE_REPLAY
 from assetd.troubles.findings import Finding, Kind, counted
 
 FAILED_JOBS_KEPT = timedelta(days=7)
@@ -41,7 +43,8 @@ class Failures:
             await self._add_assets(await troubles.of_assets(db, ids))
         if not is_whole:
             self.left_out.append(f"So many assets have failures or failed checks that only {MOST_ASSETS} were read")
-        await self._drop_dead_ids()
+        await self._follow_ids()
+        await self._mark_retired()
         for finding in self.standing:
             finding.error = told(self._actor, finding.error)
         still_failing = {one.flow for one in self.standing if one.kind == "FLOW"}
@@ -68,7 +71,7 @@ class Failures:
                 flow=one.flow,
                 partitions=[one.partition] if one.partition else [],
                 execution_id=one.id,
-                retry_since=one.since,
+                retry_since=None if (one.error or "").endswith(USE_REPLAY) else one.since,
             )
             self._of_flow[one.flow].append(finding)
             self.standing.append(finding)
@@ -139,6 +142,7 @@ class Failures:
             finding.execution_id = finding.run_id = None
         else:
             finding.summary = f"{finding.flow or 'A run of another namespace'} has failed to write {what}"
+            finding.remedy = "RUN" if finding.kind == "FLOW" and finding.flow else None
 
     @staticmethod
     def _of(run: TaskRunRef, finding: Finding) -> Finding:
@@ -147,8 +151,18 @@ class Failures:
         finding.execution_id, finding.run_id = run.execution_id, _run_id(run.task_run_id)
         return finding
 
-    async def _drop_dead_ids(self) -> None:
-        """Keeps only the ids that lead somewhere. A report may give any id, and retention removes runs."""
+    async def _mark_retired(self) -> None:
+        of_flows = [one for one in self.standing if one.kind == "FLOW"]
+        stored = await flows.find_all(self._db, _given(one.flow for one in of_flows)) if of_flows else []
+        retired = {one.key for one in stored if one.removed or one.disabled}
+        for one in (one for one in of_flows if one.flow in retired):
+            one.is_retired, one.remedy = True, None
+
+    async def _follow_ids(self) -> None:
+        """Keeps only the ids that lead somewhere, and tells of a retry that is under way.
+
+        A report may give any id, and retention removes runs.
+        """
         if not (reported := [one for one in self.standing if one.task_id]):
             return
         ours = await executions.statuses(self._db, _given(one.execution_id for one in reported))
@@ -156,6 +170,8 @@ class Failures:
         for one in reported:
             one.execution_id = one.execution_id if one.execution_id in ours else None
             one.run_id = one.run_id if one.run_id in runs else None
+            if one.remedy and one.execution_id and ours[one.execution_id].state in UNFINISHED:
+                one.summary, one.remedy = f"{one.summary}, and is trying again", None
 
 
 def _given(ids: Iterable[str | None]) -> list[str]:

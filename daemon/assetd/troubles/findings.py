@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from assetd.model.times import iso
 from assetd.storage.troubles import MOST_COUNTED
+from assetd.triggers.steps import Remedy
 
 Kind = Literal["FLOW", "JOB", "CHECK", "DEADLINE", "STALE", "HELD", "EXPORTER", "SOURCE", "TRIGGER", "LAG", "PARKED"]
 
@@ -40,6 +41,7 @@ class FindingJson(TypedDict):
     retrySince: Annotated[
         str | None, Field(description="If retrying the flow's executions is a remedy: when the first of them ended.")
     ]
+    remedy: Annotated[Remedy | None, Field(description="What an operator can do to its execution, flow or group.")]
 
 
 class TroubleJson(TypedDict):
@@ -73,6 +75,10 @@ class Finding:
     run_id: str | None = None
     group_id: str | None = None
     retry_since: datetime | None = None
+    remedy: Remedy | None = None
+    """Any but RETRY, which `retry_since` implies."""
+    is_retired: bool = False
+    """Its flow is removed or disabled, so it counts only if it holds something up."""
     family: str | None = None
     """The root run that has reported it, or else the job."""
     causes: list["Finding"] = field(default_factory=list)
@@ -107,7 +113,11 @@ def gather(findings: Sequence[Finding]) -> list[TroubleJson]:
         causes = one.first_causes()
         for id in {crowded.get((cause.kind, cause.subject), f"{cause.kind}:{cause.subject}") for cause in causes}:
             (own if causes == [one] else held_up)[id].append(one)
-    troubles = [_trouble(id, some, held_up[id]) for id, some in own.items()]
+    troubles = [
+        _trouble(id, some, held_up[id])
+        for id, some in own.items()
+        if not all(one.is_retired for one in (*some, *held_up[id]))
+    ]
     return sorted(troubles, key=lambda one: (one["time"] or "~", one["id"]), reverse=True)
 
 
@@ -150,4 +160,5 @@ def _as_one(alike: list[Finding]) -> FindingJson:
         runId=latest.run_id,
         groupId=latest.group_id,
         retrySince=iso(retry_since) if retry_since else None,
+        remedy="RETRY" if retry_since else latest.remedy,
     )
