@@ -2,7 +2,7 @@
 
 import pytest
 
-from assetd.app import executions, flows, jobs, readiness
+from assetd.app import executions, flows, jobs, readiness, runs
 from assetd.model.actors import Actor
 from assetd.model.states import State
 from assetd.model.withheld import told
@@ -48,7 +48,7 @@ def test_a_limited_token_is_not_told_of_a_parent_run_in_another_namespace(site):
     child["run"]["facets"]["parent"]["job"]["namespace"] = "other"
     apply(site, event("START", "theirs", job="app", namespace="other"), child)
 
-    for action, name in ((jobs.show, "child"), (jobs.get, "acme.load")):
+    for action, name in ((runs.show, "child"), (jobs.show, "acme.load")):
         assert "theirs" in str(site.call(action, name))
         assert "theirs" not in str(site.call(action, name, actor=TEAM))
 
@@ -67,13 +67,13 @@ def test_outside_jobs_are_paged_within_the_namespaces_of_a_token(site):
     apply(site, *(report(table(f"t{n}", None), namespace=one, flowId=id) for n, (one, id) in enumerate(keys)))
     actor = Actor("token:two", scope=("z", "a.b.c", "a.b"))
 
-    assert [one["key"] for one in pages(site, jobs.names, "jobs", actor=actor)] == [
+    assert [one["key"] for one in pages(site, jobs.search, "jobs", actor=actor)] == [
         "a.b.c.50%",
         "a.b.c.x",
         "a.b.x",
         "z.x",
     ]
-    assert [one["key"] for one in site.call(jobs.names, words="% A.B")["jobs"]] == ["a.b.c.50%"]
+    assert [one["key"] for one in site.call(jobs.search, words="% A.B")["jobs"]] == ["a.b.c.50%"]
 
 
 def test_a_search_of_many_jobs_says_where_it_has_stopped(site):
@@ -83,8 +83,8 @@ def test_a_search_of_many_jobs_says_where_it_has_stopped(site):
         SELECT n, 'run', now(), 'acme', 'job' || n FROM generate_series(1, 6000) n
     """)
 
-    assert site.call(jobs.names, words="wanted")["jobs"] == []
-    assert [one["key"] for one in pages(site, jobs.names, "jobs", words="wanted")] == ["acme.wanted"]
+    assert site.call(jobs.search, words="wanted")["jobs"] == []
+    assert [one["key"] for one in pages(site, jobs.search, "jobs", words="wanted")] == ["acme.wanted"]
 
 
 def test_each_asset_that_a_job_reads_is_listed_once_and_a_foreign_one_not_at_all(site):

@@ -228,7 +228,7 @@ def test_an_asset_whose_first_run_failed_has_a_page_with_its_name_and_the_error(
     text = page(site, f"/assets/{id}")
     assert "<h1>shop.public.Aufträge</h1>" in text
     assert re.match("Not up to date: a run has failed.*no such schema", words(section(text, "verdict")))
-    assert site.call(assets.labels, [id]) == {id: "shop.public.Aufträge"}
+    assert site.call(lineage.nodes, [id])[id]["label"] == "shop.public.Aufträge"
 
 
 def test_a_deleted_asset_keeps_its_history_for_those_who_could_see_it(site):

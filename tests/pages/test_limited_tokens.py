@@ -187,7 +187,7 @@ def names(site):
     by_parameter = {"asset": asset_ids, "ids": asset_ids, "flow": keys, "job": keys, "parent": runs, "count": [1]}
     by_parameter |= {"uids": [*asset_ids, *(key.replace(".", "/", 1) for key in keys)], "position": positions}
     by_parameter |= {"side": ["inputs", "outputs"], "namespace": ["hidden"], "key": ["any"]}
-    return by_parameter, {"assets": asset_ids, "lineage": asset_ids, "jobs": runs}, executions
+    return by_parameter, {"assets": asset_ids, "lineage": asset_ids, "runs": runs}, executions
 
 
 def test_no_action_tells_of_the_other_namespace(site):
@@ -198,7 +198,7 @@ def test_no_action_tells_of_the_other_namespace(site):
         values = by_parameter | {"id": ids.get(name.partition(".")[0], executions), "upstream": [False, True]}
         taken = action.signature.parameters.parameters
         choices = {key: values[key] + [None] * (one.default is None) for key, one in taken.items() if key in values}
-        if name in ("jobs.runs", "jobs.show", "events.after"):  # Their pairs of parameters would be thousands.
+        if name in ("runs.page", "runs.show", "events.after"):  # Their pairs of parameters would be thousands.
             choices.pop("position" if name == "events.after" else "job")
         for chosen in itertools.product(*choices.values()):
             given = dict(zip(choices, chosen, strict=True))

@@ -6,7 +6,7 @@ from urllib.parse import quote, unquote
 
 import pytest
 
-from assetd.app import assets, jobs
+from assetd.app import assets, runs
 from assetd.catalog import search
 from assetd.web import pages
 from support.api import dataset, event
@@ -67,7 +67,7 @@ def test_the_oddest_names_are_indexed_and_found(site):
     run(search.index_some(site.db))
     for number, name in enumerate(NAMES):
         assert f"{number}{SPACE}"[:150] in [one["id"] for one in site.call(assets.search, words=name)]
-        assert site.call(jobs.show, name, job=f"{SPACE}.{name}", by_name=False)["state"] == "FAILED"
+        assert site.call(runs.show, name, job=f"{SPACE}.{name}", by_name=False)["state"] == "FAILED"
 
 
 def test_every_link_to_what_has_an_odd_name_leads_to_its_page(site):

@@ -11,7 +11,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
-from assetd.app import jobs
+from assetd.app import runs
 from support.api import listen
 from support.lineage import hops
 from support.peers import environment
@@ -160,7 +160,7 @@ def test_a_dag_that_reports_over_openlineage_starts_a_flow_and_its_runs_are_show
     settings["AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT"] = "120"
 
     def states():
-        return {one["job"]: one["state"] for one in site.call(jobs.search) if one["job"].startswith("nightly")}
+        return {one["job"]: one["state"] for one in site.call(runs.newest) if one["job"].startswith("nightly")}
 
     with serving(tmp_path / "airflow", PRODUCER, **settings):
         wait_for(lambda: states().get("nightly") == "FAILED" and "RUNNING" not in states().values(), 600)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import asyncpg
 import pytest
 
-from assetd.app import events, flows, jobs
+from assetd.app import events, flows, jobs, runs
 from assetd.model.reports import digest
 from assetd.model.values import dumps
 from released import surface
@@ -76,8 +76,8 @@ def test_the_longest_names_that_a_release_stored_open_too(upgraded, name):
     upgraded.sql("UPDATE assetd.links SET namespace = $1, flow_id = $2 WHERE asset_id = 'late'", space, name)
     upgraded.sql("DELETE FROM assetd.asset_events WHERE asset_id = 'late' AND kind = 'CREATED'")
 
-    assert upgraded.call(jobs.get, f"{space}.{name}")["lastRun"]["id"] == name
-    assert upgraded.call(jobs.show, name, by_name=False)["state"] == "FAILED"
+    assert upgraded.call(jobs.show, f"{space}.{name}")["lastRun"]["id"] == name
+    assert upgraded.call(runs.show, name, by_name=False)["state"] == "FAILED"
     assert [one["run"]["taskId"] for one in upgraded.call(events.latest, "late", only="failures")] == [name]
 
 
@@ -165,10 +165,10 @@ def test_each_dataset_that_a_release_stored_keeps_its_id(upgraded):
 
 def test_the_outside_runs_that_a_release_stored_are_found_by_their_jobs_and_their_ids(upgraded):
     site = upgraded
-    [job] = [one for one in site.call(jobs.names)["jobs"] if one["key"] == "acme.outside"]
+    [job] = [one for one in site.call(jobs.search)["jobs"] if one["key"] == "acme.outside"]
 
-    assert "first" in [one["id"] for one in site.call(jobs.runs, job=job["key"])["runs"]]
-    assert site.call(jobs.show, "first", by_name=False)["outputs"] == ["a", "locked"]
+    assert "first" in [one["id"] for one in site.call(runs.page, job=job["key"])["runs"]]
+    assert site.call(runs.show, "first", by_name=False)["outputs"] == ["a", "locked"]
     assert "a" in [one["id"] for one in site.call(flows.linked_assets, job["key"], side="outputs")["assets"]]
 
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Key, Span, action
-from assetd.app.jobs import having_foreign_parents
+from assetd.app.runs import having_foreign_parents
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.search import matching
 from assetd.model.actors import Actor
@@ -16,7 +16,7 @@ from assetd.model.checks import CheckJson
 from assetd.model.errors import NotFound
 from assetd.model.fields import AssetId, Many, Map, Name, Namespace, Prose
 from assetd.model.filters import AssetFilter, Condition
-from assetd.model.names import is_hashed, key_of
+from assetd.model.names import key_of
 from assetd.model.problems import validate
 from assetd.model.runs import TaskRunRef
 from assetd.model.times import iso
@@ -27,7 +27,6 @@ from assetd.storage import assets, events, history, links, names, results, schem
 from assetd.storage.results import StandingResult
 
 MOST_RESULTS = 100
-_LONGEST_LABEL = 300
 
 AssetKey = Annotated[Key, AfterValidator(key_of), Field(description="The asset's id, or another of its names.")]
 Owner = Annotated[Key | None, Field(description="Act as the holder of this user's locks. It takes `operate`.")]
@@ -186,20 +185,6 @@ async def resolve(runtime: Runtime, actor: Actor, id: AssetKey) -> str:
     """Give the id that a name leads to, or else the name itself."""
     found = (await assets.mentioned(runtime.db, [id]))[id]
     return found.id if actor.sees(found.namespace) else id
-
-
-@action("read")
-async def labels(runtime: Runtime, actor: Actor, ids: Many[Key]) -> dict[str, str]:
-    """Give what people call each of these assets: its id, or if that ends in a hash its dataset's name."""
-    db, hashed = runtime.db, [id for id in ids if is_hashed(id)]
-    seen = [id for id, one in (await assets.mentioned(db, hashed)).items() if actor.sees(one.namespace)]
-    named = await assets.named(db, seen, with_assets=False) if seen else {}
-    given = {id: one.dataset.name for id, one in named.items() if one.dataset}
-    # A dataset's name is kept with its first write. Till then only its events have it.
-    for id, past in (await history.last_seen(db, [id for id in seen if id not in given])).items():
-        given[id] = past.asset["metadata"].get("openlineage_name", "")
-    known = {id: name[-_LONGEST_LABEL:] for id, name in given.items() if name and isinstance(name, str)}
-    return {id: id for id in ids} | {id: id.rpartition(":")[0] for id in hashed} | known
 
 
 @action("read")

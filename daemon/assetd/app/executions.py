@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from assetd.app.actions import Amount, Key, Position, action
 from assetd.app.flows import FlowKey, readable
-from assetd.app.jobs import having_foreign_parents
+from assetd.app.runs import having_foreign_parents
 from assetd.flows.steps import SUBFLOW
 from assetd.model.actors import Actor
 from assetd.model.errors import NotFound

@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from assetd.app.actions import Amount, Key, action
-from assetd.app.assets import AssetKey, find, labels
+from assetd.app.assets import AssetKey, find
 from assetd.catalog import graph as graphs
 from assetd.catalog import impact as impacts
 from assetd.catalog import renaming
@@ -19,16 +19,18 @@ from assetd.model.assets import Declaration
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.fields import AssetId, Many, Name
 from assetd.model.graph import WalkJson
-from assetd.model.names import Dataset
+from assetd.model.names import Dataset, is_hashed
 from assetd.model.problems import Invalid, remedy, validate
 from assetd.model.times import iso
 from assetd.model.values import Json
 from assetd.openlineage.datasets import claims
 from assetd.runtime import Runtime
-from assetd.storage import assets, links
+from assetd.storage import assets, history, links
 from assetd.storage import nodes as stored_nodes
 
 log = structlog.get_logger()
+
+_LONGEST_LABEL = 300
 
 
 class RenamedJson(TypedDict):
@@ -127,7 +129,7 @@ async def nodes(
     """Say what each of these assets and flows is called, when it was last written, and whether its last run failed."""
     ids = [uid for uid in uids if "/" not in uid]
     flows = {uid: (uid.partition("/")[0], uid.partition("/")[2]) for uid in uids if "/" in uid}
-    called = await labels(runtime, actor, ids) | {uid: flow_id for uid, (_, flow_id) in flows.items()}
+    called = await _labels(runtime, actor, ids) | {uid: flow_id for uid, (_, flow_id) in flows.items()}
     found = {
         uid: NodeStateJson(
             label=label, namespace=None, type=None, datasetNamespace=None, lastWrite=None, lastFailure=None
@@ -146,6 +148,19 @@ async def nodes(
         found[uid]["namespace"] = namespace
         found[uid]["lastFailure"] = iso(failed) if failed and actor.sees(namespace) else None
     return found
+
+
+async def _labels(runtime: Runtime, actor: Actor, ids: list[str]) -> dict[str, str]:
+    """What people call each of these assets: its id, or if that ends in a hash its dataset's name."""
+    db, hashed = runtime.db, [id for id in ids if is_hashed(id)]
+    seen = [id for id, one in (await assets.mentioned(db, hashed)).items() if actor.sees(one.namespace)]
+    named = await assets.named(db, seen, with_assets=False) if seen else {}
+    given = {id: one.dataset.name for id, one in named.items() if one.dataset}
+    # A dataset's name is kept with its first write. Till then only its events have it.
+    for id, past in (await history.last_seen(db, [id for id in seen if id not in given])).items():
+        given[id] = past.asset["metadata"].get("openlineage_name", "")
+    known = {id: name[-_LONGEST_LABEL:] for id, name in given.items() if name and isinstance(name, str)}
+    return {id: id for id in ids} | {id: id.rpartition(":")[0] for id in hashed} | known
 
 
 @action("read")

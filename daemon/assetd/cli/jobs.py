@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from cyclopts import App, Parameter
 
-from assetd.cli.actions import jobs
+from assetd.cli.actions import runs
 from assetd.cli.output import DEFAULT, Columns, Output, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
 
@@ -34,7 +34,7 @@ async def list_runs(*, job: str | None = None, state: str | None = None, output:
     """
     wanted: dict[str, Any] = {"job": job, "state": state}
     async with session() as call:
-        await output.many(call(jobs.search, **wanted), _COLUMNS)
+        await output.many(call(runs.newest, **wanted), _COLUMNS)
 
 
 @app.command
@@ -43,7 +43,7 @@ async def show(
 ) -> None:
     """Show a run of an outside job, with the runs that it is the parent of."""
     async with session() as call:
-        run = await call(jobs.show, id=id)
+        run = await call(runs.show, id=id)
     if output.json:
         print_json(run)
         return

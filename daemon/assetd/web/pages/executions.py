@@ -1,45 +1,22 @@
 """The list of executions, and the page of one: why did it fail, and what does that hold up?"""
 
-from collections.abc import Awaitable
-from typing import Any, TypeVar
+from typing import Any
 
 from aiohttp import web
 
 from assetd.app import assets, executions, flows, outcomes, readiness
 from assetd.app.executions import NEWEST
 from assetd.formats.terminal import plain
-from assetd.model.errors import BadInput, NotFound, UnknownFlow
+from assetd.model.errors import BadInput, NotFound
 from assetd.model.states import State
 from assetd.model.values import Json
 from assetd.web.pages.links import url
-from assetd.web.pages.paging import PAGE, Page, first_page, query
+from assetd.web.pages.lookups import chosen_flow, if_found
+from assetd.web.pages.paging import PAGE, Page, first_page, most_rows, query
 from assetd.web.pages.rendering import see_other, show
 from assetd.web.routes import Call, Route
 
-T = TypeVar("T")
-
 _LOG_LINES = 1000
-
-
-def most_rows(call: Call) -> int:
-    """How many rows a list within a page has, at first and when the reader asks for more."""
-    return 2000 if call.text("all") else PAGE
-
-
-async def if_found(work: Awaitable[T]) -> T | None:
-    try:
-        return await work
-    except (NotFound, UnknownFlow):
-        return None
-
-
-async def chosen_flow(call: Call) -> Json:
-    """What the filter `flow` means: a key, or the id of only one flow. If it is neither, `near` has the candidates."""
-    text, known = call.text("flow").strip(), await call(flows.names)
-    fitting = [one["key"] for one in known if one["key"] == text] or [one["key"] for one in known if one["id"] == text]
-    key = fitting[0] if len(fitting) == 1 else None
-    near = fitting or [one["key"] for one in known if text.lower() in one["key"].lower()]
-    return {"text": key or text, "key": key, "is_valid": bool(key or not text), "near": near, "known": known}
 
 
 async def execution_list(call: Call) -> web.Response:

@@ -5,16 +5,17 @@ from typing import Literal
 
 from aiohttp import web
 
-from assetd.app import assets, executions, flows, jobs, readiness
+from assetd.app import assets, executions, flows, jobs, readiness, runs
 from assetd.app.executions import NEWEST
 from assetd.app.flows import FlowDetailsJson, ListedFlowJson
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.runs import run_id_of
 from assetd.model.states import State
 from assetd.model.values import Json
-from assetd.web.pages.executions import if_found, listed_executions, most_rows
+from assetd.web.pages.executions import listed_executions
 from assetd.web.pages.links import url
-from assetd.web.pages.paging import PAGE, query
+from assetd.web.pages.lookups import if_found
+from assetd.web.pages.paging import PAGE, most_rows, query
 from assetd.web.pages.rendering import see_other, show
 from assetd.web.routes import Call, Route
 
@@ -37,7 +38,7 @@ async def flow_list(call: Call) -> web.Response:
     if not jobs_after:
         ours = [one for one in await call(flows.search, words=words) if one["key"] > after and _FILTERS[only](one)]
     if not after and only in ("", "failing"):
-        outside = await call(jobs.names, words=words, failing=bool(only), after=jobs_after, limit=_RUNS)
+        outside = await call(jobs.search, words=words, failing=bool(only), after=jobs_after, limit=_RUNS)
     return await show(
         call,
         "flows",
@@ -54,8 +55,8 @@ async def flow_list(call: Call) -> web.Response:
 async def flow_or_job(call: Call, id: str) -> web.Response:
     if flow := await if_found(call(flows.show, id)):
         return await _flow(call, flow)
-    job = await call(jobs.get, id)
-    page = await call(jobs.runs, job=id, before=call.text("before"), limit=_RUNS)
+    job = await call(jobs.show, id)
+    page = await call(runs.page, job=id, before=call.text("before"), limit=_RUNS)
     standing = {id for one in job["failures"] for id in (one["taskRunId"], run_id_of(one["taskRunId"] or ""))}
     failed = (one for one in page["runs"] if one["state"] == State.FAILED and one["id"] in standing)
     unwritten = sorted({asset_id for one in failed for asset_id in one["outputs"]})
@@ -96,11 +97,11 @@ async def run(call: Call, id: str) -> web.Response:
     ours = await if_found(call(executions.get, id))
     if ours and key in (None, f"{ours['namespace']}.{ours['flowId']}"):
         return see_other(url("execution", id))
-    if not (found := await if_found(call(jobs.show, id, job=key, task=task, by_name=False))):
+    if not (found := await if_found(call(runs.show, id, job=key, task=task, by_name=False))):
         if key and await _has_page(call, key):
             return await show(call, "forgotten_run", id=id, key=key)
         raise NotFound(f"there is no run {id!r:.160}, or it is no longer kept")
-    page = await call(jobs.runs, parent=found["id"], job=key, before=call.text("before")) if found["children"] else None
+    page = await call(runs.page, parent=found["id"], job=key, before=call.text("before")) if found["children"] else None
     most = most_rows(call)
     # A parent may name all that its children write, so the newest child that names an asset decides.
     states = {id: one["state"] for one in (found, *reversed(found["children"])) for id in one["outputs"]}
@@ -112,7 +113,7 @@ async def run(call: Call, id: str) -> web.Response:
 
 
 async def _has_page(call: Call, key: str) -> bool:
-    job, flow = await if_found(call(jobs.get, key)), await if_found(call(flows.show, key))
+    job, flow = await if_found(call(jobs.show, key)), await if_found(call(flows.show, key))
     return bool(job or flow)
 
 

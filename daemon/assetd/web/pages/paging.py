@@ -4,6 +4,8 @@ from collections.abc import AsyncIterator, Callable
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
+from assetd.web.routes import Call
+
 T = TypeVar("T")
 
 PAGE = 50
@@ -26,6 +28,11 @@ async def first_page(items: AsyncIterator[T], size: int, length_of: Callable[[T]
         found.append(item)
         length += length_of(item)
     return Page(found, None)
+
+
+def most_rows(call: Call) -> int:
+    """How many rows a list within a page has, at first and when the reader asks for more."""
+    return 2000 if call.text("all") else PAGE
 
 
 def query(**parameters: object) -> str:

@@ -9,8 +9,8 @@ from assetd.app import executions, flows, mending, readiness
 from assetd.app.actions import Action
 from assetd.model.states import State
 from assetd.model.times import iso, parse_time
-from assetd.web.pages.executions import if_found
 from assetd.web.pages.links import url
+from assetd.web.pages.lookups import if_found
 from assetd.web.pages.paging import first_page
 from assetd.web.pages.rendering import see_other, show
 from assetd.web.routes import Call, Route

@@ -11,7 +11,7 @@ import jinja2
 from aiohttp import web
 from markupsafe import Markup, escape
 
-from assetd.app import assets
+from assetd.app import lineage
 from assetd.formats.terminal import plain
 from assetd.model.values import Json, as_text, counted, printable
 from assetd.web.access import ACTOR, IS_SIGNED_IN
@@ -34,8 +34,8 @@ async def show(call: Call, page: str, http_status: int = 200, /, **values: Any) 
     """Renders a page for its reader, and looks up the labels of all its assets at once."""
     text = _text(call.request, page, now=call.runtime.db.now(), **values)
     if ids := {unquote(id) for id in links.UNLABELLED.findall(text)}:
-        labels = await call(assets.labels, sorted(ids))
-        text = links.UNLABELLED.sub(lambda found: escape(printable(labels[unquote(found[1])])), text)
+        nodes = await call(lineage.nodes, sorted(ids))
+        text = links.UNLABELLED.sub(lambda found: escape(printable(nodes[unquote(found[1])]["label"])), text)
     return _response(text, http_status)
 
 

@@ -4,9 +4,9 @@ from aiohttp import web
 
 from assetd.app import executions, flows, readiness
 from assetd.model.errors import NotFound
-from assetd.web.pages.executions import chosen_flow, if_found, most_rows
 from assetd.web.pages.links import url
-from assetd.web.pages.paging import PAGE, query
+from assetd.web.pages.lookups import chosen_flow, if_found
+from assetd.web.pages.paging import PAGE, most_rows, query
 from assetd.web.pages.rendering import see_other, show
 from assetd.web.routes import Call, Route
 
