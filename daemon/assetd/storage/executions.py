@@ -24,7 +24,7 @@ _SELECT = """
         partition, created, started, ended, labels, outputs,
         (SELECT namespace FROM assetd.flows WHERE key = (SELECT flow FROM assetd.executions WHERE id = e.parent))
             AS parent_namespace
-    FROM assetd.executions e JOIN assetd.flows f ON f.key = e.flow
+    FROM assetd.executions e, LATERAL (SELECT namespace, id FROM assetd.flows WHERE key = e.flow LIMIT 1) f
 """
 _FOUND_BY = """(
     SELECT * FROM assetd.executions WHERE {} AND seq < $before

@@ -96,8 +96,8 @@ async def load(db: Queries, wanted: Wanted, *, after: int, up_to: int, run_timeo
                         AND (name = '') IS FALSE  -- as an index has it
                         AND (since >= coalesce((writes ->> 4)::bigint, 0) OR root = writes ->> 5) LIMIT 100)
                     UNION ALL
-                    SELECT * FROM assetd.results
-                    WHERE asset_id = a.id AND until IS NULL AND since >= coalesce((writes ->> 1)::bigint, 0)
+                    (SELECT * FROM assetd.results WHERE asset_id = a.id AND until IS NULL
+                        AND since >= coalesce((writes ->> 1)::bigint, 0) ORDER BY since)
                 ) r
             UNION ALL
             SELECT r.* FROM (SELECT DISTINCT id FROM spans WHERE checked) s, LATERAL (

@@ -101,7 +101,7 @@ async def activity(db: Queries, key: str) -> Activity:
     sql = f"""
         SELECT {count("state = 'QUEUED' AND flow = ANY (ARRAY[$key::text]) ORDER BY flow, backfill")},
             {count("state = 'RUNNING' AND flow = ANY (ARRAY[$key]) ORDER BY flow")},
-            {count("ended IS NOT NULL AND state = ANY (ARRAY['FAILED']) AND flow = $key ORDER BY state, seq")},
+            {count("state = 'FAILED' AND flow = ANY (ARRAY[$key]) ORDER BY flow, coalesce(partition, '')")},
             {count("state = 'QUEUED' AND flow = ANY (ARRAY[$key]) AND backfill ORDER BY flow, backfill")}
     """
     [row] = await db.fetch(sql, key=key)

@@ -62,7 +62,10 @@ def _of_task(rows: str, link: str) -> str:
 
 
 def _is_stale(link: str) -> str:
-    """SQL that says whether a link is stale because of its flow or its job. `$kept` is `retention.events`."""
+    """SQL that says whether a link is stale because of its flow or its job. `$kept` is `retention.events`.
+
+    The job is not looked up for a link that has no revision, and was seen too lately for any job to have outlived it.
+    """
     jobs = _of_task(f"assetd.jobs WHERE flow = assetd.flow_hash({link}.namespace, {link}.flow_id)", link)
     return f"""(
         {link}.revision > 0 AND coalesce((
@@ -70,7 +73,7 @@ def _is_stale(link: str) -> str:
                 AND reporting IS NOT NULL
             FROM assetd.flows WHERE key = {link}.namespace || '.' || {link}.flow_id
         ), false)
-        OR NOT {link}.declared AND (
+        OR NOT {link}.declared AND ({link}.revision > 0 OR {link}.seen + $kept::interval < now()) IS TRUE AND (
             SELECT bool_or({link}.revision BETWEEN 1 AND revision - 1 OR seen > {link}.seen + $kept::interval)
             FROM {jobs} j
         ) IS TRUE
@@ -86,6 +89,11 @@ def _is_rewritten(source: str, target: str) -> str:
             SELECT bool_or((ran, seen) > (coalesce({source}.ran, '-infinity'), {source}.seen)) FROM {rewrites} r
         ) IS TRUE
     )"""
+
+
+def _id_of(link: str) -> str:
+    """SQL for the id of a link's asset. Only a flow's file may call that by another name."""
+    return f"CASE WHEN {link}.declared THEN {resolved(f'{link}.asset_id')} ELSE {link}.asset_id END"
 
 
 def _of_asset(asset_id: str, output: bool) -> str:
@@ -113,7 +121,7 @@ async def neighbours(
             ) near
             LEFT JOIN LATERAL (
                 SELECT * FROM (
-                    SELECT {resolved("l.asset_id")} AS id, declared, {_is_stale("l")} OR {rewritten} AS stale
+                    SELECT {_id_of("l")} AS id, declared, {_is_stale("l")} OR {rewritten} AS stale
                     FROM assetd.links l WHERE bundle = near.bundle AND output = {not upstream} OFFSET 0
                 ) l
                 WHERE $stale_too OR NOT stale OR {not upstream} LIMIT $limit
@@ -140,37 +148,41 @@ async def neighbours_in_order(
 
     After a flow's assets may come a step to none, whether or not it had any.
     """
-    # Whether a link is stale takes long to tell, so that is asked only after sorting, of those that are needed.
+    # Only the asset's own links are all read, to sort their flows. The join keeps that order, and stops at the limit.
     rewritten = _is_rewritten("far", "near") if upstream else _is_rewritten("near", "far")
     sql = f"""
-        SELECT DISTINCT ON (p.namespace, p.flow_id, place)
-            p.namespace, p.flow_id, other.id AS other, other.failed IS NOT NULL AS has_failed
-        FROM (
-            SELECT namespace COLLATE "C", flow_id COLLATE "C", place, near.ctid AS near_row, far_row
-            FROM assetd.links near, LATERAL (
-                SELECT ctid, CASE WHEN declared THEN {resolved("l.asset_id")} ELSE asset_id END
-                FROM assetd.links l WHERE bundle = near.bundle AND output = {not upstream}
-                UNION ALL SELECT NULL, '~'
-            ) far (far_row, place)
+        SELECT f.namespace, f.flow_id, step.* FROM (
+            SELECT namespace COLLATE "C", flow_id COLLATE "C", array_agg(ctid) AS near_rows FROM assetd.links
             WHERE asset_id = ANY ({known_as("$id::text")}) AND output = {upstream} AND {_in_scope("namespace")}
-                AND (namespace COLLATE "C", flow_id COLLATE "C", place) > ($namespace, $flow_id, $other)
-            ORDER BY 1, 2, 3 OFFSET 0
-        ) p
-            JOIN LATERAL (SELECT * FROM assetd.links WHERE ctid = near_row LIMIT 1) near ON true
-            LEFT JOIN LATERAL (SELECT * FROM assetd.links WHERE ctid = far_row LIMIT 1) far ON true
-            LEFT JOIN LATERAL (
-                SELECT place AS id, max(failed) AS failed FROM assetd.assets WHERE id = place
-                HAVING coalesce(bool_or(namespace IS NULL OR {_in_scope("namespace")}), far.declared)
-            ) other ON true
-        WHERE CASE
-            WHEN {_is_stale("near")} THEN false
-            WHEN far_row IS NOT NULL THEN other.id IS NOT NULL AND NOT ({_is_stale("far")} OR {rewritten})
-            ELSE {upstream} OR (
-                SELECT bool_and({_is_stale("l")} OR {_is_rewritten("near", "l")})
-                FROM (SELECT * FROM assetd.links WHERE bundle = near.bundle AND output LIMIT 100) l
-            ) IS NOT TRUE
-        END
-        ORDER BY p.namespace, p.flow_id, place LIMIT $limit
+                AND (namespace COLLATE "C", flow_id COLLATE "C") >= ($namespace, $flow_id)
+            GROUP BY 1, 2 ORDER BY 1, 2 OFFSET 0
+        ) f, LATERAL (
+            SELECT DISTINCT ON (place) other.id AS other, other.failed IS NOT NULL AS has_failed
+            FROM (
+                SELECT place, near_row, far_row FROM unnest(near_rows) near_row, LATERAL (
+                    SELECT ctid, {_id_of("l")} FROM assetd.links l
+                    WHERE bundle = (SELECT bundle FROM assetd.links WHERE ctid = near_row) AND output = {not upstream}
+                    UNION ALL SELECT NULL, '~'
+                ) far (far_row, place)
+                WHERE (f.namespace, f.flow_id, place) > ($namespace, $flow_id, $other) ORDER BY place OFFSET 0
+            ) p
+                JOIN LATERAL (SELECT * FROM assetd.links WHERE ctid = near_row LIMIT 1) near ON true
+                LEFT JOIN LATERAL (SELECT * FROM assetd.links WHERE ctid = far_row LIMIT 1) far ON true
+                LEFT JOIN LATERAL (
+                    SELECT place AS id, max(failed) AS failed FROM assetd.assets WHERE id = place
+                    HAVING coalesce(bool_or(namespace IS NULL OR {_in_scope("namespace")}), far.declared)
+                ) other ON true
+            WHERE CASE
+                WHEN {_is_stale("near")} THEN false
+                WHEN far_row IS NOT NULL THEN other.id IS NOT NULL AND NOT ({_is_stale("far")} OR {rewritten})
+                ELSE {upstream} OR (
+                    SELECT bool_and({_is_stale("l")} OR {_is_rewritten("near", "l")})
+                    FROM (SELECT * FROM assetd.links WHERE bundle = near.bundle AND output LIMIT 100) l
+                ) IS NOT TRUE
+            END
+            ORDER BY place LIMIT $limit
+        ) step
+        LIMIT $limit
     """
     place = {"namespace": after.namespace, "flow_id": after.flow_id, "other": after.other or "~"}
     return await db.records(Step, sql, id=asset_id, kept=kept, scope=scope, limit=limit, **place)

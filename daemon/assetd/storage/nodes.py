@@ -42,14 +42,14 @@ async def flow_failures(db: Queries, flows: Collection[tuple[str, str]]) -> list
     sql = """
         SELECT greatest(
             (
-                SELECT max((failure::json ->> 0)::timestamptz) FROM assetd.jobs
-                WHERE flow = assetd.flow_hash(w.namespace, w.flow_id) AND failure <> '[]'
+                SELECT max((failure::json ->> 0)::timestamptz) FILTER (WHERE failure <> '[]') FROM assetd.jobs
+                WHERE flow = assetd.flow_hash(w.namespace, w.flow_id)
             ), (
                 SELECT CASE WHEN state = 'FAILED' THEN ended END FROM (
-                    SELECT seq, state, ended FROM assetd.executions
+                    SELECT flow, seq, state, ended FROM assetd.executions
                     WHERE flow = ANY (ARRAY[w.namespace || '.' || w.flow_id]) ORDER BY flow DESC, seq DESC LIMIT 1000
                 ) latest
-                WHERE state IN ('SUCCESS', 'WARNING', 'FAILED') ORDER BY seq DESC LIMIT 1
+                WHERE state IN ('SUCCESS', 'WARNING', 'FAILED') ORDER BY flow DESC, seq DESC LIMIT 1
             )
         )
         FROM unnest($namespaces::text[], $ids::text[]) WITH ORDINALITY w (namespace, flow_id) ORDER BY ordinality

@@ -144,7 +144,9 @@ async def find(db: Queries, run_id: str, flow: str | None, task_id: str | None) 
     reports = f"""
         SELECT * FROM (
             ({with_id("taskRunId")})
-            UNION ALL SELECT * FROM assetd.lineage_events WHERE position = $number AND received IS NULL
+            UNION ALL
+            SELECT * FROM (SELECT * FROM assetd.lineage_events WHERE position = $number LIMIT 1) e
+            WHERE received IS NULL
         ) r
         WHERE coalesce(namespace || '.' || flow_id = $flow, true) AND coalesce(task_id = $task_id, true)
             AND {_IS_OUTSIDE}

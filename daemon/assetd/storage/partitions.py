@@ -85,9 +85,10 @@ async def page(db: Queries, asset_id: str, after: tuple[str, str], *, before: st
             SELECT bool_or(failed AND name = '') AS has_failed,
                 array_agg(name) FILTER (WHERE failed AND name <> '') AS failed_checks
             FROM (
-                SELECT DISTINCT ON (name) name, failed FROM assetd.results
-                WHERE asset_id = $id AND until IS NULL AND sort_key IN (p.sort_key, '')
-                    AND (sort_key <> '' OR name <> '' AND since >= p.last)
+                SELECT DISTINCT ON (name) name, failed FROM unnest(ARRAY[p.sort_key, '']) place, LATERAL (
+                    SELECT * FROM assetd.results WHERE asset_id = $id AND until IS NULL AND sort_key = place OFFSET 0
+                ) r
+                WHERE sort_key <> '' OR name <> '' AND since >= p.last
                 ORDER BY name, since DESC, id DESC
             ) latest
         ) r

@@ -69,8 +69,11 @@ async def store(tx: Transaction, changes: Sequence[ResultChange], now: datetime)
                 SELECT id FROM (
                     SELECT * FROM assetd.results WHERE asset_id = $asset_id AND until IS NULL AND $everywhere
                     UNION ALL
-                    SELECT * FROM assetd.results WHERE asset_id = $asset_id AND until IS NULL AND NOT $everywhere
-                        AND sort_key = ANY ($places::text[])
+                    SELECT r.* FROM unnest($places::text[]) place, LATERAL (
+                        SELECT * FROM assetd.results
+                        WHERE asset_id = $asset_id AND until IS NULL AND sort_key = place OFFSET 0
+                    ) r
+                    WHERE NOT $everywhere
                 ) r
                 WHERE coalesce(name = $name::text, $is_whole OR sort_key <> '' OR name = '' OR root = $root::text)
                     AND (NOT $is_recovery OR ARRAY[run ->> 0, run ->> 1, run ->> 2] = $job::text[])
@@ -178,7 +181,7 @@ async def of_asset(db: Queries, asset_id: str, limit: int) -> list[StandingResul
             (SELECT * FROM assetd.results WHERE asset_id = $id AND until IS NULL AND failed
                 ORDER BY sort_key DESC LIMIT $limit)
             UNION ALL
-            (SELECT * FROM assetd.results WHERE asset_id = $id AND until IS NULL AND NOT failed
+            (SELECT * FROM assetd.results WHERE asset_id = $id AND until IS NULL AND NOT failed AND since IS NOT NULL
                 ORDER BY since DESC LIMIT $limit)
             LIMIT $limit
         ) r

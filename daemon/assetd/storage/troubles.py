@@ -92,7 +92,7 @@ def _visible(namespace: str) -> str:
 def _distinct(name: str, value: str, rows: str) -> str:
     """SQL for a table of the distinct values among some rows. It hops through an index that starts with them."""
     return f"""{name} (value) AS (
-        (SELECT {value} FROM {rows} ORDER BY {value} LIMIT 1)
+        (SELECT {value} FROM {rows} AND {value} IS NOT NULL ORDER BY {value} LIMIT 1)
         UNION ALL
         SELECT (SELECT {value} FROM {rows} AND {value} > {name}.value ORDER BY {value} LIMIT 1)
         FROM {name} WHERE value IS NOT NULL
@@ -108,12 +108,20 @@ async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
     partition = "coalesce(partition, '')"
 
     def last_success(column: str, among: str) -> str:
-        # `flow || ''` keeps the planner to the index of partitions.
-        newest = f"state IN ('SUCCESS', 'WARNING') AND seq {among} ORDER BY seq DESC LIMIT 1"
-        return f"""CASE p.key
-            WHEN '' THEN (SELECT {column} FROM assetd.executions WHERE flow = f.key AND {newest})
-            ELSE (SELECT {column} FROM assetd.executions WHERE partition = p.key AND flow || '' = f.key AND {newest})
-        END"""
+        # With `=` on an index's first column, a plan may rather walk back through all executions by their seq.
+        rows = f"SELECT seq, ended FROM assetd.executions WHERE seq {among}"
+        return f"""CASE p.key WHEN '' THEN (
+            SELECT {column} FROM unnest('{{SUCCESS,WARNING}}'::text[]) s (wanted), LATERAL (
+                {rows} AND ended IS NOT NULL AND state = ANY (ARRAY[wanted]) AND flow = f.key
+                ORDER BY state DESC, seq DESC LIMIT 1
+            ) e
+            ORDER BY seq DESC LIMIT 1
+        ) ELSE (
+            SELECT {column} FROM (
+                {rows} AND partition = ANY (ARRAY[p.key]) AND flow || '' = f.key AND state IN ('SUCCESS', 'WARNING')
+                ORDER BY partition DESC, seq DESC LIMIT 1
+            ) e
+        ) END"""
 
     sql = f"""
         WITH RECURSIVE {_distinct("keys", "flow", "assetd.executions WHERE state = 'FAILED'")},
@@ -227,12 +235,15 @@ async def stored_runs(db: Queries, ids: Collection[str]) -> set[str]:
 
 
 async def watching_triggers(db: Queries, scope: Scope) -> list[TimedTrigger]:
-    """The Deadlines and the FreshnessTriggers that are at work, and the triggers whose groups expire."""
+    """The Deadlines and the FreshnessTriggers that have found something amiss, and the triggers whose groups expire."""
     sql = f"""
         SELECT t.flow, t.id, source, memo FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
         WHERE NOT suspended AND {_visible("f.namespace")} AND CASE
-            WHEN timed THEN due IS NOT NULL AND source ->> 'type' ~ '(Deadline|FreshnessTrigger)$'
-            ELSE source ->> 'expireAfter' IS NOT NULL
+            WHEN NOT timed THEN source ->> 'expireAfter' IS NOT NULL
+            WHEN memo -> 'stale' ->> 0 IS NOT NULL OR (
+                SELECT true FROM assetd.executions
+                WHERE (flow, trigger_id) = (t.flow, t.id) AND tick IS NOT NULL AND NOT backfill ORDER BY tick LIMIT 1
+            ) THEN due IS NOT NULL AND source ->> 'type' ~ '(Deadline|FreshnessTrigger)$'
         END
     """
     return await db.records(TimedTrigger, sql, scope=scope)

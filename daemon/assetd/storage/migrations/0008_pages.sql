@@ -1,10 +1,13 @@
 -- What the pages need to be as quick on a large catalog as on a small one.
+--
+-- To a plan that is made while a table is tiny, all its indexes look alike, and it may read the whole of one. A predicate
+-- that one of an index's columns IS NOT NULL leaves out no row, but keeps that index to the statements that name the column.
 
 -- The overview. These hold only what has failed, so work that succeeds does not write them.
 CREATE INDEX failed_by_partition ON assetd.executions (flow, coalesce(partition, ''), seq) WHERE state = 'FAILED';
 CREATE INDEX failed_by_namespace ON assetd.jobs (split_part(failure, '"', 4), seen) WHERE failure <> '[]';
 CREATE INDEX failed_by_reporter ON assetd.results (((run ->> 0) || '/' || left(run ->> 1, 200)), since)
-WHERE until IS NULL AND failed;
+WHERE until IS NULL AND failed AND (run ->> 0) || '/' || left(run ->> 1, 200) IS NOT NULL;
 CREATE INDEX failed_by_kind ON assetd.results (asset_id, (name = ''), sort_key) WHERE until IS NULL AND failed;
 
 -- An asset's history.
@@ -25,6 +28,9 @@ CREATE INDEX ON assetd.asset_events (asset_id, position) WHERE output AND run ->
 
 -- A few assets with many partitions may hold most results. A plan must not expect that of each, and walk them all.
 ALTER TABLE assetd.results ALTER COLUMN asset_id SET (n_distinct = -0.2);
+
+DROP INDEX assetd.results_asset_id_since_idx;
+CREATE INDEX ON assetd.results (asset_id, since) WHERE until IS NULL AND since IS NOT NULL;
 
 -- Searching assets.
 
@@ -121,8 +127,10 @@ CREATE INDEX ON assetd.executions (state, flow, seq) WHERE ended IS NOT NULL;
 DROP INDEX assetd.firings_execution_id_idx;
 CREATE INDEX ON assetd.firings (execution_id, position) WHERE execution_id IS NOT NULL;
 
-DROP INDEX assetd.links_flow_hash_idx;
-CREATE INDEX ON assetd.links (assetd.flow_hash(namespace, flow_id), output, asset_id);
+DROP INDEX assetd.links_flow_hash_idx, assetd.links_bundle_output_idx;
+CREATE INDEX ON assetd.links (bundle, output) WHERE bundle IS NOT NULL;
+CREATE INDEX ON assetd.links (assetd.flow_hash(namespace, flow_id), output, asset_id)
+WHERE assetd.flow_hash(namespace, flow_id) IS NOT NULL;
 
 -- A job gets its name, so that jobs can be listed. Those of schema 1 are known only by their links.
 ALTER TABLE assetd.jobs ADD COLUMN namespace text COLLATE "C", ADD COLUMN flow_id text COLLATE "C";
