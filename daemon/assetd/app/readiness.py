@@ -72,7 +72,11 @@ class CancelledJson(TypedDict):
     running: int
 
 
-async def judge_of(runtime: Runtime) -> Judge:
+def judge_of(runtime: Runtime) -> Judge:
+    return Judge(runtime.db, runtime.config, runtime.flows)
+
+
+async def _judge_with_all_triggers(runtime: Runtime) -> Judge:
     return await Judge.of_stored_triggers(runtime.db, runtime.config, runtime.flows)
 
 
@@ -91,9 +95,9 @@ async def waiting(
     if flow and stored:
         await runtime.flows.find(flow, actor, even_removed=True)
     keys = [one.key for one in stored if actor.sees(one.namespace) and flow in (None, one.key)]
-    place, left, judge = GroupKey(*[*after.split("/", 2), "", ""][:3]), 2**31 if limit is None else limit, None
+    place, left = GroupKey(*[*after.split("/", 2), "", ""][:3]), 2**31 if limit is None else limit
+    judge = judge_of(runtime)
     while left and (page := await groups.following(runtime.db, keys, place, min(left, groups.PAGE))):
-        judge = judge or await judge_of(runtime)
         for one in await _described(judge, actor, page):
             if suspended or not one["suspended"]:
                 left -= 1
@@ -104,7 +108,7 @@ async def waiting(
 @action("read")
 async def group(runtime: Runtime, actor: Actor, id: GroupId, *, most_events: Amount = 100) -> GroupDetailsJson:
     """Show a group that waits, with its last events."""
-    found = await _described(await judge_of(runtime), actor, await groups.by_id(runtime.db, [id]))
+    found = await _described(judge_of(runtime), actor, await groups.by_id(runtime.db, [id]))
     if not (found and actor.sees(found[0]["namespace"])):
         raise NotFound(f"no group {id!r:.80} waits")
     waited = await events.causes(runtime.db, id, most_events, briefly=True)
@@ -137,13 +141,13 @@ async def _described(judge: Judge, actor: Actor, page: list[Group]) -> list[Grou
 @action("operate", all_namespaces=True)
 async def release(runtime: Runtime, actor: Actor, id: GroupId) -> None:
     """Start a group's execution now, whatever holds it. The execution gets the group's id."""
-    await end_group(await judge_of(runtime), id, drop=False, by=actor.name)
+    await end_group(judge_of(runtime), id, drop=False, by=actor.name)
 
 
 @action("operate", all_namespaces=True)
 async def drop(runtime: Runtime, actor: Actor, id: GroupId) -> None:
     """End a group as a CANCELLED execution, which gets the group's id."""
-    await end_group(await judge_of(runtime), id, drop=True, by=actor.name)
+    await end_group(judge_of(runtime), id, drop=True, by=actor.name)
 
 
 @action("read")
@@ -231,7 +235,7 @@ async def backfill(
     if isinstance(chosen, Schedule):
         outcomes = backfilling.fill_ticks(runtime.db, flow, revision, chosen, wanted, runtime.flows)
     else:
-        filler = PartitionFiller(await judge_of(runtime), LoadedTrigger(flow, revision, chosen))
+        filler = PartitionFiller(await _judge_with_all_triggers(runtime), LoadedTrigger(flow, revision, chosen))
         outcomes = (await filler.open()).fill(wanted)
     async for one in outcomes:
         yield FilledJson(partition=one.key, state=one.state, id=one.execution_id, reason=one.reason)
@@ -241,5 +245,5 @@ async def backfill(
 async def cancel_backfill(runtime: Runtime, actor: Actor, flow: FlowKey) -> CancelledJson:
     """Cancel all that a flow's backfills have yet to start."""
     await runtime.flows.find(flow, actor, even_removed=True)
-    cancelled, running = await backfilling.cancel(await judge_of(runtime), flow, actor.name)
+    cancelled, running = await backfilling.cancel(await _judge_with_all_triggers(runtime), flow, actor.name)
     return CancelledJson(cancelled=cancelled, running=running)

@@ -39,7 +39,7 @@ async def current(
     """List what is wrong, by cause and newest first, each with what it holds up."""
     db = runtime.db
     figures = await health(runtime, await status.backlog(db))
-    failures, delays = Failures(db, actor), Delays(await judge_of(runtime), actor, max_held)
+    failures, delays = Failures(db, actor), Delays(judge_of(runtime), actor, max_held)
     await failures.load()
     own = [*_of_exporters(figures), *_of_sources(figures), *_of_triggers(figures)]
     own = [*own, *_of_daemons(figures)] if actor.scope is None else await _visible(runtime, actor, own)

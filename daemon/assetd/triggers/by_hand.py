@@ -26,7 +26,7 @@ from assetd.triggers.backfill import PartitionFiller, partition_named, times_of,
 from assetd.triggers.deadline import Deadline
 from assetd.triggers.event import EventTrigger
 from assetd.triggers.judge import Judge
-from assetd.triggers.matcher import LoadedTrigger, Matcher
+from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import Start
 from assetd.triggers.schedule import Schedule
 from assetd.triggers.when import Conditions
@@ -221,7 +221,7 @@ class ByHand:
         name, loaded = partition_named(trigger, key), LoadedTrigger(self._flow.key, self._revision, trigger)
         if isinstance(self._db, NoDatabase):
             return await self.for_asset(trigger, made_up.asset_id(trigger), name)
-        judge = Judge(self._db, self._runtime.config, self._runtime.flows, Matcher(()))
+        judge = Judge(self._db, self._runtime.config, self._runtime.flows)
         [group], _ = await (await PartitionFiller(judge, loaded).open()).groups_for([name])
         return Cued(replace(Start(loaded, group).execution, backfill=False), trigger)
 

@@ -25,7 +25,6 @@ from assetd.storage import events, head
 from assetd.storage.database import Database
 from assetd.triggers.inputs import RequiredChecks, checks_hold_at, is_there, to_seconds
 from assetd.triggers.judge import Judge
-from assetd.triggers.matcher import Matcher
 from assetd.triggers.schedule import Schedule
 from assetd.triggers.why import Inquiry
 
@@ -69,7 +68,7 @@ class Deadline(Schedule, _Key):
             return tick
         partition, flows = await self.partition_of(tick.variables), FlowStore(db)
         at = Moment(await events.position_before(db, tick.time, (await head.read(db)).event), tick.time)
-        judge = Judge(db, clock.config, flows, Matcher(()))
+        judge = Judge(db, clock.config, flows)
         if not (reasons := await self._missing(judge, partition, at, parse_time(tick.variables["previous"]))):
             return Tick(tick.next_due)
         inquiry = Inquiry(db, clock.config, flows, Actor())

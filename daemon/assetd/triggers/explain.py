@@ -62,7 +62,7 @@ async def explain(
     async def holds_on(group_ids: Collection[str]) -> dict[str, list[Hold]]:
         if not group_ids:
             return {}
-        judge = await Judge.of_stored_triggers(db, runtime.config, runtime.flows)
+        judge = Judge(db, runtime.config, runtime.flows)
         return {one.group.id: one.holds for one in await judge.today(await groups.by_id(db, group_ids))}
 
     async def check_when(trigger: Trigger, event: AssetEvent) -> Check:

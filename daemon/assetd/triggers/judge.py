@@ -33,12 +33,15 @@ def wanted_for(groups: Iterable[Gathered]) -> Wanted:
 
 
 class Judge:
-    def __init__(self, db: Database, config: Config, flows: FlowStore, matcher: Matcher) -> None:
+    """Without a `matcher`, it loads the stored triggers only as `today` needs them."""
+
+    def __init__(self, db: Database, config: Config, flows: FlowStore, matcher: Matcher | None = None) -> None:
         self.db = db
         self.config = config
-        self.matcher = matcher
+        self.matcher = matcher or Matcher(())
         self.conditions = Conditions(db, flows)
         self._flows = flows
+        self._has_all_triggers = matcher is not None
 
     @classmethod
     async def of_stored_triggers(cls, db: Database, config: Config, flows: FlowStore) -> "Judge":
@@ -94,8 +97,17 @@ class Judge:
         """The present, with the position up to which the triggers have read."""
         return Moment(*await cursor.position_and_time(self.db))
 
-    async def today(self, groups: Iterable[Group]) -> list[Held]:
+    async def _load_triggers(self, flows: Collection[str]) -> None:
+        loaded, _ = await load_event_triggers(self.db, list(flows))
+        if any(one.trigger.wait_for_upstream for one in loaded):  # Any trigger may lie on the way to that one.
+            loaded, _ = await load_event_triggers(self.db)
+            self._has_all_triggers = True
+        self.matcher = Matcher(loaded)
+
+    async def today(self, groups: Sequence[Group]) -> list[Held]:
         """The holds on stored groups as things stand. A group whose trigger is suspended is left out."""
+        if groups and not self._has_all_triggers:
+            await self._load_triggers({group.key.flow for group in groups})
         found = [(loaded, group) for group in groups if (loaded := self.matcher.of_group(group))]
         known = await self.facts(wanted_for(found))
         if behind := [(loaded, group) for loaded, group in found if loaded.trigger.wait_for_upstream]:

@@ -32,7 +32,7 @@ from assetd.triggers.inputs import (
 )
 from assetd.triggers.judge import Held, Judge
 from assetd.triggers.lateness import lateness
-from assetd.triggers.matcher import LoadedTrigger, Matcher
+from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import USE_REPLAY
 from assetd.triggers.steps import Reason, StepJson, Subject, as_far_as_seen, plain_step
 from assetd.triggers.stored import load_event_triggers
@@ -50,9 +50,8 @@ class Inquiry:
     def __init__(self, db: Database, config: Config, flows: FlowStore, actor: Actor) -> None:
         self._db = db
         self._config = config
-        self._flows = flows
         self._actor = actor
-        self._judge = Judge(db, config, flows, Matcher(()))
+        self._judge = Judge(db, config, flows)
         self._seen: set[str] = set()
         self._triggers: dict[str, list[LoadedTrigger]] = {}
         self._outside: list[Work] = []
@@ -233,12 +232,8 @@ class Inquiry:
                 found = await groups.of_partitions(self._db, loaded.flow, trigger.id, names)
             else:
                 found = await groups.page(self._db, loaded.flow, trigger.id, limit=1)
-            if found:
-                judge = Judge(self._db, self._config, self._flows, Matcher([loaded]))
-                if trigger.wait_for_upstream:  # Any trigger may lie on the way to this one.
-                    judge = await Judge.of_stored_triggers(self._db, self._config, self._flows)
-                for held in await judge.today(found[:1]):
-                    return held
+            for held in await self._judge.today(found[:1]):
+                return held
         return None
 
     async def _through_hold(self, subject: Subject, held: Held) -> list[StepJson]:
