@@ -18,6 +18,8 @@ TOKENS = [
     {"name": "all", "token": "all", "access": "operate"},
     {"name": "limited", "token": "limited", "access": "operate", "namespaces": ["team"]},
 ]
+DEADLINE = {"id": "by", "type": "assetd.trigger.Deadline", "cron": FAR_CRON, "allOf": ["joined", "report"]}
+FRESHNESS = task("fresh", "kestra.ee.assets.FreshnessTrigger", assetId="warehouse.table_700", maxStaleness="PT1S")
 # Running them all would take minutes. Every fifth fails.
 FINISH = """
     UPDATE assetd.executions SET started = now(), ended = now(), error = CASE WHEN seq % 5 = 0 THEN 'it broke' END,
@@ -74,6 +76,8 @@ def _filled(rig, assets):
     site.flow("join", writing("joined"), triggers=[on_events(allOf=["orders", "payments"], partitionBy="HOUR")])
     site.flow("daily", fail(), writing("report"), triggers=[task("daily", "core.trigger.Schedule", cron=FAR_CRON)])
     site.flow("own", fail(), namespace="team")
+    site.flow("late", triggers=[DEADLINE])
+    site.flow("watch", triggers=[FRESHNESS])
     shipper(site, to_files())
     site.daemon()
     site.cli("flow", "pause", "acme.noisy")
@@ -85,6 +89,9 @@ def _filled(rig, assets):
             run(client.send("POST", path, json.dumps(batch).encode()))
     wait_for(lambda: site.sql.value("SELECT (SELECT event FROM assetd.head) = position FROM assetd.cursor"), 900)
     wait_for(lambda: not site.sql.value("SELECT EXISTS (TABLE assetd.unindexed)"), 900)
+    site.sql("UPDATE assetd.triggers SET due = now() WHERE id IN ('by', 'fresh')")
+    for flow in ("acme.late", "acme.watch"):
+        site.ended(flow)
     site.sql(FINISH)
     site.sql("VACUUM ANALYZE")
     site.sql("CHECKPOINT")
