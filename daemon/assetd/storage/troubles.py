@@ -99,6 +99,26 @@ def _distinct(name: str, value: str, rows: str) -> str:
     )"""
 
 
+def _last_success(column: str, flow: str, partition: str, among: str) -> str:
+    """SQL for the `seq` or `ended` of a flow's last success among some seqs, and for a partition unless that is empty.
+
+    With `=` on an index's first column, a plan may rather walk back through all executions by their seq.
+    """
+    rows = f"SELECT seq, ended FROM assetd.executions WHERE seq {among}"
+    return f"""CASE {partition} WHEN '' THEN (
+        SELECT {column} FROM unnest('{{SUCCESS,WARNING}}'::text[]) s (wanted), LATERAL (
+            {rows} AND ended IS NOT NULL AND state = ANY (ARRAY[wanted]) AND flow = {flow}
+            ORDER BY state DESC, seq DESC LIMIT 1
+        ) success
+        ORDER BY seq DESC LIMIT 1
+    ) ELSE (
+        SELECT {column} FROM (
+            {rows} AND partition = ANY (ARRAY[{partition}]) AND flow || '' = {flow} AND state IN ('SUCCESS', 'WARNING')
+            ORDER BY partition DESC, seq DESC LIMIT 1
+        ) success
+    ) END"""
+
+
 async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
     """For each flow: its latest failure without a partition, and its share of the failed partitions, highest first.
 
@@ -106,23 +126,8 @@ async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
     """
     failed = "assetd.executions WHERE state = 'FAILED' AND flow = f.key"
     partition = "coalesce(partition, '')"
-
-    def last_success(column: str, among: str) -> str:
-        # With `=` on an index's first column, a plan may rather walk back through all executions by their seq.
-        rows = f"SELECT seq, ended FROM assetd.executions WHERE seq {among}"
-        return f"""CASE p.key WHEN '' THEN (
-            SELECT {column} FROM unnest('{{SUCCESS,WARNING}}'::text[]) s (wanted), LATERAL (
-                {rows} AND ended IS NOT NULL AND state = ANY (ARRAY[wanted]) AND flow = f.key
-                ORDER BY state DESC, seq DESC LIMIT 1
-            ) e
-            ORDER BY seq DESC LIMIT 1
-        ) ELSE (
-            SELECT {column} FROM (
-                {rows} AND partition = ANY (ARRAY[p.key]) AND flow || '' = f.key AND state IN ('SUCCESS', 'WARNING')
-                ORDER BY partition DESC, seq DESC LIMIT 1
-            ) e
-        ) END"""
-
+    later = _last_success("ended", "f.key", "p.key", "> last.seq")
+    earlier = _last_success("seq", "f.key", "p.key", "BETWEEN (SELECT min(seq) FROM latest) AND p.seq")
     sql = f"""
         WITH RECURSIVE {_distinct("keys", "flow", "assetd.executions WHERE state = 'FAILED'")},
         failing AS (
@@ -147,7 +152,7 @@ async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
             SELECT p.*, last.*, is_mended FROM partitions p, LATERAL (
                 SELECT id, seq, error, ended FROM {failed} AND {partition} = p.key ORDER BY seq DESC LIMIT 1
             ) last, LATERAL (
-                SELECT ({last_success("ended", "> last.seq")} >= last.ended) IS TRUE OFFSET 0
+                SELECT ({later} >= last.ended) IS TRUE OFFSET 0
             ) later (is_mended)
             WHERE NOT is_mended OR step IN (0, 1, 20 * share) LIMIT share
         ) p, LATERAL (
@@ -156,7 +161,7 @@ async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
                 ORDER BY seq DESC LIMIT {MOST_COUNTED + 1}
             )
             SELECT count(*) AS failures, min(ended) AS since FROM latest
-            WHERE seq > (SELECT coalesce({last_success("seq", "BETWEEN (SELECT min(seq) FROM latest) AND p.seq")}, 0))
+            WHERE seq > (SELECT coalesce({earlier}, 0))
         ) streak
     """
     return await db.records(FlowFailure, sql, scope=scope)
@@ -266,17 +271,14 @@ async def firings(db: Queries, deadlines: Sequence[tuple[str, str, int]]) -> lis
 
 async def expired(db: Queries, flows: Collection[str]) -> list[Expiry]:
     """Among each flow's last cancelled executions of a week, the expired groups that no success has made up for."""
-    succeeded = "SELECT true FROM assetd.executions WHERE state IN ('SUCCESS', 'WARNING') AND seq > e.seq"
     sql = f"""
         SELECT key AS flow, partition, id, left(error, 2000) AS error, ended
         FROM unnest($flows::text[]) w (key), LATERAL (
-            SELECT * FROM assetd.executions WHERE (state, flow) = ('CANCELLED', key) AND ended IS NOT NULL
-            ORDER BY seq DESC LIMIT {MOST_COUNTED}
+            SELECT * FROM assetd.executions WHERE state = ANY (ARRAY['CANCELLED']) AND flow = key AND ended IS NOT NULL
+            ORDER BY state DESC, seq DESC LIMIT {MOST_COUNTED}
         ) e
-        WHERE error LIKE 'the group expired%' AND ended > now() - interval '7 days' AND CASE
-            WHEN partition IS NULL THEN ({succeeded} AND flow = key ORDER BY seq DESC LIMIT 1)
-            ELSE ({succeeded} AND partition = e.partition AND flow || '' = key LIMIT 1)
-        END IS NULL
+        WHERE error LIKE 'the group expired%' AND ended > now() - interval '7 days'
+            AND {_last_success("seq", "w.key", "coalesce(e.partition, '')", "> e.seq")} IS NULL
     """
     return await db.records(Expiry, sql, flows=flows)
 
