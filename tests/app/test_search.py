@@ -10,7 +10,7 @@ from assetd.model.actors import Actor
 from assetd.model.assets import Declaration
 from assetd.storage import search as stored
 from support.api import dataset, event
-from support.lineage import TEAM, apply
+from support.lineage import TEAM, apply, table_link
 from support.postgres import Sql, run
 from support.site import report, table
 
@@ -107,6 +107,17 @@ def test_a_write_that_changes_no_searched_text_leaves_nothing_to_index(site):
     assert site.sql("TABLE assetd.unindexed") == []
     apply(site, report(table("a") | {"description": '"metadata": more'}))
     assert found(site, "more") == ["a"]
+
+
+def test_a_dataset_that_is_written_again_leaves_nothing_to_index(site):
+    def write(run):
+        orders = dataset("/orders", "s3a://lake", symlinks=table_link("shop.orders"))
+        apply(site, event("COMPLETE", run, inputs=["source"], outputs=[orders]))
+
+    write("first")
+    index(site)
+    write("second")
+    assert site.sql("TABLE assetd.unindexed") == []
 
 
 def test_a_change_that_commits_after_the_indexer_has_read_its_asset_is_indexed_again(site):

@@ -14,6 +14,7 @@ from assetd.model.values import Json
 from assetd.storage.connection import Row
 from assetd.storage.names import known_as, resolved
 from assetd.storage.queries import Queries
+from assetd.storage.scopes import in_scope
 
 # The columns of an event `e`, with only the id and the namespace of its asset.
 _BRIEF = """
@@ -139,10 +140,7 @@ async def last_written(db: Queries, keys: Sequence[str], at: Moment) -> dict[str
 async def position_before_last(db: Queries, count: int, asset_id: str | None, scope: Sequence[str] | None) -> int:
     """The position of the event before the last `count` in these namespaces, or 0 if there are no more than these."""
     sql = f"""
-        SELECT position FROM assetd.asset_events e WHERE true {_of_asset(asset_id)} AND (
-            $scope::text[] IS NULL OR asset ->> 'namespace' IS NULL
-            OR EXISTS (SELECT FROM unnest($scope) one WHERE starts_with(asset ->> 'namespace' || '.', one || '.'))
-        )
+        SELECT position FROM assetd.asset_events e WHERE {in_scope("asset ->> 'namespace'")} {_of_asset(asset_id)}
         ORDER BY position DESC OFFSET $count LIMIT 1
     """
     return int(await db.value(sql, count=count, asset_id=asset_id, scope=scope) or 0)

@@ -13,6 +13,7 @@ from assetd.storage.connection import Row
 from assetd.storage.events import RUN_OF_LINEAGE, asset_event
 from assetd.storage.names import resolved
 from assetd.storage.queries import Queries
+from assetd.storage.scopes import in_scope
 
 _KINDS: dict[Sort, tuple[str, ...]] = {
     "writes": ("CREATED", "UPDATED", "SCHEMA_CHANGED", "DELETED"),
@@ -44,14 +45,6 @@ class LastSeen(NamedTuple):
 
     asset: Asset
     deleted: datetime | None
-
-
-def _within(namespace: str) -> str:
-    """SQL that says whether a token that is limited to `$scope` sees a namespace."""
-    return f"""(
-        $scope::text[] IS NULL OR {namespace} IS NULL
-        OR EXISTS (SELECT FROM unnest($scope) one WHERE starts_with({namespace} || '.', one || '.'))
-    )"""
 
 
 def _of_asset(asset_id: str, condition: str, order: str, limit: str = "1", alias: str = "") -> str:
@@ -96,7 +89,7 @@ async def page(
     The USED event of an output is left out, unless it is all that tells of a run that did not write: one that was
     killed or refused, or that failed under schema 1. Those are looked for only as far back as the others reach.
     """
-    older = "position < $before AND " + _within("asset ->> 'namespace'")
+    older = "position < $before AND " + in_scope("asset ->> 'namespace'")
     unwritten = f"""
         {older} AND $with_failures AND output AND run ->> 5 NOT IN ('SUCCESS', 'WARNING')
         AND position > (SELECT CASE WHEN count(*) = $limit THEN min(position) ELSE 0 END FROM plain)
@@ -142,7 +135,7 @@ async def outcomes(db: Queries, positions: Collection[int], *, each: int, scope:
         END AS state
         FROM unnest($positions::bigint[]) p (wanted), LATERAL (
             SELECT * FROM assetd.firings f WHERE position = wanted
-                AND {_within("(SELECT namespace FROM assetd.flows WHERE key = f.flow)")}
+                AND {in_scope("(SELECT namespace FROM assetd.flows WHERE key = f.flow)")}
             ORDER BY flow, trigger_id, forced, partition LIMIT $each
         ) f
     """

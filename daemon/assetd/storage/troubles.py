@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from assetd.model.runs import TaskRunRef
 from assetd.model.values import Json
 from assetd.storage.queries import Queries
+from assetd.storage.scopes import in_scope
 
 Scope = Sequence[str] | None
 
@@ -84,11 +85,6 @@ class GroupSample(NamedTuple):
     is_whole: bool
 
 
-def _visible(namespace: str) -> str:
-    within = f"starts_with({namespace} || '.', one || '.')"
-    return f"($scope::text[] IS NULL OR EXISTS (SELECT FROM unnest($scope) one WHERE {within}))"
-
-
 def _distinct(name: str, value: str, rows: str) -> str:
     """SQL for a table of the distinct values among some rows. It hops through an index that starts with them."""
     return f"""{name} (value) AS (
@@ -133,7 +129,7 @@ async def of_flows(db: Queries, scope: Scope) -> list[FlowFailure]:
         failing AS (
             SELECT key, greatest(3, least({MOST_COUNTED}, {_SHARED} / count(*) OVER ())) AS share
             FROM keys, LATERAL (SELECT * FROM assetd.flows WHERE key = keys.value LIMIT 1) f
-            WHERE NOT removed AND {_visible("namespace")}
+            WHERE NOT removed AND {in_scope("namespace")}
         )
         SELECT f.key AS flow, p.key AS partition, p.id, left(p.error, 2000) AS error, p.ended, streak.failures,
             streak.since, p.step = 20 * share OR row_number() OVER (PARTITION BY f.key ORDER BY step) = share
@@ -176,7 +172,7 @@ async def of_jobs(db: Queries, scope: Scope, since: datetime) -> list[JobFailure
             SELECT failure FROM {failed} AND {namespace} = n.value AND seen >= $since
             ORDER BY seen DESC LIMIT {MOST_JOBS}
         ) j
-        WHERE {_visible("n.value")}
+        WHERE {in_scope("n.value")}
     """
     found = await db.values(sql, scope=scope, since=since)
     return [JobFailure(datetime.fromisoformat(time), TaskRunRef(*run)) for time, run in found]
@@ -196,7 +192,7 @@ async def failing_assets(db: Queries, scope: Scope) -> tuple[list[str], bool]:
     latest = f"""
         WITH RECURSIVE {_distinct("reporters", reporter, failed)}, shares AS (
             SELECT value, 1 + {MOST_ASSETS} / count(*) OVER () AS share FROM (
-                SELECT value FROM reporters WHERE {_visible("split_part(value, '/', 1)")} LIMIT {_SHARED}
+                SELECT value FROM reporters WHERE {in_scope("split_part(value, '/', 1)")} LIMIT {_SHARED}
             ) visible
         )
         SELECT asset_id FROM shares s, LATERAL (
@@ -243,7 +239,7 @@ async def watching_triggers(db: Queries, scope: Scope) -> list[TimedTrigger]:
     """The Deadlines and the FreshnessTriggers that have found something amiss, and the triggers whose groups expire."""
     sql = f"""
         SELECT t.flow, t.id, source, memo FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
-        WHERE NOT suspended AND {_visible("f.namespace")} AND CASE
+        WHERE NOT suspended AND {in_scope("f.namespace")} AND CASE
             WHEN NOT timed THEN source ->> 'expireAfter' IS NOT NULL
             WHEN memo -> 'stale' ->> 0 IS NOT NULL OR (
                 SELECT true FROM assetd.executions
@@ -301,7 +297,7 @@ async def sample_groups(db: Queries, scope: Scope) -> list[GroupSample]:
             ) following
         ), shares AS (
             SELECT *, greatest(2, least({MOST_COUNTED}, {_SHARED} / count(*) OVER ()) / 2) AS half FROM waiting w
-            WHERE {_visible("(SELECT namespace FROM assetd.flows WHERE key = w.flow)")}
+            WHERE {in_scope("(SELECT namespace FROM assetd.flows WHERE key = w.flow)")}
         )
         SELECT flow, trigger_id, ARRAY(({own} LIMIT half) UNION ({own} DESC LIMIT half)) AS ids,
             ({own} OFFSET 2 * half LIMIT 1) IS NULL AS is_whole
