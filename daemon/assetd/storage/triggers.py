@@ -43,6 +43,14 @@ class DroppedTrigger(NamedTuple):
     reason: str
 
 
+class AgeWatcher(NamedTuple):
+    flow: str
+    id: str
+    source: Any
+    naming: str | None
+    """The text in which it names its assets, if it names any."""
+
+
 class DueTrigger(NamedTuple):
     """A timed trigger, with the state of the database at the moment when it was read."""
 
@@ -75,14 +83,13 @@ async def reading_events(db: Queries, flows: Sequence[str] | None = None) -> lis
     return await db.records(StoredTrigger, sql, flows=flows)
 
 
-async def watching_age(db: Queries, names: Sequence[str]) -> list[StoredTrigger]:
-    """The Deadlines that name an asset, and the FreshnessTriggers that name it or name none."""
-    sql = f"""
-        {_SELECT} WHERE timed AND NOT suspended AND source::text ~ '"(allOf|maxStaleness)"'
-            AND coalesce(coalesce(source -> 'allOf', source -> 'assetId')::jsonb ?| $names::text[], true)
-        ORDER BY flow, t.id
+async def watching_age(db: Queries) -> list[AgeWatcher]:
+    """The Deadlines and the FreshnessTriggers that are at work."""
+    sql = """
+        SELECT flow, id, source, coalesce(source ->> 'allOf', source ->> 'assetId') AS naming FROM assetd.triggers
+        WHERE timed AND NOT suspended AND source::text ~ '"(allOf|maxStaleness)"' ORDER BY flow, id
     """
-    return await db.records(StoredTrigger, sql, names=names)
+    return await db.records(AgeWatcher, sql)
 
 
 async def reading_endings(db: Queries) -> list[StoredTrigger]:

@@ -1,11 +1,12 @@
 """Finds the FreshnessTriggers and the Deadlines by which an asset is late."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple, cast
 from zoneinfo import ZoneInfo
 
-from assetd.flows.triggers import parse_trigger
+from assetd.flows.triggers import Trigger, parse_trigger
 from assetd.model.errors import BadInput
 from assetd.model.facts import TODAY, Moment, Need, Wanted
 from assetd.model.partitions import Partition
@@ -35,24 +36,42 @@ class Lateness(NamedTuple):
         return f"has been stale for {flow} since {to_seconds(self.since)}"
 
 
-async def lateness(judge: Judge, asset_id: str) -> Lateness | None:
-    """The first reason for which an asset of the catalog, or one of its partitions, is late."""
-    db, deadlines = judge.db, {}
-    ids = [asset_id, *(one.key for one in await names.of_asset(db, asset_id))]
-    if not ((watching := await triggers.watching_age(db, ids)) and (stored := await assets.find(db, asset_id))):
-        return None
-    for one in watching:
-        try:
-            trigger = parse_trigger(one.source)
-        except BadInput:  # The clock loop suspends it.
-            continue
-        if isinstance(trigger, FreshnessTrigger):
-            stale = datetime.fromisoformat(str(stored.asset["updated"])) + trigger.max_staleness
-            if stale <= db.now() and all(check.holds for check in trigger.checks(stored.asset, ids)):
-                return Lateness(one.flow, Need(asset_id), stale, is_deadline=False)
-        else:
-            deadlines[one.flow, one.id] = cast("Deadline", trigger)
-    return next(iter(await still_missed(judge, deadlines, ids)), None)
+class Watchers:
+    """The Deadlines and the FreshnessTriggers. They are read once, however many assets are asked about."""
+
+    def __init__(self, judge: Judge) -> None:
+        self._judge = judge
+        self._stored: list[triggers.AgeWatcher] | None = None
+        self._parsed: dict[tuple[str, str], Trigger] = {}
+
+    async def lateness(self, asset_id: str) -> Lateness | None:
+        """The first reason for which an asset of the catalog, or one of its partitions, is late."""
+        db, deadlines = self._judge.db, {}
+        if self._stored is None:
+            self._stored = await triggers.watching_age(db)
+        if not self._stored:
+            return None
+        ids = [asset_id, *(one.key for one in await names.of_asset(db, asset_id))]
+        if not ((watching := self._watching(ids)) and (stored := await assets.find(db, asset_id))):
+            return None
+        for (flow, id), trigger in watching.items():
+            if isinstance(trigger, FreshnessTrigger):
+                stale = datetime.fromisoformat(str(stored.asset["updated"])) + trigger.max_staleness
+                if stale <= db.now() and all(check.holds for check in trigger.checks(stored.asset, ids)):
+                    return Lateness(flow, Need(asset_id), stale, is_deadline=False)
+            elif not set(ids).isdisjoint(trigger.asset_ids()):
+                deadlines[flow, id] = cast("Deadline", trigger)
+        return next(iter(await still_missed(self._judge, deadlines, ids)), None)
+
+    def _watching(self, ids: list[str]) -> dict[tuple[str, str], Trigger]:
+        """Those that may watch an asset of these names. Only they are parsed."""
+        found = {}
+        for name in ids:
+            for flow, id, source, _ in [one for one in self._stored or () if not one.naming or name in one.naming]:
+                with suppress(BadInput):  # The clock loop suspends it.
+                    found[flow, id] = self._parsed.get((flow, id)) or parse_trigger(source)
+        self._parsed |= found
+        return found
 
 
 async def still_missed(

@@ -19,6 +19,7 @@ from assetd.model.values import some_of
 from assetd.model.withheld import told, told_run
 from assetd.storage import assets, executions, firings, flows, groups, links, results, sources, troubles, work
 from assetd.storage.database import Database
+from assetd.storage.flows import StoredFlow
 from assetd.storage.sources import SourceState
 from assetd.triggers.holds import may_be_for, watched_hold
 from assetd.triggers.inputs import (
@@ -31,7 +32,7 @@ from assetd.triggers.inputs import (
     written_parts,
 )
 from assetd.triggers.judge import Held, Judge
-from assetd.triggers.lateness import lateness
+from assetd.triggers.lateness import Watchers
 from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import USE_REPLAY
 from assetd.triggers.steps import Reason, StepJson, Subject, as_far_as_seen, plain_step
@@ -52,7 +53,9 @@ class Inquiry:
         self._config = config
         self._actor = actor
         self._judge = Judge(db, config, flows)
+        self._watchers = Watchers(self._judge)
         self._seen: set[str] = set()
+        self._ours: dict[tuple[str, ...], list[StoredFlow]] = {(): []}
         self._triggers: dict[str, list[LoadedTrigger]] = {}
         self._outside: list[Work] = []
         self._sources: list[SourceState] = []
@@ -91,7 +94,7 @@ class Inquiry:
             self._db, [asset_id], upstream=True, kept=kept, stale_too=False, limit=_MOST_LINKS
         )
         writers = dict(sorted((f"{one.namespace}.{one.flow_id}", one.namespace) for one in near))
-        ours = await flows.find_all(self._db, list(writers)) if writers else []
+        ours = await self._flows_among(tuple(writers))
         triggers = await self._triggers_of([one.key for one in ours])
         if stored and stored.writes and not stored.writes.partitioned and not is_asked_for:
             key = None  # It is a whole table.
@@ -116,6 +119,11 @@ class Inquiry:
             sources=[one for one in self._sources if one.asset_id in (name, asset_id)],
             is_seen=is_named and bool(await self._visible([name])),
         )
+
+    async def _flows_among(self, keys: tuple[str, ...]) -> list[StoredFlow]:
+        if keys not in self._ours:
+            self._ours[keys] = await flows.find_all(self._db, keys)
+        return self._ours[keys]
 
     async def _triggers_of(self, keys: Sequence[str]) -> list[LoadedTrigger]:
         if new := [key for key in keys if key not in self._triggers]:
@@ -156,7 +164,7 @@ class Inquiry:
 
     async def _late(self, subject: Subject) -> list[StepJson]:
         """The steps for an asset that is behind no input, if a Deadline or a FreshnessTrigger finds it late."""
-        if not (subject.written and (late := await lateness(self._judge, subject.id))):
+        if not (subject.written and (late := await self._watchers.lateness(subject.id))):
             return []
         [flow] = await flows.find_all(self._db, [late.flow])
         is_seen = self._actor.sees(flow.namespace)
