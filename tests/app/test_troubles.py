@@ -309,6 +309,16 @@ def test_many_failed_checks_of_one_asset_or_of_one_job_push_out_no_other(site):
     assert len(found["troubles"]) == 2 and "only 200 were read" in found["leftOut"][0]
 
 
+def test_many_failed_checks_of_other_namespaces_push_out_none_of_a_limited_token(site):
+    sent(site, *(report(table(f"t{number}", "other"), namespace="other") for number in range(250)))
+    checked(site, *(check(f"t{number}", False) for number in range(250)), namespace="other")
+    checked(site, check("zebras", False))
+    checked(site, check("zithers", False), namespace="acme.music")
+
+    found = site.call(troubles.current, actor=TEAM)["troubles"]
+    assert {one["findings"][0]["asset"] for one in found} == {"zebras", "zithers"}
+
+
 def test_the_recorded_airflow_run_is_one_entry_with_the_errors_of_its_tasks(site, shared):
     sent(site, *map(json.loads, (shared / "openlineage/events/airflow-sql.jsonl").read_text().splitlines()))
 

@@ -188,11 +188,16 @@ async def failing_assets(db: Queries, scope: Scope) -> tuple[list[str], bool]:
         WITH RECURSIVE {_distinct("ids", "asset_id", failed)}
         SELECT value FROM ids WHERE value IS NOT NULL LIMIT {MOST_ASSETS + 1}
     """
-    reporter = "(run ->> 0) || '/' || left(run ->> 1, 200)"
+    reporter = """((run ->> 0) || '/' || left(run ->> 1, 200) COLLATE "C")"""
+    reporters = _distinct("reporters", reporter, f"{failed} AND {reporter} >= low AND {reporter} < high")
+    # A namespace is followed by a dot or a slash, and those are the last characters before 0.
     latest = f"""
-        WITH RECURSIVE {_distinct("reporters", reporter, failed)}, shares AS (
+        WITH ranges (low, high) AS (
+            SELECT one || '.', one || '0' FROM unnest($scope::text[]) one UNION SELECT '', '~' WHERE $scope IS NULL
+        ), shares AS (
             SELECT value, 1 + {MOST_ASSETS} / count(*) OVER () AS share FROM (
-                SELECT value FROM reporters WHERE {in_scope("split_part(value, '/', 1)")} LIMIT {_SHARED}
+                SELECT value FROM ranges, LATERAL (WITH RECURSIVE {reporters} TABLE reporters) r
+                WHERE value IS NOT NULL LIMIT {_SHARED}
             ) visible
         )
         SELECT asset_id FROM shares s, LATERAL (

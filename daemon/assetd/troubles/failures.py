@@ -40,7 +40,7 @@ class Failures:
         self._add_jobs(await troubles.of_jobs(db, scope, db.now() - FAILED_JOBS_KEPT))
         ids, is_whole = await troubles.failing_assets(db, scope)
         if ids:
-            await self._add_assets(await troubles.of_assets(db, ids))
+            await self._add_assets(ids)
         if not is_whole:
             self.left_out.append(f"So many assets have failures or failed checks that only {MOST_ASSETS} were read")
         await self._follow_ids()
@@ -97,13 +97,16 @@ class Failures:
             if number == MOST_JOBS:
                 self.left_out.append(f"So many jobs of {namespace} have failed that only the last {number} were read")
 
-    async def _add_assets(self, failed: list[AssetFailure]) -> None:
-        actor, runs = self._actor, [TaskRunRef(*one.run) for one in failed]
+    async def _add_assets(self, ids: list[str]) -> None:
+        """The failures of an asset that is not known belong to the namespace of their run."""
+        actor = self._actor
+        mentioned = await assets.mentioned(self._db, ids) if actor.scope else {}
+        is_seen = {id: actor.sees(one.namespace) for id, one in mentioned.items() if one.is_known}
+        failed = await troubles.of_assets(self._db, [id for id in ids if is_seen.get(id, True)])
+        runs = [TaskRunRef(*one.run) for one in failed]
         ours = {one.key: one for one in await flows.find_all(self._db, {run.flow for run in runs})}
-        known = await assets.mentioned(self._db, {one.asset_id for one in failed}) if actor.scope else {}
         for one, run in zip(failed, runs, strict=True):
-            asset = known.get(one.asset_id)
-            if not actor.sees(asset.namespace if asset and asset.is_known else run.namespace):
+            if one.asset_id not in is_seen and not actor.sees(run.namespace):
                 continue
             keys, is_capped = [key for key in one.keys if key], one.total > MOST_COUNTED
             kind: Kind = "CHECK" if one.names else "FLOW" if run.flow in ours else "JOB"
