@@ -131,7 +131,7 @@ async def neighbours(
             ) other ON true
         WHERE $stale_too OR far.stale IS NOT TRUE LIMIT $limit
     """
-    return await db.records(Neighbour, sql, ids=ids, kept=kept, stale_too=stale_too, limit=limit)
+    return [*map(Neighbour._make, await db.fetch(sql, ids=ids, kept=kept, stale_too=stale_too, limit=limit))]
 
 
 async def neighbours_in_order(
