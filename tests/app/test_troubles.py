@@ -146,6 +146,15 @@ def test_no_remedy_is_offered_that_would_be_refused_or_is_under_way(site):
     assert not any(remedies(site))
 
 
+def test_a_subflow_that_has_failed_as_often_as_its_parent_is_retried_through_that(site):
+    child, parent = deployed(site, "child", "parent")
+    for _ in range(2):
+        ended(site, parent, error=f"call: the subflow {child} ({ended(site, child)}) ended FAILED")
+
+    assert wrong(site) == {"acme.child has failed 2 times": ["acme.parent has failed 2 times"]}
+    assert remedies(site) == [None]
+
+
 def test_a_job_that_fails_for_one_partition_is_not_mended_by_writing_another(site):
     wrote(site, "orders", DAYS[0], state="FAILED", errorMessage="no file")
     assert wrong(site) == {"The task load of acme.outside has failed": ["orders was not written"]}

@@ -84,6 +84,8 @@ def test_a_run_takes_inputs_keeps_them_after_a_mistake_and_starts_once_for_a_for
 
     given = {"key": key, "input.count": "3", "input.region": "", "input.note": "größer & 更"}
     [page] = {site.ada.post("/flows/acme.asks/run", **given).leads_to for _ in range(2)}
+    changed = site.ada.post("/flows/acme.asks/run", **given | {"input.count": "4"})
+    assert "This form has started an execution already" in changed.words
     [execution] = site.ended("acme.asks")
     assert page == f"/executions/{execution['id']}"
     assert site.messages(execution["id"]) == ["3 eu größer & 更"]

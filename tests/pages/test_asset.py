@@ -169,6 +169,14 @@ def test_a_limited_token_learns_no_foreign_subflow_from_an_assets_error(site):
         assert "payroll" in page(site, path) and "payroll" not in page(site, path, "team")
 
 
+def test_a_source_with_an_error_is_not_called_a_failed_run(site):
+    site.sql("""
+        INSERT INTO assetd.sources (asset_id, url, watched_until, period, last_poll, error)
+        VALUES ('landed', 's3://drop/landed', now() + '1 hour', '1 hour', now(), 'access denied')
+    """)
+    assert re.match("Not up to date: its source has an error.*access denied", verdict(site, "/assets/landed"))
+
+
 def test_a_placeholder_has_no_last_write(site):
     apply(site, feeds("only.read", "from.placeholder"))
 

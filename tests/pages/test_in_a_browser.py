@@ -15,6 +15,7 @@ from support import bad_night
 from support.browser import DESKTOP, ENTER, PHONE, TAB, Browser, missing_program
 from support.lineage import apply
 from support.pages import Reader
+from support.readiness import check
 from support.site import report
 from support.waiting import wait_for
 
@@ -183,6 +184,23 @@ def test_the_pages_read_and_act_without_script(browser, site):
         for words, next_words in (("Pause", "Resume"), ("Resume", "Pause")):
             browser.push(words)
             assert next_words in browser.texts("main button")
+
+
+def test_the_back_button_shows_how_things_stand_now(browser, site):
+    browser.open(f"{site.url}/assets/fx_rates")
+    browser.click("Flows")
+    apply(site, report(checks=[check("fx_rates", False)]))
+
+    browser.evaluate("history.back()")
+    wait_for(lambda: "A check has failed" in browser.first_screen())
+    apply(site, report("fx_rates"))
+
+
+def test_a_wall_display_opens_the_pages_with_a_token_in_the_address(site, tmp_path):
+    with Browser(tmp_path) as browser:
+        browser.open(site.url.replace("//", "//any:for-ada@") + "/basic")
+        browser.click("Flows")
+        assert "ada, read only" in browser.first_screen()
 
 
 def test_the_overview_refreshes_without_moving_the_reader_and_says_when_it_cannot(browser, site):

@@ -94,6 +94,11 @@ def test_behind_a_proxy_with_tls_the_cookie_is_secure(site):
     assert "Secure" in Reader(site.url).post("/sign-in", proxied, token=ADA).headers["Set-Cookie"]
 
 
+def test_a_form_that_is_sent_after_the_sign_in_has_ended_says_that_nothing_was_done(site):
+    assert "Nothing was done" in Reader(site.url).post("/flows/acme.job/pause").words
+    assert "Nothing was done" not in Reader(site.url).get("/flows/acme.job/pause").words
+
+
 def test_basic_auth_still_reads_and_never_acts(site):
     reader = Reader(site.url)
 
@@ -101,7 +106,7 @@ def test_basic_auth_still_reads_and_never_acts(site):
     assert reader.post("/flows/acme.job/pause", basic(ADA)).status == 401
     for path, headers in (("/", {"User-Agent": "Wget/1.21"}), ("/", {"Accept": "*/*"}), ("/basic", {})):
         assert reader.get(path, headers).headers["WWW-Authenticate"].startswith("Basic ")
-    assert reader.get("/basic?next=/assets", basic(ADA)).leads_to == "/assets"
+    assert reader.get("/basic?next=/assets", basic(ADA)).leads_to == site.url.removeprefix("http:") + "/assets"
     assert "That token is not known here" in reader.get("/", basic("guess")).words
 
 

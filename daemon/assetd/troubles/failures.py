@@ -79,7 +79,8 @@ class Failures:
             if (called := _SUBFLOW.search(parent.error or "")) and (key := called[1].replace("/", ".")) != parent.flow:
                 parent.causes = self._of_flow.get(key, [])[:1]
                 for child in parent.causes:  # A retry of the parent calls it anew, and its own would not go on.
-                    child.retry_since = None if child.count == 1 and not child.partitions else child.retry_since
+                    if child.count <= parent.count and not child.partitions:
+                        child.retry_since = None
 
     def _add_jobs(self, failed: list[JobFailure]) -> None:
         for time, run in failed:

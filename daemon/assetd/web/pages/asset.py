@@ -81,6 +81,8 @@ def _verdict(asset: FoundAssetJson, steps: list[StepJson], partition: str | None
     if is_idle and not asset["lastWrite"] and not partition:
         return Verdict("", "Never written" if asset["exists"] else "Does not exist yet", steps)
     tone, own, upstream = _VERDICTS[cause["reason"]]
+    if cause["detail"].startswith("its source "):
+        own, upstream = "Not up to date: its source has an error", "Not up to date: a source upstream has an error"
     return Verdict(tone, own if cause["asset"] == asset["id"] else upstream, steps)
 
 

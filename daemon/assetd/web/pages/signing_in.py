@@ -33,8 +33,11 @@ async def sign_out(call: Call) -> web.Response:
 
 
 async def after_password(call: Call) -> web.Response:
-    """The one address at which a browser is asked for Basic auth. It then sends that to all the others too."""
-    return see_other(_next(call.request))
+    """The one address at which a browser is asked for Basic auth. It then sends that to all the others too.
+
+    Naming the host drops a password from the address. While it is there, Chromium sends it only when it is asked to.
+    """
+    return see_other(f"//{call.request.host}{_next(call.request)}")
 
 
 def refusal(request: web.Request, status: int, message: str) -> web.Response:
@@ -53,7 +56,9 @@ def refusal(request: web.Request, status: int, message: str) -> web.Response:
 def _form(
     request: web.Request, status: int, next: str, *, has_tokens: bool = True, is_wrong: bool = False
 ) -> web.Response:
-    return show_plain(request, "sign_in", status, next=next, has_tokens=has_tokens, is_wrong=is_wrong)
+    was_acting = request.method == "POST" and request.path != "/sign-in"
+    shown = {"next": next, "has_tokens": has_tokens, "is_wrong": is_wrong, "was_acting": was_acting}
+    return show_plain(request, "sign_in", status, **shown)
 
 
 def _next(request: web.Request) -> str:

@@ -64,6 +64,7 @@ async function refresh() {
   const response = await fetch(location.href, options);
   if (response.redirected) return location.replace(response.url);
   if (response.status === 401) return sayStale("You are signed out. Reload to sign in.");
+  if (response.status === 503) return sayStale("assetd cannot reach its database, or is starting or stopping.");
   if (!response.ok) return sayStale(`assetd answers with the status ${response.status}.`);
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (isStopped) return;
@@ -97,6 +98,11 @@ addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
   if (event.target.sentAt > Date.now() - 5000) event.preventDefault();
   else event.target.sentAt = Date.now();
+});
+
+// The Back button restores a page as it was, before the remedy. A form keeps what was typed into it.
+addEventListener("pageshow", (event) => {
+  if (event.persisted && !main.querySelector("form.question")) location.reload();
 });
 
 follow();
