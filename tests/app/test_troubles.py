@@ -265,6 +265,16 @@ def test_an_asset_is_not_up_to_date_while_the_overview_has_a_trouble_upstream_of
     assert answer(site, "revenue") == ("orders", None, "NOT_WRITTEN")
 
 
+def test_a_limited_token_learns_that_a_foreign_partition_upstream_has_failed_but_not_whose(site):
+    theirs = {"namespace": "hidden", "flowId": "hidden"}
+    for day, state in zip(DAYS, ("FAILED", "SUCCESS"), strict=False):
+        sent(site, report(table("hidden.pay", "hidden") | {"partition": day}, state=state, **theirs))
+    sent(site, feeds("hidden.pay", "revenue"))
+
+    steps = site.call(readiness.why, "revenue", actor=TEAM)
+    assert steps[-1]["reason"] == "HIDDEN" and "hidden" not in str(steps)
+
+
 def test_an_asset_is_late_for_any_deadline_that_the_overview_counts_as_missed(site):
     wrote(site, "orders", DAYS[5])
     pass_deadline(site, "orders", partition=DAYS[0], checks="PASSED")

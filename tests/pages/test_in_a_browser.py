@@ -5,6 +5,7 @@ import os
 import re
 import signal
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
@@ -14,8 +15,9 @@ from assetd.web import pages
 from support import bad_night
 from support.browser import DESKTOP, ENTER, PHONE, TAB, Browser, missing_program
 from support.lineage import apply
-from support.pages import Reader
+from support.pages import Reader, serve
 from support.readiness import check
+from support.relay import Relay
 from support.site import report
 from support.waiting import wait_for
 
@@ -220,6 +222,18 @@ def test_the_overview_refreshes_without_moving_the_reader_and_says_when_it_canno
     site.configure(http=site.settings["http"] | {"listen": urlsplit(site.url).netloc})
     site.daemon()
     wait_for(lambda: browser.texts("#stale") == [""])
+
+
+def test_without_its_database_the_overview_does_not_go_on_saying_that_nothing_is_wrong(browser, new_site):
+    calm = new_site()
+    with closing(Relay(urlsplit(calm.database).port)) as relay:
+        calm.configure(database=relay.url(calm.database))
+        browser.open(url := serve(calm))
+        assert "Nothing is wrong" in browser.first_screen()
+
+    wait_for(lambda: "cannot reach its database" in browser.first_screen())
+    assert browser.evaluate("getComputedStyle(document.getElementById('verdict')).visibility") == "hidden"
+    assert "data-live" in Reader(url).get("/").html
 
 
 def test_by_keyboard_alone_a_person_signs_in_and_retries_what_has_failed(browser, site):
