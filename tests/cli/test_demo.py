@@ -90,7 +90,7 @@ def test_the_served_demo_has_three_things_wrong_and_a_retry_mends_one(home):
             assert words in overview.words
 
         reader.post(re.search(r'action="(/executions/\w+/retry)"', overview.html)[1])
-        wait_for(lambda: "Up to date" in reader.get("/assets/finance.revenue_report").words)
+        wait_for(lambda: "Last written" in reader.get("/assets/finance.revenue_report").words)
         assert "2 things are wrong" in reader.get("/").words
     finally:
         demo.terminate()
