@@ -118,7 +118,7 @@ def test_what_flows_declare_is_in_the_graph_before_they_run_and_creates_nothing(
     assert (hops(site, "c"), hops(site, "d")) == ({("c", "z")}, set())
     assert (ids(site), site.events()) == ([], [])
     assert "a [declared]  via acme.join" in site.cli("asset", "graph", "x").stdout
-    assert b"Does not exist yet" in listen(site)("GET", "/assets/x").body
+    assert b"it is not in the catalog" in listen(site)("GET", "/assets/x").body
     with pytest.raises(NotFound):
         hops(site, "theirs", actor=TEAM)
 

@@ -200,7 +200,8 @@ def test_the_back_button_shows_how_things_stand_now(browser, site):
 
 def test_a_wall_display_opens_the_pages_with_a_token_in_the_address(site, tmp_path):
     with Browser(tmp_path) as browser:
-        browser.open(site.url.replace("//", "//any:for-ada@") + "/basic")
+        browser.open(site.url.replace("//", "//any:for-ada@") + "/waiting")
+        wait_for(lambda: browser.texts("h1") == ["Waiting"])
         browser.click("Flows")
         assert "ada, read only" in browser.first_screen()
 

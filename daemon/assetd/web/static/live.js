@@ -105,4 +105,8 @@ addEventListener("pageshow", (event) => {
   if (event.persisted && !main.querySelector("form.question")) location.reload();
 });
 
+// A browser sends a password that is in the address only if it is asked, which the page for signing in does not do.
+const basic = document.getElementById("basic");
+if (basic && new URL(document.URL).password) location.replace(new URL(basic.getAttribute("href"), document.URL));
+
 follow();
