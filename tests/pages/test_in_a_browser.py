@@ -28,6 +28,8 @@ on_each_screen = pytest.mark.parametrize(
 
 NO_RATE = "the file of exchange rates has no row for CHF"
 REFUSED = "ledger.acme.example refused the upload"
+CUT_OFF = """[...document.querySelectorAll(".sheet:not(:has(svg))")]
+    .filter((one) => one.scrollWidth > one.clientWidth).map((one) => one.textContent.slice(0, 100))"""
 # The visible texts that have a contrast of less than 4.5 to 1 with what is behind them.
 FAINT = """(() => {
     const canvas = new OffscreenCanvas(1, 1).getContext("2d", {willReadFrequently: true});
@@ -74,7 +76,11 @@ def addresses(site):
         Reader(site.url, "for-ada"),
         {one.path for one in pages.ROUTES if one.method == "GET" and not one.public},
     )
-    queue, met, kinds = ["/", "/assets?q=_0"], {}, Counter()
+    queue, met, kinds = (
+        ["/", "/assets?q=_0", f"/assets/{bad_night.LONG}.1", f"/flows/acme.emea.{bad_night.LONG[:100]}"],
+        {},
+        Counter(),
+    )
     for path in queue:
         bare, _, query = path.partition("?")
         [route] = [one for one in routes if re.fullmatch(re.sub(r"{\w+}", "[^/]+", one), bare)]
@@ -154,13 +160,15 @@ def test_a_failed_flow_shows_its_cause_and_what_it_was_to_write_above_a_long_log
 @pytest.mark.parametrize("screen", [(DESKTOP, "light"), (PHONE, "dark")], ids=str)
 def test_every_page_fits_its_screen_can_be_read_and_loads_nothing_from_elsewhere(browser, site, addresses, screen):
     saved = os.environ.get("ASSETD_TEST_SCREENSHOTS")
-    paths = [path for some in addresses.values() for path in some[: 4 if saved else 1]] + ["/sign-in", "/nowhere"]
+    chosen = (path for some in addresses.values() for path in (*some[: 4 if saved else 1], max(some, key=len)))
+    paths = [*dict.fromkeys(chosen), "/sign-in", "/nowhere"]
     browser.become(*screen)
     for number, path in enumerate(paths):
         browser.open(site.url + path)
         if saved:
             browser.screenshot(Path(saved, f"{number:02}{re.sub(r'[^a-z]+', '-', path)[:30]}-{screen[0]}.png"))
         assert browser.evaluate("document.documentElement.scrollWidth") <= screen[0], path
+        assert browser.evaluate(CUT_OFF) == [], path
         assert browser.evaluate(FAINT) == [], path
         assert {*browser.evaluate("performance.getEntriesByType('resource').map(r => new URL(r.name).origin)")} == {
             site.url
