@@ -315,7 +315,7 @@ def _missing(suspended: list[status.SuspendedTrigger], kept_for: timedelta | Non
 
 async def _waiting(runtime: Runtime, ages: _Ages) -> list[WaitingJson]:
     found = []
-    async for _, group, holds in held_groups(judge_of(runtime), None, most_each=_MOST_LISTED):
+    async for _, group, holds in held_groups(judge_of(runtime), most_each=_MOST_LISTED):
         missing = [name for hold in holds if hold.kind == "INPUT" for name in hold.assets]
         until = next((hold.until for hold in holds if hold.kind == "DEBOUNCE"), None) if holds else group.due
         found.append(

@@ -8,12 +8,13 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from assetd.cli.actions import executions, mending
-from assetd.cli.output import DEFAULT, Limit, Output, count, note, print_json, print_table, say, seconds_of
+from assetd.cli.output import DEFAULT, Limit, Output, note, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.errors import BadInput
 from assetd.model.executions import started_by
 from assetd.model.states import UNFINISHED, State
 from assetd.model.times import parse_past
+from assetd.model.values import counted
 
 app = App(name="execution")
 
@@ -210,5 +211,5 @@ async def _tell(outcomes: AsyncIterable[mending.MendedJson], verb: str) -> int:
         else:
             note(f"error: {one['id']}: {one['error']}")
             status = 1
-    say(f"{count(done, 'execution')} {verb}.")
+    say(f"{counted(done, 'execution')} {verb}.")
     return status

@@ -8,12 +8,12 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
 from assetd.cli.main import config_file
-from assetd.cli.output import count, note
+from assetd.cli.output import note
 from assetd.cli.session import Session
 from assetd.config.settings import NEEDED_ONLY_TO_RUN, find_config, load_config
 from assetd.flows.store import Differences, Preview, compare
 from assetd.model.actors import Actor
-from assetd.model.values import some_of, storable
+from assetd.model.values import counted, some_of, storable
 from assetd.runtime import Runtime
 from assetd.service import logs
 from assetd.service.deploy import deploy, deployer_of
@@ -52,7 +52,7 @@ class LocalSession(Session):
         absent = "Removed" if remove else "Kept, though in none of these files"
         for verb, flows in (("Added", changes.added), ("Updated", changes.updated), (absent, changes.absent)):
             if flows and tell:
-                note(f"{verb}: {count(len(flows), 'flow')} ({some_of(flows, 10)}).")
+                note(f"{verb}: {counted(len(flows), 'flow')} ({some_of(flows, 10)}).")
         return changes
 
     async def preview_flows(self) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter, validators
 
 from assetd.model.batches import each
-from assetd.model.values import CONTROL, as_text, dumps, printable
+from assetd.model.values import CONTROL, as_text, counted, dumps, printable
 
 Item = Mapping[str, Any]
 Columns = dict[str, str | Callable[[Any], Any]]
@@ -30,10 +30,6 @@ def note(text: str) -> None:
 def print_json(value: Any) -> None:
     # JSON itself leaves some control characters as they are.
     print(CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", dumps(value)))
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def cell(value: Any) -> str:
@@ -66,7 +62,7 @@ def _describe_wait(wait: Any) -> str:
 def describe_waits(status: Any) -> list[str]:
     lines = [_describe_wait(wait) + "; holds back retention" * wait["holdsRetention"] for wait in status["waiting"]]
     others = status["waitingGroups"] - len(lines)
-    return lines + [f"{count(others, 'other group')}. See `assetd waiting list`"] * (others > 0 and bool(lines))
+    return lines + [f"{counted(others, 'other group')}. See `assetd waiting list`"] * (others > 0 and bool(lines))
 
 
 def describe_check(check: Any) -> str:
@@ -86,7 +82,7 @@ def describe_failed_run(failure: Any) -> str:
 
 def describe_missing(trigger: Any) -> str:
     until = f"until {seconds_of(trigger['keptUntil'])}" if trigger["keptUntil"] else "for ever"
-    kept = f"its place, {count(trigger['lag'], 'event')} back, and {count(trigger['waiting'], 'waiting event')}"
+    kept = f"its place, {counted(trigger['lag'], 'event')} back, and {counted(trigger['waiting'], 'waiting event')}"
     return f"{trigger['flow']} {trigger['triggerId']}: its flow is missing. It keeps {kept}, {until}"
 
 

@@ -5,9 +5,10 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from assetd.cli.actions import parked
-from assetd.cli.output import DEFAULT, Output, count, say, seconds_of
+from assetd.cli.output import DEFAULT, Output, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.errors import BadInput
+from assetd.model.values import counted
 
 app = App(name="parked")
 
@@ -37,8 +38,8 @@ async def retry(*ids: int, everything: Everything = False) -> None:
     async with session() as call:
         retried = await call(parked.retry, ids=chosen)
     say(
-        f"{count(retried['reports'], 'report')} back in the inbox; "
-        f"{count(retried['events'], 'event')} marked for the next `assetd ship`."
+        f"{counted(retried['reports'], 'report')} back in the inbox; "
+        f"{counted(retried['events'], 'event')} marked for the next `assetd ship`."
     )
 
 
@@ -47,7 +48,7 @@ async def drop(*ids: int, everything: Everything = False) -> None:
     """Give parked items up for good."""
     chosen = _chosen(ids, everything)
     async with session() as call:
-        say(f"{count(await call(parked.drop, ids=chosen), 'item')} dropped.")
+        say(f"{counted(await call(parked.drop, ids=chosen), 'item')} dropped.")
 
 
 def _chosen(ids: tuple[int, ...], everything: bool) -> list[int] | None:

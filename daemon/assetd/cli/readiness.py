@@ -6,10 +6,11 @@ from typing import Annotated
 from cyclopts import App, Parameter
 
 from assetd.cli.actions import readiness
-from assetd.cli.output import DEFAULT, Output, count, describe_holds, note, print_json, say, seconds_of
+from assetd.cli.output import DEFAULT, Output, describe_holds, note, print_json, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.causes import describe_steps
 from assetd.model.errors import BadInput
+from assetd.model.values import counted
 
 waiting = App(name="waiting")
 partition = App(name="partition")
@@ -143,8 +144,8 @@ async def backfill(
             tally[one["state"]] += 1
             print_json(one) if json else say(_describe(one, dry_run))
         total = tally["QUEUED"] + tally["WAITING"]
-        skipped = f", and {count(tally['SKIPPED'], 'period')} skipped" if tally["SKIPPED"] else ""
-        (note if json else say)(f"{count(total, 'execution')} {'would be' if dry_run else 'now'} queued{skipped}.")
+        skipped = f", and {counted(tally['SKIPPED'], 'period')} skipped" if tally["SKIPPED"] else ""
+        (note if json else say)(f"{counted(total, 'execution')} {'would be' if dry_run else 'now'} queued{skipped}.")
         if total and not dry_run:
             note(f"`assetd backfill {flow} --cancel` cancels those that have not started.")
             await call.mention_no_daemon()
@@ -161,4 +162,4 @@ async def _cancel(flow: str, json: bool) -> None:
     async with session() as call:
         ended = await call(readiness.cancel_backfill, flow=flow)
     running = f" {ended['running']:,} had started, and will finish." if ended["running"] else ""
-    print_json(ended) if json else say(f"{count(ended['cancelled'], 'execution')} cancelled.{running}")
+    print_json(ended) if json else say(f"{counted(ended['cancelled'], 'execution')} cancelled.{running}")

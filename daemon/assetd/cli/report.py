@@ -12,11 +12,12 @@ import anyio
 from cyclopts import Parameter
 
 from assetd.cli.actions import reports
-from assetd.cli.output import count, note, print_json, say
+from assetd.cli.output import note, print_json, say
 from assetd.cli.records import Record, read_records
 from assetd.cli.session import session
 from assetd.model.batches import batches
 from assetd.model.errors import BadInput, TooLarge, Unavailable
+from assetd.model.values import counted
 
 _BATCH = 500
 _BATCH_BYTES = 2**20
@@ -67,7 +68,7 @@ async def report(
                     _tell(record, result, tally, json)
     if not json:
         others = "".join(f", {tally[kind]:,} {kind}" for kind in ("already known", "wrong") if tally[kind])
-        say(f"{count(tally['applied'], 'event' if openlineage else 'report')} applied{others}.")
+        say(f"{counted(tally['applied'], 'event' if openlineage else 'report')} applied{others}.")
     return 2 if tally["wrong"] else 1 if tally["refused"] else 0
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Literal
 
 from assetd.cli.main import config_file
-from assetd.cli.output import count, note, say
+from assetd.cli.output import note, say
 from assetd.config.settings import Config, find_config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.schema import config_schema, flow_schema
 from assetd.flows.steps import names_of
 from assetd.model.errors import BadInput
+from assetd.model.values import counted
 from assetd.service.advice import notes, warnings
 from assetd.service.cluster import inaccessible_parent
 from assetd.stores.store import Store
@@ -63,7 +64,7 @@ async def validate(*files: Path, strict: bool = False) -> int:
     for remark in notes(loaded):
         note(f"note: {remark}")
     checked = "" if files else f"{config.file or 'No config file, so the defaults'}: "
-    say(f"{checked}{count(len(loaded), 'flow')} valid, {count(len(found), 'warning')}.")
+    say(f"{checked}{counted(len(loaded), 'flow')} valid, {counted(len(found), 'warning')}.")
     return 2 if strict and found else 0
 
 

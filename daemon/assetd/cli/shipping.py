@@ -10,11 +10,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from assetd.cli import actions
 from assetd.cli.actions import executions, shipping
 from assetd.cli.arguments import check_window
-from assetd.cli.output import count, describe_missing, describe_waits, note, say
+from assetd.cli.output import describe_missing, describe_waits, note, say
 from assetd.cli.session import Runner, Session, session
 from assetd.model.errors import BadInput
 from assetd.model.states import SUCCEEDED, UNFINISHED
 from assetd.model.times import iso, parse_past
+from assetd.model.values import counted
 
 
 async def catch_up() -> int:
@@ -33,7 +34,7 @@ async def catch_up() -> int:
     for paused in status["queue"]["paused"]:
         say(f"Still waiting: {paused['flow']} is paused, with {paused['queued']:,} queued")
     if status["parked"]:
-        say(f"Still waiting: {count(status['parked'], 'parked item')}. See `assetd parked list`")
+        say(f"Still waiting: {counted(status['parked'], 'parked item')}. See `assetd parked list`")
     for failed in status["failedTriggers"]:
         note(f"error: the trigger {failed['triggerId']} of {failed['flow']} has failed: {failed['error']}")
     failed_sources = [source for source in status["sources"] if source["error"]]
@@ -56,7 +57,7 @@ async def _catch_up(call: Session, runner: Runner) -> bool:
         await runner.until(done)
     outcome = await call(actions.catch_up.outcome, began=runner.began)
     states = ", ".join(f"{number:,} {state}" for state, number in outcome["ended"].items())
-    say(f"Caught up: {count(sum(outcome['ended'].values()), 'execution')}{states and f' ({states})'}.")
+    say(f"Caught up: {counted(sum(outcome['ended'].values()), 'execution')}{states and f' ({states})'}.")
     for one in outcome["failed"]:
         say(f"  {one['state']} {one['flow']} {one['id']}: {one['error']}")
     return not outcome["failed"]
@@ -173,7 +174,7 @@ def _log_progress(flow: str, exporter: str, saved: Any) -> None:
 
 def _summary(saved: Any) -> str:
     files = saved["outputs"].get("uris")
-    parts = [f"{count(saved['sent'], 'event')} sent" + (f" in {count(len(files), 'file')}" if files else "")]
+    parts = [f"{counted(saved['sent'], 'event')} sent" + (f" in {counted(len(files), 'file')}" if files else "")]
     parts += [f"{saved['parked']:,} parked"] if saved["parked"] else []
     parts += [f"{saved['recovered']:,} of {saved['retried']:,} retried delivered"] if "retried" in saved else []
     return ", ".join([*parts, f"at position {saved['position']}"]) + (

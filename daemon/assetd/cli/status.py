@@ -6,7 +6,6 @@ from assetd.cli import actions
 from assetd.cli.output import (
     DEFAULT,
     Output,
-    count,
     describe_check,
     describe_failed_run,
     describe_missing,
@@ -18,6 +17,7 @@ from assetd.cli.output import (
 )
 from assetd.cli.session import session
 from assetd.model.times import parse_duration
+from assetd.model.values import counted
 
 
 async def show(
@@ -46,7 +46,7 @@ async def show(
         lines = [f"Problem: {problem}" for problem in found["problems"]]
         lines += (f"Warning: {one['message']}" for one in found["warnings"])
         failed = {"failed check": found["failedCheckCount"], "failed outside job": found["failedJobCount"]}
-        if counts := [count(number, noun) for noun, number in failed.items() if number]:
+        if counts := [counted(number, noun) for noun, number in failed.items() if number]:
             lines.append(f"Data: {' and '.join(counts)}. `assetd why ASSET` says what keeps an asset back.")
         say("\n".join(lines) or "No problems.")
     return 1 if check and found["problems"] else 0
@@ -55,7 +55,7 @@ async def show(
 def _rows(status: Any) -> list[tuple[str, str]]:
     def lag(stage: Any, noun: str) -> str:
         behind = (
-            f"{count(stage['lag'], noun)} behind, for {stage['lagSeconds']:.0f} s" if stage["lag"] else "up to date"
+            f"{counted(stage['lag'], noun)} behind, for {stage['lagSeconds']:.0f} s" if stage["lag"] else "up to date"
         )
         return behind + holding(stage)
 
@@ -76,7 +76,7 @@ def _rows(status: Any) -> list[tuple[str, str]]:
 
     def describe_failure(failure: Any) -> str:
         latest = f"{failure['executionId']} at {seconds_of(failure['endDate'])}: {failure['error'] or '':.200}"
-        return f"{failure['flow']}: {count(failure['count'], 'execution')} in the last day, last {latest}"
+        return f"{failure['flow']}: {counted(failure['count'], 'execution')} in the last day, last {latest}"
 
     queue = status["queue"]
     daemons = [("Daemon", describe_daemon(daemon)) for daemon in status["daemons"]]

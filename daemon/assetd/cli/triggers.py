@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from assetd.cli.actions import triggers
 from assetd.cli.arguments import check_window
-from assetd.cli.output import count, describe_holds, note, print_json, print_table, say, seconds_of
+from assetd.cli.output import describe_holds, note, print_json, print_table, say, seconds_of
 from assetd.cli.session import session
 from assetd.model.errors import BadInput
 from assetd.model.times import parse_past
-from assetd.model.values import dumps, storable
+from assetd.model.values import counted, dumps, storable
 
 
 async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 6) -> None:
@@ -50,7 +50,7 @@ async def explain(flow: str, asset: str, /, *, json: bool = False, limit: int = 
         say("\n".join([f"  -> {entry['reason']}", *(f"  Hint: {hint}" for hint in entry["hints"]), ""]))
     for trigger_id, losses in () if json else {one["triggerId"]: one["givenUp"] for one in entries}.items():
         for loss in losses:
-            events = f"{count(loss['waiting'], 'waiting event')} and {count(loss['unread'], 'unread event')}"
+            events = f"{counted(loss['waiting'], 'waiting event')} and {counted(loss['unread'], 'unread event')}"
             say(f"{trigger_id} gave up {events} at {seconds_of(loss['time'])}, as {loss['reason']}.")
     if explained["paused"]:
         note(f"{flow} is paused, so its executions wait for `assetd flow resume {flow}`.")
@@ -104,19 +104,19 @@ async def replay(
 
 def _describe(execution: triggers.ReplayedJson, error: str | None) -> str:
     last, earlier = execution["trigger"]["asset"], len(execution["positions"]) - 1
-    more = f" and {count(earlier, 'earlier event')}" if earlier else ""
+    more = f" and {counted(earlier, 'earlier event')}" if earlier else ""
     what = f"{last['event']} {last['id']} at {last['eventTime']}{more}"
     what += f", for {partition}" if (partition := execution["trigger"].get("partition")) else ""
     return f"{execution['id'] or 'would start'}  {execution['triggerId']}: {what}  {error or ''}".rstrip()
 
 
 def _summary(last: triggers.ReplayStepJson, flow: str, total: int, dry_run: bool) -> Iterator[str]:
-    yield f"{count(total, 'execution')} {'would be' if dry_run else 'now'} queued."
+    yield f"{counted(total, 'execution')} {'would be' if dry_run else 'now'} queued."
     if last["skipped"]:
-        skipped = count(last["skipped"], "matching event")
+        skipped = counted(last["skipped"], "matching event")
         yield f"Skipped {skipped} that the flow has run for, or is waiting to. --force includes those."
     if last["passedOver"]:
-        yield f"Passed over {count(last['passedOver'], 'matching event')} for which `when` is false."
+        yield f"Passed over {counted(last['passedOver'], 'matching event')} for which `when` is false."
     if not (total or last["skipped"] or last["passedOver"] or last["held"]):
         yield f"No event of that time matches. `assetd explain {flow} ASSET` says why."
     for held in last["held"]:

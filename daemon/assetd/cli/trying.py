@@ -12,14 +12,14 @@ from cyclopts import Parameter
 
 from assetd.cli.arguments import pairs
 from assetd.cli.main import config_file
-from assetd.cli.output import count, note, print_json, print_table, say
+from assetd.cli.output import note, print_json, print_table, say
 from assetd.config.secrets import without_passwords
 from assetd.config.settings import NEEDED_ONLY_TO_RUN, Config, find_config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.steps import names_of
 from assetd.model.errors import BadInput, Interrupted
 from assetd.model.states import SUCCEEDED
-from assetd.model.values import as_text, storable
+from assetd.model.values import as_text, counted, storable
 from assetd.service import logs
 from assetd.service.diff import FateJson, what_a_reload_does
 from assetd.service.flow_test import FlowTest, TestJson, for_reading
@@ -158,7 +158,7 @@ def _lines(name: str, value: Any, at_run_time: list[str], path: str) -> Iterator
 
 def _print_summary(result: TestJson, was_to_run: bool) -> None:
     not_run = " So nothing was run." * was_to_run
-    say(f"\n{count(len(result['tasks']), 'task')} rendered, {count(len(result['errors']), 'error')}.{not_run}")
+    say(f"\n{counted(len(result['tasks']), 'task')} rendered, {counted(len(result['errors']), 'error')}.{not_run}")
 
 
 def _print_line(line: LineJson) -> None:
@@ -177,7 +177,7 @@ def _print_run(flow: str, run: RunJson) -> None:
         print_table([("TASK", "EVENT", "ASSET", "PARTITIONS", "DETAILS"), *rows], "  ")
     if run["outputs"]:
         say("\n".join(_lines("outputs", run["outputs"], [], "")))
-    left_out = f", with {count(len(run['leftOut']), 'task')} left out" if run["leftOut"] else ""
+    left_out = f", with {counted(len(run['leftOut']), 'task')} left out" if run["leftOut"] else ""
     say(f"{run['state']} {flow}{left_out}" + (f": {run['error']}" if run["error"] else ""))
 
 
@@ -217,6 +217,6 @@ async def diff(*, json: bool = False) -> None:
 
 
 def _amounts(fate: FateJson) -> str:
-    groups = count(fate["groups"], "group") if fate["groups"] else ""
-    waiting = count(fate["events"], "waiting event") + (groups and f" in {groups}") if fate["events"] else groups
-    return " and ".join(filter(None, (waiting, count(fate["unread"], "unread event") if fate["unread"] else "")))
+    groups = counted(fate["groups"], "group") if fate["groups"] else ""
+    waiting = counted(fate["events"], "waiting event") + (groups and f" in {groups}") if fate["events"] else groups
+    return " and ".join(filter(None, (waiting, counted(fate["unread"], "unread event") if fate["unread"] else "")))

@@ -1,12 +1,11 @@
 """The stored flows, and the source of each of their revisions."""
 
-import re
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
 from assetd.model.values import Json
-from assetd.storage.queries import Queries, Transaction
+from assetd.storage.queries import Queries, Transaction, holding
 
 MOST_COUNTED = 1001
 _COLUMNS = "key, namespace, id, revision, disabled, paused, removed"
@@ -55,11 +54,6 @@ class ListedFlow(NamedTuple):
     last_id: str | None
     last_state: str | None
     last_ended: datetime | None
-
-
-def holding(words: Sequence[str]) -> list[str]:
-    """For each word, the pattern for LIKE of any text that holds it."""
-    return ["%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%" for word in words]
 
 
 async def find(db: Queries, key: str) -> StoredFlow | None:

@@ -61,14 +61,10 @@ async def by_id(db: Queries, ids: Collection[str]) -> list[Group]:
     return [*map(_group, await db.fetch("SELECT * FROM assetd.groups WHERE id = ANY ($ids::text[])", ids=ids))]
 
 
-async def page(db: Queries, flow: str, trigger_id: str, *, after: str | None = None, limit: int = PAGE) -> list[Group]:
-    """The next groups of a trigger, in the order of their partitions."""
-    sql = """
-        SELECT * FROM assetd.groups WHERE (flow, trigger_id) = ($flow, $trigger_id)
-            AND partition >= coalesce($after::text, '') AND partition IS DISTINCT FROM $after
-        ORDER BY partition LIMIT $limit
-    """
-    return [*map(_group, await db.fetch(sql, flow=flow, trigger_id=trigger_id, after=after, limit=limit))]
+async def page(db: Queries, flow: str, trigger_id: str, *, limit: int) -> list[Group]:
+    """The first groups of a trigger, in the order of their partitions."""
+    sql = "SELECT * FROM assetd.groups WHERE (flow, trigger_id) = ($flow, $trigger_id) ORDER BY partition LIMIT $limit"
+    return [*map(_group, await db.fetch(sql, flow=flow, trigger_id=trigger_id, limit=limit))]
 
 
 async def following(db: Queries, flows: Sequence[str], after: GroupKey, limit: int) -> list[Group]:

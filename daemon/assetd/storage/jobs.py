@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 from assetd.model.links import Job, Spellings
 from assetd.model.runs import TaskRunRef
-from assetd.storage.flows import holding
 from assetd.storage.outside_runs import SPELLED, SPELLED_HASH
-from assetd.storage.queries import Queries
+from assetd.storage.queries import Queries, holding
 
 _MOST_LOOKED_AT = 5000
 

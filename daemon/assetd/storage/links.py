@@ -8,6 +8,7 @@ from assetd.model.links import EarlierReads, Job, Link
 from assetd.model.values import dumps
 from assetd.storage.names import known_as, resolved
 from assetd.storage.queries import Queries, Transaction
+from assetd.storage.scopes import in_scope
 
 
 class Neighbour(NamedTuple):
@@ -153,7 +154,7 @@ async def neighbours_in_order(
     sql = f"""
         SELECT f.namespace, f.flow_id, step.* FROM (
             SELECT namespace COLLATE "C", flow_id COLLATE "C", array_agg(ctid) AS near_rows FROM assetd.links
-            WHERE asset_id = ANY ({known_as("$id::text")}) AND output = {upstream} AND {_in_scope("namespace")}
+            WHERE asset_id = ANY ({known_as("$id::text")}) AND output = {upstream} AND {in_scope("namespace")}
                 AND (namespace COLLATE "C", flow_id COLLATE "C") >= ($namespace, $flow_id)
             GROUP BY 1, 2 ORDER BY 1, 2 OFFSET 0
         ) f, LATERAL (
@@ -170,7 +171,7 @@ async def neighbours_in_order(
                 LEFT JOIN LATERAL (SELECT * FROM assetd.links WHERE ctid = far_row LIMIT 1) far ON true
                 LEFT JOIN LATERAL (
                     SELECT place AS id, max(failed) AS failed FROM assetd.assets WHERE id = place
-                    HAVING coalesce(bool_or(namespace IS NULL OR {_in_scope("namespace")}), far.declared)
+                    HAVING coalesce(bool_or({in_scope("namespace")}), far.declared)
                 ) other ON true
             WHERE CASE
                 WHEN {_is_stale("near")} THEN false
@@ -186,11 +187,6 @@ async def neighbours_in_order(
     """
     place = {"namespace": after.namespace, "flow_id": after.flow_id, "other": after.other or "~"}
     return await db.records(Step, sql, id=asset_id, kept=kept, scope=scope, limit=limit, **place)
-
-
-def _in_scope(namespace: str) -> str:
-    """SQL that says whether a namespace lies within one of `$scope`, or that is null."""
-    return f"($scope::text[] IS NULL OR ({namespace} || '.') ^@ ANY (ARRAY(SELECT unnest($scope) || '.')))"
 
 
 async def outputs_of(db: Queries, jobs: Collection[Job], kept: timedelta | None) -> list[tuple[Job, str]]:
@@ -222,6 +218,7 @@ async def of_flow(
     """The next assets in these namespaces that a flow writes, or else reads. It skips from one asset to the next."""
     hashed = "assetd.flow_hash(namespace, flow_id)"
     own = f"SELECT * FROM assetd.links WHERE {hashed} = ANY (ARRAY[w.flow]) AND output = $output"
+    its_namespace = f"(SELECT namespace FROM assetd.assets WHERE id = {resolved('w.key')})"
     sql = f"""
         WITH RECURSIVE w (flow, key, is_start) AS (
             SELECT assetd.flow_hash($namespace::text, $flow_id::text), $after::text COLLATE "C", true
@@ -234,10 +231,7 @@ async def of_flow(
             FROM ({own} AND asset_id = w.key ORDER BY {hashed} LIMIT 20) l
         ) AS stale
         FROM w
-        WHERE NOT is_start AND ($scope::text[] IS NULL OR NOT EXISTS (
-            SELECT FROM assetd.assets a WHERE id = {resolved("w.key")} AND namespace IS NOT NULL
-                AND NOT EXISTS (SELECT FROM unnest($scope) one WHERE starts_with(a.namespace || '.', one || '.'))
-        ))
+        WHERE NOT is_start AND {in_scope(its_namespace)}
         LIMIT $limit
     """
     given = {"namespace": namespace, "flow_id": flow_id, "output": output, "scope": scope, "kept": kept}

@@ -80,3 +80,8 @@ def _numbered(sql: str) -> tuple[str, list[str]]:
     """The statement with `$1`, `$2` and so on for its parameters, and their names in that order."""
     names = list(dict.fromkeys(_PARAMETER.findall(sql)))
     return _PARAMETER.sub(lambda found: f"${names.index(found[1]) + 1}", sql), names
+
+
+def holding(words: Sequence[str]) -> list[str]:
+    """For each word, the pattern for LIKE of any text that holds it."""
+    return ["%" + re.sub(r"[\\%_]", r"\\\g<0>", word) + "%" for word in words]

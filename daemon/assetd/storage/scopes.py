@@ -5,5 +5,5 @@ def in_scope(namespace: str) -> str:
     """SQL that says whether a token that is limited to `$scope` sees a namespace."""
     return f"""(
         $scope::text[] IS NULL OR {namespace} IS NULL
-        OR EXISTS (SELECT FROM unnest($scope) one WHERE starts_with({namespace} || '.', one || '.'))
+        OR ({namespace} || '.') ^@ ANY (ARRAY(SELECT unnest($scope) || '.'))
     )"""

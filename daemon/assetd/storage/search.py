@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from assetd.model.assets import Asset
 from assetd.storage.names import resolved
-from assetd.storage.queries import Queries, Transaction
+from assetd.storage.queries import Queries, Transaction, holding
 
 LARGEST_RANGE = 8000
 _MOST_TERMS, _MOST_TERMS_OF_A_WORD = 20, 4
@@ -93,7 +93,7 @@ async def candidates(
         WHERE bytes_before < {_MOST_BYTES} ORDER BY id
     """
     query = _query(words, namespace, scope)
-    patterns = ["%" + re.sub(r"[%_\\]", r"\\\g<0>", word) + "%" for word in words]
+    patterns = holding(words)
     rows = await db.fetch(
         sql, query=query, patterns=patterns, key=key, namespace=namespace, scope=scope, after=after, most=most
     )

@@ -22,21 +22,15 @@ async def add_stored_events(db: Queries, starts: Sequence[Start]) -> bool:
     return all(group.latest or group.backfill for group in stored)
 
 
-async def held_groups(judge: Judge, flow: str | None, most_each: int | None = None) -> AsyncIterator[Held]:
-    """The groups of the triggers that are at work, by trigger and partition. `most_each` bounds those of a trigger."""
+async def held_groups(judge: Judge, most_each: int) -> AsyncIterator[Held]:
+    """The first groups of each trigger that is at work, by trigger and partition."""
     page = []
     for one in await groups.counts(judge.db):
-        after = None
-        while flow in (None, one.flow):
-            some = await groups.page(judge.db, one.flow, one.trigger_id, after=after, limit=most_each or groups.PAGE)
-            page += some
-            if len(page) >= groups.PAGE:
-                for held in await judge.today(page):
-                    yield held
-                page = []
-            if most_each or len(some) < groups.PAGE:
-                break
-            after = some[-1].key.partition
+        page += await groups.page(judge.db, one.flow, one.trigger_id, limit=most_each)
+        if len(page) >= groups.PAGE:
+            for held in await judge.today(page):
+                yield held
+            page = []
     for held in await judge.today(page):
         yield held
 

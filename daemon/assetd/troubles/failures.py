@@ -14,7 +14,7 @@ from assetd.storage import assets, executions, flows, troubles
 from assetd.storage.database import Database
 from assetd.storage.troubles import MOST_ASSETS, MOST_COUNTED, MOST_JOBS, AssetFailure, FlowFailure, JobFailure
 from assetd.triggers.plan import USE_REPLAY
-from assetd.troubles.findings import Finding, Kind, counted
+from assetd.troubles.findings import Finding, Kind, capped
 
 FAILED_JOBS_KEPT = timedelta(days=7)
 _RECOVERED_KEPT = timedelta(days=1)
@@ -58,7 +58,7 @@ class Failures:
         self.left_out += (f"{flow} has failed for so many partitions that not all were read" for flow in sorted(cut))
         for one in (one for one in failed if one.failures):
             is_capped = one.failures > MOST_COUNTED
-            times = f" {counted(one.failures, has_more=is_capped)} times" if one.failures > 1 else ""
+            times = f" {capped(one.failures, has_more=is_capped)} times" if one.failures > 1 else ""
             finding = Finding(
                 "FLOW",
                 one.flow,
@@ -127,7 +127,7 @@ class Failures:
         if failed.total == 1:
             finding.summary = f"The check {names[0]} has failed on {finding.asset}"
         else:
-            number = counted(failed.total, has_more=finding.has_more)
+            number = capped(failed.total, has_more=finding.has_more)
             finding.summary = f"{number} checks have failed on {finding.asset}: {some_of(names, 3)}"
         for job in filter(None, (self._of_run.get(_run_id(id)) for id in failed.run_ids)):
             job.causes.append(finding)
@@ -140,7 +140,7 @@ class Failures:
         finding.causes = [one for one in own if one.execution_id == run.execution_id][:1] or own[:1]
         what = str(finding.asset)
         if finding.partitions[1:]:
-            what = f"{counted(len(finding.partitions), has_more=finding.has_more)} partitions of {what}"
+            what = f"{capped(len(finding.partitions), has_more=finding.has_more)} partitions of {what}"
         if finding.causes:
             finding.summary, finding.error = f"{what} {'were' if finding.partitions[1:] else 'was'} not written", None
             finding.execution_id = finding.run_id = None

@@ -92,7 +92,7 @@ class Finding:
         return [one for one in behind if not one.causes] or [self]
 
 
-def counted(number: int, *, has_more: bool = False) -> str:
+def capped(number: int, *, has_more: bool = False) -> str:
     return f"{min(number, MOST_COUNTED) if has_more else number:,}{'+' * has_more}"
 
 

@@ -4,17 +4,16 @@ from aiohttp import web
 
 from assetd.app import assets, events
 from assetd.app.events import SORTS, EventOutcomeJson
+from assetd.app.executions import NEWEST
 from assetd.model.errors import BadInput, NotFound
 from assetd.model.events import Sort
 from assetd.web.pages.paging import PAGE, Page
 from assetd.web.pages.rendering import show
 from assetd.web.routes import Call, Route
 
-_LAST = 2**63 - 1
-
 
 async def history_page(call: Call, id: str, only: list[Sort], size: int) -> Page[EventOutcomeJson]:
-    found = await call(events.latest, id, only=only, before=call.number("before", _LAST), limit=size + 1)
+    found = await call(events.latest, id, only=only, before=call.number("before", NEWEST), limit=size + 1)
     return Page(found[:size], found[size - 1] if found[size:] else None)
 
 

@@ -51,7 +51,7 @@ def _id_link(kind: str) -> Callable[[object], Markup]:
     return lambda id: Markup('<a class="id" href="{}">{}</a>').format(url(kind, id), printable(str(id)))
 
 
-execution_link, run_link, group_link, event_link = map(_id_link, ("execution", "run", "group", "event"))
+execution_link, group_link = _id_link("execution"), _id_link("group")
 
 
 def run_url(run: Json) -> str:
@@ -70,10 +70,9 @@ def linked(
     assets: Iterable[str | None] = (),
     flows: Iterable[str | None] = (),
     executions: Iterable[str | None] = (),
-    runs: Iterable[str | None] = (),
 ) -> Markup:
     """A sentence in which each of these names is a link."""
-    kinds = ((assets, asset_link), (flows, flow_link), (executions, execution_link), (runs, run_link))
+    kinds = ((assets, asset_link), (flows, flow_link), (executions, execution_link))
     links = {name: link(name) for names, link in kinds for name in names if name and name in text}
     if not links:
         return escape(printable(text))

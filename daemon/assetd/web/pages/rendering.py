@@ -79,10 +79,8 @@ def _templates() -> jinja2.Environment:
         "asset_link": links.asset_link,
         "flow_link": links.flow_link,
         "execution_link": links.execution_link,
-        "run_link": links.run_link,
         "run_url": links.run_url,
         "group_link": links.group_link,
-        "event_link": links.event_link,
         "HEIGHT": drawing.HEIGHT,
     }
     environment.filters |= {
