@@ -2,7 +2,20 @@ import argparse
 import os
 import platform
 
-from bench import commands, growth, limits, lineage, pages, polling, queueing, readiness, shipping, transfers, writing
+from bench import (
+    commands,
+    fairness,
+    growth,
+    limits,
+    lineage,
+    pages,
+    polling,
+    queueing,
+    readiness,
+    shipping,
+    transfers,
+    writing,
+)
 from bench.comparison import compare
 from bench.rig import measure
 
@@ -27,7 +40,7 @@ BENCHMARKS = {
     "growth": growth.growth,
     "pages": pages.pages,
     "idle": growth.idle,
-    "fairness": queueing.fairness,
+    "fairness": fairness.fairness,
     "commands": commands.commands,
     "limits": limits.limits,
 }

@@ -58,7 +58,7 @@ def latency(rig):
         )
 
 
-def _backlog(rig, site, flow, count):
+def backlog(rig, site, flow, count):
     site.cli("flow", "pause", flow)
     rig.fill(site, map(numbered, range(count)))
     wait_for(lambda: site.sql.value("SELECT (SELECT event FROM assetd.head) = position FROM assetd.cursor"), 300)
@@ -72,7 +72,7 @@ def drain(rig):
     site, count = rig.site(), rig.size(20_000)
     rig.write_flows(site, [rig.webhook("hook", assetType="io.kestra.plugin.ee.assets.Table")])
     daemon = site.daemon()
-    _backlog(rig, site, "acme.hook", count)
+    backlog(rig, site, "acme.hook", count)
     ours, theirs = duration("/hook"), SKIPPED
     daemon.stop()
     if rig.baselines:
@@ -116,34 +116,5 @@ def matching(rig):
         f"{many:.2f} s",
         f"10 triggers: {few:.2f} s",
         many / few,
-        at_most=1.5,
-    )
-
-
-def fairness(rig):
-    """Both backlogs keep the daemon equally busy, so the ratio shows what the length of the queue adds."""
-
-    def beside_backlog(count, name):
-        site = rig.site()
-        rig.write_flows(
-            site,
-            [rig.webhook(f"{name}_busy", namespace="acme", metadataQuery=busy), rig.webhook(name, assetId="other")],
-        )
-        daemon = site.daemon()
-        _backlog(rig, site, f"acme.{name}_busy", count)
-        client = rig.client(site)
-        samples = sample(rig, rig.size(30), **{name: lambda: client.report(report("other"))})[name]
-        daemon.kill()
-        return percentile(samples, 0.5)
-
-    busy, count = [{"field": "layer", "value": "staging"}], rig.size(100_000)
-    short = beside_backlog(count // 5, "short") if rig.baselines else SKIPPED
-    long = beside_backlog(count, "long")
-    yield Row(
-        f"Another flow's latency beside a backlog of {count:,}",
-        long,
-        ms(long),
-        f"beside {count // 5:,}: {ms(short)}",
-        long / short,
         at_most=1.5,
     )

@@ -8,7 +8,7 @@ import pytest
 from assetd.app import flows, readiness
 from assetd.model.errors import BadInput
 from assetd.service.retention import Retention
-from assetd.storage import queue
+from assetd.storage import claims
 from support.api import event
 from support.lineage import apply, store_flows
 from support.postgres import run
@@ -191,7 +191,7 @@ def test_a_backfill_obeys_running_and_one_command_cancels_it(site):
 
 def claim(site):
     options = {"slots": 10, "running": [], "running_by_flow": {}, "most_per_flow": 10, "only": None}
-    return run(queue.claim(site.db, lease=uuid4(), ttl=timedelta(minutes=1), **options))
+    return run(claims.claim(site.db, lease=uuid4(), ttl=timedelta(minutes=1), **options))
 
 
 @pytest.mark.parametrize("behavior", ["QUEUE", "CANCEL"])

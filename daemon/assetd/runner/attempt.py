@@ -31,7 +31,7 @@ from assetd.runner.journal import Journal, LeaseLost
 from assetd.runner.task_outputs import TaskOutputs
 from assetd.runner.uploads import Uploads
 from assetd.runtime import Runtime
-from assetd.storage.queue import ClaimedExecution
+from assetd.storage.claims import ClaimedExecution
 
 if TYPE_CHECKING:
     import aiohttp

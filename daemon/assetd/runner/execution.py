@@ -31,7 +31,7 @@ from assetd.runner.unreached import unreached_outputs
 from assetd.runner.variables import flow_scope
 from assetd.runtime import Runtime
 from assetd.storage import executions
-from assetd.storage.queue import ClaimedExecution
+from assetd.storage.claims import ClaimedExecution
 
 log = structlog.get_logger()
 

@@ -15,8 +15,8 @@ from assetd.model.values import Json
 from assetd.runtime import Runtime
 from assetd.storage import queue
 from assetd.storage.batcher import Batcher
+from assetd.storage.claims import ClaimedExecution
 from assetd.storage.queries import Queries
-from assetd.storage.queue import ClaimedExecution
 
 _LINES_PER_SAVE = 5000
 _ATTEMPT_IN_KEY = re.compile(r"#\d+(?=\[)")

@@ -12,7 +12,7 @@ from assetd.model.states import State
 from assetd.runner.execution import CachedProgress, Execution
 from assetd.runner.journal import Journal, JournalWriter, LeaseLost, Release
 from assetd.runtime import Runtime
-from assetd.storage import queue
+from assetd.storage import claims
 from assetd.storage.wakeups import POLL
 
 _FLUSH_SECONDS = 0.5
@@ -72,7 +72,7 @@ class Worker:
         self._claiming = True
         try:
             wanted = await self._wanted() if self._wanted else None
-            claimed = await queue.claim(
+            claimed = await claims.claim(
                 self._db,
                 lease=uuid4(),
                 ttl=config.lease,
@@ -131,7 +131,7 @@ class Worker:
     async def _renew(self) -> float:
         lease = self._runtime.config.lease
         if executions := list(self.running.values()):
-            kills = await queue.renew(self._db, {one.journal.id: one.journal.lease for one in executions}, lease)
+            kills = await claims.renew(self._db, {one.journal.id: one.journal.lease for one in executions}, lease)
             for execution in executions:
                 if execution.journal.id in kills:
                     execution.kill(kills[execution.journal.id])

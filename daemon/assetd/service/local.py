@@ -17,7 +17,7 @@ from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.service.loops import feed_queue
 from assetd.sources.watcher import watch_sources
-from assetd.storage import daemons, executions, queue
+from assetd.storage import claims, daemons, executions
 from assetd.storage.wakeups import POLL
 
 log = structlog.get_logger()
@@ -85,7 +85,7 @@ class LocalRunner:
     def start_worker(self) -> None:
         self.runtime.config.require("storage")
         db = self.runtime.db
-        self.worker = Worker(self.runtime, None if self._everything else lambda: queue.needed_for(db, self.started))
+        self.worker = Worker(self.runtime, None if self._everything else lambda: claims.needed_for(db, self.started))
         self._tasks.start_soon(self.worker.run)
         self._tasks.start_soon(db.wakeups.listen)
         if self._everything:

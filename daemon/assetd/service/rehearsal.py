@@ -35,8 +35,8 @@ from assetd.service.rendering import Foresight, is_turned_off, properties_of
 from assetd.shipper.task import AssetShipper
 from assetd.storage import assets as stored_assets
 from assetd.storage import schemas
+from assetd.storage.claims import ClaimedExecution
 from assetd.storage.database import NoDatabase
-from assetd.storage.queue import ClaimedExecution
 from assetd.tasks import assets, kv
 from assetd.tasks.flow import Subflow
 

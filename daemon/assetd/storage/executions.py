@@ -1,4 +1,4 @@
-"""Executions, their task runs and their logs. `queue` has what a worker does to them."""
+"""Executions, their task runs and their logs. `claims` and `queue` have what a worker does to them."""
 
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
