@@ -13,6 +13,7 @@ from bench import (
     queueing,
     readiness,
     shipping,
+    soak,
     transfers,
     writing,
 )
@@ -43,11 +44,12 @@ BENCHMARKS = {
     "fairness": fairness.fairness,
     "commands": commands.commands,
     "limits": limits.limits,
+    "soak": soak.soak,
 }
 ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
-ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages")
+ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages", "soak")
 ONCE = ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers", "poll-bucket", "poll-directory")
-ONCE += ("pages",)
+ONCE += ("pages", "soak")
 """These take minutes."""
 
 
@@ -61,7 +63,7 @@ def print_ratios(names, scale, rounds):
 
 
 parser = argparse.ArgumentParser(prog="scripts/bench", description="Prints a Markdown table of ratios.")
-parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all but soak")
 parser.add_argument("--scale", type=float, default=1, help="multiplies every size, for a quick look")
 parser.add_argument("--rounds", type=int, default=3, help="each row shows the median of this many rounds")
 parser.add_argument(
@@ -79,4 +81,4 @@ if arguments.against:
     names = arguments.names or [name for name in BENCHMARKS if name not in ONLY_BY_NAME]
     compare(arguments.against, [BENCHMARKS[name] for name in names], arguments.scale, arguments.rounds)
 else:
-    print_ratios(arguments.names or BENCHMARKS, arguments.scale, arguments.rounds)
+    print_ratios(arguments.names or [name for name in BENCHMARKS if name != "soak"], arguments.scale, arguments.rounds)

@@ -13,7 +13,7 @@ from support.waiting import wait_for
 PAYLOAD = b'{"asset": "warehouse.table_0"}'
 
 
-def _pgqueuer(rig):
+def install_pgqueuer(rig):
     async def install(url):
         queries = Queries(AsyncpgDriver(await asyncpg.connect(url)))
         await queries.install()
@@ -41,7 +41,7 @@ def latency(rig):
     client = rig.client(site)
     causes = {"hook7": lambda: client.report(report("asset7"))}
     if rig.baselines:
-        queries, url = _pgqueuer(rig)
+        queries, url = install_pgqueuer(rig)
         rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
         causes["peer"] = lambda: queries.enqueue("webhook", PAYLOAD)
     samples = sample(rig, rig.size(500), **causes)
@@ -76,7 +76,7 @@ def drain(rig):
     ours, theirs = duration("/hook"), SKIPPED
     daemon.stop()
     if rig.baselines:
-        queries, url = _pgqueuer(rig)
+        queries, url = install_pgqueuer(rig)
         run(queries.enqueue(["webhook"] * count, [PAYLOAD] * count, [0] * count))
         rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
         theirs = duration("/peer")
