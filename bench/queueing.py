@@ -45,7 +45,7 @@ def latency(rig):
         rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
         causes["peer"] = lambda: queries.enqueue("webhook", PAYLOAD)
     samples = sample(rig, rig.size(500), **causes)
-    for name, share, target in (("p50", 0.5, 2), ("p99", 0.99, 3)):
+    for name, share, target in (("p50", 0.5, 1.3), ("p99", 0.99, 1.5)):
         ours = percentile(samples["hook7"], share)
         theirs = percentile(samples["peer"], share) if rig.baselines else SKIPPED
         yield Row(
@@ -80,7 +80,7 @@ def drain(rig):
         run(queries.enqueue(["webhook"] * count, [PAYLOAD] * count, [0] * count))
         rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
         theirs = duration("/peer")
-    yield rates(f"Draining {count:,} webhook executions", count, ours, "pgqueuer", theirs, 0.5)
+    yield rates(f"Draining {count:,} webhook executions", count, ours, "pgqueuer", theirs, 0.9)
 
 
 def matching(rig):
