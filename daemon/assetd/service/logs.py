@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import orjson
@@ -12,6 +13,7 @@ import structlog
 from structlog.typing import EventDict
 
 from assetd.config.secrets import MASK, config_secrets, without_passwords
+from assetd.model.times import iso
 from assetd.model.values import printable
 
 _WEBHOOK_KEY = re.compile(r'(/executions/webhook/[^/\s"]+/[^/\s"]+/)[^\s"\\]+')
@@ -26,20 +28,18 @@ def configure(*, quiet: bool = False) -> None:
     def render(logger: Any, level: str, event: EventDict) -> str:
         if quiet and (level == "info" or event["event"].startswith(("task.log", "execution.", "shipper."))):
             raise structlog.DropEvent
-        line = {key: value for key, value in event.items() if value is not None}
+        if "exc_info" in event:
+            event = structlog.processors.format_exc_info(logger, level, event)
+        line = config_secrets.mask({key: value for key, value in event.items() if value is not None})
         # A password such as `daemon` must not change the events' names.
-        line = config_secrets.mask(line) | {key: line[key] for key in ("event", "level", "timestamp")}
+        line.update(event=event["event"], level=level, timestamp=datetime.now(UTC))
         if on_terminal:
+            line["timestamp"] = iso(line["timestamp"])
             return console(logger, level, {key: printable(v) if isinstance(v, str) else v for key, v in line.items()})
-        return orjson.dumps(line, default=lambda other: config_secrets.mask(str(other))).decode()
+        return orjson.dumps(line, default=_as_masked_text, option=orjson.OPT_UTC_Z).decode()
 
     structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper("iso"),
-            structlog.processors.format_exc_info,
-            render,
-        ],
+        processors=[render],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
         logger_factory=lambda: _Stderr(),
         cache_logger_on_first_use=True,
@@ -49,6 +49,10 @@ def configure(*, quiet: bool = False) -> None:
     sys.unraisablehook = threading.excepthook = _uncaught
 
 
+def _as_masked_text(value: object) -> Any:
+    return config_secrets.mask(str(value))
+
+
 def _uncaught(hook: Any) -> None:
     """Python would print these as plain text."""
     logging.getLogger("python").error("uncaught exception", exc_info=hook.exc_value)
@@ -56,9 +60,12 @@ def _uncaught(hook: Any) -> None:
 
 class _Stderr:
     def msg(self, line: str) -> None:
+        line = without_passwords(line)
+        if "/webhook/" in line:
+            line = _WEBHOOK_KEY.sub(rf"\1{MASK}", line)
         # A journal that is gone or full must not take the daemon with it.
         with suppress(OSError):
-            sys.stderr.write(_WEBHOOK_KEY.sub(rf"\1{MASK}", without_passwords(line)) + "\n")
+            sys.stderr.write(line + "\n")
 
     info = warning = error = msg
 
