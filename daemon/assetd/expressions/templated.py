@@ -37,7 +37,7 @@ class Templated(Generic[M]):
         """Raises ExpressionError, or Invalid for what the expressions gave."""
         if self._constant is not None:
             return self._constant
-        return validate(self.model, await self.render(scope), context)
+        return validate(self.model, await _render(self.tree, scope), context)
 
     async def render(self, scope: Scope) -> Json:
         rendered: Json = await _render(self.tree, scope)
@@ -89,7 +89,11 @@ async def _render(value: Any, scope: Scope) -> Any:
     if isinstance(value, Template):
         return await value.render(scope)
     if isinstance(value, dict):
-        return {await _render(key, scope): await _render(item, scope) for key, item in value.items()}
+        rendered = {}
+        for key, item in value.items():
+            name = key if isinstance(key, str) else await _render(key, scope)
+            rendered[name] = item if isinstance(item, str) else await _render(item, scope)
+        return rendered
     if isinstance(value, list):
         return [await _render(item, scope) for item in value]
     return value

@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -43,6 +44,10 @@ def _positive(duration: timedelta) -> timedelta:
 
 
 def check_url(text: str) -> str:
+    return (_check_short_url if len(text) < 2000 else _check_url)(text)
+
+
+def _check_url(text: str) -> str:
     try:
         parts = urlsplit(text.strip())
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -51,6 +56,9 @@ def check_url(text: str) -> str:
     except ValueError:
         cause = "its host or port is mistyped; a port is a number up to 65535"
     raise BadInput(f"{re.sub(r'//[^/]*@', '//', text)!r:.160} is not a URL: {cause}")
+
+
+_check_short_url = lru_cache(maxsize=128)(_check_url)
 
 
 def _time_zone(name: str) -> str:

@@ -35,6 +35,8 @@ class LexicalContext:
     escape: Callable[[Insertion], str]
     """Returns the text to insert, or raises TagError if the value cannot safely stand here."""
     quoted: bool = False
+    sealed: bool = False
+    """Whether no escaped value can change how the text around it is read."""
 
 
 Regions = Iterator[tuple[int, LexicalContext]]

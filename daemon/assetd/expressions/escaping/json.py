@@ -11,7 +11,7 @@ def literal(insertion: Insertion) -> str:
 
 
 _UNQUOTED = LexicalContext(" ", literal)
-_STRING = LexicalContext('"', lambda insertion: to_json(insertion.text)[1:-1], quoted=True)
+_STRING = LexicalContext('"', lambda insertion: to_json(insertion.text)[1:-1], quoted=True, sealed=True)
 _IN_STRING = re.compile(r'(?P<escaped>\\(?:u[0-9a-fA-F]{0,3})?\0)|\\.|"', re.DOTALL)
 
 

@@ -5,11 +5,12 @@
 3. Scan the finished text, and check that every character of the author's is in the same kind of context as before.
 
 The last step catches a value that is harmless alone, but joins its neighbours into a comment sign, a string prefix or
-the last line of a heredoc.
+the last line of a heredoc. Values in sealed contexts need no such check.
 """
 
 from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import lru_cache
 from itertools import repeat
 from typing import cast
 
@@ -54,21 +55,26 @@ _SCANNERS: dict[Place, Scanner] = {
     Place.ADDRESSES: addresses.scan,
 }
 _SURROUNDING_LENGTH = 128
+_SHORT = 2000
 
 
 def assemble(output: Output, place: Place) -> str:
     if place is Place.TEXT:
         return "".join(cast("Sequence[str]", output))
     scan = _SCANNERS[place]
-    output = _inline_unquoted_secrets(_inline_author_values(output, place), scan)
-    skeleton = _skeleton(output)
     values = [piece for piece in output if isinstance(piece, PrintedValue)]
+    if any(value.origin is not Origin.DATA for value in values):
+        output = _inline_unquoted_secrets(_inline_author_values(output, place), scan)
+        values = [piece for piece in output if isinstance(piece, PrintedValue)]
+    skeleton = _skeleton(output)
     if not values:
         return skeleton
-    kinds, contexts = _classify(skeleton, scan)
+    kinds, contexts = (_classify_short if len(skeleton) < _SHORT else _classify)(skeleton, scan)
     between = skeleton.split(PLACEHOLDER)
     written = _escape_all(values, contexts, skeleton, between)
     text = between[0] + "".join(value + rest for value, rest in zip(written, between[1:], strict=True))
+    if all(context.sealed for context in contexts):
+        return text
     if (index := _first_misread(kinds, _classify(text, scan)[0], between, written)) is not None:
         raise TagError(
             f"the value would change how the text around it is read; set it apart from that text, or {RAW_HINT}"
@@ -82,7 +88,7 @@ def context_after(skeleton: str, place: Place) -> LexicalContext:
 
 
 def _skeleton(output: Output) -> str:
-    return "".join(piece if isinstance(piece, str) else PLACEHOLDER for piece in output)
+    return "".join([piece if isinstance(piece, str) else PLACEHOLDER for piece in output])
 
 
 def _inline_author_values(output: Output, place: Place) -> Output:
@@ -123,6 +129,10 @@ def _classify(text: str, scan: Scanner) -> tuple[str, list[LexicalContext]]:
         contexts += [context] * text.count(PLACEHOLDER, start, end)
         start = end
     return "".join(kinds), contexts
+
+
+_classify_short = lru_cache(maxsize=256)(_classify)
+"""A template has the same skeleton at most of its renderings."""
 
 
 def _escape_all(
