@@ -57,6 +57,10 @@ class Secrets:
         self._forms: list[str] = []
         self._in_base64: set[str] = set()
 
+    @property
+    def has_any(self) -> bool:
+        return bool(self._forms)
+
     async def reveal(self, key: str) -> str:
         """Reads a secret and remembers it. This is `secret()` in expressions."""
         return self.remember(read_secret(str(key)))

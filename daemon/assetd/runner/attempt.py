@@ -36,6 +36,8 @@ from assetd.storage.claims import ClaimedExecution
 if TYPE_CHECKING:
     import aiohttp
 
+DEEPEST = 200
+"""How deep the outputs and the memo of a task may be nested."""
 _LINE_OVERHEAD = 32
 _SAVED_FILES = "assetd.files"
 """The key under which the stored memo lists the files that were saved with it. The task does not see it."""
@@ -45,7 +47,7 @@ _LOG_METHODS = {"TRACE": "debug", "DEBUG": "debug", "WARN": "warning", "ERROR": 
 def require_storable(what: str, value: Json) -> Json:
     """Returns the outputs or the memo of a task, and raises AssetdError if they cannot be stored."""
     try:
-        dumps(check(value, 200))
+        dumps(check(value, DEEPEST))
     except (BadInput, TypeError) as error:
         raise AssetdError(f"{what} cannot be stored: {error}") from None
     return value

@@ -19,7 +19,7 @@ from assetd.model.states import SUCCEEDED, UNFINISHED, State, worst
 from assetd.model.times import iso
 from assetd.model.values import Json, dumps
 from assetd.plugin import Outcome, Wait
-from assetd.runner.attempt import ExecutionContext, RunnerContext, is_task_failure, require_storable
+from assetd.runner.attempt import DEEPEST, ExecutionContext, RunnerContext, is_task_failure, require_storable
 from assetd.runner.declarations import AssetRecorder
 
 _ENDS = (*SUCCEEDED, State.FAILED, State.KILLED)
@@ -153,9 +153,11 @@ class StepRunner:
         """Makes one attempt, or returns None if the task is skipped. After an outage of the database it starts over."""
         try:
             outcome = await self._db.with_retries(lambda: self._call(step, context, run))
-            if outcome and _is_large(outcome.outputs):
+            if not outcome or self._is_plain(outcome):
+                return outcome
+            if _is_large(outcome.outputs):
                 return await anyio.to_thread.run_sync(self._storable, outcome)
-            return outcome and self._storable(outcome)
+            return self._storable(outcome)
         except Wait:
             raise
         except (AssetdError, ExpressionError, OSError) as error:
@@ -195,6 +197,18 @@ class StepRunner:
         if self._killed or not guards.timeout:
             return _KILLED
         return Outcome(State.FAILED, error=f"timed out after {guards.timeout.total_seconds():g} s")
+
+    def _is_plain(self, outcome: Outcome) -> bool:
+        """Whether the outcome can be stored as it is. It is quicker than `_storable`, but may wrongly say no."""
+        if outcome.error or self._secrets.has_any:
+            return False
+        try:
+            text = dumps(outcome.outputs or {})
+        except TypeError:
+            return False
+        # NaN is written as null, and no value is nested deeper than it has brackets.
+        is_suspect = "null" in text or "\\u0000" in text or text.count("{") + text.count("[") > DEEPEST
+        return not is_suspect and len(text) <= self._runtime.config.limits.task_output_size
 
     def _storable(self, outcome: Outcome) -> Outcome:
         """The outcome with its secrets masked. Raises AssetdError if its outputs cannot be stored."""

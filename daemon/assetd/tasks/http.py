@@ -1,8 +1,8 @@
 """Tasks that make an HTTP call."""
 
 import base64
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 from urllib.parse import quote, urlencode, urlsplit
@@ -53,23 +53,26 @@ class TimedOut(Unanswered):
 @contextmanager
 def request_errors(url: str) -> Iterator[None]:
     """Turns aiohttp's errors into AssetdError. They name the host alone, since a webhook's path is its secret."""
-    host = urlsplit(url).netloc.rpartition("@")[2]
     try:
         yield
     except (aiohttp.ClientError, TimeoutError) as error:
         cause = error.strerror if isinstance(error, aiohttp.ClientOSError) else type(error).__name__
         unconnected = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
         kind = NotTaken if unconnected else TimedOut if isinstance(error, TimeoutError) else Unanswered
-        raise kind(f"the request to {host} failed: {cause or error}") from None
+        raise kind(f"the request to {_host(url)} failed: {cause or error}") from None
     except BadInput:
         raise
     except ValueError as error:
-        raise AssetdError(f"the request to {host} cannot be sent: {error}") from None
+        raise AssetdError(f"the request to {_host(url)} cannot be sent: {error}") from None
+
+
+def _host(url: str) -> str:
+    return urlsplit(url).netloc.rpartition("@")[2]
 
 
 async def read_text(response: aiohttp.ClientResponse, limit: int) -> str:
     body = bytearray()
-    async for chunk in response.content.iter_any():
+    while chunk := await response.content.readany():
         body += chunk
         if len(body) > limit:
             raise TooLarge(f"the answer is larger than limits.taskOutputSize ({limit} bytes). Use http.Download")
@@ -99,8 +102,8 @@ class Options(Model):
 class _Call(Task):
     uri: Url
     method: Annotated[str, matching("[A-Z]+", "an HTTP method such as GET or POST"), ANY_CASE] = "GET"
-    headers: Map[Text] = {}
-    params: Map[Parameter] = {}
+    headers: Map[Text] = Field(default_factory=dict, json_schema_extra={"default": {}})
+    params: Map[Parameter] = Field(default_factory=dict, json_schema_extra={"default": {}})
     body: Body | None = None
     content_type: Text = "application/json"
     options: Options = Options()
@@ -122,26 +125,23 @@ class _Call(Task):
             return Place.JSON
         return Place.XML if "xml" in content_type else Place.TEXT
 
-    @asynccontextmanager
-    async def _response(self, context: RunnerContext) -> AsyncIterator[aiohttp.ClientResponse]:
+    def _request(self, context: RunnerContext) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
         headers = CIMultiDict(self.headers)
         headers.setdefault("Idempotency-Key", context.id)
         if self.body is not None or "content_type" in self.model_fields_set:
             headers.setdefault("Content-Type", self.content_type)
         if self.options.auth:
             headers["Authorization"] = self.options.auth.header(context)
-        with request_errors(self.uri):
-            async with context.http.request(
-                self.method,
-                as_written(self.uri),
-                params=self.params,
-                data=None if self.body is None else self.body.encode(),
-                headers=headers,
-                skip_auto_headers=["Content-Type"],
-                allow_redirects=self.options.follow_redirects,
-                middlewares=[RedirectsAsWritten()],
-            ) as response:
-                yield response
+        return context.http.request(
+            self.method,
+            as_written(self.uri),
+            params=self.params,
+            data=None if self.body is None else self.body.encode(),
+            headers=headers,
+            skip_auto_headers=["Content-Type"],
+            allow_redirects=self.options.follow_redirects,
+            middlewares=[RedirectsAsWritten()],
+        )
 
     def _outcome(self, response: aiohttp.ClientResponse, outputs: Json) -> Outcome:
         headers = {name.lower(): response.headers.getall(name) for name in response.headers}
@@ -155,15 +155,16 @@ class _Call(Task):
 class Request(_Call):
     async def run(self, context: Context) -> Outcome:
         assert isinstance(context, RunnerContext)
-        async with self._response(context) as response:
-            body = await read_text(response, context.limits.task_output_size)
+        with request_errors(self.uri):
+            async with self._request(context) as response:
+                body = await read_text(response, context.limits.task_output_size)
         return self._outcome(response, {"uri": self._shown_uri(context), "body": body})
 
     def _shown_uri(self, context: RunnerContext) -> str:
         """The `uri` with the `params`. Secrets are masked first, while they are still spelled as they were given."""
         uri, params = context.secrets.mask_data([self.uri, self.params])
         uri = without_passwords(uri).partition("#")[0]
-        query = urlencode(params, doseq=True, safe="*", quote_via=quote)
+        query = params and urlencode(params, doseq=True, safe="*", quote_via=quote)
         return f"{uri}{'&' if '?' in uri else '?'}{query}" if query else uri
 
 
@@ -174,9 +175,10 @@ class Download(_Call):
         assert isinstance(context, RunnerContext)
         suffix = PurePosixPath(urlsplit(self.uri).path).suffix
         file = context.files_dir / f"download{suffix if suffix[1:].isalnum() and len(suffix) < 16 else ''}"
-        async with self._response(context) as response, await anyio.open_file(file, "wb") as stream:
-            async for chunk in response.content.iter_any():
-                await stream.write(chunk)
+        with request_errors(self.uri):
+            async with self._request(context) as response, await anyio.open_file(file, "wb") as stream:
+                async for chunk in response.content.iter_any():
+                    await stream.write(chunk)
         length = file.stat().st_size
         if response.ok and not length and self.fail_on_empty_response:
             raise AssetdError(f"{response.url.host} sent an empty file. To accept that, set failOnEmptyResponse: false")
