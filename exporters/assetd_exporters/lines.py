@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import AsyncIterator
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from anyio.to_thread import run_sync
 
-from assetd.plugin import LineageEvent, Shipment, ion_lines
+from assetd.plugin import LineageEvent, Shipment
+from assetd_exporters import ion
 
 
 class Layout(NamedTuple):
@@ -44,14 +44,4 @@ class EventReader:
 async def encode(events: list[LineageEvent], format: str) -> bytes:
     if format == "JSON":
         return "\n".join([*(event.json for event in events), ""]).encode()
-    return await run_sync(ion_lines, map(_with_timestamps, events))
-
-
-def _with_timestamps(event: LineageEvent) -> Any:
-    body = event.decode()
-    for name in ("startDate", "endDate", "timestamp"):
-        body[name] = datetime.fromisoformat(body[name])
-    for asset in (*body["inputs"], *body["outputs"]):
-        for name in ("created", "updated"):
-            asset[name] = asset[name] and datetime.fromisoformat(asset[name])
-    return body
+    return await run_sync(lambda: "".join([ion.line(event.json) for event in events]).encode())
