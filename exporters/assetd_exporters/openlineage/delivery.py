@@ -7,12 +7,13 @@ Without that evidence the run stops, and the offset stays before the event.
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import anyio
 
 from assetd.plugin import AssetdError, LineageEvent, ReceivedEvent, Shipment
 from assetd_exporters.openlineage.endpoint import Endpoint, Failure
+from assetd_exporters.openlineage.events import Translator
 from assetd_exporters.openlineage.parents import JobKey, Parents, ParentUpdate
 
 T = TypeVar("T")
@@ -20,14 +21,6 @@ T = TypeVar("T")
 _BATCH = 500
 _CANDIDATES = 50
 _MOST_FAILING_JOBS = 20
-
-
-class Translating(Protocol):
-    """The Translator, whose module takes long to import."""
-
-    def translate(self, event: Any) -> list[bytes]: ...
-
-    def translate_parent(self, update: ParentUpdate) -> list[bytes]: ...
 
 
 class _Item(NamedTuple):
@@ -45,7 +38,7 @@ class _Item(NamedTuple):
 
 class Delivery:
     def __init__(
-        self, shipment: Shipment, endpoint: Endpoint, translator: Translating, parents: Parents | None, concurrency: int
+        self, shipment: Shipment, endpoint: Endpoint, translator: Translator, parents: Parents | None, concurrency: int
     ) -> None:
         self._shipment = shipment
         self._endpoint = endpoint

@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import ssl
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,15 +10,14 @@ from datetime import timedelta
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-import aiohttp
 import anyio
 import orjson
 
-from assetd.plugin import AssetdError, as_written
+from assetd.plugin import AssetdError
+from assetd_exporters.openlineage.connections import LONGEST_BODY, Connections, NoAnswer, NoConnection
 
 _ADVICE = {401: "Check `auth`", 403: "Check `auth`", 404: "Check `uri` and `endpoint`"}
 _TOKEN_SECONDS = 5
-_LONGEST_ANSWER = 2**20
 _MOST_WARNINGS = 20
 
 
@@ -33,21 +33,22 @@ class Failure(NamedTuple):
 class Endpoint:
     def __init__(
         self,
-        session: aiohttp.ClientSession,
-        url: str,
+        connections: Connections,
+        headers: dict[str, str],
         authorization: Callable[[], str | None] | None,
         compress: bool,
         retry_for: timedelta,
         warn: Callable[[str], None],
     ) -> None:
         self._warn = warn
-        self._session = session
-        self._url = as_written(url)
-        self._name = str(self._url.with_user(None).with_query(None))
+        self._connections = connections
+        self._name = str(connections.url.with_user(None).with_query(None))
         self._authorization = authorization
         self._compress = compress
         self.retry_for = retry_for.total_seconds()
-        self._headers = {"Content-Encoding": "gzip"} if compress else {}
+        self._headers = {"Content-Type": "application/json", "User-Agent": "assetd"} | headers
+        self._headers |= {"Content-Encoding": "gzip"} if compress else {}
+        self._head = b""
         self._token_lock = anyio.Lock()
         self._token_until = 0.0
 
@@ -72,15 +73,12 @@ class Endpoint:
         if self._authorization and time.monotonic() > self._token_until:
             await self._renew_token(self._authorization)
         try:
-            async with self._session.post(
-                self._url, data=body, headers=self._headers, allow_redirects=False
-            ) as response:
-                status, text = response.status, await _read(response)
-        except aiohttp.ClientSSLError as error:
+            self._head = self._head or self._connections.head(self._headers)
+            status, headers, text = await self._connections.post(self._head, body)
+        except ssl.SSLError as error:
             raise AssetdError(f"{self._name}: {error}. Check `tls`") from None
-        except (aiohttp.ClientError, TimeoutError) as error:
-            reason = f"{self._name} did not answer: {str(error) or 'timed out'}"
-            return Failure(reason, unreachable=isinstance(error, aiohttp.ClientConnectorError))
+        except (NoConnection, NoAnswer) as error:
+            return Failure(f"{self._name} did not answer: {error}", unreachable=isinstance(error, NoConnection))
         except ValueError as error:
             raise AssetdError(f"the request cannot be made: {error}. Check `uri`, `auth` and `headers`") from None
         if 200 <= status < 300:
@@ -91,7 +89,7 @@ class Endpoint:
         if status in (400, 413, 422):
             return Failure(reason, refused=True)
         if status in (408, 429) or status >= 500:
-            wait = _seconds(response.headers.get("Retry-After", "0"))
+            wait = _seconds(headers.get("retry-after", "0"))
             reason += f" (Retry-After: {wait:.0f} s)" if wait > 0 else ""
             return Failure(reason, unreachable=status == 429 or wait > 0, retry_after=wait)
         advice = (
@@ -107,16 +105,8 @@ class Endpoint:
                 except Exception as error:
                     raise AssetdError(f"auth: the token provider failed: {error}") from None
                 self._headers |= {"Authorization": header} if header else {}
+                self._head = b""
                 self._token_until = time.monotonic() + _TOKEN_SECONDS
-
-
-async def _read(response: aiohttp.ClientResponse) -> bytes:
-    """As much of the body as comes, up to a limit. The status alone says whether the event was taken."""
-    body = bytearray()
-    with suppress(aiohttp.ClientError, TimeoutError):
-        while len(body) < _LONGEST_ANSWER and (chunk := await response.content.readany()):
-            body += chunk
-    return bytes(body)
 
 
 def _warnings(text: bytes) -> list[str]:
@@ -124,7 +114,7 @@ def _warnings(text: bytes) -> list[str]:
     try:
         answer = orjson.loads(text) if text else None
     except orjson.JSONDecodeError:
-        return ["gave an answer too long to read for what it left out"] if len(text) >= _LONGEST_ANSWER else []
+        return ["gave an answer too long to read for what it left out"] if len(text) >= LONGEST_BODY else []
     if not isinstance(answer, dict):
         return []
     warnings = list(_left_out(answer))

@@ -1,19 +1,16 @@
 """The exporter's properties."""
 
 import ssl
+from contextlib import closing
 from datetime import timedelta
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-import aiohttp
 from pydantic import BeforeValidator, Field
 
 from assetd.plugin import AssetdError, Duration, Exporter, Map, Model, Name, Shipment, Text, Url
 from assetd_exporters.openlineage.auth import Auth
-from assetd_exporters.openlineage.delivery import Delivery
-from assetd_exporters.openlineage.endpoint import Endpoint
 from assetd_exporters.openlineage.names import Mapping
-from assetd_exporters.openlineage.parents import Parents
 
 _PATH = "api/v1/lineage"
 _LOWER_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
@@ -64,17 +61,19 @@ class OpenLineageExporter(Exporter):
         return parts._replace(path=path).geturl()
 
     async def export(self, shipment: Shipment) -> None:
+        # A daemon that has only loaded the flow does not pay for these.
+        from assetd_exporters.openlineage.connections import Connections
+        from assetd_exporters.openlineage.delivery import Delivery
+        from assetd_exporters.openlineage.endpoint import Endpoint
         from assetd_exporters.openlineage.events import Translator
+        from assetd_exporters.openlineage.parents import Parents
 
         translator = Translator(
             shipment.producer, self.mappings, self.job_namespace, self.send_start, shipment.warn, self.send_parent
         )
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self.tls.context() if self.tls else True),
-            timeout=aiohttp.ClientTimeout(total=self.timeout.total_seconds()),
-            headers={"Content-Type": "application/json", "User-Agent": "assetd"} | self.headers,
-        ) as session:
+        tls = self.tls.context() if self.tls else None
+        with closing(Connections(self.url, tls, self.timeout.total_seconds())) as connections:
             authorization, compress = self.auth.header() if self.auth else None, self.compression == "gzip"
-            endpoint = Endpoint(session, self.url, authorization, compress, self.retry_for, shipment.warn)
+            endpoint = Endpoint(connections, self.headers, authorization, compress, self.retry_for, shipment.warn)
             parents = Parents(shipment) if self.send_parent else None
             await Delivery(shipment, endpoint, translator, parents, self.concurrency).run()
