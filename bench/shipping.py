@@ -6,7 +6,6 @@ from datetime import datetime
 from functools import partial
 from statistics import median
 
-from amazon.ion import simpleion
 from obstore.store import S3Store
 
 from bench.rig import SKIPPED, numbered, rates
@@ -35,30 +34,18 @@ def _copy_out(site):
     return time.perf_counter() - began
 
 
-def _encode_ion(site):
-    events = site.lineage()
-    for event in events:
-        event |= {name: datetime.fromisoformat(event[name]) for name in ("startDate", "endDate", "timestamp")}
-        for asset in event["inputs"] + event["outputs"]:
-            asset |= {name: datetime.fromisoformat(asset[name]) for name in ("created", "updated")}
-    began = time.perf_counter()
-    for event in events:
-        simpleion.dumps(event, binary=False, omit_version_marker=True)
-    return time.perf_counter() - began
-
-
 def files(rig):
-    site, few, many = rig.site(), rig.size(50_000), rig.size(200_000)
-    ion, json = (shipper(site, form.lower(), "ee.assets.FileAssetExporter", format=form) for form in ("ION", "JSON"))
+    """The two formats take turns, since whichever goes first finds the daemon and PostgreSQL cold."""
+    site, count, turns = rig.site(), rig.size(200_000), range(3)
+    exporter = partial(shipper, site, type="ee.assets.FileAssetExporter")
+    flows = [[exporter(f"{form.lower()}-{n}", format=form) for form in ("JSON", "ION")] for n in turns]
     site.daemon()
-    rig.fill(site, map(numbered, range(few)))
-    ours = ship(site, ion, few)
-    yield rates("Shipping ION files", few, ours, "amazon-ion", _encode_ion(site) if rig.baselines else SKIPPED, 0.7)
-
-    rig.fill(site, map(numbered, range(few, many)))
-    site.sql("VACUUM assetd.lineage_events")  # Otherwise the first to read would pay for the hint bits.
-    ours = ship(site, json, many)
-    yield rates("Shipping JSON files", many, ours, "`COPY`", _copy_out(site) if rig.baselines else SKIPPED, 0.5)
+    rig.fill(site, map(numbered, range(count)))
+    for chore in ("VACUUM ANALYZE", "CHECKPOINT"):  # Or they would share the cores with whichever goes first.
+        site.sql(chore)
+    json, ion = map(median, zip(*([ship(site, flow, count) for flow in turn] for turn in flows), strict=True))
+    yield rates("Shipping ION files", count, ion, "our JSON", json, 0.4)
+    yield rates("Shipping JSON files", count, json, "`COPY`", _copy_out(site) if rig.baselines else SKIPPED, 0.5)
 
 
 def _put_again(bucket, directory):
@@ -107,4 +94,4 @@ def openlineage(rig):
         site.write("events.json", "\n".join(row["body"] for row in site.sql("TABLE assetd.lineage_events")))
         theirs = float(rig.peer("openlineage", site.home / "events.json", rig.sink.url).stdout.read())
         assert (sent, len(requests)) == (4 * count, 6 * count)
-    yield rates("Shipping OpenLineage, in requests", 1, ours / sent, "the `http` transport", theirs / (2 * count), 5)
+    yield rates("Shipping OpenLineage, in requests", 1, ours / sent, "the `http` transport", theirs / (2 * count), 10)
