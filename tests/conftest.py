@@ -64,7 +64,6 @@ def keep_quick_tests_pure(request, monkeypatch):
         start(self, args, *arguments, **options)
 
     monkeypatch.setattr(asyncpg, "connect", refuse)
-    monkeypatch.setattr(asyncpg, "create_pool", refuse)
     monkeypatch.setattr(subprocess.Popen, "__init__", start_another_program)
 
 

@@ -14,7 +14,7 @@ from assetd.model.values import dumps
 from assetd.storage.url import NOT_A_URL, Address, read_url
 
 if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[Any] | asyncpg.pool.PoolConnectionProxy[Any]
+    Connection: TypeAlias = asyncpg.Connection[Any]
 else:
     Connection = asyncpg.Connection
 

@@ -1,8 +1,8 @@
-"""The connection pool. It runs statements and transactions, and turns a lost database into Unavailable."""
+"""The database: runs statements and transactions on the pool, and turns a lost database into Unavailable."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -13,6 +13,7 @@ from assetd.model.errors import AssetdError, BadInput, Unavailable
 from assetd.storage.connection import Connection, Row, arguments, is_pooled, is_transient, use_orjson
 from assetd.storage.migrate import MIGRATIONS, Migrator, NewerSchema, schema_version
 from assetd.storage.outage import LONGEST_PAUSE, Outage
+from assetd.storage.pool import Pool
 from assetd.storage.queries import Queries, Transaction
 from assetd.storage.wakeups import Wakeups
 
@@ -43,7 +44,7 @@ class Database(Queries):
         """Whether a pooler such as PgBouncer stands before the server."""
         self.outage = Outage()
         self.wakeups = Wakeups(self)
-        self._pool: asyncpg.Pool[Any] | None = None
+        self._pool: Pool | None = None
         self._clock = (datetime.now(UTC), time.monotonic())
 
     async def open(self, *, beside_daemons: bool = False, as_it_is: bool = False) -> None:
@@ -55,15 +56,7 @@ class Database(Queries):
             self.is_pooled = await is_pooled(self.url)
         except Exception as error:
             raise self._translated(error) from None
-        self._pool = self._pool or await asyncpg.create_pool(
-            min_size=0,
-            max_size=10,
-            # Behind a transaction-mode pooler, a prepared statement is gone by the next transaction.
-            statement_cache_size=0 if self.is_pooled else 200,
-            init=use_orjson,
-            reset=_leave_as_is,
-            **arguments(self.url, None if self.is_pooled else _PLANNER),
-        )
+        self._pool = self._pool or Pool(self._connect)
         try:
             if (version := await self.check_schema()) < len(MIGRATIONS):
                 if as_it_is and version:
@@ -84,6 +77,19 @@ class Database(Queries):
         self.id = identity["id"].hex
         self.set_clock(identity["now"])
 
+    async def _connect(self) -> Connection:
+        connection: Connection = await asyncpg.connect(
+            # Behind a transaction-mode pooler, a prepared statement is gone by the next transaction.
+            statement_cache_size=0 if self.is_pooled else 200,
+            **arguments(self.url, None if self.is_pooled else _PLANNER),
+        )
+        try:
+            await use_orjson(connection)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
+
     async def _migrate(self, beside_daemons: bool) -> None:
         try:
             await Migrator(self.url, beside_daemons=beside_daemons).run()
@@ -98,9 +104,7 @@ class Database(Queries):
     async def close(self) -> None:
         """Closes the pool, and ends the statements under way. Any later one finds the database unavailable."""
         if self._pool:
-            with anyio.move_on_after(1, shield=True):
-                await self._pool.close()
-            self._pool.terminate()
+            await self._pool.close()
 
     def now(self) -> datetime:
         """The database's time, carried forward from when it was last read."""
@@ -127,18 +131,12 @@ class Database(Queries):
         assert self._pool, "open() comes first"
         connected = False
         try:
-            async with self._pool.acquire() as connection:
+            with await self._pool.lend() as connection:
                 connected = True
-                try:
-                    yield connection
-                except (TimeoutError, anyio.get_cancelled_exc_class()):
-                    # The server may never answer, and the pool would wait for it.
-                    with suppress(asyncpg.InterfaceError):
-                        connection.terminate()
-                    raise
+                yield connection
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
             if isinstance(error, TimeoutError):
-                await self._pool.expire_connections()  # The idle ones have probably gone silent too.
+                self._pool.expire()  # The idle ones have probably gone silent too.
             revoked = self.outage.is_revoked_access(error)
             is_outage = self.id and (revoked or not connected or await self._is_another_schema(error))
             raise (self.outage.failed(error) if is_outage else self._translated(error)) from None
@@ -168,7 +166,7 @@ class Database(Queries):
         assert self._pool
         if not is_transient(error):
             try:
-                async with self._pool.acquire() as connection:
+                with await self._pool.lend() as connection:
                     await schema_version(connection)
                     identity = await connection.fetchrow(_IDENTITY)
                     return not identity or identity["id"].hex != self.id
@@ -199,7 +197,3 @@ class NoDatabase(Database):
 
     async def _fetch(self, sql: str, values: list[Any]) -> list[Row]:
         return []
-
-
-async def _leave_as_is(connection: Connection) -> None:
-    """No session state is ever set, so the pool's own reset would only cost a round trip."""

@@ -30,7 +30,7 @@ class Outage:
         self._last_failure = time.monotonic()
         self.since = self.since or self._last_failure
         # Of a connection that the server ended, asyncpg may only say that it "cannot switch to state 12".
-        lost = type(error) is asyncpg.InternalClientError or "released back to the pool" in str(error)
+        lost = type(error) is asyncpg.InternalClientError or "connection is closed" in str(error)
         cause = "the connection was lost" if lost else str(error) or "it did not answer in time"
         return Unavailable(f"the database is unavailable: {cause}")
 
