@@ -1,15 +1,14 @@
 """Deadlines, `why` and backfills."""
 
 from datetime import UTC, datetime, timedelta
-from uuid import uuid4
 
 import pytest
 
 from assetd.app import flows, readiness
 from assetd.model.errors import BadInput
 from assetd.service.retention import Retention
-from assetd.storage import claims
 from support.api import event
+from support.claiming import Claimant
 from support.lineage import apply, store_flows
 from support.postgres import run
 from support.readiness import (
@@ -189,22 +188,17 @@ def test_a_backfill_obeys_running_and_one_command_cancels_it(site):
     assert ([row["partition"] for row in site.executions() if not row["ended"]], held(site)) == ([DAYS[1]], {})
 
 
-def claim(site):
-    options = {"slots": 10, "running": [], "running_by_flow": {}, "most_per_flow": 10, "only": None}
-    return run(claims.claim(site.db, lease=uuid4(), ttl=timedelta(minutes=1), **options))
-
-
 @pytest.mark.parametrize("behavior", ["QUEUE", "CANCEL"])
 def test_live_work_goes_before_a_backfill_which_obeys_the_flows_concurrency(site, behavior):
     with_history(site, concurrency={"limit": 1, "behavior": behavior})
     backfill(site, DAYS[0], DAYS[4])
     order = []
     for step in range(6):
-        [one] = claim(site)
+        [one] = Claimant(site).claim()
         order.append(one.partition)
         if step in (0, 1):  # A day of its own, and then a correction of a day that the backfill has queued last.
             wrote(site, "payments", DAYS[2 + 2 * step])
-        assert (behavior == "CANCEL" and step == 1) or claim(site) == []
+        assert (behavior == "CANCEL" and step == 1) or Claimant(site).claim() == []
         site.sql("UPDATE assetd.executions SET state = 'SUCCESS', ended = now() WHERE id = $1", one.id)
         drain(site)
     assert order == [DAYS[n] for n in (0, 2, 4, 4, 1, 3)]
@@ -215,7 +209,7 @@ def test_a_schedules_backfill_queues_its_ticks_and_runs_them_one_at_a_time(site)
     ticks = [f"{day}T06:00:00.000000+09:00" for day in DAYS[:3]]
     assert list(backfill(site, DAYS[0], DAYS[2])) == [row["trigger"]["date"] for row in site.executions()] == ticks
     assert set(backfill(site, "2026-03-01T06:00", "2026-03-02T21:00Z").values()) == {"SKIPPED"}
-    assert [one.trigger["date"] for one in claim(site) + claim(site)] == ticks[:1]
+    assert [one.trigger["date"] for one in Claimant(site).claim() + Claimant(site).claim()] == ticks[:1]
     finish(site)
     assert list(backfill(site, DAYS[2], DAYS[3], missing=True).values()) == ["SKIPPED", "QUEUED"]
     assert backfill(site, f"{datetime.now(UTC).year + 1}-06", f"{datetime.now(UTC).year + 1}-07") == {}

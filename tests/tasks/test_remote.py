@@ -301,6 +301,7 @@ def test_waiting_holds_no_slot_and_outlasts_an_outage_of_the_engine(site, receiv
     wait_for(lambda: len(receiver.requests) > 6)
     site.send(report("returns"))
     site.ended(other)
+    wait_for(lambda: site.executions(slow)[0]["lease"] is None)
     assert site.asset("slow") is None
     assert {one.headers["Connection"] for one in receiver.requests} == {"close"}
     kestra.states.clear()

@@ -280,4 +280,4 @@ async def resume(runtime: Runtime, actor: Actor, flow: FlowKey) -> None:
 async def _set_paused(runtime: Runtime, actor: Actor, flow: str, paused: bool) -> None:
     await runtime.flows.find(flow, actor, even_removed=True)
     await flows.set_paused(runtime.db, flow, paused)
-    await runtime.db.wakeups.notify("queue")
+    await runtime.db.wakeups.notify("survey")

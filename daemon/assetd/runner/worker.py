@@ -9,6 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from assetd.model.states import State
+from assetd.runner.backlogs import Backlogs
 from assetd.runner.execution import CachedProgress, Execution
 from assetd.runner.journal import Journal, JournalWriter, LeaseLost, Release
 from assetd.runtime import Runtime
@@ -17,6 +18,7 @@ from assetd.storage.wakeups import POLL
 
 _FLUSH_SECONDS = 0.5
 _MANY_RUNS = 20
+_LOCKED_SECONDS = 0.02
 
 
 class Worker:
@@ -30,6 +32,7 @@ class Worker:
         self._db = runtime.db
         self._writer = JournalWriter(runtime)
         self._wanted = wanted
+        self._backlogs = Backlogs()
         self._waiting: dict[str, CachedProgress] = {}
         self._stopping = False
         self._has_work = anyio.Event()
@@ -38,6 +41,7 @@ class Worker:
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._db.wakeups.repeat, "leases", self._renew)
+            tasks.start_soon(self._db.wakeups.repeat, "survey", self._survey)
             tasks.start_soon(self._flush)
             await self._db.wakeups.repeat("queue", lambda: self._claim(tasks))
 
@@ -61,26 +65,25 @@ class Worker:
             while self.running or (self._claiming and self._db.outage.since is None):
                 await anyio.sleep(0.02)
 
+    async def _survey(self) -> float:
+        """Has the whole queue read. That finds lost leases, resumed flows, and room that other daemons left."""
+        self._backlogs.survey_next()
+        self._db.wakeups.notify_here("queue")
+        return POLL
+
     async def _claim(self, tasks: TaskGroup) -> float:
         config = self._runtime.config
-        slots = config.workers - len(self.running)
-        if self._stopping or slots <= 0:
+        if self._stopping:
             return POLL
-        held = Counter(execution.claimed.flow for execution in self.running.values())
-        # One flow cannot take the last sixteenth of the slots, so its backlog does not delay the others.
-        most = config.workers - config.workers // 16
         self._claiming = True
         try:
             wanted = await self._wanted() if self._wanted else None
+            await self._backlogs.look(self._db, wanted)
+            held = Counter(execution.claimed.flow for execution in self.running.values())
+            if not (shares := self._backlogs.share_out(held, config.workers)):
+                return POLL
             claimed = await claims.claim(
-                self._db,
-                lease=uuid4(),
-                ttl=config.lease,
-                slots=slots,
-                running=list(self.running),
-                running_by_flow=held,
-                most_per_flow=most,
-                only=wanted,
+                self._db, shares, lease=uuid4(), ttl=config.lease, running=list(self.running), only=wanted
             )
         finally:
             self._claiming = False
@@ -92,9 +95,12 @@ class Worker:
         if self._stopping:  # The stop came during the claim.
             for one in claimed:
                 self.running[one.id].scope.cancel()
-        held.update(one.flow for one in claimed)
-        # When several flows share out the slots, one may have left its share to another that wants more.
-        return 0 if 1 < len(claimed) < slots and any(held[one.flow] < most for one in claimed) else POLL
+        if not claimed:  # Another daemon was faster, or has it locked.
+            return _LOCKED_SECONDS
+        # What one flow has left of its share may go to another, or to its own backfill.
+        backlogs = self._backlogs.by_flow
+        others_wait = len(backlogs) > 1 or backlogs[shares[0].flow].backfill
+        return 0 if others_wait and len(claimed) < sum(share.slots for share in shares) else POLL
 
     async def _run(self, execution: Execution) -> None:
         journal = execution.journal
@@ -111,6 +117,7 @@ class Worker:
             execution.log.warning("execution.lease_lost")
         finally:
             del self.running[journal.id]
+        self._backlogs.recheck(execution.claimed.flow)
         self._db.wakeups.notify_here("queue")
         if execution.claimed.tick:
             self._db.wakeups.notify_here("ticks")

@@ -55,6 +55,7 @@ class LocalRunner:
         self.began = began
         self.worker: Worker | None = None
         self.started: list[str] = []
+        self._needed: list[str] = []
         self._tasks = tasks
         self._everything = everything
 
@@ -85,12 +86,16 @@ class LocalRunner:
     def start_worker(self) -> None:
         self.runtime.config.require("storage")
         db = self.runtime.db
-        self.worker = Worker(self.runtime, None if self._everything else lambda: claims.needed_for(db, self.started))
+        self.worker = Worker(self.runtime, None if self._everything else self._find_needed)
         self._tasks.start_soon(self.worker.run)
         self._tasks.start_soon(db.wakeups.listen)
         if self._everything:
             self._tasks.start_soon(feed_queue, self.runtime, self.began)
             self._tasks.start_soon(partial(watch_sources, self.runtime, only_on_request=True))
+
+    async def _find_needed(self) -> list[str]:
+        self._needed = await claims.needed_for(self.runtime.db, [*self.started, *self._needed])
+        return self._needed
 
     async def abandon(self, number: int) -> str:
         """Ends the work after a signal, and says what became of it."""

@@ -1,4 +1,4 @@
-"""How a worker gets executions: it claims them, and renews their leases."""
+"""How a worker gets executions: it looks for them, claims them, and renews their leases."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
@@ -32,33 +32,70 @@ class ClaimedExecution(NamedTuple):
     labels: dict[str, str] | None = None
 
 
+class Backlog(NamedTuple):
+    """What a flow has that could be claimed. Nothing queued counts while the flow is paused or at its limit."""
+
+    flow: str
+    due: datetime | None = None
+    """That of the first execution to resume."""
+    seq: int | None = None
+    """That of the first queued execution which is no backfill's."""
+    backfill: bool = False
+    overflows: bool = False
+    """It is at a limit that cancels or fails what is queued. A claim does that, even one for no slots."""
+
+    @property
+    def is_live(self) -> bool:
+        return self.due is not None or self.seq is not None
+
+
+class Seen(NamedTuple):
+    """The snapshot and the time of a look."""
+
+    snapshot: str
+    at: datetime
+
+
+class Share(NamedTuple):
+    """How many executions to claim of a flow: those to resume from `due` on, and then queued ones from `seq` on."""
+
+    flow: str
+    slots: int
+    due: datetime | None = None
+    seq: int | None = None
+    backfill: bool = False
+
+
+async def look(
+    db: Queries, since: Seen | None, known: Sequence[Backlog], only: Sequence[str] | None
+) -> tuple[Seen, dict[str, Backlog]]:
+    """What is left of the `known` backlogs, and what has come `since` an earlier look. Without one, it gives all."""
+    sql = """
+        SELECT pg_current_snapshot()::text, now(), b.* FROM (SELECT) always
+        LEFT JOIN assetd.backlogs($snapshot::text::pg_snapshot, $at, $known, $only) b
+            ON b.due IS NOT NULL OR b.seq IS NOT NULL OR b.backfill
+    """
+    snapshot, at = since or (None, None)
+    rows = await db.fetch(sql, snapshot=snapshot, at=at, known=[one._asdict() for one in known], only=only)
+    return Seen(*rows[0][:2]), {row["flow"]: Backlog(*row[2:]) for row in rows if row["flow"]}
+
+
 async def claim(
     db: Queries,
+    shares: Sequence[Share],
     *,
     lease: UUID,
     ttl: timedelta,
-    slots: int,
     running: Sequence[str],
-    running_by_flow: Mapping[str, int],
-    most_per_flow: int,
     only: Sequence[str] | None,
 ) -> list[ClaimedExecution]:
-    """Leases up to `slots` executions that are ready, oldest first. With `only`, it takes none but those."""
+    """Leases what it can of each share, and gives it oldest first. With `only`, it takes none but those."""
     sql = f"""
         SELECT {", ".join(ClaimedExecution._fields)}
-        FROM assetd.claim($lease, $ttl, $slots, $running, $running_by_flow, $most_per_flow, $only) ORDER BY seq
+        FROM assetd.claim($lease, $ttl, $shares, $running, $only) ORDER BY seq
     """
-    return await db.records(
-        ClaimedExecution,
-        sql,
-        lease=lease,
-        ttl=ttl,
-        slots=slots,
-        running=running,
-        running_by_flow=running_by_flow,
-        most_per_flow=most_per_flow,
-        only=only,
-    )
+    given = [share._asdict() for share in shares]
+    return await db.records(ClaimedExecution, sql, lease=lease, ttl=ttl, shares=given, running=running, only=only)
 
 
 async def renew(db: Queries, leases: Mapping[str, UUID], ttl: timedelta) -> dict[str, int]:
@@ -80,25 +117,35 @@ async def renew(db: Queries, leases: Mapping[str, UUID], ttl: timedelta) -> dict
 
 
 async def needed_for(db: Queries, ids: Sequence[str]) -> list[str]:
-    """What must run for these executions to end: they, their subflows, and what is ahead under a concurrency limit."""
-    sql = """
-        WITH RECURSIVE needed (id, flow, seq) AS (
-            SELECT id, flow, seq FROM assetd.executions WHERE id = ANY ($ids::text[])
+    """What must run next for these executions to end: they, their subflows, and what is ahead under a limit.
+
+    It reads no subflow that has ended, and only the first of many. So to keep the subflows of an execution that ends
+    meanwhile, pass the last answer too: one that has ended stays in the answer while it has unfinished subflows.
+    """
+    columns = "id, flow, seq, ended IS NULL AS unfinished, state = 'RUNNING' AND lease IS NULL AS waits"
+    subflows = f"""
+        SELECT {columns} FROM assetd.executions WHERE parent = ANY (ARRAY[needed.id]) AND ended IS NULL
+    """
+    is_limited = "needed.unfinished AND (SELECT concurrency_limit > 0 FROM assetd.flows WHERE key = needed.flow)"
+    # A parent can only be waiting for its last subflow.
+    sql = f"""
+        WITH RECURSIVE needed AS (
+            SELECT {columns} FROM assetd.executions WHERE id = ANY ($ids::text[])
             UNION
             SELECT other.* FROM needed, LATERAL (
-                SELECT id, flow, seq FROM assetd.executions WHERE parent = needed.id
-                UNION ALL
-                SELECT id, flow, seq FROM assetd.executions
-                WHERE flow = needed.flow AND state = 'RUNNING'
-                  AND flow IN (SELECT key FROM assetd.flows WHERE concurrency_limit > 0)
+                ({subflows} ORDER BY parent, seq LIMIT 100)
+                UNION ALL ({subflows} AND needed.waits ORDER BY parent DESC, seq DESC LIMIT 1)
                 UNION ALL (
-                    SELECT id, flow, seq FROM assetd.executions
-                    WHERE flow = needed.flow AND state = 'QUEUED' AND NOT backfill AND seq < needed.seq
-                      AND flow IN (SELECT key FROM assetd.flows WHERE concurrency_limit > 0)
-                    ORDER BY seq LIMIT 100
+                    SELECT {columns} FROM assetd.executions
+                    WHERE {is_limited} AND flow = needed.flow AND state = 'RUNNING' ORDER BY due
+                ) UNION ALL (
+                    SELECT {columns} FROM assetd.executions
+                    WHERE {is_limited} AND flow = needed.flow AND state = 'QUEUED'
+                        AND backfill BETWEEN false AND false AND seq < needed.seq
+                    ORDER BY backfill, seq LIMIT 100
                 )
             ) other
         )
-        SELECT id FROM needed
+        SELECT id FROM needed WHERE unfinished OR EXISTS ({subflows} ORDER BY parent, seq OFFSET 0)
     """
     return await db.values(sql, ids=ids)

@@ -309,7 +309,7 @@ async def kill(db: Database, ids: Sequence[str], *, skip_finally: bool, by: str 
             UNION SELECT e.id FROM assetd.executions e JOIN family ON e.parent = family.id
         )
         UPDATE assetd.executions SET
-            kills = kills + $kills,
+            kills = kills + $kills, offered = DEFAULT,
             state = CASE state WHEN 'QUEUED' THEN 'KILLED' ELSE state END,
             ended = CASE state WHEN 'QUEUED' THEN now() END,
             due = CASE WHEN state = 'RUNNING' AND lease IS NULL THEN now() ELSE due END
@@ -334,7 +334,8 @@ async def retry(db: Queries, execution_id: str, *, revision: int, inputs: Json |
         WITH retried AS (
             UPDATE assetd.executions SET state = 'QUEUED', error = NULL, ended = NULL, kills = 0, resumptions = 0,
                 retries = retries + 1, origin = now(), revision = $revision, inputs = $inputs, outputs = NULL,
-                retried_after = (SELECT coalesce(max(seq), 0) FROM assetd.logs WHERE execution_id = $id)
+                retried_after = (SELECT coalesce(max(seq), 0) FROM assetd.logs WHERE execution_id = $id),
+                offered = DEFAULT
             WHERE id = $id AND state IN ('FAILED', 'KILLED', 'CANCELLED') RETURNING id
         ), forgotten AS (
             DELETE FROM assetd.task_runs WHERE execution_id IN (TABLE retried)

@@ -57,7 +57,7 @@ async def save(db: Queries, progress: Progress, ttl: timedelta) -> set[str]:
     sql = """
         WITH owned AS (
             UPDATE assetd.executions e SET
-                saves = e.saves + 1, state = coalesce(s.state, e.state), error = s.error,
+                saves = e.saves + 1, offered = DEFAULT, state = coalesce(s.state, e.state), error = s.error,
                 resumptions = CASE WHEN s.wake > now() THEN 0 ELSE e.resumptions END,
                 inputs = coalesce(s.inputs, e.inputs), outputs = s.outputs,
                 ended = CASE WHEN s.state IS NOT NULL THEN now() END,

@@ -16,7 +16,18 @@ if TYPE_CHECKING:
     from assetd.storage.database import Database
 
 Topic = Literal[
-    "inbox", "events", "endings", "checks", "ticks", "queue", "leases", "heartbeat", "retention", "sources", "search"
+    "inbox",
+    "events",
+    "endings",
+    "checks",
+    "ticks",
+    "queue",
+    "survey",
+    "leases",
+    "heartbeat",
+    "retention",
+    "sources",
+    "search",
 ]
 POLL = 2.0
 """Seconds between two polls of an idle loop."""

@@ -1,0 +1,109 @@
+"""What a worker knows of the queue, and how it shares out its slots between the flows."""
+
+import heapq
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+
+from assetd.storage import claims
+from assetd.storage.claims import Backlog, Seen, Share
+from assetd.storage.queries import Queries
+
+_FEWEST_SPARE_SLOTS = 8
+
+
+class Backlogs:
+    """The flows that have something to claim. A look reads only what changed, so a flow that must wait costs nothing.
+
+    This only says where to try. The claim decides, and a survey of the whole queue mends whatever is wrong here.
+    """
+
+    def __init__(self) -> None:
+        self.by_flow: dict[str, Backlog] = {}
+        """The flow whose turn is longest ago comes first."""
+        self._new: dict[str, None] = {}
+        """Those that have appeared since the last survey and have had no turn, oldest first."""
+        self._new_go_first = False
+        self._changed: set[str] = set()
+        self._seen: Seen | None = None
+        self._wants_survey = False
+
+    def survey_next(self) -> None:
+        self._wants_survey = True
+
+    def recheck(self, flow: str) -> None:
+        """Has the next look read the flow again. One of its executions has ended, so its limit may allow another."""
+        self._changed.add(flow)
+
+    async def look(self, db: Queries, only: Sequence[str] | None = None) -> None:
+        """Brings the backlogs up to date. With `only`, they hold none but those executions."""
+        since = None if self._wants_survey or only is not None else self._seen
+        changed = self._changed
+        self._seen, self._wants_survey, self._changed = None, False, set()  # A look that fails is followed by a survey.
+        known = [self.by_flow.get(flow, Backlog(flow))._replace(backfill=True) for flow in changed]
+        self._seen, found = await claims.look(db, since, known, only)
+
+        if since is None:
+            self._new.clear()
+        for flow in (changed if since else self.by_flow.keys()) - found.keys():
+            self.by_flow.pop(flow, None)
+            self._new.pop(flow, None)
+        for flow, backlog in found.items():
+            if flow not in self.by_flow:
+                self._new[flow] = None
+            elif since and flow not in changed:
+                backlog = _joined(self.by_flow[flow], backlog)
+            self.by_flow[flow] = backlog
+
+    def share_out(self, running: Counter[str], workers: int) -> list[Share]:
+        """Says how many executions to claim of which flows, given how many of each are running here.
+
+        A flow that runs nothing gets one slot, a spare one if need be. Free slots then go to the flows that hold the
+        fewest. No flow gets the last sixteenth, and a backfill comes last and gets half as many.
+        """
+        held = running.copy()
+        spare = max(workers, _FEWEST_SPARE_SLOTS)
+        most = workers - workers // 16
+        live = [flow for flow, backlog in self.by_flow.items() if backlog.is_live]
+        backfills = [flow for flow, backlog in self.by_flow.items() if not backlog.is_live]
+        for flows, most_each in ((self._in_turn(live), most), (backfills, (most + 1) // 2)):
+            idle = [flow for flow in flows if flow not in held]
+            held.update(idle[: max(0, workers + spare - held.total())])
+            _level(held, flows, workers - held.total(), most_each)
+
+        slots = held - running
+        overflowing = [flow for flow in live if self.by_flow[flow].overflows and flow not in slots]
+        return [self._give_turn(flow, slots[flow]) for flow in [*slots, *overflowing]]
+
+    def _in_turn(self, flows: list[str]) -> list[str]:
+        """The newest flows, lest a quiet one stand behind thousands, in turn with those that have waited longest."""
+        self._new_go_first = not self._new_go_first
+        newest = [flow for flow in reversed(self._new) if self.by_flow[flow].is_live]
+        pairs = zip_longest(newest, flows) if self._new_go_first else zip_longest(flows, newest)
+        return list(dict.fromkeys(filter(None, chain.from_iterable(pairs))))
+
+    def _give_turn(self, flow: str, slots: int) -> Share:
+        backlog = self.by_flow[flow] = self.by_flow.pop(flow)
+        self._new.pop(flow, None)
+        self._changed.add(flow)
+        if backlog.is_live:
+            return Share(flow, slots, backlog.due, backlog.seq)
+        return Share(flow, slots, seq=0, backfill=True)
+
+
+def _level(held: Counter[str], flows: Sequence[str], free: int, most: int) -> None:
+    """Adds each free slot to the flow that then holds the fewest, unless that has `most`."""
+    fewest = [(held[flow], turn, flow) for turn, flow in enumerate(flows)] if free > 0 else []
+    heapq.heapify(fewest)
+    while fewest and free and fewest[0][0] < most:
+        count, turn, flow = fewest[0]
+        held[flow], free = count + 1, free - 1
+        heapq.heapreplace(fewest, (count + 1, turn, flow))
+
+
+def _joined(known: Backlog, news: Backlog) -> Backlog:
+    return news._replace(
+        due=min(filter(None, (known.due, news.due)), default=None),
+        seq=min(filter(None, (known.seq, news.seq)), default=None),
+        backfill=known.backfill or news.backfill,
+    )
