@@ -1,17 +1,21 @@
 """Positions, receipts and the inbox, on a real server."""
 
 import asyncio
+import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from assetd.catalog import inbox
 from assetd.catalog.writer import Catalog, recording
 from assetd.model.actors import Actor
+from assetd.model.events import Cause
 from assetd.model.limits import Limits
 from assetd.model.problems import validate
-from assetd.model.reports import Report
+from assetd.model.reports import Report, parse_report
+from assetd.storage import assets
 from support.postgres import Sql, run, together
-from support.site import report, table
+from support.site import OPERATOR, report, table
 from support.waiting import wait_for
 
 
@@ -153,3 +157,80 @@ def test_a_daemon_drains_the_inbox_after_losing_its_connections(site):
     )
     site.send(report("t"))
     assert wait_for(lambda: site.asset("t"))["id"] == "t"
+
+
+def test_a_lone_report_takes_two_statements_and_no_transaction(connect):
+    catalog, statements = connect(), []
+    fetch = catalog.db._fetch
+    catalog.db._fetch = lambda sql, values: statements.append(sql) or fetch(sql, values)
+    catalog.db.transaction = None
+    assert run(write(catalog, "t", inputs=[{"id": "source"}], taskRunId="1")).position == 1
+    assert len([sql for sql in statements if "pg_notify" not in sql]) == 2
+
+
+@pytest.mark.parametrize("more", [{}, {"partition": "2026-01-01"}])
+@pytest.mark.parametrize("clock", ["0", "1 day"])
+def test_a_lone_report_that_is_overtaken_by_a_change_with_no_event_is_judged_again(
+    site, connect, monkeypatch, more, clock
+):
+    catalog, other, load = connect(), connect(), assets.load
+    run(write(catalog, "held"))
+    site.sql(f"UPDATE assetd.head SET time = time + '{clock}'")  # As if the server's clock had been set back.
+
+    async def overtaken(*arguments):
+        monkeypatch.setattr(assets, "load", load)
+        loaded = await load(*arguments)
+        await other.change(["held"], lambda ledger: ledger.lock("held", timedelta(hours=1), OPERATOR))
+        return loaded
+
+    monkeypatch.setattr(assets, "load", overtaken)
+    receipt = run(write(catalog, table("held", rows=1) | more, taskRunId="1"))
+
+    assert (receipt.duplicate, list(receipt.refused)) == (False, ["held"])
+    assert site.events() == [("CREATED", "held"), ("USED", "held"), ("USED", "held")]
+    assert site.asset("held")["metadata"] == {}
+    assert site.sql("TABLE assetd.partitions") == []
+
+
+def test_writers_that_race_all_succeed_where_transactions_are_serializable_by_default(site, connect):
+    site.sql(f"ALTER DATABASE {site.database.rpartition('/')[2]} SET default_transaction_isolation = serializable")
+
+    async def writer(catalog):
+        return [(await write(catalog, "shared")).position for _ in range(25)]
+
+    positions = run(together(*(writer(connect()) for _ in range(4))))
+    assert sorted(one for some in positions for one in some) == list(range(1, 101))
+
+
+def test_a_batch_stores_the_same_rows_as_its_reports_do_one_by_one(site, connect):
+    odd = 'a\tb\nc\r\\N \\. "é\u2028'
+    checks = [{"asset": "t", "name": "filled", "passed": False, "message": odd}]
+    reports = [
+        report(table("t", **{odd: odd, "same": 1}), inputs=[{"id": "in"}], flowId=odd, taskId="\\N", taskRunId=odd),
+        report(table("t", **{odd: 2, "same": 1}) | {"partition": "2026-01-01"}, checks=checks),
+        report("t", state="FAILED", errorMessage=odd),
+        *(report(f"t{n}") for n in range(120)),
+    ]
+    parsed = [parse_report(one, 0, Limits()) for one in reports]
+    actor = Actor(cause=Cause(datetime(2020, 1, 1, 0, 0, 0, 5, UTC), ("acme.flow/on",)), quiet=True)
+    catalog = connect()
+
+    def stored(parts):
+        for part in parts:
+            run(catalog.report(part, actor))
+        rows = [site.sql(f"TABLE assetd.{log} ORDER BY position") for log in ("asset_events", "lineage_events")]
+        site.sql.script("""
+            TRUNCATE assetd.assets, assetd.asset_events, assetd.lineage_events, assetd.receipts, assetd.results;
+            UPDATE assetd.head SET event = 0, lineage = 0
+        """)
+        return [re.sub(r"20\d\d-[\d-]+T[\d:.]+Z", "", repr(row | {"time": None})) for log in rows for row in log]
+
+    assert stored([parsed]) == stored([one] for one in parsed)
+
+
+def test_a_batch_that_outgrows_its_room_while_its_events_are_stored_leaves_no_gap_and_no_double(site):
+    catalog = Catalog(site.connect(), {}, Limits().model_copy(update={"change_size": 200_000}))
+    reports = [validate(Report, report(table(f"t{n}", pad="x" * 300))) for n in range(400)]
+    assert [receipt.position for receipt in run(catalog.report(reports, Actor()))] == list(range(1, 401))
+    assert site.sql("SELECT count(*), max(position) FROM assetd.asset_events") == [{"count": 800, "max": 800}]
+    assert site.sql.value("SELECT count(DISTINCT time) FROM assetd.asset_events") > 1

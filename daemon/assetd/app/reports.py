@@ -85,7 +85,7 @@ async def submit(
     if openlineage:
         results = await apply_openlineage(runtime, actor, items)
     else:
-        parsed = await parse_reports(map(sized, items), runtime.config.limits)
+        parsed = await parse_reports(map(sized, items), runtime.config.limits, runtime.catalog.give_way)
         for index, item in enumerate(items):
             if isinstance(parsed[index], Invalid) and isinstance(item, dict) and "eventType" in item:
                 parsed[index] = BadInput("this looks like an OpenLineage event. Add --openlineage")

@@ -49,6 +49,8 @@ class Ledger:
     links: Links = field(default_factory=Links)
     outcomes: Outcomes = field(default_factory=Outcomes)
     events: list[AssetEvent] = field(default_factory=list)
+    stored_events: int = 0
+    """How many of the events have been stored already."""
     lineage: list[Json] = field(default_factory=list)
     received: dict[int, bool] = field(default_factory=dict)
     """For the position of each lineage event that sums up an OpenLineage run: whether its own event is kept."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 from typing import Annotated, Any, Literal, NamedTuple
@@ -165,15 +165,20 @@ def parse_report(value: Any, size: int, limits: Limits, mistakes: int = MOST_PRO
 
 
 async def parse_reports(
-    given: Iterable[tuple[Any, int]], limits: Limits, mistakes: int = MOST_PROBLEMS_SHOWN
+    given: Iterable[tuple[Any, int]],
+    limits: Limits,
+    give_way: Callable[[], Awaitable[None]],
+    mistakes: int = MOST_PROBLEMS_SHOWN,
 ) -> list[Report | AssetdError]:
-    """A report or an error for each value, which comes with its size. It does not hold up the event loop."""
+    """A report or an error for each value, which comes with its size. It calls `give_way` every little while."""
     parsed = []
     for value, size in given:
-        parse = partial(result_or_error, parse_report, value, size, limits, mistakes)
-        parsed.append(await asyncio.to_thread(parse) if size > LARGE_REPORT else parse())
-        if len(parsed) % 16 == 0 or size > 4096:  # Whoever holds the head's lock must not wait for this.
-            await asyncio.sleep(0)
+        if size > LARGE_REPORT:
+            parsed.append(await asyncio.to_thread(result_or_error, parse_report, value, size, limits, mistakes))
+        else:
+            parsed.append(result_or_error(parse_report, value, size, limits, mistakes))
+        if len(parsed) % 16 == 0 or size > 4096:
+            await give_way()
     return parsed
 
 

@@ -1,7 +1,7 @@
 """Reads the catalog's assets. `changes` writes them."""
 
 from collections.abc import Collection, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 from uuid import UUID
 
@@ -9,6 +9,7 @@ from assetd.model.assets import Asset, Lock, StoredAsset, Writes
 from assetd.model.links import EarlierReads
 from assetd.model.names import Dataset, OtherName
 from assetd.storage.connection import Row
+from assetd.storage.head import Head
 from assetd.storage.names import known_as, resolved
 from assetd.storage.queries import Queries, Transaction
 
@@ -19,6 +20,10 @@ MANY = 4000
 class Loaded(NamedTuple):
     """What a ledger starts from."""
 
+    head: Head
+    """Its time is that of a change that is made now, and so later than `last_change`."""
+    last_change: datetime | None
+    """The head's stored time. None if the session's isolation level would turn a lost race into an error."""
     assets: dict[str, StoredAsset]
     names: dict[str, OtherName]
     orphans: dict[str, str | None]
@@ -60,7 +65,7 @@ async def find(db: Queries, key: str) -> StoredAsset | None:
 
 
 async def load(
-    tx: Transaction, keys: Collection[str], fingerprints: Sequence[UUID], executions: Collection[str], most_bytes: int
+    db: Queries, keys: Collection[str], fingerprints: Sequence[UUID], executions: Collection[str], most_bytes: int
 ) -> Loaded | None:
     """The assets that these keys lead to, and what else is stored of these reports. None if the assets are too large.
 
@@ -70,6 +75,13 @@ async def load(
         WITH named AS (SELECT * FROM assetd.names WHERE key = ANY ($keys::text[]))
         SELECT NULL AS body, NULL AS failed, NULL AS writes, NULL AS lock_owner, NULL AS lock_until, NULL AS lock_ttl,
         json_build_array(
+            (
+                SELECT json_build_array(
+                    event, lineage, greatest(time + '1 microsecond', clock_timestamp()),
+                    CASE current_setting('transaction_isolation') WHEN 'read committed' THEN time END
+                )
+                FROM assetd.head WHERE one
+            ),
             ARRAY(SELECT json_build_array(key, asset_id, dataset, is_alias) FROM named),
             ARRAY(
                 SELECT json_build_array(asset_id, orphaned_in) FROM assetd.names n
@@ -93,8 +105,8 @@ async def load(
             lock_ttl, NULL
         FROM assetd.assets WHERE id = ANY ($keys || ARRAY(SELECT asset_id FROM named))
     """
-    found = await tx.fetch(sql, keys=keys, fingerprints=fingerprints, executions=executions, most_bytes=most_bytes)
-    [(names, orphans, receipts, reads, with_results)] = [row["rest"] for row in found if row["rest"]]
+    found = await db.fetch(sql, keys=keys, fingerprints=fingerprints, executions=executions, most_bytes=most_bytes)
+    [(head, names, orphans, receipts, reads, with_results)] = [row["rest"] for row in found if row["rest"]]
     rows = [row for row in found if not row["rest"]]
     if rows and rows[0]["body"] is None:
         return None
@@ -104,7 +116,10 @@ async def load(
         for row in rows if len(rows) > MANY else ():  # Small assets are mostly the same few texts.
             for name in ("namespace", "type", "created", "updated", "tenantId"):
                 row["body"][name] = shared.setdefault(row["body"][name], row["body"][name])
+        event, lineage, now, last_change = head
         return Loaded(
+            Head(event, lineage, datetime.fromisoformat(now).astimezone(UTC)),
+            last_change and datetime.fromisoformat(last_change),
             {row["body"]["id"]: _stored(row) for row in rows},
             {one[0]: OtherName.stored(*one) for one in names},
             dict(orphans),
@@ -113,7 +128,7 @@ async def load(
             set(with_results),
         )
 
-    return await tx.in_thread(loaded) if len(rows) > MANY else loaded()
+    return await db.in_thread(loaded) if len(rows) > MANY and isinstance(db, Transaction) else loaded()
 
 
 def _stored(row: Row) -> StoredAsset:

@@ -1,13 +1,10 @@
 """Stores what one transaction changes in the catalog: assets, events, lineage, links, jobs and receipts."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 from uuid import UUID
-
-import anyio
-import orjson
 
 from assetd.model.assets import Asset, StoredAsset
 from assetd.model.batches import batches
@@ -16,12 +13,14 @@ from assetd.model.limits import MIB
 from assetd.model.links import Job, JobNews, Link
 from assetd.model.partitions import Span
 from assetd.model.values import Json, dumps
+from assetd.storage import copying
 from assetd.storage.head import Head
-from assetd.storage.queries import Transaction
+from assetd.storage.queries import Queries, Transaction
 
 _ROWS_PER_STATEMENT = 200
 _LARGE_CHANGE = 4 * MIB
-_COPY_ESCAPES = str.maketrans({"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"})
+WORTH_COPYING = 100
+"""COPY takes round trips of its own, which this many rows pay for."""
 
 
 class Changes(NamedTuple):
@@ -29,13 +28,13 @@ class Changes(NamedTuple):
     """The head after these changes."""
     deleted: Mapping[str, str | None]
     """The ids of the deleted assets, each with its namespace."""
-    assets: Iterable[StoredAsset]
+    assets: Sequence[StoredAsset]
     events: Sequence[AssetEvent]
     lineage: list[Json]
-    """Emptied if it is large, to free its memory early."""
+    """Emptied if it is long, to free its memory early."""
     received: Mapping[int, bool]
     """For the position of each lineage event that sums up an OpenLineage run: whether its own event is kept."""
-    links: Iterable[Link]
+    links: Sequence[Link]
     jobs: Mapping[Job, JobNews]
     fresh_since: datetime
     """A link or a job that was seen since then is not written again only to say that it was seen."""
@@ -65,16 +64,42 @@ async def store(tx: Transaction, changes: Changes) -> None:
             DELETE FROM assetd.assets WHERE id = ANY ($ids)
         """
         await tx.fetch(sql, ids=[*changes.deleted], namespaces=[*changes.deleted.values()], now=changes.head.now)
-    if changes.size > _LARGE_CHANGE:
-        columns = ("position", "time", "namespace", "flow_id", "task_id", "received", "body")
-        await tx.copy("lineage_events", columns, _as_copy_text(changes.lineage, changes.received))
+    is_large = changes.size > _LARGE_CHANGE
+    if len(changes.events) >= WORTH_COPYING:
+        await copying.events(tx, changes.events, changes.head.now, changes.json)
+        changes = changes._replace(events=())
+    if is_large or len(changes.lineage) >= WORTH_COPYING:
+        await copying.lineage(tx, changes.lineage, changes.received, is_large=is_large)
         changes.lineage.clear()
     await tx.execute_many(_WRITE, _arguments(changes))
 
 
+def is_one_statement(changes: Changes) -> bool:
+    """Whether the changes will do for `store_unless_overtaken`."""
+    return not changes.deleted and max(map(len, _tables(changes))) <= _ROWS_PER_STATEMENT
+
+
+async def store_unless_overtaken(db: Queries, changes: Changes, last_change: datetime) -> bool:
+    """Stores changes that were made without the head's lock, and says whether it did.
+
+    It does nothing if another writer holds the lock, or has moved the head's time on from `last_change`.
+    """
+    [arguments] = _arguments(changes)
+    return bool(await db.fetch(_WRITE, **arguments | {"last_change": last_change}))
+
+
 # One statement for all these tables, because each round trip is made under the lock that every writer waits for.
+# Every change makes the head's time later, so a time that has not moved proves that the catalog is as it was read.
+# Nothing is written unless `head` has a row. `last_change` is null for a caller that holds the lock.
 _WRITE = """
-WITH assets AS (
+WITH head AS (
+    UPDATE assetd.head SET event = $last_event, lineage = $last_lineage, time = $now
+    WHERE one AND (
+        $last_change::timestamptz IS NULL
+        OR (SELECT true FROM assetd.head WHERE one AND time = $last_change FOR UPDATE SKIP LOCKED)
+    )
+    RETURNING one
+), assets AS (
     INSERT INTO assetd.assets (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl, writes)
     SELECT id, namespace, type, updated::timestamptz, body::json, failed, lock_owner, lock_until, lock_ttl, writes::json
     FROM unnest(
@@ -82,6 +107,7 @@ WITH assets AS (
         $asset_body::text[], $asset_failed::text::timestamptz[], $lock_owner::text[], $lock_until::text::timestamptz[],
         $lock_ttl::interval[], $asset_writes::text::text[]
     ) AS new (id, namespace, type, updated, body, failed, lock_owner, lock_until, lock_ttl, writes)
+    WHERE (TABLE head)
     ON CONFLICT (id) DO UPDATE SET
         namespace = excluded.namespace, type = excluded.type, updated = excluded.updated, body = excluded.body,
         failed = excluded.failed, lock_owner = excluded.lock_owner, lock_until = excluded.lock_until,
@@ -97,12 +123,14 @@ WITH assets AS (
         $event_quiet::text::boolean[], $event_lineage::text::bigint[], $event_output::text::boolean[],
         $event_details::text::text[], $event_run::text::text[]
     ) AS new (position, kind, asset_id, asset, origin, chain, changed, quiet, lineage, output, details, run)
+    WHERE (TABLE head)
 ), lineage AS (
     INSERT INTO assetd.lineage_events (time, position, namespace, flow_id, task_id, body, received)
     SELECT $now, * FROM unnest(
         $lineage_position::text::bigint[], $lineage_namespace::text::text[], $lineage_flow_id::text[],
         $lineage_task_id::text[], $lineage_body::text[], $lineage_received::text::boolean[]
     )
+    WHERE (TABLE head)
 ), links AS (
     INSERT INTO assetd.links AS kept (seen, asset_id, output, bundle, namespace, flow_id, task_id, revision, ran)
     SELECT $now, * FROM unnest(
@@ -110,8 +138,8 @@ WITH assets AS (
         $link_namespace::text::text[], $link_flow_id::text[], $link_task_id::text[], $link_revision::text::integer[],
         $link_ran::text::timestamptz[]
     ) AS new (asset_id, output, bundle, namespace, flow_id, task_id, revision, ran)
-    WHERE ran IS NOT NULL OR (
-        SELECT seen >= $fresh_since AND revision >= new.revision FROM assetd.links
+    WHERE (TABLE head) AND (
+        SELECT new.ran IS NULL AND seen >= $fresh_since AND revision >= new.revision FROM assetd.links
         WHERE (asset_id, output, bundle, task_id) = (new.asset_id, new.output, new.bundle, new.task_id)
     ) IS NOT TRUE
     ON CONFLICT (asset_id, output, bundle, task_id) DO UPDATE SET
@@ -124,7 +152,7 @@ WITH assets AS (
         $job_namespace::text::text[], $job_flow_id::text[], $job_task_id::text[], $job_revision::text::integer[],
         $job_outputs::text::text[], $job_failure::text::text[]
     ) AS new (namespace, flow_id, task_id, revision, outputs, failure)
-    WHERE (
+    WHERE (TABLE head) AND (
         SELECT seen >= $fresh_since AND (new.revision IS NULL OR revision = new.revision)
             AND (new.outputs IS NULL OR outputs = new.outputs) AND (new.failure IS NULL OR failure = new.failure)
         FROM assetd.jobs WHERE flow = assetd.flow_hash(new.namespace, new.flow_id) AND task_id = new.task_id
@@ -137,25 +165,31 @@ WITH assets AS (
     SELECT * FROM unnest(
         $signal_key::text::text[], $signal_low::text[], $signal_high::text[], $signal_position::text::bigint[]
     ) AS new (key, low, high, position)
-    WHERE EXISTS (SELECT FROM assetd.triggers WHERE watches)
+    WHERE (TABLE head) AND (
+        EXISTS (SELECT FROM assetd.triggers WHERE watches)
         OR (SELECT true FROM assetd.groups WHERE awaits = new.key LIMIT 1)
+    )
 ), receipts AS (
-    INSERT INTO assetd.receipts (fingerprint, time) SELECT unnest($receipts::text::uuid[]), $now
+    INSERT INTO assetd.receipts (fingerprint, time) SELECT unnest($receipts::text::uuid[]), $now WHERE (TABLE head)
 )
-UPDATE assetd.head SET event = $last_event, lineage = $last_lineage, time = $now
+TABLE head
 """
 
 
+def _tables(changes: Changes) -> list[Collection[Any]]:
+    first = [changes.assets, changes.events, changes.lineage, changes.links]
+    return [*first, changes.receipts, changes.jobs, changes.signals]
+
+
 def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
-    """The arguments of _WRITE, for a few hundred rows of each table at a time."""
+    """The arguments of _WRITE, for a few hundred rows of each table at a time, and at least once."""
     head, json = changes.head, changes.json
-    tables: list[Iterable[Any]] = [changes.assets, changes.events, changes.lineage, changes.links, changes.receipts]
-    tables += [changes.jobs, changes.signals]
-    pieces = zip_longest(*(batches(rows, _ROWS_PER_STATEMENT) for rows in tables), fillvalue=())
-    for assets, events, lineage, links, receipts, jobs, signals in pieces:
+    pieces = zip_longest(*(batches(rows, _ROWS_PER_STATEMENT) for rows in _tables(changes)), fillvalue=())
+    for assets, events, lineage, links, receipts, jobs, signals in chain([next(pieces, ((),) * 7)], pieces):
         news = [changes.jobs[job] for job in jobs]
         yield {
             "now": head.now,
+            "last_change": None,
             "fresh_since": changes.fresh_since,
             "last_event": head.event,
             "last_lineage": head.lineage,
@@ -181,7 +215,7 @@ def _arguments(changes: Changes) -> Iterator[dict[str, Any]]:
             "event_quiet": _literal([event.quiet for event in events]),
             "event_lineage": _literal([event.lineage for event in events]),
             "event_output": _literal([event.output for event in events]),
-            "event_details": _literal([_details(event) for event in events]),
+            "event_details": _literal([copying.details(event) for event in events]),
             "event_run": _literal(_runs(events)),
             "lineage_position": _literal([event["position"] for event in lineage]),
             "lineage_namespace": _literal([event["namespace"] for event in lineage]),
@@ -228,38 +262,3 @@ def _runs(events: Sequence[AssetEvent]) -> list[str | None]:
             run, text = event.run, dumps(event.run.stored()) if event.run else None
         texts.append(text)
     return texts
-
-
-def _details(event: AssetEvent) -> str | None:
-    if event.schema_change or event.partitions or event.checks:
-        more = {"schemaChange": event.schema_change, "partitions": event.partitions, "checks": event.checks}
-        return dumps({"unchanged": event.unchanged, **{name: value for name, value in more.items() if value}})
-    return dumps({"unchanged": event.unchanged}) if event.unchanged else None
-
-
-async def _as_copy_text(lineage: Sequence[Json], received: Mapping[int, bool]) -> AsyncIterator[bytes]:
-    """The lineage events as COPY reads them. As an argument, one of many MiB would be in memory four times."""
-    text = bytearray()
-    for event in lineage:
-        for name in ("position", "timestamp", "namespace", "flowId", "taskId"):
-            text += str(event[name]).translate(_COPY_ESCAPES).encode() + b"\t"
-        text += {None: b"\\N\t", True: b"t\t", False: b"f\t"}[received.get(event["position"])]
-        for part in _json_parts(event):
-            text += part.replace(b"\\", b"\\\\")
-            if len(text) > MIB // 4:
-                yield bytes(text)
-                text.clear()
-                await anyio.lowlevel.checkpoint()
-        text += b"\n"
-    yield bytes(text)
-
-
-def _json_parts(event: Json) -> Iterator[bytes]:
-    for index, (key, value) in enumerate(event.items()):
-        yield b"%s%s:" % (b"," if index else b"{", orjson.dumps(key))
-        if isinstance(value, list) and value:
-            yield from (b"%s%s" % (b"," if n else b"[", orjson.dumps(item)) for n, item in enumerate(value))
-            yield b"]"
-        else:
-            yield dumps(value).encode()
-    yield b"}"

@@ -13,12 +13,10 @@ class Head(NamedTuple):
     """Never before the time of the last event."""
 
 
-_HEAD = "SELECT event, lineage, greatest(time, clock_timestamp()) AS now FROM assetd.head"
-
-
 async def read(db: Queries) -> Head:
-    return (await db.records(Head, _HEAD))[0]
+    sql = "SELECT event, lineage, greatest(time, clock_timestamp()) AS now FROM assetd.head"
+    return (await db.records(Head, sql))[0]
 
 
-async def lock(tx: Transaction) -> Head:
-    return (await tx.records(Head, _HEAD + " FOR UPDATE"))[0]
+async def lock(tx: Transaction) -> None:
+    await tx.fetch("SELECT FROM assetd.head FOR UPDATE")

@@ -62,7 +62,8 @@ class Transaction(Queries):
         await self._connection.executemany(numbered, ([one[name] for name in names] for one in arguments))
 
     async def copy(self, table: str, columns: Sequence[str], text: AsyncIterator[bytes]) -> None:
-        await self._connection.copy_to_table(table, schema_name="assetd", columns=columns, source=text)
+        """Runs COPY on lines of text, in which an empty field is null."""
+        await self._connection.copy_to_table(table, schema_name="assetd", columns=columns, source=text, null="")
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """Does long work in a thread, and keeps the transaction alive. The server ends one that falls silent."""

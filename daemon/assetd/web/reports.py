@@ -112,7 +112,8 @@ async def post_reports(call: Call) -> web.Response:
 
     async def apply(items: Sized) -> Results:
         bounded = ((item, min(size, len(call.body))) for item, size in items)  # As JSON, YAML may be longer.
-        parsed = await parse_reports(bounded, limits, MOST_PROBLEMS_SHOWN if tally.wrong < _TOLD_IN_FULL else 1)
+        mistakes = MOST_PROBLEMS_SHOWN if tally.wrong < _TOLD_IN_FULL else 1
+        parsed = await parse_reports(bounded, limits, call.runtime.catalog.give_way, mistakes)
         if items[0][1] > LARGE_REPORT:  # Of what was sent, only the job's name is still needed.
             items[0] = {key: dig(items[0][0], key) for key in ("namespace", "flowId")}, 0
         return await _commit(call, items, lambda: skipping_errors(parsed, lambda valid: call(reports.apply, valid)))
