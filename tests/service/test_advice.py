@@ -22,11 +22,12 @@ def test_a_condition_that_is_always_true_gets_a_note(site):
     sound = ("{{ {'a': {'b': 1}}.a.b == 1 }}\n", "{# why #}{{ 1 > 2 }}", "{% if 1 > 2 %}yes{% endif %}")
     branch = task("if", "core.flow.If", condition="{{ 1 > 2 }} and {{ 2 > 3 }}", then=[LOG | {"runIf": "{{ 1 }} > 5"}])
     daily = task("t", "core.trigger.Schedule", cron="@daily", when="{{ trigger.date }} == 1")
-    site.flow("load", branch, *(LOG | {"id": f"t{n}", "runIf": one} for n, one in enumerate(sound)), triggers=[daily])
+    guarded = (LOG | {"id": f"t{n}", "runIf": one} for n, one in enumerate(sound))
+    site.flow("load", branch, task("fail", "core.execution.Fail", condition="{{ 1 }} == 2"), *guarded, triggers=[daily])
 
     places = [note.partition(": is always true")[0] for note in notes(site)]
 
-    assert places == ["tasks[0].condition", "tasks[0].then[0].runIf", "triggers[0].when"]
+    assert places == ["tasks[0].condition", "tasks[0].then[0].runIf", "tasks[1].condition", "triggers[0].when"]
 
 
 def test_a_tick_of_a_zoned_schedule_that_is_printed_in_utc_gets_a_note(site):

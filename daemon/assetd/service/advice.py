@@ -42,7 +42,7 @@ def _always_true(flow: Flow, source: Json) -> Iterator[Problem]:
     conditions += ((("triggers", n, "when"), one.get("when")) for n, one in enumerate(source.get("triggers") or []))
     for path, step in flow.steps():
         conditions.append(((*path, "runIf"), step.guards.source.get("runIf")))
-        if step.common.type == "io.kestra.plugin.core.flow.If":
+        if step.common.type in ("io.kestra.plugin.core.flow.If", "io.kestra.plugin.core.execution.Fail"):
             conditions.append(((*path, "condition"), step.task.source.get("condition")))
     for path, text in conditions:
         if isinstance(text, str) and "{{" in text and "{%" not in text and _TAGS.sub("", text).strip():
