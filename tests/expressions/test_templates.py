@@ -198,6 +198,7 @@ def test_tags_work_as_in_kestra(source, expected):
         ("[1, 'a', true] | join(', ')", "1, a, true"),
         ("[-3 | abs, -0.5 | abs, [10, 9] | sort, ['b', 'B', 'a'] | sort]", [3, 0.5, [9, 10], ["B", "a", "b"]]),
         ("['a b&/é~*+' | urlencode, 'é?' | base64encode]", ["a+b%26%2F%C3%A9%7E*%2B", "w6k/"]),
+        ("['a.b' | startsWith('a.'), 'ab' | startsWith('a.'), 'b.a' | startsWith(value='a')]", [True, False, False]),
         ("[' éa bC' | capitalize, 'ßa' | capitalize]", [" Éa bC", "ßa"]),
         ("['abcdef' | abbreviate(7), 'abcdef' | abbreviate(6), 'abcdef' | abbreviate(2)]", ["abcdef", "abc...", "ab"]),
         (r"'a1b22' | replace({'(?<n>\d+)': '${n}$10\$'}, regexp=true)", "a110$b22220$"),

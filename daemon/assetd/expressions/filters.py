@@ -10,7 +10,18 @@ from typing import Any
 from . import date_formats, dates, days, jq_programs, patterns
 from .errors import TagError
 from .operators import in_range, inclusive_range, is_empty
-from .values import Json, from_json, is_number, joined, kind_of, text_of, to_json, url_encode, whole_number
+from .values import (
+    Json,
+    from_json,
+    is_number,
+    joined,
+    kind_of,
+    required_text,
+    text_of,
+    to_json,
+    url_encode,
+    whole_number,
+)
 
 
 @dataclass(frozen=True)
@@ -90,6 +101,10 @@ def _abbreviate(value: Any, length: Any) -> str:
     return text[:most] if most <= 3 else text[: most - 3] + "..."
 
 
+def _starts_with(value: Any, start: Any) -> bool:
+    return text_of(value).startswith(required_text(start, "the start"))
+
+
 def _slugify(value: Any) -> str:
     dashed = re.sub(r"[\s_]", "-", text_of(value), flags=re.ASCII)
     kept = re.sub(r"[^A-Za-z0-9-]", "", unicodedata.normalize("NFD", dashed))
@@ -125,6 +140,7 @@ FILTERS = {
     "slugify": Builtin(_slugify),
     "sort": Builtin(_sort),
     "split": Builtin(patterns.split, Signature(("delimiter", "limit"), 1, {"delimiter": patterns.check_delimiter})),
+    "startsWith": Builtin(_starts_with, Signature(("value",), 1)),
     "toJson": Builtin(lambda value: Json(to_json(value)), takes_null=True),
     "trim": Builtin(lambda value: text_of(value).strip(), edits_text=True),
     "upper": Builtin(lambda value: text_of(value).upper(), edits_text=True),
