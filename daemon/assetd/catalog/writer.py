@@ -109,9 +109,8 @@ class Catalog:
 
     async def change(self, asset_ids: Sequence[str], apply: Callable[[Ledger], T]) -> T:
         """Calls `apply` with a ledger of these assets, and returns its result once that is committed."""
-        result: T | AssetdError
-        [result] = await self._batcher.submit([Change(asset_ids, apply)])
-        if isinstance(result, AssetdError):
+        results: list[T | AssetdError] = await self._batcher.submit([Change(asset_ids, apply)])
+        if isinstance(result := results[0], AssetdError):
             raise result
         return result
 

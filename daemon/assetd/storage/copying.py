@@ -15,27 +15,13 @@ from assetd.storage.queries import Transaction
 _PIECE = 64 * 1024
 """The server stores this much while the next piece is made."""
 _ESCAPES = str.maketrans({"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r"})
+_EVENT_COLUMNS = "position kind time asset_id asset origin chain changed quiet lineage output details run"
 _BOOLEANS = {None: "", True: "t", False: "f"}
 
 
 async def events(tx: Transaction, made: Iterable[AssetEvent], now: datetime, json: Callable[[Asset], str]) -> None:
     """Stores the events of one transaction. They may still be in the making: it takes each only when it is needed."""
-    columns = [
-        "position",
-        "kind",
-        "time",
-        "asset_id",
-        "asset",
-        "origin",
-        "chain",
-        "changed",
-        "quiet",
-        "lineage",
-        "output",
-        "details",
-        "run",
-    ]
-    await _copy(tx, "asset_events", columns, _event_lines(made, now, json))
+    await _copy(tx, "asset_events", _EVENT_COLUMNS.split(), _event_lines(made, now, json))
 
 
 def _event_lines(made: Iterable[AssetEvent], now: datetime, json: Callable[[Asset], str]) -> Iterator[bytes]:
@@ -103,18 +89,18 @@ async def _copy(tx: Transaction, table: str, columns: Sequence[str], text: Itera
     """
     failures: list[Exception] = []
 
-    async def pieces() -> AsyncIterator[bytearray]:
+    async def pieces() -> AsyncIterator[bytes]:
         piece = bytearray()
         try:
             for part in text:
                 piece += part
                 if len(piece) > _PIECE:
-                    yield piece
-                    piece = bytearray()
+                    yield bytes(piece)
+                    piece.clear()
                     await anyio.lowlevel.checkpoint()
         except Exception as error:
             failures.append(error)
-        yield piece
+        yield bytes(piece)
 
     await tx.copy(table, columns, pieces())
     if failures:
