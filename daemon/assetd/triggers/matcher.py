@@ -59,6 +59,7 @@ class Matcher:
         frequency = Counter(
             feature for choices in requirements.values() for required in choices for feature in required
         )
+        self._required = set(frequency)
         for one, choices in requirements.items():
             for feature in min(choices, key=lambda required: max(map(frequency.__getitem__, required), default=0)):
                 self._index[feature].append(one)
@@ -76,15 +77,17 @@ class Matcher:
         """The triggers whose filters an asset passes, whatever the event."""
         return [one for one in self._candidates(asset, ids) if all(c.holds for c in one.trigger.checks(asset, ids))]
 
+    def names(self, asset_id: str) -> bool:
+        """Whether any trigger goes by this id. If none does, the asset would match the same ones under another such."""
+        return any(feature in self._required for feature in self._of_id(asset_id))
+
     def _candidates(self, asset: Asset, ids: Sequence[str]) -> Iterable[LoadedTrigger]:
         return {one: None for feature in self._features(asset, ids) for one in self._index.get(feature, ())}
 
     def _features(self, asset: Asset, ids: Sequence[str]) -> Iterator[Feature]:
         yield from (_ANY, ("type", asset["type"]))
         for name in ids:
-            yield "id", name
-            for length in self._prefix_lengths:
-                yield "prefix", name[:length]
+            yield from self._of_id(name)
         namespace = asset["namespace"]
         while namespace:
             yield "namespace", namespace
@@ -92,6 +95,9 @@ class Matcher:
         for key in asset["metadata"]:
             for field in self._paths.get(key, ()):
                 yield "metadata", field, as_text(look_up(asset["metadata"], field))
+
+    def _of_id(self, name: str) -> list[Feature]:
+        return [("id", name), *(("prefix", name[:length]) for length in self._prefix_lengths)]
 
 
 def _requirements(trigger: EventTrigger) -> Iterator[set[Feature]]:
