@@ -58,9 +58,14 @@ class Document:
 
 
 def read_file(file: File, limit: int, limit_name: str) -> list[Document]:
+    return parse(read_bytes(file, limit), str(file), limit, limit_name)
+
+
+def read_bytes(file: File, limit: int) -> bytes:
+    """The file's content, or enough of it for `parse` to see that it is over the limit."""
     try:
         with file.open("rb") as stream:
-            return parse(stream.read(limit + 1), str(file), limit, limit_name)
+            return stream.read(limit + 1)
     except OSError as error:
         raise BadInput(f"{file}: cannot be read: {error.strerror}") from None
 

@@ -1,17 +1,19 @@
 """Reads the flow files, all or nothing."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from assetd.config.documents import Document, read_file
+from assetd.config.documents import Document, parse, read_bytes
 from assetd.config.settings import Config, PluginDefault
+from assetd.flows import plugins
 from assetd.flows.flow import Flow
 from assetd.model.errors import BadInput
 from assetd.model.problems import Invalid, Problem, validate
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
 
 _PLUGIN_LISTS = ("tasks", "errors", "finally", "triggers", "assetExporters")
 _BRANCHES = {"io.kestra.plugin.core.flow.If": ("then", "else"), "io.kestra.plugin.core.flow.Switch": ("defaults",)}
@@ -26,29 +28,66 @@ class Loaded(NamedTuple):
     document: Document
 
 
+class _File(NamedTuple):
+    digest: bytes
+    """Of the file's content, and of the settings that bear on how it is read."""
+    flows: list[Loaded]
+
+
+class FlowFiles:
+    """Reads flow files again and again, and parses only those whose content has changed."""
+
+    def __init__(self) -> None:
+        self._parsed: dict[Path, _File] = {}
+
+    def load(self, config: Config) -> list[Loaded]:
+        """Reads the flows that the config names. Raises BadInput, with one line for each mistake in any file."""
+        loaded: dict[str, Loaded] = {}
+        errors: list[str] = []
+        seen = {os.path.realpath(config.file)} if config.file else set()
+        settings = repr((config.limits.flow_size, config.plugin_defaults)).encode(errors="backslashreplace")
+        before, self._parsed = self._parsed, {}
+        for file in _files(config.flows, seen, errors):
+            try:
+                data = read_bytes(file, config.limits.flow_size)
+                digest = hashlib.sha256(settings + data).digest()
+                if (known := before.get(file)) and known.digest == digest:
+                    self._parsed[file] = known
+                else:
+                    mistakes: list[str] = []
+                    known = _File(digest, _flows_in(file, data, config, mistakes))
+                    errors += mistakes
+                    # A third party's plug-in may look at anything while it checks a task, such as another file.
+                    if not mistakes and not any(plugins.names_third_party(dumps(one.source)) for one in known.flows):
+                        self._parsed[file] = known
+            except BadInput as error:
+                errors.append(str(error))
+                continue
+            for one in known.flows:
+                if (first := loaded.setdefault(one.flow.key, one)) is not one:
+                    message = f"{one.flow.key} is defined in {first.document.source} too. Keep one"
+                    errors.append(one.document.locate(Problem(("id",), message)))
+        if errors:
+            raise BadInput("\n".join(errors))
+        return list(loaded.values())
+
+
 def load_flows(config: Config) -> list[Loaded]:
-    """Reads the flows that the config names. Raises BadInput, with one line for each mistake in any of the files."""
-    loaded: dict[str, Loaded] = {}
-    errors: list[str] = []
-    seen = {os.path.realpath(config.file)} if config.file else set()
-    for file in _files(config.flows, seen, errors):
-        try:
-            documents = read_file(file, config.limits.flow_size, "limits.flowSize")
-        except BadInput as error:
-            errors.append(str(error))
-            continue
-        for document in (one for whole in documents for one in whole.split()):
+    """`FlowFiles.load`, for one who reads them once."""
+    return FlowFiles().load(config)
+
+
+def _flows_in(file: Path, data: bytes, config: Config, errors: list[str]) -> list[Loaded]:
+    """The valid flows of one file. The mistakes of the others go to `errors`."""
+    found = []
+    for whole in parse(data, str(file), config.limits.flow_size, "limits.flowSize"):
+        for document in whole.split():
             try:
                 source = _with_defaults(document.value, config.plugin_defaults)
-                flow = validate(Flow, source)
-                if first := loaded.get(flow.key):
-                    raise Invalid([Problem(("id",), f"{flow.key} is defined in {first.document.source} too. Keep one")])
-                loaded[flow.key] = Loaded(flow, source, document)
+                found.append(Loaded(validate(Flow, source), source, document))
             except Invalid as invalid:
                 errors += map(document.locate, sorted(invalid.problems, key=document.line_of))
-    if errors:
-        raise BadInput("\n".join(errors))
-    return list(loaded.values())
+    return found
 
 
 def _files(places: Sequence[Path], seen: set[str], errors: list[str]) -> Iterator[Path]:

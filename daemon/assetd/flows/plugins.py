@@ -9,7 +9,7 @@ from assetd.model.problems import Invalid, Problem
 
 Group = Literal["assetd.tasks", "assetd.exporters"]
 
-_ALTERNATIVE = {
+_ALTERNATIVE: dict[Group, str] = {
     "assetd.tasks": "To use a Kestra plugin that assetd lacks, run that flow on Kestra with assetd.kestra.StartFlow",
     "assetd.exporters": "To add a destination, install a package that provides its exporter",
 }
@@ -18,6 +18,17 @@ _ALTERNATIVE = {
 @cache
 def installed(group: Group) -> dict[str, EntryPoint]:
     return {entry.name: entry for entry in entry_points(group=group)}
+
+
+def names_third_party(text: str) -> bool:
+    """Whether the text holds the name of a type that does not come with assetd."""
+    return any(name in text for name in _third_party_types())
+
+
+@cache
+def _third_party_types() -> list[str]:
+    entries = (entry for group in _ALTERNATIVE for entry in installed(group).values())
+    return [entry.name for entry in entries if not entry.value.startswith(("assetd.", "assetd_exporters."))]
 
 
 def find(group: Group, type_name: Any) -> Any:

@@ -15,7 +15,7 @@ from pydantic.alias_generators import to_camel
 from assetd.catalog.search import Indexer
 from assetd.config.secrets import config_secrets
 from assetd.config.settings import Config, Http, load_config
-from assetd.flows.loading import Loaded, load_flows
+from assetd.flows.loading import FlowFiles, Loaded
 from assetd.model.errors import AssetdError, Unavailable
 from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
@@ -54,6 +54,7 @@ class Daemon:
         self._id = uuid4()
         self._config = config
         self._deployer = deployer_of(config)
+        self._files = FlowFiles()
         self._serving: tuple[Runtime, Worker] | None = None
         self._listener: Listener | None = None
         self._url: str | None = None
@@ -68,7 +69,7 @@ class Daemon:
                 tasks.start_soon(self._answer, signals)
                 tasks.start_soon(systemd.keep_watch, self._status)
                 with self._life:
-                    loaded = await anyio.to_thread.run_sync(_load, self._config)
+                    loaded = await anyio.to_thread.run_sync(_load, self._files, self._config)
                     async with (
                         self._listening(),
                         opened(self._config, wait_for_database=True, beside_daemons=True) as runtime,
@@ -170,7 +171,7 @@ class Daemon:
             systemd.notify("RELOADING=1")
             try:
                 config = await load_config(self._config.file)
-                loaded = await anyio.to_thread.run_sync(_load, config)
+                loaded = await anyio.to_thread.run_sync(_load, self._files, config)
                 await self._deploy(runtime, config, loaded)
             except Exception as error:  # Whatever the files hold, the daemon goes on with what it has.
                 self._reload_refused = True
@@ -211,10 +212,10 @@ def _socket_of(config: Config) -> object:
     return config.http and (config.http.listen, config.http.tls)
 
 
-def _load(config: Config) -> list[Loaded]:
+def _load(files: FlowFiles, config: Config) -> list[Loaded]:
     for token in config.http.tokens if config.http else ():
         config_secrets.remember(token.token)  # aiohttp quotes the headers of a malformed request.
-    loaded = load_flows(config)
+    loaded = files.load(config)
     for warning in warnings(loaded):
         log.warning("flows.warning", warning=warning)
     return loaded
