@@ -4,7 +4,9 @@ import hashlib
 import os
 import socket
 from datetime import datetime
+from typing import NamedTuple
 
+import anyio
 import structlog
 
 from assetd.config.settings import Config
@@ -13,6 +15,7 @@ from assetd.flows.loading import Loaded
 from assetd.flows.store import Differences, compare
 from assetd.flows.triggers import TYPES, Trigger
 from assetd.model.errors import BadInput
+from assetd.model.links import Link
 from assetd.model.values import dumps, storable
 from assetd.runtime import Runtime
 from assetd.shipper.task import configured_exporters
@@ -27,6 +30,14 @@ from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.regroup import regroup
 
 log = structlog.get_logger()
+
+
+class _Summary(NamedTuple):
+    """What is stored about the flows beside their sources. For thousands, it is too slow to make on the event loop."""
+
+    digest: bytes
+    exporters: list[ConfiguredExporter]
+    links: list[Link]
 
 
 def deployer_of(config: Config) -> Deployer:
@@ -46,10 +57,8 @@ async def deploy(
     A restart is no rollback. So if `starting` names a daemon that had these files before, and another has deployed
     others since, this stores nothing and gives None. The files are noted as the `deployer`'s.
     """
-    db, configured = runtime.db, exporters_of(loaded)
-    sources = (dumps(one.source) for one in sorted(loaded, key=lambda one: one.flow.key))
-    digest = hashlib.sha256("".join(sources).encode()).digest()
-    declared = [link for one in loaded for link in declared_links(one.flow)]
+    db = runtime.db
+    digest, configured, declared = await anyio.to_thread.run_sync(_summary, loaded)
     if remove:
         await forget_missing_flows(db, runtime.config.retention.missing_flows)
     async with db.transaction() as tx:
@@ -79,6 +88,12 @@ async def deploy(
     await db.wakeups.notify("ticks")
     await db.with_retries(lambda: log_given_up(db))
     return changes
+
+
+def _summary(loaded: list[Loaded]) -> _Summary:
+    sources = (dumps(one.source) for one in sorted(loaded, key=lambda one: one.flow.key))
+    declared = [link for one in loaded for link in declared_links(one.flow)]
+    return _Summary(hashlib.sha256("".join(sources).encode()).digest(), exporters_of(loaded), declared)
 
 
 async def store_flows(

@@ -2,21 +2,26 @@
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import structlog
+from anyio.lowlevel import checkpoint
 
 from assetd.model.errors import BadInput
 from assetd.model.executions import NewExecution
 from assetd.model.states import State
-from assetd.model.values import storable
+from assetd.model.values import dumps, storable
 from assetd.storage import triggers
 from assetd.storage.database import Database
 from assetd.storage.queries import Queries
-from assetd.triggers.event import read_event_trigger
+from assetd.triggers.event import EventTrigger, read_event_trigger
 from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import STOPPED_A_LOOP
 
 log = structlog.get_logger()
+
+_in_use: WeakValueDictionary[str, EventTrigger] = WeakValueDictionary()
+"""The triggers that something still holds, by their stored text, so that a reload parses only the edited ones."""
 
 
 class Failure(NamedTuple):
@@ -30,9 +35,12 @@ async def load_event_triggers(
 ) -> tuple[list[LoadedTrigger], list[Failure]]:
     """The EventTriggers that are at work, in all flows or in some, and those that cannot be read."""
     loaded, unreadable = [], []
-    for one in await triggers.reading_events(db, flows):
+    for count, one in enumerate(await triggers.reading_events(db, flows), 1):
+        if count % 200 == 0:
+            await checkpoint()
         try:
-            trigger = read_event_trigger(one.source)
+            text = dumps(one.source)
+            trigger = _in_use[text] = _in_use.get(text) or read_event_trigger(one.source)
             loaded.append(LoadedTrigger(one.flow, one.revision, trigger, max(one.since, one.position)))
         except BadInput as error:
             unreadable.append(Failure(one.flow, one.id, error))
