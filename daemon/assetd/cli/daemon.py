@@ -1,9 +1,18 @@
 """The commands run and migrate."""
 
 import gc
+import sys
+
+import uvloop
+
+# If structlog finds rich, it imports that and pygments, for tracebacks that assetd never shows. They take 5 MB.
+if "rich" not in sys.modules:
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    import structlog
+
+    del sys.modules["rich"]
 
 import structlog
-import uvloop
 
 from assetd.cli.local import local_session
 from assetd.cli.main import config_file

@@ -4,10 +4,9 @@ import re
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
-import jinja2
 from aiohttp import web
 from markupsafe import Markup, escape
 
@@ -17,6 +16,9 @@ from assetd.model.values import Json, as_text, counted, printable
 from assetd.web.access import ACTOR, IS_SIGNED_IN
 from assetd.web.pages import drawing, links
 from assetd.web.routes import Call
+
+if TYPE_CHECKING:
+    import jinja2
 
 _POLICY = (
     "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src data:; base-uri 'none'; "
@@ -64,7 +66,9 @@ def _response(text: str, status: int) -> web.Response:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _templates() -> "jinja2.Environment":
+    import jinja2  # A daemon whose pages nobody opens is spared its memory.
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("assetd.web"),
         autoescape=True,
