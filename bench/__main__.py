@@ -8,6 +8,7 @@ from bench import (
     growth,
     limits,
     lineage,
+    loading,
     pages,
     polling,
     queueing,
@@ -40,6 +41,7 @@ BENCHMARKS = {
     "impact": lineage.impact,
     "growth": growth.growth,
     "pages": pages.pages,
+    "loading": loading.loading,
     "idle": growth.idle,
     "fairness": fairness.fairness,
     "commands": commands.commands,
@@ -49,7 +51,7 @@ BENCHMARKS = {
 ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
 ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages", "soak")
 ONCE = ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers", "poll-bucket", "poll-directory")
-ONCE += ("pages", "soak")
+ONCE += ("loading", "pages", "soak")
 """These take minutes."""
 
 

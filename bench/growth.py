@@ -3,7 +3,7 @@
 import ctypes
 import time
 
-from bench.queueing import sample
+from bench.queueing import PAYLOAD, install_pgqueuer, sample
 from bench.rig import SKIPPED, Row, memory, ms, numbered, percentile
 from bench.shipping import shipper
 from support.postgres import run
@@ -110,9 +110,16 @@ def idle(rig):
     shipper(site, "out", "ee.openlineage.OpenLineageAssetExporter", uri=rig.sink.url)
     daemon = site.daemon()
     run(rig.sink.time("/hook0", rig.client(site).report(report("asset0"))))
+    if rig.baselines:
+        queries, url = install_pgqueuer(rig)
+        peer = rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
+        run(rig.sink.time("/peer", queries.enqueue("webhook", PAYLOAD)))
     time.sleep(2)
     before = _cpu_seconds(daemon)
     time.sleep(seconds)
     share, held = (_cpu_seconds(daemon) - before) / seconds * 100, memory(daemon, "VmRSS")
-    yield Row("An idle daemon's memory", held, f"{held:.0f} MB", "90 MB", held / 90, at_most=1)
+    theirs = memory(peer, "VmRSS") if rig.baselines else SKIPPED
+    yield Row(
+        "An idle daemon's memory", held, f"{held:.0f} MB", f"pgqueuer: {theirs:.0f} MB", held / theirs, at_most=1.5
+    )
     yield Row("An idle daemon's CPU", share, f"{share:.2f}% of a core", "0.5%", share / 0.5, at_most=1)

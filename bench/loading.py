@@ -1,0 +1,62 @@
+"""Starting and reloading with many flows."""
+
+import json
+import time
+
+from bench.rig import SKIPPED, Row, ms
+from support.site import LOG, on_events, table
+
+SHAPES = {
+    "a chain": lambda n, count: (f"n{n}", f"n{n + 1}"),
+    "one cycle": lambda n, count: (f"n{n}", f"n{(n + 1) % count}"),
+    "one namespace": lambda n, count: ("acme", "acme"),
+}
+"""For each flow, the namespace that its trigger watches and that of the asset that it writes."""
+
+
+def _write(site, shape, count, message="Hello"):
+    """Writes a file for each flow. Only those whose text differs count as changed."""
+    for n in range(count):
+        watched, written = SHAPES[shape](n, count)
+        task = LOG | {
+            "message": f"{message} {{{{ trigger.asset.id }}}}",
+            "assets": {"outputs": [table(f"t{n}", written)]},
+        }
+        flow = {"id": f"f{n}", "namespace": "acme", "tasks": [task], "triggers": [on_events(namespace=watched)]}
+        site.write(f"flows/{n}.yml", json.dumps(flow, indent=1))
+
+
+def _seconds(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def _started(rig, shape, count):
+    """A site whose daemon is running, and the seconds that it took to start."""
+    site = rig.site()
+    _write(site, shape, count)
+    site.cli("migrate")
+    return site, _seconds(site.daemon)
+
+
+def loading(rig):
+    many, few = rig.size(2000), rig.size(200)
+    for shape in SHAPES:
+        less = SKIPPED
+        if rig.baselines:
+            site, less = _started(rig, shape, few)
+            site.process.stop()
+        site, more = _started(rig, shape, many)
+        work, beside = f"Starting with {many:,} flows in {shape}, for each flow", f"{few:,}: {ms(less / few)}"
+        yield Row(work, more / many, ms(more / many), beside, more / many / (less / few), at_most=1)
+        if shape != "one namespace":
+            site.process.stop()
+
+    site.write("flows/0.yml", (site.home / "flows/0.yml").read_text().replace("Hello", "Goodbye"))
+    one = _seconds(site.process.reload)
+    _write(site, shape, many, "Hello again")
+    every = _seconds(site.process.reload)
+    yield Row(
+        f"Reloading {many:,} flows, one file changed", one, ms(one), f"all: {ms(every)}", one / every, at_most=0.25
+    )
