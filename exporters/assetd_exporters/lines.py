@@ -44,4 +44,4 @@ class EventReader:
 async def encode(events: list[LineageEvent], format: str) -> bytes:
     if format == "JSON":
         return "\n".join([*(event.json for event in events), ""]).encode()
-    return await run_sync(lambda: "".join([ion.line(event.json) for event in events]).encode())
+    return await run_sync(lambda: b"".join([ion.line(event.json).encode() for event in events]))
