@@ -44,6 +44,11 @@ BENCHMARKS = {
     "loading": loading.loading,
     "idle": growth.idle,
     "fairness": fairness.fairness,
+    "slow-flows": fairness.slow_flows,
+    "many-flows": fairness.many_flows,
+    "waiting-flows": fairness.waiting_flows,
+    "open-transaction": fairness.open_transaction,
+    "subflows": fairness.subflows,
     "commands": commands.commands,
     "limits": limits.limits,
     "soak": soak.soak,
@@ -52,6 +57,7 @@ ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upst
 ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages", "soak")
 ONCE = ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers", "poll-bucket", "poll-directory")
 ONCE += ("loading", "pages", "soak")
+ONCE += ("slow-flows", "many-flows", "waiting-flows", "open-transaction", "subflows")
 """These take minutes."""
 
 
