@@ -57,9 +57,9 @@ class Sql:
 
 
 class Postgres:
-    """A server of its own, on loopback."""
+    """A server of its own, on loopback. `settings` are lines of its config, which a standby takes from its primary."""
 
-    def __init__(self, durable=False):
+    def __init__(self, durable=False, settings=(), standby_of=None):
         self.port = free_port()
         self.home = Path(tempfile.mkdtemp(prefix="assetd-postgres-", dir="/tmp"))
         self.programs = find_programs()
@@ -68,10 +68,13 @@ class Postgres:
         self.as_server = {"user": account.pw_uid, "group": account.pw_gid} if account else {}
         if account:
             os.chown(self.home, account.pw_uid, account.pw_gid)
-        self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        with (self.home / "data/postgresql.conf").open("a") as settings:
-            settings.write(f"listen_addresses = '127.0.0.1'\nport = {self.port}\nunix_socket_directories = ''\n")
-            settings.write("" if durable else "fsync = off\n")
+        if standby_of:
+            self._run("pg_basebackup", "-d", standby_of.url(), "--write-recovery-conf", "-c", "fast", "--no-sync")
+        else:
+            self._run("initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
+            own = ["listen_addresses = '127.0.0.1'", "unix_socket_directories = ''", f"fsync = {durable}"]
+            with (self.home / "data/postgresql.conf").open("a") as config:
+                config.writelines(f"{line}\n" for line in (*own, *settings))
         self.start()
 
     def url(self, database="postgres", user="postgres"):
@@ -89,11 +92,16 @@ class Postgres:
             sql(f"DROP DATABASE {name} WITH (FORCE)")
 
     def start(self):
-        self._run("pg_ctl", "start", "--wait", "--log", str(self.home / "server.log"))
+        self._run("pg_ctl", "start", "--wait", "--log", self.home / "server.log", "-o", f"-p {self.port}")
 
     def crash(self):
         """Stops with no checkpoint, so that the next start recovers from the log."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def follow(self, primary):
+        """Takes back what this stopped server has and the primary lacks, and starts it as the primary's standby."""
+        self._run("pg_rewind", "--source-server", primary.url(), "--write-recovery-conf", "--no-sync")
+        self.start()
 
     def __enter__(self):
         return self
@@ -105,4 +113,5 @@ class Postgres:
 
     def _run(self, program, *arguments):
         command = [self.programs / program, "-D", self.home / "data", *arguments]
-        subprocess.run(command, cwd="/", check=True, capture_output=True, **self.as_server)
+        done = subprocess.run(command, cwd="/", capture_output=True, text=True, **self.as_server)
+        assert done.returncode == 0, f"{program}: {done.stderr}"

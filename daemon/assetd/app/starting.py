@@ -140,8 +140,8 @@ async def start_with(runtime: Runtime, actor: Actor, flow: str, trigger: Json | 
 
 
 async def _is_repeat(runtime: Runtime, execution_id: str, request: str | None) -> bool:
-    earlier = await operations.of_execution(runtime.db, execution_id)
-    if earlier and earlier[0].request != request:
+    earlier = await operations.confirm_first(runtime.db, execution_id)
+    if earlier and earlier.request != request:
         message = f"it has started {execution_id} for a request with other inputs or labels. Use a new key"
         raise Invalid([Problem(("idempotencyKey",), message)])
     return bool(earlier)

@@ -11,7 +11,7 @@ import structlog
 
 from assetd.model.errors import BadInput
 from assetd.model.values import dumps
-from assetd.storage.url import NOT_A_URL, Address, read_url
+from assetd.storage.url import NOT_A_URL, Address, for_each_host, read_url
 
 if TYPE_CHECKING:
     Connection: TypeAlias = asyncpg.Connection[Any]
@@ -57,12 +57,37 @@ def _address(url: str) -> Address:
     return address
 
 
+@cache
+def _hosts(dsn: str) -> list[str]:
+    """A URL for each host. `connect_to_any` keeps the one that last worked in front."""
+    return for_each_host(dsn)
+
+
+async def connect_to_any(dsn: str, **given: Any) -> "asyncpg.Connection[Any]":
+    """Connects to the first host that will do. Each has the whole time-out, as in libpq.
+
+    asyncpg has one time-out for all, so it would never get past a machine that has fallen silent.
+    """
+    hosts, errors = _hosts(dsn), []
+    for host in hosts.copy():
+        try:
+            connection: asyncpg.Connection[Any] = await asyncpg.connect(host, **given)
+        except Exception as error:
+            if not is_transient(error) or isinstance(error, ValueError):  # A wrong URL or certificate is no outage.
+                raise
+            errors.append(error)
+        else:
+            hosts.sort(key=lambda one: one != host)
+            return connection
+    # That a standby is no primary says less than why the primary failed.
+    raise min(errors, key=lambda error: isinstance(error, asyncpg.TargetServerAttributeNotMatched))
+
+
 async def connect(url: str, **overrides: Any) -> "asyncpg.Connection[Any]":
     """Opens a connection. Raises BadInput for a wrong URL, an untrusted certificate or a lasting refusal."""
     given = arguments(url) | overrides
     try:
-        connection: asyncpg.Connection[Any] = await asyncpg.connect(**given, statement_cache_size=0)
-        return connection
+        return await connect_to_any(**given, statement_cache_size=0)
     except ssl.SSLCertVerificationError as error:
         raise BadInput(f"database: {_address(url).untrusted(error)}") from None
     except ValueError as error:

@@ -10,7 +10,7 @@ import anyio
 import asyncpg
 
 from assetd.model.errors import AssetdError, BadInput, Unavailable
-from assetd.storage.connection import Connection, Row, arguments, is_pooled, is_transient, use_orjson
+from assetd.storage.connection import Connection, Row, arguments, connect_to_any, is_pooled, is_transient, use_orjson
 from assetd.storage.migrate import MIGRATIONS, Migrator, NewerSchema, schema_version
 from assetd.storage.outage import LONGEST_PAUSE, Outage
 from assetd.storage.pool import Pool
@@ -78,7 +78,7 @@ class Database(Queries):
         self.set_clock(identity["now"])
 
     async def _connect(self) -> Connection:
-        connection: Connection = await asyncpg.connect(
+        connection = await connect_to_any(
             # Behind a transaction-mode pooler, a prepared statement is gone by the next transaction.
             statement_cache_size=0 if self.is_pooled else 200,
             **arguments(self.url, None if self.is_pooled else _PLANNER),

@@ -19,4 +19,5 @@ async def read(db: Queries) -> Head:
 
 
 async def lock(tx: Transaction) -> None:
+    """The lock is a write. So a repeat that changes nothing still waits until a synchronous standby has the first."""
     await tx.fetch("SELECT FROM assetd.head FOR UPDATE")

@@ -26,6 +26,18 @@ async def note(db: Queries, ids: Collection[str], action: Kind, by: str, request
         await db.fetch(sql, ids=ids, action=action, by=by, request=request)
 
 
+async def confirm_first(db: Queries, execution_id: str) -> Operation | None:
+    """The first operation on an execution, for telling a client that it was done.
+
+    The lock is a write, so its commit waits until a synchronous standby has the operation too.
+    """
+    sql = """
+        SELECT time, action, actor, request FROM assetd.operations WHERE execution_id = $id
+        ORDER BY seq LIMIT 1 FOR SHARE
+    """
+    return await db.record(Operation, sql, id=execution_id)
+
+
 async def of_execution(db: Queries, execution_id: str) -> list[Operation]:
     """Oldest first."""
     sql = "SELECT time, action, actor, request FROM assetd.operations WHERE execution_id = $id ORDER BY seq"

@@ -1,6 +1,7 @@
 """Reads a PostgreSQL URL with libpq's parameters. asyncpg knows only some, and sends the rest to the server."""
 
 import os
+import re
 import socket
 import ssl
 from collections.abc import Mapping
@@ -77,6 +78,12 @@ def read_url(url: str) -> Address:
         arguments["connection_class"] = _connection_with(socket_options)
     warning = _translate_tls(options)
     return Address(arguments | {"dsn": f"{place}?{urlencode(options)}" if options else place}, warning)
+
+
+def for_each_host(url: str) -> list[str]:
+    """For a URL such as `postgresql://one,two/name`, a URL for each of its hosts. Any other comes back as it is."""
+    found = re.fullmatch(r"(\w+://(?:[^/?#@]*@)?)([^/?#@]+)([/?].*)?", url)
+    return [f"{found[1]}{host}{found[3] or ''}" for host in found[2].split(",")] if found else [url]
 
 
 def whole_number(name: str, value: str) -> int:
