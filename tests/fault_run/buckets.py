@@ -3,21 +3,15 @@
 import hashlib
 import http.client
 import itertools
-import json
 from collections import Counter
 from contextlib import suppress
 
+from fault_run.clients import numbers_in
 from support.s3 import SECRET
 from support.site import on_events, shell, task
 from support.waiting import wait_for
 
 _NO_ANSWER = (OSError, http.client.HTTPException)
-
-
-def numbers_in(content):
-    """The numbers of the reports in a file of the archive."""
-    outputs = (json.loads(line)["outputs"][0] for line in content.splitlines())
-    return [one["metadata"]["number"] for one in outputs if one["namespace"] == "acme"]
 
 
 class Buckets:
@@ -35,8 +29,10 @@ class Buckets:
         self._newest = {}
         self._first_read = {}
 
-    def watch(self, site):
+    def give_secret(self, site):
         site.secret("S3", SECRET)
+
+    def watch(self, site):
         source = {"asset": "drop", "namespace": "partner", "url": f"{self._bucket.url}/drop/", "existing": True}
         site.configure(sources=[source | {"interval": "PT0.5S", "options": self._options}])
         etag = {"ETAG": "{{ trigger.asset.written.etag }}"}
@@ -45,7 +41,7 @@ class Buckets:
 
     def exporter(self):
         place = {"directory": f"{self._bucket.url}/archive", "options": self._options}
-        return task("objects", "ee.assets.FileAssetExporter", format="JSON", maxLinesPerFile=50, **place)
+        return task("objects", "ee.assets.FileAssetExporter", format="JSON", maxLinesPerFile=200, **place)
 
     def put_until(self, is_enough):
         """Every third put changes an object, but only one whose last version was handled: no poll sees all others."""
@@ -55,7 +51,7 @@ class Buckets:
             key = (number % 3 == 0 and next(handled, None)) or f"drop/{number * 7919 % 100_003}.csv"
             while not self._put(key, f"{next(attempts):09}".encode()) and not is_enough.wait(0.2):
                 pass
-            if is_enough.wait(0.15):
+            if is_enough.wait(0.3):
                 return
 
     def _put(self, key, content):
@@ -74,12 +70,13 @@ class Buckets:
         """Reads each object as it appears, to see a partial one, and to know if the server loses it later."""
         while not is_over.wait(0.3):
             with suppress(*_NO_ANSWER):
-                for key in {*self._bucket.keys("archive/")} - self._first_read.keys():
+                # Names sort in the order of their events, so only the newest need listing.
+                for key in self._bucket.keys("archive/", after=next(reversed(self._first_read), "")):
                     self._first_read[key] = self._bucket.get(key)
 
     def wait_until_busy(self, seconds):
         """After a restart the server lists at once, but keeps puts waiting for 15 s."""
-        wait_for(lambda: len(self._answered) >= self._answered_at_start + 10, seconds)
+        wait_for(lambda: len(self._answered) >= self._answered_at_start + 5, seconds)
 
     def kill_server(self):
         self._server.kill()

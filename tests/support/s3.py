@@ -126,8 +126,8 @@ class Bucket:
     def delete(self, key):
         self._request("DELETE", key)
 
-    def keys(self, prefix=""):
-        keys, more = [], {}
+    def keys(self, prefix="", after=""):
+        keys, more = [], {"start_after": after} if after else {}
         while True:
             page = ElementTree.fromstring(self._request("GET", "", list_type="2", prefix=prefix, **more))
             keys += [key.text for key in page.iterfind("{*}Contents/{*}Key")]

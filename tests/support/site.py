@@ -279,7 +279,7 @@ class Ended:
 
 class Process:
     def __init__(self, site, arguments, log):
-        self._log = log
+        self.log = log
         with log.open("wb") as stream:
             self.popen = subprocess.Popen(
                 [*site.command, *arguments],
@@ -293,7 +293,7 @@ class Process:
         self.pid = self.popen.pid
 
     def output(self):
-        return self._log.read_text()
+        return self.log.read_text()
 
     def logged(self, event):
         lines = self.output().split("\n")[:-1]
