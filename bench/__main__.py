@@ -13,6 +13,7 @@ from bench import (
     polling,
     queueing,
     readiness,
+    searching,
     shipping,
     soak,
     transfers,
@@ -42,6 +43,7 @@ BENCHMARKS = {
     "growth": growth.growth,
     "pages": pages.pages,
     "loading": loading.loading,
+    "searching": searching.searching,
     "idle": growth.idle,
     "fairness": fairness.fairness,
     "slow-flows": fairness.slow_flows,
@@ -54,9 +56,9 @@ BENCHMARKS = {
     "soak": soak.soak,
 }
 ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
-ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages", "soak")
+ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages", "searching", "soak")
 ONCE = ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers", "poll-bucket", "poll-directory")
-ONCE += ("loading", "pages", "soak")
+ONCE += ("loading", "pages", "searching", "soak")
 ONCE += ("slow-flows", "many-flows", "waiting-flows", "open-transaction", "subflows")
 """These take minutes."""
 

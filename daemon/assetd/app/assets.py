@@ -10,26 +10,35 @@ from assetd.app.actions import Key, Span, action
 from assetd.app.runs import having_foreign_parents
 from assetd.catalog.ledger import Ledger
 from assetd.catalog.search import matching
+from assetd.catalog.usages import newest_first
 from assetd.model.actors import Actor
 from assetd.model.assets import LOCK_TTL, Asset, Declaration, StoredAsset
 from assetd.model.checks import CheckJson
 from assetd.model.errors import NotFound
 from assetd.model.fields import AssetId, Many, Map, Name, Namespace, Prose
-from assetd.model.filters import AssetFilter, Condition
+from assetd.model.filters import AssetSearch, Condition
 from assetd.model.names import key_of
 from assetd.model.problems import validate
 from assetd.model.runs import TaskRunRef
 from assetd.model.times import iso
-from assetd.model.values import Json
+from assetd.model.values import Json, check
 from assetd.model.withheld import told_run
 from assetd.runtime import Runtime
-from assetd.storage import assets, events, history, links, names, results, schemas, sources, work
+from assetd.storage import assets, history, links, names, results, schemas, sources, work
 from assetd.storage.results import StandingResult
 
 MOST_RESULTS = 100
 
 AssetKey = Annotated[Key, AfterValidator(key_of), Field(description="The asset's id, or another of its names.")]
 Owner = Annotated[Key | None, Field(description="Act as the holder of this user's locks. It takes `operate`.")]
+
+
+def _storable(conditions: list[Condition]) -> list[Condition]:
+    check([one.value for one in conditions], 64)
+    return conditions
+
+
+Conditions = Annotated[Many[Condition], AfterValidator(_storable)]
 
 
 class LockJson(TypedDict):
@@ -204,12 +213,19 @@ async def search(
     namespace: Annotated[Namespace | None, Field(description="Only those of this namespace and its children.")] = None,
     type: Name | None = None,
     metadata: Map[Prose] | None = None,
+    metadata_query: Conditions | None = None,
+    where: Annotated[Conditions | None, Field(description="Conditions on its own fields, such as `updated`.")] = None,
     after: Key = "",
 ) -> AsyncIterator[Asset]:
     """List the assets that pass these filters, by id."""
     query = [validate(Condition, {"field": key, "value": value}) for key, value in (metadata or {}).items()]
-    wanted = AssetFilter.model_construct(
-        asset_id=id, namespace=namespace, include_child_namespaces=True, asset_type=type, metadata_query=query
+    wanted = AssetSearch.model_construct(
+        asset_id=id,
+        namespace=namespace,
+        include_child_namespaces=True,
+        asset_type=type,
+        metadata_query=query + (metadata_query or []),
+        where=where or (),
     )
     async for asset in matching(runtime.db, words, wanted, actor, after):
         yield asset
@@ -220,15 +236,18 @@ async def usages(
     runtime: Runtime,
     actor: Actor,
     id: Annotated[AssetKey | None, Field(description="The asset's id, or another of its names.")] = None,
+    *,
+    words: Annotated[Key, Field(description="Each must be part of its asset's id.")] = "",
+    where: Annotated[Conditions | None, Field(description="Conditions on its fields, such as `flowId`.")] = None,
 ) -> AsyncIterator[UsageJson]:
     """List the task runs that read or wrote an asset, newest first."""
-    before = 2**63 - 1
-    while page := await events.usages(runtime.db, id, before):
+    parts, conditions = words.lower().split(), where or []
+    async for page in newest_first(runtime.db, id, parts, conditions, actor):
         present = await assets.mentioned(runtime.db, {one.asset_id for one in page})
         with_foreign_parent = await having_foreign_parents(runtime, actor, [one.run for one in page])
         for one in page:
             if actor.sees(one.namespace) and actor.sees(one.run["namespace"]):
-                yield UsageJson(
+                usage = UsageJson(
                     assetId=one.asset_id if actor.sees(present[one.asset_id].namespace) else one.id_then,
                     direction="OUTPUT" if one.output else "INPUT",
                     namespace=one.run["namespace"],
@@ -240,7 +259,9 @@ async def usages(
                     state=one.run["state"],
                     created=iso(one.time),
                 )
-        before = page[-1].position
+                has_words = all(part in usage["assetId"].lower() for part in parts)
+                if has_words and all(condition.check(usage).holds for condition in conditions):
+                    yield usage
 
 
 @action("write")

@@ -1,16 +1,15 @@
 """Finds the assets that pass a filter or have some words, and keeps the index for that."""
 
 import unicodedata
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from datetime import datetime
 
 from assetd.model.actors import Actor
 from assetd.model.assets import Asset
 from assetd.model.errors import BadInput
-from assetd.model.filters import AssetFilter
+from assetd.model.filters import AssetFilter, AssetSearch
 from assetd.model.names import key_of
-from assetd.storage import assets, head, names, search
+from assetd.storage import assets, head, names, search, tags
 from assetd.storage.database import Database
 
 _FIRST_PAGE, _LARGEST_PAGE = 64, 2048
@@ -19,19 +18,32 @@ _PAUSE_SECONDS, _MOST_PAUSES = 5, 12
 _BUSY_EVENTS_A_SECOND = 1000
 
 
-async def scan(
-    db: Database, wanted: AssetFilter, types: Sequence[str] = (), updated_by: datetime | None = None, after: str = ""
-) -> AsyncIterator[Asset]:
-    """The assets that pass the filter, in id order, a page at a time."""
-    if wanted.asset_id:
-        wanted = wanted.model_copy(update={"asset_id": await names.resolve(db, wanted.asset_id)})
-    types = [wanted.asset_type] if wanted.asset_type else types
-    while page := await assets.page(
-        db, after=after, asset_id=wanted.asset_id, namespace=wanted.namespace, types=types, updated_by=updated_by
-    ):
+async def scan(db: Database, wanted: AssetFilter, after: str = "") -> AsyncIterator[Asset]:
+    """The assets that pass the filter, in id order, a page at a time. SQL narrows them down, and the filter decides."""
+    wanted = await _resolved(db, wanted)
+    ids = await _few(db, wanted)
+    while page := await assets.page(db, wanted, ids, after):
         for asset in filter(wanted.accepts, page):
             yield asset
         after = page[-1]["id"]
+
+
+async def count(db: Database, wanted: AssetFilter) -> int:
+    """How many assets `scan` would give."""
+    wanted = await _resolved(db, wanted)
+    if (found := await assets.count(db, wanted, await _few(db, wanted))) is None:
+        found = 0
+        async for _ in scan(db, wanted):
+            found += 1
+    return found
+
+
+async def _resolved(db: Database, wanted: AssetFilter) -> AssetSearch:
+    return AssetSearch.of(wanted, asset_id=wanted.asset_id and await names.resolve(db, wanted.asset_id))
+
+
+async def _few(db: Database, wanted: AssetSearch) -> list[str] | None:
+    return [wanted.asset_id] if wanted.asset_id else await tags.few_assets(db, wanted)
 
 
 async def matching(db: Database, text: str, wanted: AssetFilter, actor: Actor, after: str) -> AsyncIterator[Asset]:
@@ -41,26 +53,28 @@ async def matching(db: Database, text: str, wanted: AssetFilter, actor: Actor, a
     """
     words, key = words_of(text), None
     if not words and (wanted.asset_id or actor.scope is None):
-        async for asset in scan(db, wanted, after=after):
+        async for asset in scan(db, wanted, after):
             if actor.sees(asset["namespace"]):
                 yield asset
         return
-    if wanted.asset_id:
-        wanted = wanted.model_copy(update={"asset_id": await names.resolve(db, wanted.asset_id)})
+    wanted = await _resolved(db, wanted)
     with suppress(BadInput):
         key = key_of(text.strip())
-    position: str | None = after
-    most = _FIRST_PAGE
-    while position is not None:
+    most, among = _FIRST_PAGE, None
+    while True:
         found, position = await search.candidates(
-            db, words=words, key=key, namespace=wanted.namespace, scope=actor.scope, after=position, most=most
+            db, words=words, key=key, namespace=wanted.namespace, scope=actor.scope, among=among, after=after, most=most
         )
         for one in found:
             if actor.sees(one.asset["namespace"]) and wanted.accepts(one.asset):
                 folded = _folded(one.text)
                 if one.is_named or all(word in folded for word in words):
                     yield one.asset
-        most = min(most * 4, _LARGEST_PAGE)
+        if position is None:
+            return
+        if most == _FIRST_PAGE:  # The words are common, but the filter may pass only a few.
+            among = await _few(db, wanted)
+        after, most = position, min(most * 4, _LARGEST_PAGE)
 
 
 def words_of(text: str) -> list[str]:
@@ -81,14 +95,21 @@ def _folded(text: str) -> str:
     )
 
 
-async def index_some(db: Database) -> None:
+async def index_some(db: Database) -> bool:
+    """Indexes a batch of assets and one of usages, and says whether more may be waiting."""
     async with db.transaction() as tx:
+        if not await search.lock(tx):
+            return False
+        has_more = [await tags.note_changed(tx), await tags.index_usages(tx)]
         if taken := await search.take_unindexed(tx, _INDEXED_AT_ONCE):
             await search.store(tx, [one._replace(text=" ".join(words_of(one.text))) for one in taken])
+            await tags.store(tx, [one.asset for one in taken])
+        await search.merge_pending(tx)
+        return any(has_more) or await search.has_notes(tx)
 
 
 class Indexer:
-    """Indexes new and changed assets. It gives way to a burst of reports, since a search is complete without it."""
+    """Indexes assets and usages. It gives way to a burst of reports, since a search is complete without it."""
 
     def __init__(self, db: Database) -> None:
         self._db = db
@@ -107,5 +128,4 @@ class Indexer:
             self._pauses += 1
             return _PAUSE_SECONDS
         self._pauses = 0
-        await index_some(self._db)
-        return 0.01
+        return 0.01 if await index_some(self._db) else _PAUSE_SECONDS

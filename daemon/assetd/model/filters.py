@@ -2,7 +2,8 @@
 
 import operator
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -11,9 +12,9 @@ from pydantic import model_validator
 from assetd.model.assets import Asset
 from assetd.model.errors import BadInput
 from assetd.model.fields import ANY_CASE, AssetId, Model, Name, Namespace
-from assetd.model.values import Json, as_text, within
+from assetd.model.values import as_text, within
 
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d{1,4})?")
+NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d{1,4})?")
 _ORDERS = {
     "GREATER_THAN": operator.gt,
     "GREATER_THAN_OR_EQUAL_TO": operator.ge,
@@ -46,7 +47,7 @@ class Check(NamedTuple):
     holds: bool
 
 
-def look_up(metadata: Json, field: str) -> Any:
+def look_up(metadata: Mapping[str, Any], field: str) -> Any:
     """The value of a metadata field, or None. A dotted field is tried first as a literal key, then as a path."""
     if field in metadata:
         return metadata[field]
@@ -71,7 +72,7 @@ class Condition(Model):
             raise BadInput(f"{self.type} needs a list as its value, such as [a, b]")
         return self
 
-    def check(self, metadata: Json) -> Check:
+    def check(self, metadata: Mapping[str, Any]) -> Check:
         actual = look_up(metadata, self.field)
         return Check(f"metadata.{self.field} {self.type}", self.value, actual, self._holds(actual))
 
@@ -90,8 +91,8 @@ class Condition(Model):
                 return wanted in (map(as_text, actual) if isinstance(actual, list) else text)
             case "STARTS_WITH":
                 return text.startswith(wanted)
-        if _NUMBER.fullmatch(wanted):
-            return bool(_NUMBER.fullmatch(text) and _ORDERS[self.type](Decimal(text), Decimal(wanted)))
+        if NUMBER.fullmatch(wanted):
+            return bool(NUMBER.fullmatch(text) and _ORDERS[self.type](Decimal(text), Decimal(wanted)))
         return bool(_ORDERS[self.type](text, wanted))
 
 
@@ -118,3 +119,28 @@ class AssetFilter(Model):
 
     def accepts(self, asset: Asset) -> bool:
         return all(check.holds for check in self.checks(asset))
+
+
+class AssetSearch(AssetFilter):
+    """A filter, with what only a search of the catalog can ask for."""
+
+    types: Sequence[str] = ()
+    where: Sequence[Condition] = ()
+    """Conditions on the asset's own fields, such as `id`."""
+    updated_after: datetime | None = None
+    updated_by: datetime | None = None
+
+    @staticmethod
+    def of(wanted: AssetFilter, **more: Any) -> "AssetSearch":
+        given = {name: value for name, value in wanted if name in AssetSearch.model_fields}
+        return AssetSearch.model_construct(**given | more)
+
+    def accepts(self, asset: Asset) -> bool:
+        updated = datetime.fromisoformat(str(asset["updated"]))
+        return (
+            not (self.updated_after and updated <= self.updated_after)
+            and not (self.updated_by and updated > self.updated_by)
+            and (not self.types or asset["type"] in self.types)
+            and all(condition.check(asset).holds for condition in self.where)
+            and super().accepts(asset)
+        )

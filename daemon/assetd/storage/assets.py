@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from assetd.model.assets import Asset, Lock, StoredAsset, Writes
+from assetd.model.filters import AssetSearch
 from assetd.model.links import EarlierReads
 from assetd.model.names import Dataset, OtherName
+from assetd.storage.conditions import described, verdict
 from assetd.storage.connection import Row
 from assetd.storage.head import Head
 from assetd.storage.names import known_as, resolved
@@ -15,6 +17,17 @@ from assetd.storage.queries import Queries, Transaction
 
 MANY = 4000
 """Work on more assets than this would hold up the event loop."""
+MOST_LOOKED_AT = 5000
+
+_PASSES = f"""(
+    ($namespace::text IS NULL OR namespace IS NOT NULL
+        AND (namespace = $namespace OR $with_children AND starts_with(namespace, $namespace || '.')))
+    AND ($type::text IS NULL OR type = $type) AND ($types::text[] IS NULL OR type = ANY ($types))
+    AND updated > coalesce($updated_after::timestamptz, '-infinity')
+    AND updated <= coalesce($updated_by::timestamptz, 'infinity')
+    AND ($has_no_conditions OR {verdict("coalesce(body #> c.key, body #> c.path)")})
+)"""
+"""Whether an asset passes a search, its `asset_id` aside. It is null where only Python can tell."""
 
 
 class Loaded(NamedTuple):
@@ -179,27 +192,48 @@ async def with_names(db: Queries, keys: Collection[str]) -> dict[str, tuple[Asse
     return {key: (asset, ids) for key, asset, ids in await db.fetch(sql, keys=keys)}
 
 
-async def page(
-    db: Queries,
-    *,
-    after: str,
-    asset_id: str | None,
-    namespace: str | None,
-    types: Sequence[str],
-    updated_by: datetime | None,
-) -> list[Asset]:
-    """The next 500 assets in id order, or 2 MiB of them. A namespace includes its children."""
-    sql = """
+def _arguments(wanted: AssetSearch) -> dict[str, Any]:
+    conditions = described(wanted.metadata_query, "metadata") + described(wanted.where)
+    return {
+        "namespace": wanted.namespace,
+        "with_children": wanted.include_child_namespaces,
+        "type": wanted.asset_type,
+        "types": wanted.types or None,
+        "updated_after": wanted.updated_after,
+        "updated_by": wanted.updated_by,
+        "conditions": conditions,
+        "has_no_conditions": not conditions,
+    }
+
+
+def _among(ids: Sequence[str] | None) -> str:
+    """SQL for these assets, or for all. Each makes a statement of its own, and so has its own plan."""
+    return "assetd.assets" if ids is None else "(SELECT * FROM assetd.assets WHERE id = ANY ($ids::text[])) among"
+
+
+async def page(db: Queries, wanted: AssetSearch, ids: Sequence[str] | None, after: str) -> list[Asset]:
+    """The next assets in id order that may pass, among these ids if any are given: up to 500, or 2 MiB.
+
+    It looks at only some thousands. The last of these is given even if it fails, so only the last page is empty.
+    """
+    sql = f"""
         SELECT body FROM (
-            SELECT id, body, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM assetd.assets
-            WHERE id > $after AND id BETWEEN coalesce($id::text, '') AND coalesce($id, '~')
-              AND ($namespace::text IS NULL OR namespace = $namespace OR starts_with(namespace, $namespace || '.'))
-              AND ($types::text[] IS NULL OR type = ANY ($types))
-              AND ($updated_by::timestamptz IS NULL OR updated <= $updated_by)
-            ORDER BY id LIMIT 500
+            SELECT id, body, sum(size) OVER (ORDER BY id ROWS UNBOUNDED PRECEDING) - size AS bytes_before FROM (
+                SELECT id, namespace, type, updated, body, size, row_number() OVER (ORDER BY id) AS place
+                FROM {_among(ids)} WHERE id > $after ORDER BY id LIMIT $most
+            ) looked_at
+            WHERE place = $most OR {_PASSES} IS NOT FALSE ORDER BY id LIMIT 500
         ) page
         WHERE bytes_before < 2097152 ORDER BY id
     """
-    return await db.values(
-        sql, after=after, id=asset_id, namespace=namespace, types=types or None, updated_by=updated_by
-    )
+    return await db.values(sql, **_arguments(wanted), ids=ids, after=after, most=MOST_LOOKED_AT)
+
+
+async def count(db: Queries, wanted: AssetSearch, ids: Sequence[str] | None) -> int | None:
+    """How many assets pass, among these ids if any are given. None says that only Python can tell."""
+    sql = f"""
+        SELECT CASE WHEN count(passes) = count(*) THEN count(*) FILTER (WHERE passes) END
+        FROM (SELECT {_PASSES} AS passes FROM {_among(ids)} OFFSET 0) judged
+    """
+    found: int | None = await db.value(sql, **_arguments(wanted), ids=ids)
+    return found

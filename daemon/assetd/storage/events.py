@@ -8,9 +8,11 @@ import orjson
 
 from assetd.model.events import AssetEvent, Cause
 from assetd.model.facts import Moment
+from assetd.model.filters import Condition
 from assetd.model.limits import MIB
 from assetd.model.runs import TaskRunRef
 from assetd.model.values import Json
+from assetd.storage.conditions import described, verdict
 from assetd.storage.connection import Row
 from assetd.storage.names import known_as, resolved
 from assetd.storage.queries import Queries
@@ -25,6 +27,10 @@ KNOWN_AS = f"{known_as('e.asset_id')} AS known_as"
 """The column that an event `e` needs for triggers to judge it. A rename changes its `asset_id`, and not its `asset`."""
 RUN_OF_LINEAGE = """split_part(substr(body, 1, 16384), ',"errorMessage":', 1) || '}'"""
 """SQL for the first keys of a lineage event, which name its run. The rest holds all of its assets."""
+RUN_FIELDS = ("namespace", "flowId", "executionId", "taskId", "taskRunId", "state")
+"""Those of these keys by which usages are searched."""
+BLOCK = 64
+"""The events for which the index of usages has one row."""
 
 
 class Page(NamedTuple):
@@ -44,6 +50,13 @@ class Usage(NamedTuple):
     time: datetime
     run: Json
     """The first keys of the lineage event, which name the run."""
+
+
+class Usages(NamedTuple):
+    found: list[Usage]
+    """Those that may pass the conditions, newest first."""
+    read_to: int | None
+    """The position of the oldest event that was looked at, if there was any."""
 
 
 class Explained(NamedTuple):
@@ -191,15 +204,41 @@ async def causes(db: Queries, execution_id: str, limit: int | None, *, briefly: 
     return [*map(asset_event, reversed(await db.fetch(sql, id=execution_id, limit=limit)))]
 
 
-async def usages(db: Queries, asset_id: str | None, before: int) -> list[Usage]:
-    """The 100 usages of an asset, or of any, before a position. The newest comes first."""
+async def usages(db: Queries, conditions: Sequence[Condition], asset_id: str | None, positions: range) -> Usages:
+    """The usages among the last 500 events at these positions, of an asset or of any."""
+    looked_at = f"""
+        SELECT * FROM assetd.asset_events e WHERE position >= $start AND position < $stop {_of_asset(asset_id)}
+        ORDER BY position DESC LIMIT 500
+    """
+    return await _usages(db, looked_at, conditions, asset_id=asset_id, start=positions.start, stop=positions.stop)
+
+
+async def usages_in_blocks(db: Queries, conditions: Sequence[Condition], firsts: Sequence[int]) -> Usages:
+    looked_at = f"""
+        SELECT e.* FROM unnest($firsts::bigint[]) first, LATERAL (
+            SELECT * FROM assetd.asset_events WHERE position >= first AND position < first + {BLOCK} OFFSET 0
+        ) e
+    """
+    return await _usages(db, looked_at, conditions, firsts=firsts)
+
+
+async def _usages(db: Queries, looked_at: str, conditions: Sequence[Condition], **arguments: object) -> Usages:
+    """The conditions may be on `assetId`, on that in lower case as `q`, and on `RUN_FIELDS`."""
+    value = """
+        CASE c.key[1] WHEN 'assetId' THEN to_json(e.asset_id) WHEN 'q' THEN to_json(lower(e.asset_id))
+        ELSE l.run::json #> c.key END
+    """
     # The inner LIMIT keeps a plan that was made for a small table from joining both logs whole.
     sql = f"""
-        SELECT e.position, e.asset_id, e.asset ->> 'id' AS id_then, e.asset ->> 'namespace' AS namespace, e.output,
-            l.time, {RUN_OF_LINEAGE} AS run
-        FROM assetd.asset_events e,
-            LATERAL (SELECT time, body FROM assetd.lineage_events WHERE position = e.lineage LIMIT 1) l
-        WHERE e.position < $before {_of_asset(asset_id)} ORDER BY e.position DESC LIMIT 100
+        WITH looked_at AS ({looked_at})
+        SELECT (SELECT min(position) FROM looked_at), found.* FROM (SELECT) always LEFT JOIN (
+            SELECT e.position, e.asset_id, e.asset ->> 'id', e.asset ->> 'namespace', e.output, l.time, l.run
+            FROM looked_at e, LATERAL (
+                SELECT time, {RUN_OF_LINEAGE} AS run FROM assetd.lineage_events WHERE position = e.lineage LIMIT 1
+            ) l
+            WHERE e.lineage IS NOT NULL AND {verdict(value)} IS NOT FALSE
+        ) found ON true
+        ORDER BY position DESC
     """
-    rows = await db.fetch(sql, before=before, asset_id=asset_id)
-    return [Usage(**{**row, "run": orjson.loads(row["run"])}) for row in rows]
+    rows = await db.fetch(sql, conditions=described(conditions), **arguments)
+    return Usages([Usage._make([*fields, orjson.loads(run)]) for _, *fields, run in rows if run], rows[0][0])

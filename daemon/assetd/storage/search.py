@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from assetd.model.assets import Asset
+from assetd.storage.events import BLOCK
 from assetd.storage.names import resolved
 from assetd.storage.queries import Queries, Transaction, holding
 
@@ -28,10 +29,9 @@ _TEXT = """concat_ws(' ', a.id, a.body ->> 'displayName', a.body ->> 'descriptio
 
 
 class Searched(NamedTuple):
-    """What the index holds of an asset."""
+    """An asset, with what is searched of it for words."""
 
-    id: str
-    namespace: str | None
+    asset: Asset
     text: str
 
 
@@ -56,22 +56,24 @@ async def candidates(
     key: str | None,
     namespace: str | None,
     scope: Sequence[str] | None,
+    among: Sequence[str] | None,
     after: str,
     most: int,
 ) -> Candidates:
     """The next assets in id order that may have these folded words, and the one that the key leads to.
 
     None that has them is left out, if it lies within the namespace, and is Global or within one of the scope's.
-    One of the words, the namespace and the scope must be given.
+    One of the words, the namespace and the scope must be given. With `among`, it takes those ids instead of the index.
     """
     # Of a text that is not indexed yet, the database can fold only ASCII. The caller judges the others.
     sql = f"""
         WITH named AS (SELECT {resolved("$key::text")} COLLATE "C" AS id), found AS (
-            SELECT id COLLATE "C" FROM assetd.search($query, $patterns, $after, $most) id
+            SELECT id COLLATE "C" FROM assetd.search($query, $patterns, $after, $most) id WHERE $among::text[] IS NULL
+            UNION SELECT id FROM unnest($among) id WHERE id COLLATE "C" > $after
             UNION SELECT id FROM named WHERE id > $after
             UNION (
                 SELECT asset_id FROM (SELECT DISTINCT asset_id FROM assetd.unindexed WHERE asset_id > $after) u
-                WHERE (
+                WHERE $among IS NULL AND (
                     SELECT octet_length(text) > length(text) OR lower(text) LIKE ALL ($patterns)
                     FROM (
                         SELECT {_TEXT} AS text FROM assetd.assets a WHERE id = u.asset_id
@@ -92,11 +94,8 @@ async def candidates(
         ) a
         WHERE bytes_before < {_MOST_BYTES} ORDER BY id
     """
-    query = _query(words, namespace, scope)
-    patterns = holding(words)
-    rows = await db.fetch(
-        sql, query=query, patterns=patterns, key=key, namespace=namespace, scope=scope, after=after, most=most
-    )
+    given = {"query": _query(words, namespace, scope), "patterns": holding(words), "key": key, "among": among}
+    rows = await db.fetch(sql, **given, namespace=namespace, scope=scope, after=after, most=most)
     is_last = not rows or len(rows) == rows[0]["count"] < most
     found = [Candidate(row["body"], row["text"], bool(row["is_named"])) for row in rows if row["body"]]
     return Candidates(found, None if is_last else rows[-1]["id"])
@@ -123,16 +122,31 @@ def _term(text: str) -> str:
 
 
 async def has_unindexed(db: Queries) -> bool:
+    """Whether the indexer has work: on assets that are noted, on those that are yet to be, or on usages."""
+    sql = f"""
+        SELECT (SELECT true FROM assetd.unindexed ORDER BY asset_id LIMIT 1) OR position <> event OR (
+            SELECT min(position) / {BLOCK} < (event + 1) / {BLOCK} FROM assetd.asset_events
+            WHERE position >= (SELECT coalesce(max(first) + {BLOCK}, 0) FROM assetd.usage_tags)
+        )
+        FROM assetd.noted, assetd.head
+    """
+    return bool(await db.value(sql))
+
+
+async def has_notes(db: Queries) -> bool:
     return bool(await db.value("SELECT true FROM assetd.unindexed ORDER BY asset_id LIMIT 1"))
 
 
-async def take_unindexed(tx: Transaction, most: int) -> list[Searched]:
-    """Takes the next assets off the list and out of the index, and gives those that still exist, to be stored.
+async def lock(tx: Transaction) -> bool:
+    """Takes the indexer's lock, unless another transaction has it."""
+    return bool(await tx.value("SELECT pg_try_advisory_xact_lock('assetd.unindexed'::regclass::oid::bigint)"))
 
-    It gives none while another transaction is at this work.
+
+async def take_unindexed(tx: Transaction, most: int) -> list[Searched]:
+    """Takes the next assets off the list. Those that are gone leave the indexes, and it gives the others to be stored.
+
+    The transaction must hold the indexer's lock.
     """
-    if not await tx.value("SELECT pg_try_advisory_xact_lock('assetd.unindexed'::regclass::oid::bigint)"):
-        return []
     sql = f"""
         WITH next AS (
             SELECT asset_id, coalesce((SELECT size FROM assetd.assets WHERE id = asset_id), 0) AS size
@@ -143,29 +157,55 @@ async def take_unindexed(tx: Transaction, most: int) -> list[Searched]:
                 WHERE bytes - size < {_MOST_BYTES}
             ) AS ids
         ), noted AS (DELETE FROM assetd.unindexed WHERE asset_id = ANY ((TABLE taken)::text[])),
-        indexed AS (DELETE FROM assetd.search_texts WHERE id = ANY ((TABLE taken)::text[]))
-        SELECT id, namespace, {_TEXT} AS text FROM assetd.assets a WHERE id = ANY ((TABLE taken)::text[])
+        found AS (SELECT id, body, {_TEXT} AS text FROM assetd.assets a WHERE id = ANY ((TABLE taken)::text[])),
+        gone AS (SELECT ARRAY(SELECT unnest(ids) FROM taken EXCEPT SELECT id FROM found)),
+        texts AS (DELETE FROM assetd.search_texts WHERE id = ANY ((TABLE gone)::text[])),
+        tags AS (DELETE FROM assetd.asset_tags WHERE id = ANY ((TABLE gone)::text[]))
+        SELECT body AS asset, text FROM found
     """
     return await tx.records(Searched, sql, most=most)
 
 
 async def store(tx: Transaction, folded: Sequence[Searched]) -> None:
-    """Adds to the index what `take_unindexed` gave. A range that would grow too large is cut in two first."""
-    await _cut_ranges(tx, [one.id for one in folded])
-    sql = """
-        INSERT INTO assetd.search_texts
-        SELECT id, (SELECT number FROM assetd.search_ranges WHERE first <= id ORDER BY first DESC LIMIT 1),
-            string_to_array(namespaces, ' '), text
+    """Indexes the texts that are new or changed. A range that would grow too large is cut in two first."""
+    given = {
+        "ids": [one.asset["id"] for one in folded],
+        "namespaces": [_with_parents(one.asset["namespace"]) for one in folded],
+        "texts": [one.text for one in folded],
+    }
+    new = """
+        SELECT id, string_to_array(namespaces, ' ') AS namespaces, text
         FROM unnest($ids::text[], $namespaces::text[], $texts::text[]) new (id, namespaces, text)
     """
-    namespaces = [
-        " ".join(accumulate(one.namespace.split("."), "{}.{}".format)) if one.namespace else "." for one in folded
-    ]
-    await tx.fetch(sql, ids=[one.id for one in folded], namespaces=namespaces, texts=[one.text for one in folded])
-    # New terms wait in a list, to be merged in bulk. Each range's look-up would read all of that list.
+    sql = f"""
+        WITH changed AS (
+            SELECT id FROM ({new}) new WHERE (
+                SELECT (namespaces, text) = (new.namespaces, new.text) FROM assetd.search_texts WHERE id = new.id
+            ) IS NOT TRUE
+        ), old AS (DELETE FROM assetd.search_texts WHERE id = ANY (ARRAY(TABLE changed)))
+        TABLE changed
+    """
+    if changed := await tx.values(sql, **given):
+        await _cut_ranges(tx, changed)
+        sql = f"""
+            INSERT INTO assetd.search_texts
+            SELECT id, (SELECT number FROM assetd.search_ranges WHERE first <= id ORDER BY first DESC LIMIT 1),
+                namespaces, text
+            FROM ({new}) new WHERE id = ANY ($changed::text[])
+        """
+        await tx.fetch(sql, **given, changed=changed)
+
+
+def _with_parents(namespace: str | None) -> str:
+    return " ".join(accumulate(namespace.split("."), "{}.{}".format)) if namespace else "."
+
+
+async def merge_pending(tx: Transaction) -> None:
+    """New terms and tags wait in a list, to be merged in bulk. Each look-up would read all of that list."""
     sql = """
         SELECT gin_clean_pending_list(oid) FROM pg_class
-        WHERE oid = 'assetd.search_terms'::regclass AND pg_has_role(relowner, 'USAGE')
+        WHERE oid = ANY ('{assetd.search_terms, assetd.assets_by_tag, assetd.usages_by_tag}'::regclass[])
+            AND pg_has_role(relowner, 'USAGE')
     """
     await tx.fetch(sql)
 

@@ -12,7 +12,7 @@ from assetd.model.assets import LOCK_TTL, Asset, Declaration
 from assetd.model.batches import in_halves
 from assetd.model.errors import TooLarge, result_or_error
 from assetd.model.fields import AssetId, Many, Namespace, Time
-from assetd.model.filters import AssetFilter, Condition
+from assetd.model.filters import AssetSearch, Condition
 from assetd.model.problems import validate
 from assetd.model.values import Json, dumps
 from assetd.plugin import ANY_CASE, AssetdError, Context, Duration, Map, Name, Task, Text, ion_lines, iso
@@ -57,8 +57,10 @@ class List(Task):
 
     async def run(self, context: Context) -> Json:
         assert isinstance(context, RunnerContext)
-        wanted = AssetFilter.model_construct(namespace=self.namespace, metadata_query=self.metadata_query)
-        pages = _pages(scan(context.runtime.db, wanted, self.types))
+        wanted = AssetSearch.model_construct(
+            namespace=self.namespace, types=self.types, metadata_query=self.metadata_query
+        )
+        pages = _pages(scan(context.runtime.db, wanted))
         if self.fetch_type == "STORE":
             file, size = context.files_dir / "assets.ion", 0
             async with await anyio.open_file(file, "wb") as stream:
@@ -87,11 +89,13 @@ class PurgeAssets(Task):
 
     async def run(self, context: Context) -> Json:
         assert isinstance(context, RunnerContext)
-        wanted = AssetFilter.model_construct(
+        wanted = AssetSearch.model_construct(
             asset_id=self.asset_id,
             namespace=self.namespace,
             include_child_namespaces=True,
+            types=self.asset_type,
             metadata_query=self.metadata_query,
+            updated_by=self.end_date,
         )
 
         def purge(page: Sequence[Asset], ledger: Ledger) -> Json:
@@ -104,7 +108,7 @@ class PurgeAssets(Task):
             await context.change_catalog([asset["id"] for asset in page], partial(purge, page))
             return page
 
-        async for page in _pages(scan(context.runtime.db, wanted, self.asset_type, self.end_date)):
+        async for page in _pages(scan(context.runtime.db, wanted)):
             for asset, result in zip(page, await in_halves(page, commit, on=TooLarge), strict=True):
                 if isinstance(result, AssetdError):
                     context.log("WARN", f"{asset['id']} was not purged: {result}")

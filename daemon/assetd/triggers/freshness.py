@@ -2,10 +2,10 @@
 
 from datetime import datetime, timedelta
 
-from assetd.catalog.search import scan
+from assetd.catalog.search import count, scan
 from assetd.flows.triggers import DISABLED, Clock, Explanation, Fate, Question, Tick
 from assetd.model.fields import Duration
-from assetd.model.filters import AssetFilter, Check
+from assetd.model.filters import AssetFilter, AssetSearch, Check
 from assetd.model.limits import MIB
 from assetd.model.times import iso, parse_time
 from assetd.model.values import Json, dumps
@@ -32,22 +32,15 @@ class FreshnessTrigger(AssetTrigger):
         # An asset that was stale at an earlier check with the same filters was named then, and any write moves it on.
         filters = self.model_dump(mode="json", include=set(AssetFilter.model_fields))
         named_by = parse_time(clock.memo["staleBy"]) if clock.memo and clock.memo["filters"] == filters else None
-        listed, count, room = [], 0, _MOST_LISTED_BYTES
-        stale: Json = {"stale": [], "staleCount": 0}
-        async for asset in scan(db, self, updated_by=stale_by):
-            stale["staleCount"] += 1
-            if stale["staleCount"] <= _MOST_NOTED:
-                stale["stale"].append(asset["id"])
-            updated = datetime.fromisoformat(str(asset["updated"]))
-            if not self.repeat and named_by and updated <= named_by:
-                continue
-            count += 1
-            if room > 0:
-                age = int((now - updated).total_seconds())
-                listed.append({**asset, "lastUpdated": asset["updated"], "staleDuration": age, "checkTime": iso(now)})
-                room -= len(dumps(listed[-1]))
-        variables = {"assets": listed, "staleCount": count} if count else None
-        memo = {"staleBy": max(stale_by, named_by or stale_by), "filters": filters, **stale}
+        stale = AssetSearch.of(self, updated_by=stale_by)
+        to_name = stale if self.repeat or not named_by else AssetSearch.of(stale, updated_after=named_by)
+        listed, listed_count = await _listed(db, to_name, now)
+        noted, stale_count = [one["id"] for one in listed[:_MOST_NOTED]], listed_count
+        if to_name is not stale or len(noted) < min(_MOST_NOTED, stale_count):
+            noted, stale_count = await _first_ids(db, stale), await count(db, stale)
+        variables = {"assets": listed, "staleCount": listed_count} if listed else None
+        memo: Json = {"staleBy": max(stale_by, named_by or stale_by), "filters": filters}
+        memo |= {"stale": noted, "staleCount": max(stale_count, len(noted))}
         return Tick(now + self.interval, variables, clock.due, memo=memo)
 
     async def explain(self, db: Database, question: Question) -> list[Explanation]:
@@ -73,3 +66,25 @@ class FreshnessTrigger(AssetTrigger):
         wanted, actual = (f"{age.total_seconds():,.0f} s old" for age in (self.max_staleness, now - updated))
         checks.append(Check("maxStaleness", f"at least {wanted}", actual, is_stale))
         return [Explanation(fate, updated, checks, list(self.hints(stored.asset, checks)))]
+
+
+async def _listed(db: Database, wanted: AssetSearch, now: datetime) -> tuple[list[Json], int]:
+    """As many of these assets as an execution is given, and the number of them all."""
+    listed: list[Json] = []
+    room, check_time = _MOST_LISTED_BYTES, iso(now)
+    async for asset in scan(db, wanted):
+        if room <= 0:
+            return listed, max(await count(db, wanted), len(listed) + 1)
+        age = int((now - datetime.fromisoformat(str(asset["updated"]))).total_seconds())
+        listed.append({**asset, "lastUpdated": asset["updated"], "staleDuration": age, "checkTime": check_time})
+        room -= len(dumps(listed[-1]))
+    return listed, len(listed)
+
+
+async def _first_ids(db: Database, wanted: AssetSearch) -> list[str]:
+    ids = []
+    async for asset in scan(db, wanted):
+        ids.append(asset["id"])
+        if len(ids) == _MOST_NOTED:
+            break
+    return ids

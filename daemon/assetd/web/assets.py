@@ -90,8 +90,11 @@ async def search(call: Call) -> web.StreamResponse:
     query = Search(call, ("id", "namespace", "type", "metadata", "created", "updated"))
     await query.follow_alias("id")
     id, namespace, type = map(query.equal.get, ("id", "namespace", "type"))
+    words, where, metadata = query.words, query.conditions, query.conditions_by_key
     try:
-        found = call(assets.search, words=query.words, id=id, namespace=namespace, type=type)
+        found = call(
+            assets.search, words=words, id=id, namespace=namespace, type=type, metadata_query=metadata, where=where
+        )
     except Invalid:  # No asset can have such a value.
         found = None
     return await query.answer(found)
@@ -101,7 +104,9 @@ async def usages(call: Call) -> web.StreamResponse:
     """Search the task runs that read or wrote assets, newest first."""
     query = Search(call, ("assetId", "namespace", "flowId", "executionId", "taskId", "taskRunId", "state", "created"))
     await query.follow_alias("assetId")
-    return await query.answer(call(assets.usages, query.equal.get("assetId")))
+    return await query.answer(
+        call(assets.usages, query.equal.get("assetId"), words=query.words, where=query.conditions)
+    )
 
 
 async def dependencies(

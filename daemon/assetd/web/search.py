@@ -42,6 +42,9 @@ class Search:
         """The fields that must have one value, by which the database can narrow the search."""
         self.equal_by_key: dict[str, str] = {}
         """The same for the keys of metadata or labels."""
+        self.conditions: list[Condition] = []
+        self.conditions_by_key: list[Condition] = []
+        """Conditions that an item which passes the filters meets: on its fields, and on its metadata or labels."""
         self.words = ""
         """What the `q` filters hold. An item that passes them has all of these words."""
         self._call, self._request = call, call.request
@@ -66,6 +69,7 @@ class Search:
         if operator == "PREFIX":
             if field != "namespace":
                 raise BadInput("filters: PREFIX is for a namespace with its children. For text, use STARTS_WITH")
+            self.conditions.append(Condition(field=field, type="STARTS_WITH", value=value))
             return lambda item: within(item["namespace"], value)
         if operator not in _OPERATORS:
             raise BadInput(f"filters: unknown operator {operator!r:.80}. {remedy(operator, ['PREFIX', *_OPERATORS])}")
@@ -81,6 +85,7 @@ class Search:
             self.equal_by_key[key] = value
         if comparison == "EQUAL_TO" and not key and self.equal.setdefault(field, value) == value and field in _IDS:
             return lambda item: item[field] == self.equal[field]
+        (self.conditions_by_key if key else self.conditions).append(condition)
         return lambda item: condition.check(item[field] if key else item).holds
 
     async def follow_alias(self, field: str) -> None:
