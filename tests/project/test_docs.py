@@ -19,12 +19,11 @@ from assetd.config.settings import Config, load_config
 from assetd.flows.loading import load_flows
 from assetd.flows.steps import names_of
 from assetd.service.cluster import Cluster
-from assetd.triggers import ticks
 from support.intake import RULES
 from support.postgres import run
 from support.readiness import build, install_recipe, part
 from support.site import ROOT, report
-from support.triggers import age
+from support.triggers import age, tick
 from support.waiting import free_port
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -118,7 +117,7 @@ def test_the_six_oclock_alert_of_the_readiness_page_names_what_yesterday_lacks(s
     site.cli("catch-up")
     age(site, days=(datetime.now(UTC) - datetime(2026, 3, 28, tzinfo=UTC)).days)
     site.sql("UPDATE assetd.triggers SET due = '2026-03-30T04:00Z'")
-    run(ticks.step(site.runtime, datetime(2026, 3, 30, 5, tzinfo=UTC)))
+    tick(site, datetime(2026, 3, 30, 5, tzinfo=UTC))
     site.sql("UPDATE assetd.triggers SET due = NULL")
     site.cli("catch-up")
     [execution] = site.executions(flow)

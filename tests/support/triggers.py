@@ -2,15 +2,17 @@
 
 from datetime import UTC, datetime, timedelta
 
+import anyio
+
 from assetd.catalog.deferred import announce_ended
 from assetd.model.actors import Actor
 from assetd.model.events import Cause
 from assetd.model.reports import Report
 from assetd.service.deploy import deploy
-from assetd.triggers import ticks
 from assetd.triggers.dispatch import Dispatcher
 from assetd.triggers.explain import explain as explain_events
 from assetd.triggers.replay import Replay
+from assetd.triggers.ticks import Ticker
 from support.postgres import run
 from support.site import loaded, report
 
@@ -73,9 +75,14 @@ def drain(site, dispatcher=None):
     raise AssertionError("the dispatcher never rests")
 
 
-def tick(site):
+def tick(site, until=None):
     """Fires the schedules and freshness checks that are due."""
-    run(ticks.step(site.runtime))
+
+    async def fire():
+        async with anyio.create_task_group() as tasks:
+            await Ticker(site.runtime, tasks, until).step()
+
+    run(fire())
 
 
 def replay_steps(site, since=LONG_AGO, until=None, force=False, dry_run=False):

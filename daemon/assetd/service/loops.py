@@ -14,9 +14,9 @@ from assetd.service.cluster import Cluster
 from assetd.storage import daemons
 from assetd.storage.database import Database
 from assetd.storage.wakeups import POLL
-from assetd.triggers import ticks
 from assetd.triggers.dispatch import Dispatcher
 from assetd.triggers.endings import EndingsReader
+from assetd.triggers.ticks import Ticker
 
 log = structlog.get_logger()
 
@@ -36,7 +36,7 @@ async def feed_queue(runtime: Runtime, ticks_until: datetime | None = None) -> N
         loops.start_soon(db.wakeups.repeat, "events", Dispatcher(runtime).step)
         loops.start_soon(db.wakeups.repeat, "endings", EndingsReader(runtime).step)
         loops.start_soon(db.wakeups.repeat, "checks", announce_checks)
-        loops.start_soon(db.wakeups.repeat, "ticks", lambda: ticks.step(runtime, ticks_until))
+        loops.start_soon(db.wakeups.repeat, "ticks", Ticker(runtime, loops, ticks_until).step)
 
 
 async def end_frozen_sessions(db: Database) -> None:

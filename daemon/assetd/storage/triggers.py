@@ -1,11 +1,11 @@
 """The enabled triggers of the stored flows: where each stands, and when it is due."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from assetd.model.executions import NewExecution
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
 from assetd.storage.queries import Queries, Transaction
 
 
@@ -64,6 +64,20 @@ class DueTrigger(NamedTuple):
     loads: int
     daemons_up_since: datetime | None
 
+    @property
+    def key(self) -> str:
+        return f"{self.flow}/{self.id}"
+
+
+class NewTick(NamedTuple):
+    """What a trigger has decided when it was due."""
+
+    trigger: DueTrigger
+    next_due: datetime | None
+    memo: Any
+    execution: NewExecution | None
+    waits_for_it: bool
+
 
 _SELECT = """
     SELECT t.flow, t.id, f.revision, timed, source, since, t.position, due, suspended, error,
@@ -104,34 +118,59 @@ async def naming_assets(db: Queries) -> list[StoredTrigger]:
     return await db.records(StoredTrigger, sql)
 
 
-async def due_soon(db: Queries, until: datetime | None) -> list[DueTrigger]:
-    """The timed triggers that are due by just past the next poll, but for those that wait for an execution to end."""
+async def due_soon(db: Queries, until: datetime | None, busy: Collection[str] = ()) -> list[DueTrigger]:
+    """The first timed triggers that are due by just past the next poll.
+
+    It leaves out those that wait for an execution to end, and those whose keys are `busy`.
+    """
     sql = """
         SELECT t.flow, t.id, f.revision, t.source, t.memo, t.due, clock_timestamp() AS now,
             (SELECT loads FROM assetd.cursor),
             (SELECT min(started) FROM assetd.daemons WHERE until > now()) AS daemons_up_since
         FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
         WHERE t.timed AND NOT t.suspended AND t.due <= least($until::timestamptz, now() + interval '3 seconds')
+          AND t.flow || '/' || t.id NOT IN (SELECT unnest($busy::text[]))
           AND coalesce((SELECT ended IS NOT NULL FROM assetd.executions WHERE id = t.execution_id), true)
         ORDER BY t.due LIMIT 100
     """
-    return await db.records(DueTrigger, sql, until=until)
+    return await db.records(DueTrigger, sql, until=until, busy=[*busy])
 
 
-async def store_tick(
-    db: Queries, trigger: DueTrigger, *, next_due: datetime | None, execution: NewExecution | None, waits_for_it: bool
-) -> bool:
-    """Moves a trigger on to its next time with its memo, and queues its execution. False says that another has."""
-    sql = """
-        WITH moved AS (
-            UPDATE assetd.triggers SET due = $next_due, execution_id = $awaited, memo = $memo
-            WHERE flow = $flow AND id = $id AND due = $due AND NOT suspended RETURNING 1
-        )
-        SELECT assetd.enqueue($executions) FROM moved
+async def store_ticks(db: Queries, ticks: Sequence[NewTick]) -> list[bool]:
+    """Moves triggers on to their next times with their memos, and queues their executions.
+
+    False says that the trigger is no longer as it was read, or that another transaction has it: another daemon's or a
+    deploy's. Waiting for that could deadlock. If the trigger is still due afterwards, it is read again.
     """
-    awaited = execution.id if execution and waits_for_it else None
-    executions = execution and [execution]
-    return bool(await db.fetch(sql, **trigger._asdict(), next_due=next_due, awaited=awaited, executions=executions))
+    sql = """
+        WITH free AS (
+            SELECT new.* FROM unnest(
+                $flows::text[], $ids::text[], $revisions::integer[], $dues::timestamptz[], $next_dues::timestamptz[],
+                $memos::text[], $awaited::text[], $executions::text[]
+            ) WITH ORDINALITY new (flow, id, revision, due, next_due, memo, awaited, execution, place), LATERAL (
+                SELECT FROM assetd.triggers WHERE (flow, id) = (new.flow, new.id) AND due = new.due AND NOT suspended
+                FOR NO KEY UPDATE SKIP LOCKED
+            ) locked
+            WHERE revision = (SELECT revision FROM assetd.flows WHERE key = new.flow)
+        ), moved AS (
+            UPDATE assetd.triggers t SET due = next_due, execution_id = awaited, memo = free.memo::json
+            FROM free WHERE (t.flow, t.id) = (free.flow, free.id) RETURNING place, execution
+        )
+        SELECT array_agg(place), assetd.enqueue(('[' || string_agg(execution, ',' ORDER BY place) || ']')::json)
+        FROM moved
+    """
+    places = await db.value(
+        sql,
+        flows=[one.trigger.flow for one in ticks],
+        ids=[one.trigger.id for one in ticks],
+        revisions=[one.trigger.revision for one in ticks],
+        dues=[one.trigger.due for one in ticks],
+        next_dues=[one.next_due for one in ticks],
+        memos=[None if one.memo is None else dumps(one.memo) for one in ticks],
+        awaited=[one.execution.id if one.execution and one.waits_for_it else None for one in ticks],
+        executions=[one.execution and dumps(one.execution) for one in ticks],
+    )
+    return [place in (places or ()) for place in range(1, len(ticks) + 1)]
 
 
 async def suspend(db: Queries, *, flow: str, trigger_id: str, error: str, loads: int) -> bool:

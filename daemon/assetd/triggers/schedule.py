@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
-from functools import cached_property
+from datetime import UTC, datetime, timedelta
+from functools import cached_property, lru_cache
 from typing import Annotated, Literal, Self
 
 import anyio.lowlevel
@@ -21,6 +21,15 @@ from assetd.triggers.cron import Cron
 _INSTANT = timedelta(microseconds=1)
 _TICK_IN_UTC = re.compile(r"trigger\.(?:date|previous|next)\b[^{}|]*(?:\|\s*date(?:Add)?\b[^{}|]*)+")
 
+# Many Schedules share an expression, and they are all due at once.
+_cron = lru_cache(1024)(Cron)
+
+
+@lru_cache(1024)
+def _around(cron: Cron, tick: datetime) -> tuple[datetime, datetime]:
+    """The ticks before and after a time."""
+    return cron.before(tick), cron.after(tick)
+
 
 class Schedule(TriggerWithInputs):
     cron: str
@@ -32,7 +41,7 @@ class Schedule(TriggerWithInputs):
     def _compiles(self) -> Self:
         field = "timezone"
         try:
-            Cron("@daily", self.timezone)
+            _cron("@daily", self.timezone)
             field = "cron"
             _ = self.ticks
         except ValueError as error:
@@ -41,7 +50,7 @@ class Schedule(TriggerWithInputs):
 
     @cached_property
     def ticks(self) -> Cron:
-        return Cron(self.cron, self.timezone, self.with_seconds)
+        return _cron(self.cron, self.timezone, self.with_seconds)
 
     def notes(self, flow: Flow) -> Iterator[Problem]:
         if self.timezone in ("UTC", "Etc/UTC"):
@@ -73,7 +82,8 @@ class Schedule(TriggerWithInputs):
         return Tick(next_due, self.variables(tick), tick, waits_for_execution=True)
 
     def variables(self, tick: datetime) -> Json:
-        times = {"date": tick, "previous": self.ticks.before(tick), "next": self.ticks.after(tick)}
+        previous, following = _around(self.ticks, tick.astimezone(UTC))
+        times = {"date": tick, "previous": previous, "next": following}
         return {name: self.ticks.local(time) for name, time in times.items()}
 
     def _tick_to_run(self, clock: Clock) -> datetime | None:
