@@ -62,8 +62,7 @@ class Backlogs:
         fewest. No flow gets the last sixteenth, and a backfill comes last and gets half as many.
         """
         held = running.copy()
-        spare = max(workers, _FEWEST_SPARE_SLOTS)
-        most = workers - workers // 16
+        spare, most = _spare(workers), _most_for_one_flow(workers)
         live = [flow for flow, backlog in self.by_flow.items() if backlog.is_live]
         backfills = [flow for flow, backlog in self.by_flow.items() if not backlog.is_live]
         for flows, most_each in ((self._in_turn(live), most), (backfills, (most + 1) // 2)):
@@ -74,6 +73,15 @@ class Backlogs:
         slots = held - running
         overflowing = [flow for flow in live if self.by_flow[flow].overflows and flow not in slots]
         return [self._give_turn(flow, slots[flow]) for flow in [*slots, *overflowing]]
+
+    def has_room(self, new: Counter[str], running: Counter[str], workers: int) -> bool:
+        """Whether `share_out` would have a slot for each of these new executions, and owe it to no older one."""
+        held = running + new
+        if not self.by_flow and held.total() <= workers:
+            return all(held[flow] <= _most_for_one_flow(workers) for flow in new)
+        are_idle = all(held[flow] == 1 and flow not in self.by_flow for flow in new)
+        others = sum(flow not in held for flow in self.by_flow)
+        return are_idle and held.total() + others <= workers + _spare(workers)
 
     def _in_turn(self, flows: list[str]) -> list[str]:
         """The newest flows, lest a quiet one stand behind thousands, in turn with those that have waited longest."""
@@ -89,6 +97,14 @@ class Backlogs:
         if backlog.is_live:
             return Share(flow, slots, backlog.due, backlog.seq)
         return Share(flow, slots, seq=0, backfill=True)
+
+
+def _spare(workers: int) -> int:
+    return max(workers, _FEWEST_SPARE_SLOTS)
+
+
+def _most_for_one_flow(workers: int) -> int:
+    return workers - workers // 16
 
 
 def _level(held: Counter[str], flows: Sequence[str], free: int, most: int) -> None:

@@ -1,8 +1,8 @@
 """The queue loop: claims executions, runs them, and keeps their leases."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from uuid import uuid4
 
 import anyio
@@ -14,6 +14,7 @@ from assetd.runner.execution import CachedProgress, Execution
 from assetd.runner.journal import Journal, JournalWriter, LeaseLost, Release
 from assetd.runtime import Runtime
 from assetd.storage import claims
+from assetd.storage.claims import ClaimedExecution
 from assetd.storage.wakeups import POLL
 
 _FLUSH_SECONDS = 0.5
@@ -36,17 +37,27 @@ class Worker:
         self._waiting: dict[str, CachedProgress] = {}
         self._stopping = False
         self._has_work = anyio.Event()
-        self._claiming = False
+        self._tasks: TaskGroup | None = None
+        self._claiming: Counter[str] = Counter()
+        """By flow, the slots that claims under way may fill."""
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
+            self._tasks = tasks
             tasks.start_soon(self._db.wakeups.repeat, "leases", self._renew)
             tasks.start_soon(self._db.wakeups.repeat, "survey", self._survey)
             tasks.start_soon(self._flush)
-            await self._db.wakeups.repeat("queue", lambda: self._claim(tasks))
+            await self._db.wakeups.repeat("queue", self._claim)
 
     def stop_claiming(self) -> None:
         self._stopping = True
+
+    async def finish_claims(self) -> None:
+        """Stops claiming, and waits briefly for the claims under way. One that is cut off may leave leases behind."""
+        self.stop_claiming()
+        with anyio.move_on_after(2):
+            while self._is_claiming:
+                await anyio.sleep(0.005)
 
     async def drain(self, seconds: float) -> None:
         """Waits that long for what runs, and hands back the rest."""
@@ -62,8 +73,12 @@ class Worker:
 
     async def _until_idle(self, seconds: float) -> None:
         with anyio.move_on_after(seconds):
-            while self.running or (self._claiming and self._db.outage.since is None):
+            while self.running or self._is_claiming:
                 await anyio.sleep(0.02)
+
+    @property
+    def _is_claiming(self) -> bool:
+        return bool(self._claiming) and self._db.outage.since is None
 
     async def _survey(self) -> float:
         """Has the whole queue read. That finds lost leases, resumed flows, and room that other daemons left."""
@@ -71,30 +86,48 @@ class Worker:
         self._db.wakeups.notify_here("queue")
         return POLL
 
-    async def _claim(self, tasks: TaskGroup) -> float:
+    def has_room(self, new: Counter[str]) -> bool:
+        """Whether that many new executions of each flow may start here at once."""
+        is_open = self._tasks is not None and not self._stopping
+        return is_open and self._backlogs.has_room(new, self._held(), self._runtime.config.workers)
+
+    @contextmanager
+    def reserving(self, slots: Counter[str]) -> Iterator[None]:
+        """Keeps slots for a claim under way. Pass what it gives to `start` before the next await."""
+        self._claiming += slots
+        try:
+            yield
+        finally:
+            self._claiming -= slots
+
+    def start(self, claimed: Sequence[ClaimedExecution]) -> None:
+        assert self._tasks
+        for one in claimed:
+            if one.id in self.running:  # Its lease ran out before the answer came, and another claim was quicker.
+                continue
+            cached = self._waiting.pop(one.id, None)
+            execution = self.running[one.id] = Execution(self._runtime, one, Journal(one, self._writer), cached)
+            self._tasks.start_soon(self._run, execution)
+            self._has_work.set()
+            if self._stopping:  # The stop came during the claim.
+                execution.scope.cancel()
+
+    def _held(self) -> Counter[str]:
+        return Counter([execution.claimed.flow for execution in self.running.values()]) + self._claiming
+
+    async def _claim(self) -> float:
         config = self._runtime.config
         if self._stopping:
             return POLL
-        self._claiming = True
-        try:
-            wanted = await self._wanted() if self._wanted else None
-            await self._backlogs.look(self._db, wanted)
-            held = Counter(execution.claimed.flow for execution in self.running.values())
-            if not (shares := self._backlogs.share_out(held, config.workers)):
-                return POLL
+        wanted = await self._wanted() if self._wanted else None
+        await self._backlogs.look(self._db, wanted)
+        if self._stopping or not (shares := self._backlogs.share_out(self._held(), config.workers)):
+            return POLL
+        with self.reserving(Counter({share.flow: share.slots for share in shares})):
             claimed = await claims.claim(
                 self._db, shares, lease=uuid4(), ttl=config.lease, running=list(self.running), only=wanted
             )
-        finally:
-            self._claiming = False
-        for one in claimed:
-            cached = self._waiting.pop(one.id, None)
-            self.running[one.id] = Execution(self._runtime, one, Journal(one, self._writer), cached)
-            tasks.start_soon(self._run, self.running[one.id])
-            self._has_work.set()
-        if self._stopping:  # The stop came during the claim.
-            for one in claimed:
-                self.running[one.id].scope.cancel()
+        self.start(claimed)
         if not claimed:  # Another daemon was faster, or has it locked.
             return _LOCKED_SECONDS
         # What one flow has left of its share may go to another, or to its own backfill.

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 from importlib.metadata import version
 from typing import Protocol
 from uuid import uuid4
@@ -101,7 +102,7 @@ class Daemon:
             core.start_soon(db.wakeups.repeat, "heartbeat", lambda: self._beat(runtime))
             core.start_soon(worker.run)
             async with anyio.create_task_group() as intake:
-                intake.start_soon(feed_queue, runtime)
+                intake.start_soon(partial(feed_queue, runtime, worker=worker))
                 intake.start_soon(watcher.watch_sources, runtime)
                 intake.start_soon(db.wakeups.repeat, "retention", Retention(runtime).sweep)
                 intake.start_soon(db.wakeups.repeat, "retention", StoredFiles(runtime).sweep)
@@ -113,7 +114,7 @@ class Daemon:
                 log.info("daemon.ready", version=version("assetd"), pid=os.getpid(), flows=len(loaded), url=self._url)
                 systemd.notify("READY=1", f"STATUS={self._status()}")
                 await self._stop.wait()
-                worker.stop_claiming()
+                await worker.finish_claims()
                 intake.cancel_scope.cancel()
             async with anyio.create_task_group() as draining:  # Tasks may report to the listener meanwhile.
                 draining.start_soon(_cancel_in_an_outage, db, draining.cancel_scope)

@@ -9,6 +9,7 @@ import structlog
 
 from assetd.catalog import deferred, inbox
 from assetd.model.errors import AssetdError
+from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.service.cluster import Cluster
 from assetd.storage import daemons
@@ -21,7 +22,7 @@ from assetd.triggers.ticks import Ticker
 log = structlog.get_logger()
 
 
-async def feed_queue(runtime: Runtime, ticks_until: datetime | None = None) -> None:
+async def feed_queue(runtime: Runtime, ticks_until: datetime | None = None, *, worker: Worker | None = None) -> None:
     db = runtime.db
 
     async def drain_inbox() -> float:
@@ -33,7 +34,7 @@ async def feed_queue(runtime: Runtime, ticks_until: datetime | None = None) -> N
 
     async with anyio.create_task_group() as loops:
         loops.start_soon(db.wakeups.repeat, "inbox", drain_inbox)
-        loops.start_soon(db.wakeups.repeat, "events", Dispatcher(runtime).step)
+        loops.start_soon(db.wakeups.repeat, "events", Dispatcher(runtime, worker=worker).step)
         loops.start_soon(db.wakeups.repeat, "endings", EndingsReader(runtime).step)
         loops.start_soon(db.wakeups.repeat, "checks", announce_checks)
         loops.start_soon(db.wakeups.repeat, "ticks", Ticker(runtime, loops, ticks_until).step)

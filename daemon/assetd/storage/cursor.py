@@ -5,8 +5,9 @@ several daemons that plan the same events, one wins and the others start over.
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import NamedTuple
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+from uuid import UUID
 
 import asyncpg
 
@@ -14,6 +15,8 @@ from assetd.model.events import AssetEvent
 from assetd.model.executions import NewExecution
 from assetd.model.groups import Group, GroupKey
 from assetd.model.states import State
+from assetd.storage.claims import ClaimedExecution
+from assetd.storage.connection import Row
 from assetd.storage.events import KNOWN_AS, asset_event
 from assetd.storage.facts import Verdicts
 from assetd.storage.groups import SIGNALLED, as_row
@@ -179,6 +182,47 @@ _STORE_VERDICTS = """
 
 async def store_plan(db: Queries, plan: Plan) -> bool:
     """Stores all of a plan in one statement, if it is still that plan's turn. Says whether it was."""
+    return bool(await _store(db, plan, "SELECT assetd.enqueue($executions) FROM moved"))
+
+
+# With `flow =`, the planner might walk back through all executions by their seq. The lease counts from the clock, since
+# the statement may have waited for the cursor.
+_CLAIM_OR_QUEUE = f"""
+    , new AS (
+        SELECT * FROM json_populate_recordset(NULL::assetd.executions, $executions)
+    ), claimed AS (
+        INSERT INTO assetd.executions (
+            id, flow, revision, trigger_id, trigger, inputs, depth, origin, chain, partition, state, started, lease, due
+        )
+        SELECT id, flow, revision, trigger_id, trigger, inputs, depth, origin, chain, partition,
+            'RUNNING', now(), $lease, clock_timestamp() + $ttl
+        FROM moved, new WHERE (
+            SELECT bool_and((
+                SELECT NOT paused AND concurrency_limit IS NULL FROM assetd.flows WHERE key = new.flow
+            ) IS TRUE AND (
+                SELECT flow = new.flow AND state = 'QUEUED' FROM assetd.executions WHERE flow <= new.flow
+                ORDER BY flow DESC, seq DESC LIMIT 1
+            ) IS NOT TRUE) FROM new
+        )
+        RETURNING {", ".join(ClaimedExecution._fields)}
+    )
+    SELECT claimed.*, assetd.enqueue(CASE WHEN claimed.id IS NULL THEN $executions END)
+    FROM moved LEFT JOIN claimed ON true
+"""
+
+
+async def store_and_claim(db: Queries, plan: Plan, lease: UUID, ttl: timedelta) -> list[ClaimedExecution] | None:
+    """Stores a plan whose executions are all live and ready to run, with a lease on each. That spares a commit.
+
+    It queues them all instead, and gives none, if one's flow is paused, has a concurrency limit, or has its latest
+    execution still queued. None says that it is no longer the plan's turn.
+    """
+    rows = await _store(db, plan, _CLAIM_OR_QUEUE, lease=lease, ttl=ttl)
+    return [ClaimedExecution(*row[:-1]) for row in rows if row["id"]] if rows else None
+
+
+async def _store(db: Queries, plan: Plan, ending: str, **arguments: Any) -> list[Row]:
+    """`ending` stores the executions, and gives no row unless `moved` has one."""
     sql = f"""
         WITH moved AS (
             UPDATE assetd.cursor SET turn = turn + 1, position = coalesce($position, position)
@@ -192,7 +236,7 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
                 $repeats::bigint[]
             ) new (position, flow, trigger_id, partition, execution_id, repeat)
         ) {_STORE_GROUPS if plan.waiting or plan.ended else ""} {_STORE_VERDICTS if plan.verdicts else ""}
-        SELECT assetd.enqueue($executions) FROM moved
+        {ending}
     """
     fired = [one for one in plan.fired for _ in one.positions]
     repeats = [plan.repeats.get((one.key, at)) for one in plan.fired for at in one.positions] if plan.repeats else []
@@ -200,8 +244,9 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
     queued = {one.id for one in plan.executions if one.state is State.QUEUED} if plan.ended else ()
     halted = [one for one in plan.ended if one.id not in queued] + [one for one in plan.waiting if one.is_stuck]
     try:
-        stored = await db.fetch(
+        return await db.fetch(
             sql,
+            **arguments,
             turn=plan.turn,
             position=plan.position,
             executions=plan.executions,
@@ -223,7 +268,6 @@ async def store_plan(db: Queries, plan: Plan) -> bool:
         )
     except asyncpg.UniqueViolationError as error:
         raise (Overlap if error.as_dict().get("table_name") == "executions" else AlreadyFired)(str(error)) from None
-    return bool(stored)
 
 
 async def position_and_time(db: Queries) -> tuple[int, datetime]:

@@ -1,10 +1,14 @@
 """The dispatcher: reads the asset events past the cursor, and queues the executions that they start."""
 
+from collections import Counter
 from datetime import datetime
 from typing import NamedTuple
+from uuid import uuid4
 
 from assetd.model.facts import Moment
 from assetd.model.limits import MIB
+from assetd.model.states import State
+from assetd.runner.worker import Worker
 from assetd.runtime import Runtime
 from assetd.storage import cursor, groups
 from assetd.storage.wakeups import POLL
@@ -26,7 +30,9 @@ class _Matched(NamedTuple):
 
 
 class Dispatcher:
-    def __init__(self, runtime: Runtime, batch: int = 1000) -> None:
+    def __init__(self, runtime: Runtime, batch: int = 1000, *, worker: Worker | None = None) -> None:
+        """While the `worker` has room, new executions go straight to it."""
+        self._worker = worker
         self._runtime = runtime
         self._db = runtime.db
         self._batch = batch
@@ -110,7 +116,11 @@ class Dispatcher:
 
     async def _store(self, plan: cursor.Plan) -> bool:
         """Stores the plan and moves the cursor. Says whether it did, or another daemon or a command was first."""
+        slots = Counter(one.flow for one in plan.executions)
+        are_live = all(one.state is State.QUEUED and not one.backfill for one in plan.executions)
         try:
+            if self._worker and slots and are_live and self._worker.has_room(slots):
+                return await self._store_and_start(plan, self._worker, slots)
             if not await cursor.store_plan(self._db, plan):
                 return False
         except cursor.Overlap:
@@ -119,3 +129,14 @@ class Dispatcher:
             await self._db.wakeups.notify("queue")
         log_ended(plan.executions)
         return True
+
+    async def _store_and_start(self, plan: cursor.Plan, worker: Worker, slots: Counter[str]) -> bool:
+        claimed = None
+        try:
+            with worker.reserving(slots):
+                claimed = await cursor.store_and_claim(self._db, plan, uuid4(), self._runtime.config.lease)
+            worker.start(claimed or ())
+            return claimed is not None
+        finally:
+            if not claimed:  # They were queued, or else the slots are free for others again.
+                self._db.wakeups.notify_here("queue")
