@@ -1,5 +1,6 @@
 """The run ids of a lineage event, which are the same on every resend."""
 
+from functools import lru_cache
 from typing import Any
 from uuid import UUID, uuid5
 
@@ -19,4 +20,9 @@ def parent_run_id(event: Any) -> str:
 
 def _derived(event: Any, *parts: Any) -> str:
     flow = (event["tenantId"], event["namespace"], event["flowId"])
-    return str(uuid5(_RUN_IDS, orjson.dumps((*flow, *parts)).decode()))
+    return _uuid(orjson.dumps((*flow, *parts)))
+
+
+@lru_cache(maxsize=1024)  # An event's two ids are asked for five times, within one batch.
+def _uuid(name: bytes) -> str:
+    return str(uuid5(_RUN_IDS, name.decode()))
