@@ -104,12 +104,9 @@ async def activity(db: Queries, key: str) -> Activity:
 
 async def with_sources(db: Queries) -> list[tuple[StoredFlow, str]]:
     """Like `every`, each with the JSON of its current revision."""
-    # A plain join may be planned on the revision alone, which most flows share.
     sql = f"""
-        SELECT {_COLUMNS}, source::text FROM assetd.flows f, LATERAL (
-            SELECT source FROM assetd.flow_revisions WHERE flow = f.key AND revision = f.revision LIMIT 1
-        ) r
-        ORDER BY key
+        SELECT {_COLUMNS}, source::text FROM assetd.flows JOIN assetd.flow_revisions USING (revision)
+        WHERE flow = key ORDER BY key
     """
     return [(StoredFlow(*flow), source) for *flow, source in await db.fetch(sql)]
 

@@ -124,8 +124,7 @@ async def suspended_triggers(db: Queries) -> list[SuspendedTrigger]:
             (SELECT count(DISTINCT position) FROM assetd.firings WHERE execution_id = ANY (ARRAY(
                 SELECT id FROM assetd.groups WHERE flow = t.flow AND trigger_id = t.id
             ))) + (SELECT count(*) FROM assetd.endings WHERE (flow, trigger_id) = (t.flow, t.id)) AS waiting
-        FROM assetd.triggers t, LATERAL (SELECT missing_since FROM assetd.flows WHERE key = t.flow LIMIT 1) f
-        WHERE suspended ORDER BY t.flow, t.id
+        FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow WHERE suspended ORDER BY t.flow, t.id
     """
     return await db.records(SuspendedTrigger, sql)
 

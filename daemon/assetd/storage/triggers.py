@@ -82,9 +82,8 @@ class NewTick(NamedTuple):
 _SELECT = """
     SELECT t.flow, t.id, f.revision, timed, source, since, t.position, due, suspended, error,
         greatest(t.position, CASE WHEN NOT suspended THEN (SELECT position FROM assetd.cursor) END) AS read_to
-    FROM assetd.triggers t, LATERAL (SELECT revision FROM assetd.flows WHERE key = t.flow LIMIT 1) f
+    FROM assetd.triggers t JOIN assetd.flows f ON f.key = t.flow
 """
-"""A plain join, if it was planned for a few flows, would read all of them for each trigger."""
 
 
 async def of_flows(db: Queries, flows: Sequence[str]) -> list[StoredTrigger]:
