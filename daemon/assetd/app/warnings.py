@@ -5,7 +5,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from assetd.flows.triggers import parse_trigger
+from assetd.flows.triggers import parse_stored_trigger
 from assetd.model.errors import BadInput
 from assetd.runtime import Runtime
 from assetd.storage import links, names, triggers
@@ -38,7 +38,7 @@ async def _of_triggers(runtime: Runtime) -> list[WarningJson]:
     named: list[tuple[str, str, str]] = []
     for stored in await triggers.naming_assets(runtime.db):
         with suppress(BadInput):  # The next daemon to read that trigger suspends it.
-            named += ((stored.flow, stored.id, key) for key in parse_trigger(stored.source).asset_ids())
+            named += ((stored.flow, stored.id, key) for key in parse_stored_trigger(stored.source).asset_ids())
     keys, kept = {key for _, _, key in named}, runtime.config.retention.events
     states = {one.key: one for one in await links.watched(runtime.db, keys, kept)} if keys else {}
     found = []

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, 
 from datetime import datetime
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
+from weakref import WeakValueDictionary
 
 from pydantic import model_validator
 
@@ -17,7 +18,7 @@ from assetd.model.fields import Id, Model, Text
 from assetd.model.filters import Check
 from assetd.model.groups import Hold
 from assetd.model.problems import Invalid, Path, Problem, remedy, validate
-from assetd.model.values import Json
+from assetd.model.values import Json, dumps
 from assetd.storage.database import Database
 from assetd.storage.given_up import GivenUp
 from assetd.storage.triggers import StoredTrigger
@@ -233,3 +234,12 @@ def parse_trigger(source: Any) -> Trigger:
     if type_name not in TYPES:
         raise Invalid([Problem(("type",), f"unknown trigger type {type_name!r:.160}. {remedy(type_name, TYPES)}")])
     return validate(trigger_type(type_name), {name: value for name, value in source.items() if value is not None})
+
+
+_in_use: WeakValueDictionary[str, Trigger] = WeakValueDictionary()
+
+
+def parse_stored_trigger(source: Any) -> Trigger:
+    """Like `parse_trigger`, but reuses one that a loop still holds. So a reload parses only those that were edited."""
+    text = dumps(source)
+    return _in_use.get(text) or _in_use.setdefault(text, parse_trigger(source))

@@ -62,9 +62,10 @@ class Dispatcher:
     async def _load(self, loads: int) -> None:
         """Loads the triggers. No event is read until each is either loaded or suspended, so that none misses one."""
         loaded, unreadable = await load_event_triggers(self._db)
-        if unreadable:
-            await suspend(self._db, unreadable[0], loads)
-        else:
+        for count, failure in enumerate(unreadable, loads):
+            if not await suspend(self._db, failure, count):
+                break
+        if not unreadable:
             self._matcher, self._loads = Matcher(loaded), loads
 
     def _match(self, unread: cursor.Unread) -> _Matched:

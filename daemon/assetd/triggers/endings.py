@@ -3,7 +3,9 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from assetd.flows.triggers import parse_trigger
+from anyio.lowlevel import checkpoint
+
+from assetd.flows.triggers import parse_stored_trigger
 from assetd.formats.terminal import plain
 from assetd.model.errors import BadInput, Unavailable
 from assetd.model.executions import NewExecution
@@ -56,15 +58,17 @@ class EndingsReader:
     async def _load(self, loads: int) -> None:
         """Loads the triggers. No ending is read until each is either loaded or suspended."""
         loaded = {}
-        for one in await triggers.reading_endings(self._db):
+        for count, one in enumerate(await triggers.reading_endings(self._db), 1):
+            if count % 200 == 0:
+                await checkpoint()
             try:
-                if not isinstance(trigger := parse_trigger(one.source), FlowTrigger):
+                if not isinstance(trigger := parse_stored_trigger(one.source), FlowTrigger):
                     raise BadInput("it is stored as a Flow trigger, and is none")
             except BadInput as error:
-                return await suspend(self._db, Failure(one.flow, one.id, error), loads)
+                await suspend(self._db, Failure(one.flow, one.id, error), loads)
+                return
             loaded[f"{one.flow}/{one.id}"] = _Loaded(one.revision, trigger)
         self._triggers, self._loads = loaded, loads
-        return None
 
     async def _execution_for(self, ending: Ending) -> NewExecution | None:
         key, ended = f"{ending.flow}/{ending.trigger_id}", await self._variables(ending)

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field, model_validator
 
-from assetd.flows.triggers import Explanation, Question, TriggerWithInputs, parse_trigger
+from assetd.flows.triggers import Explanation, Question, TriggerWithInputs, parse_stored_trigger
 from assetd.model.assets import Asset
 from assetd.model.errors import BadInput
 from assetd.model.events import WRITES, AssetEvent, Kind
@@ -201,7 +201,7 @@ class EventTrigger(AssetTrigger, TriggerWithInputs):
 
 def read_event_trigger(source: Any) -> EventTrigger:
     """A stored EventTrigger. Raises BadInput if it cannot be read."""
-    trigger = parse_trigger(source)
+    trigger = parse_stored_trigger(source)
     if not isinstance(trigger, EventTrigger):
         raise BadInput("it is stored as an EventTrigger, and is none")
     return trigger

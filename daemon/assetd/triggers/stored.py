@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-from weakref import WeakValueDictionary
 
 import structlog
 from anyio.lowlevel import checkpoint
@@ -10,18 +9,15 @@ from anyio.lowlevel import checkpoint
 from assetd.model.errors import BadInput
 from assetd.model.executions import NewExecution
 from assetd.model.states import State
-from assetd.model.values import dumps, storable
+from assetd.model.values import storable
 from assetd.storage import triggers
 from assetd.storage.database import Database
 from assetd.storage.queries import Queries
-from assetd.triggers.event import EventTrigger, read_event_trigger
+from assetd.triggers.event import read_event_trigger
 from assetd.triggers.matcher import LoadedTrigger
 from assetd.triggers.plan import STOPPED_A_LOOP
 
 log = structlog.get_logger()
-
-_in_use: WeakValueDictionary[str, EventTrigger] = WeakValueDictionary()
-"""The triggers that something still holds, by their stored text, so that a reload parses only the edited ones."""
 
 
 class Failure(NamedTuple):
@@ -39,20 +35,23 @@ async def load_event_triggers(
         if count % 200 == 0:
             await checkpoint()
         try:
-            text = dumps(one.source)
-            trigger = _in_use[text] = _in_use.get(text) or read_event_trigger(one.source)
+            trigger = read_event_trigger(one.source)
             loaded.append(LoadedTrigger(one.flow, one.revision, trigger, max(one.since, one.position)))
         except BadInput as error:
             unreadable.append(Failure(one.flow, one.id, error))
     return loaded, unreadable
 
 
-async def suspend(db: Database, failure: Failure, loads: int) -> None:
-    """Suspends a trigger at its offset, until flows are loaded again. `loads` is the cursor's, as it was read."""
+async def suspend(db: Database, failure: Failure, loads: int) -> bool:
+    """Suspends a trigger at its offset, until flows are loaded again, which counts as a load.
+
+    `loads` is the cursor's, as it was read. If that has moved on, this does nothing and gives False.
+    """
     flow, trigger_id, error = failure
     cause = storable(str(error) if isinstance(error, BadInput) else f"{type(error).__name__}: {error}")[:1000]
-    if await triggers.suspend(db, flow=flow, trigger_id=trigger_id, error=cause, loads=loads):
+    if is_suspended := await triggers.suspend(db, flow=flow, trigger_id=trigger_id, error=cause, loads=loads):
         log.error("trigger.failed", flow=flow, trigger=trigger_id, error=cause)
+    return is_suspended
 
 
 def log_ended(executions: Iterable[NewExecution]) -> None:
