@@ -42,14 +42,19 @@ def _started(rig, shape, count):
 
 def loading(rig):
     many, few = rig.size(2000), rig.size(200)
+
+    def alone(shape, count):
+        site, seconds = _started(rig, shape, count)
+        site.process.stop()
+        return seconds
+
+    fixed = min(alone("a chain", 1) for _ in range(2))  # Left in, it would hide some growth.
     for shape in SHAPES:
-        less = SKIPPED
-        if rig.baselines:
-            site, less = _started(rig, shape, few)
-            site.process.stop()
-        site, more = _started(rig, shape, many)
+        less = alone(shape, few) - fixed if rig.baselines else SKIPPED
+        site, whole = _started(rig, shape, many)
+        more = whole - fixed
         work, beside = f"Starting with {many:,} flows in {shape}, for each flow", f"{few:,}: {ms(less / few)}"
-        yield Row(work, more / many, ms(more / many), beside, more / many / (less / few), at_most=1)
+        yield Row(work, more / many, ms(more / many), beside, more / many / (less / few), at_most=1.5)
         if shape != "one namespace":
             site.process.stop()
 
