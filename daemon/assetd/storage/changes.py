@@ -18,6 +18,8 @@ from assetd.storage.head import Head
 from assetd.storage.queries import Queries, Transaction
 
 _ROWS_PER_STATEMENT = 200
+_EVENTS_PER_COPY = 4000
+"""A statement that waits for its client for seconds is taken for that of a frozen daemon."""
 _LARGE_CHANGE = 4 * MIB
 WORTH_COPYING = 100
 """COPY takes round trips of its own, which this many rows pay for."""
@@ -66,7 +68,8 @@ async def store(tx: Transaction, changes: Changes) -> None:
         await tx.fetch(sql, ids=[*changes.deleted], namespaces=[*changes.deleted.values()], now=changes.head.now)
     is_large = changes.size > _LARGE_CHANGE
     if len(changes.events) >= WORTH_COPYING:
-        await copying.events(tx, changes.events, changes.head.now, changes.json)
+        for events in batches(changes.events, _EVENTS_PER_COPY):
+            await copying.events(tx, events, changes.head.now, changes.json)
         changes = changes._replace(events=())
     if is_large or len(changes.lineage) >= WORTH_COPYING:
         await copying.lineage(tx, changes.lineage, changes.received, is_large=is_large)
