@@ -9,7 +9,8 @@ import time
 from bench.rig import SKIPPED, Row, numbered, rates
 from support.postgres import run
 
-TABLES = ("assets", "asset_events", "lineage_events", "links", "receipts")
+TABLES = ("assets", "asset_events", "lineage_events", "links", "jobs", "receipts")
+"""All that these reports fill, but for what a trigger fills, as it does under `COPY`."""
 
 
 async def _post_all(clients, bodies):
@@ -24,18 +25,18 @@ async def _post_all(clients, bodies):
 
 def ingest(rig):
     count = rig.size(50_000)
-    yield _ingest(rig, "Ingesting batched reports of new assets", count, count)
-    yield _ingest(rig, "The same, rewriting 1,000 assets", count, 1000)
+    yield _ingest(rig, "Ingesting batched reports of new assets", count, count, 0.6)
+    yield _ingest(rig, "The same, rewriting 1,000 assets", count, 1000, 0.5)
 
 
-def _ingest(rig, work, count, tables):
+def _ingest(rig, work, count, tables, target):
     site = rig.site()
     daemon = site.daemon()
     reports = [numbered(n, tables) for n in range(count)]
     bodies = [json.dumps(reports[n : n + 1000]).encode() for n in range(0, count, 1000)]
     ours = run(_post_all([rig.client(site) for _ in range(4)], bodies))
     daemon.stop()
-    return rates(work, count, ours, "`COPY`", _copy_in(site, rig.site()) if rig.baselines else SKIPPED, 0.4)
+    return rates(work, count, ours, "`COPY`", _copy_in(site, rig.site()) if rig.baselines else SKIPPED, target)
 
 
 def _copy_in(site, empty):
