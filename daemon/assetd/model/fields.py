@@ -28,6 +28,8 @@ def matching(pattern: str, rule: str) -> BeforeValidator:
     matches = re.compile(pattern, re.DOTALL).fullmatch
 
     def check(given: Any) -> Any:
+        if type(given) is str and matches(given):
+            return given
         if isinstance(given, float):  # 1.10 and 1.1 would be one name.
             raise BadInput(f"reads as the number {given}. Put quotes around it")
         if isinstance(given, str | int) and not matches(str(given)):
