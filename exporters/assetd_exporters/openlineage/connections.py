@@ -1,8 +1,8 @@
 """Posts to one URL over HTTP/1.1, on connections that are kept open.
 
-A general client spends more on each request than all the rest of shipping does. This one builds the head once, and
-knows no redirects, cookies or compressed answers. A connection is used again only if its last answer ended exactly
-where its framing said, and nothing has come since. So no answer is ever taken for that of another request.
+aiohttp's client spends more on each request than all the rest of shipping does. This one builds the head once, leaves
+the answer to httptools, and knows no redirects, cookies or compressed answers. A connection is used again only if its
+last answer was whole, and nothing has come since. So no answer is ever taken for that of another request.
 """
 
 import asyncio
@@ -11,12 +11,12 @@ import re
 import socket
 import ssl
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from time import monotonic
 from typing import NamedTuple, cast
 
 import aiohappyeyeballs
+import httptools
 
 from assetd.plugin import as_written
 
@@ -24,9 +24,6 @@ LONGEST_BODY = 2**20
 _LONGEST_HEAD = 2**16
 _IDLE_SECONDS = 15  # A firewall may have forgotten a connection that was idle for longer.
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+: [^\0-\x08\n-\x1f\x7f]*", re.ASCII)
-_STATUS = re.compile(r"HTTP/1\.[01] [1-9][0-9][0-9](?: |\Z)")
-_END_OF_HEAD, _END_OF_LINE = re.compile(rb"\n\r?\n"), re.compile(rb"\n")
-_CHUNK = re.compile(r"([0-9A-Fa-f]{1,16})[ \t]*(?:;.*)?")
 
 
 class NoConnection(Exception):
@@ -111,105 +108,78 @@ class Connections:
 
 
 class _Connection(asyncio.Protocol):
+    """Takes one request at a time. The parser calls the methods that begin with `on_`."""
+
     def __init__(self) -> None:
         self.is_reusable = False
         self.idle_since = 0.0
         self._loop = asyncio.get_running_loop()
-        self._buffer = bytearray()
-        self._waiter: asyncio.Future[None] | None = None
-        self._ended = ""
-        """Why nothing more will come."""
+        self._parser = httptools.HttpResponseParser(self)
+        self._parser.set_dangerous_leniencies(lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True)
+        self._answer: asyncio.Future[Answer] = self._loop.create_future()
+        self._answer.cancel()
+        self._received = self._status = 0
+        self._headers: dict[str, str] = {}
+        self._body = bytearray()
+
+    async def exchange(self, request: bytes, seconds: float) -> Answer:
+        self.is_reusable = False
+        if self._transport.is_closing():
+            raise NoAnswer("the server spoke or hung up before the request")
+        self._answer, self._received, self._status = self._loop.create_future(), 0, 0
+        timer = self._loop.call_later(seconds, self.close, "timed out")
+        try:
+            self._transport.write(request)
+            return await self._answer
+        finally:
+            timer.cancel()
+
+    def close(self, reason: str = "the connection was closed") -> None:
+        self.is_reusable = False
+        self._transport.abort()
+        if self._answer.done():
+            return
+        if self._status >= 200:
+            self._answer.set_result(Answer(self._status, self._headers, bytes(self._body[:LONGEST_BODY])))
+        else:
+            self._answer.set_exception(NoAnswer(reason))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
-        if self.is_reusable:  # Nothing was asked.
-            self.close()
-        self._buffer += data
-        self._wake()
-
-    def eof_received(self) -> None:
-        self.close("the server closed the connection")
-
     def connection_lost(self, error: Exception | None) -> None:
         self.close(str(error or "") or "the server closed the connection")
 
-    def close(self, reason: str = "the connection was closed") -> None:
-        self.is_reusable = False
-        if not self._ended:
-            self._ended = reason
-            self._transport.abort()
-            self._wake()
+    def eof_received(self) -> None:
+        self.connection_lost(None)
 
-    async def exchange(self, request: bytes, seconds: float) -> Answer:
-        self.is_reusable = False
-        if self._buffer or self._transport.is_closing():
-            raise NoAnswer(self._ended or "the server spoke or hung up before the request")
-        timer = self._loop.call_later(seconds, self.close, "timed out")
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
         try:
-            self._transport.write(request)
-            status = 100
-            while status < 200:
-                version, status, headers = _parse_head(await self._until(_END_OF_HEAD))
-            body = bytearray()
-            with suppress(NoAnswer):
-                await self._read_body(status, headers, body)
-                stays_open = version == "HTTP/1.1" and "close" not in headers.get("connection", "").lower()
-                is_clean = not (self._ended or self._buffer or self._transport.get_write_buffer_size())
-                self.is_reusable = stays_open and is_clean
-            return Answer(status, headers, bytes(body))
-        finally:
-            timer.cancel()
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.close("what it sent is not HTTP/1.1")
+        if len(self._body) > LONGEST_BODY or (self._status < 200 and self._received > _LONGEST_HEAD):
+            self.close("its answer is too long")
 
-    async def _read_body(self, status: int, headers: dict[str, str], body: bytearray) -> None:
-        """Adds to `body` what comes. Raises NoAnswer unless that ends where the head or the chunks say."""
-        length, coding = headers.get("content-length", ""), headers.get("transfer-encoding", "").lower()
-        if status in (204, 304):
-            return
-        if coding != "chunked":
-            is_known = not coding and length.isdecimal() and len(length) < 20
-            await self._read(int(length) if is_known else LONGEST_BODY + 1, body)
-            return
-        while chunk := _CHUNK.fullmatch(await self._until(_END_OF_LINE)):
-            if not (size := int(chunk[1], 16)):
-                while await self._until(_END_OF_LINE):  # Trailers.
-                    pass
-                return
-            await self._read(size, body)
-            if await self._until(_END_OF_LINE):
-                break
-        raise NoAnswer("a chunk is malformed")
+    def on_message_begin(self) -> None:
+        if self._answer.done():
+            self.close()  # Nothing was asked.
+        self._headers, self._body = {}, bytearray()
 
-    async def _read(self, count: int, body: bytearray) -> None:
-        while count:
-            if len(body) == LONGEST_BODY:
-                raise NoAnswer("the answer is too long")
-            if not self._buffer:
-                await self._more()
-            piece = self._buffer[: min(count, LONGEST_BODY - len(body))]
-            del self._buffer[: len(piece)]
-            body += piece
-            count -= len(piece)
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
-    async def _until(self, end: re.Pattern[bytes]) -> str:
-        while not (found := end.search(self._buffer)):
-            if len(self._buffer) > _LONGEST_HEAD:
-                raise NoAnswer("the head of its answer is too long")
-            await self._more()
-        text = self._buffer[: found.start()].decode("latin-1").removesuffix("\r")
-        del self._buffer[: found.end()]
-        return text
+    def on_headers_complete(self) -> None:
+        self._status = self._parser.get_status_code()
 
-    def _more(self) -> asyncio.Future[None]:
-        if self._ended:
-            raise NoAnswer(self._ended)
-        self._waiter = self._loop.create_future()
-        return self._waiter
+    def on_body(self, piece: bytes) -> None:
+        self._body += piece
 
-    def _wake(self) -> None:
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+    def on_message_complete(self) -> None:
+        if self._status >= 200 and not self._answer.done():
+            self.is_reusable = self._parser.should_keep_alive() and not self._transport.get_write_buffer_size()
+            self._answer.set_result(Answer(self._status, self._headers, bytes(self._body[:LONGEST_BODY])))
 
 
 @cache
@@ -218,15 +188,3 @@ def _usual_tls() -> ssl.SSLContext:
     context = ssl.create_default_context()
     context.set_alpn_protocols(["http/1.1"])
     return context
-
-
-def _parse_head(text: str) -> tuple[str, int, dict[str, str]]:
-    first, *lines = text.split("\n")
-    if not _STATUS.match(first.removesuffix("\r")):
-        raise NoAnswer("what it sent is not HTTP/1.1")
-    headers: dict[str, str] = {}
-    for line in lines:
-        name, _, value = line.partition(":")
-        name, value = name.lower(), value.strip()
-        headers[name] = f"{headers[name]}, {value}" if headers.get(name, value) != value else value
-    return first[:8], int(first[9:12]), headers
