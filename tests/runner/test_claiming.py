@@ -238,3 +238,14 @@ def test_a_command_still_needs_the_subflow_of_a_subflow_that_has_ended(site):
     for ending, left in ((child, {parent, child, grandchild}), (grandchild, {parent})):
         site.sql("UPDATE assetd.executions SET state = 'SUCCESS', ended = now() WHERE id = $1", ending)
         assert set(needed := run(claims.needed_for(site.db, needed))) == left
+
+
+def test_slots_that_one_claim_leaves_for_the_next_do_not_go_to_a_backfill(site):
+    add(site.sql, flows(site, "live"), 50)
+    add(site.sql, flows(site, "old"), 50, backfill=True)
+    backlogs = Claimant(site).backlogs
+    run(backlogs.look(site.db))
+
+    shares = backlogs.share_out(Counter(old=1), workers=30, at_once=10)
+
+    assert [(share.flow, share.slots) for share in shares] == [("live", 10)]

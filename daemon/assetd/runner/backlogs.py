@@ -55,20 +55,22 @@ class Backlogs:
                 backlog = _joined(self.by_flow[flow], backlog)
             self.by_flow[flow] = backlog
 
-    def share_out(self, running: Counter[str], workers: int) -> list[Share]:
+    def share_out(self, running: Counter[str], workers: int, at_once: int | None = None) -> list[Share]:
         """Says how many executions to claim of which flows, given how many of each are running here.
 
         A flow that runs nothing gets one slot, a spare one if need be. Free slots then go to the flows that hold the
-        fewest. No flow gets the last sixteenth, and a backfill comes last and gets half as many.
+        fewest. No flow gets the last sixteenth, and a backfill comes last and gets half as many. Past `at_once` slots,
+        only flows that run nothing get one.
         """
         held = running.copy()
         spare, most = _spare(workers), _most_for_one_flow(workers)
+        full = min(workers, running.total() + (at_once or workers))
         live = [flow for flow, backlog in self.by_flow.items() if backlog.is_live]
         backfills = [flow for flow, backlog in self.by_flow.items() if not backlog.is_live]
         for flows, most_each in ((self._in_turn(live), most), (backfills, (most + 1) // 2)):
             idle = [flow for flow in flows if flow not in held]
             held.update(idle[: max(0, workers + spare - held.total())])
-            _level(held, flows, workers - held.total(), most_each)
+            _level(held, flows, full - held.total(), most_each)
 
         slots = held - running
         overflowing = [flow for flow in live if self.by_flow[flow].overflows and flow not in slots]

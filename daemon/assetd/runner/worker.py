@@ -20,6 +20,7 @@ from assetd.storage.wakeups import POLL
 _FLUSH_SECONDS = 0.5
 _MANY_RUNS = 20
 _LOCKED_SECONDS = 0.02
+_SMALL_CLAIM = 20
 
 
 class Worker:
@@ -121,7 +122,10 @@ class Worker:
             return POLL
         wanted = await self._wanted() if self._wanted else None
         await self._backlogs.look(self._db, wanted)
-        if self._stopping or not (shares := self._backlogs.share_out(self._held(), config.workers)):
+        # Short executions that are claimed together move in step, and then the daemon and the database wait for each
+        # other. Of three groups, one can run while another is saved and the third is claimed.
+        at_once = max(config.workers // 3, _SMALL_CLAIM)
+        if self._stopping or not (shares := self._backlogs.share_out(self._held(), config.workers, at_once)):
             return POLL
         with self.reserving(Counter({share.flow: share.slots for share in shares})):
             claimed = await claims.claim(
@@ -130,6 +134,8 @@ class Worker:
         self.start(claimed)
         if not claimed:  # Another daemon was faster, or has it locked.
             return _LOCKED_SECONDS
+        if len(claimed) >= at_once:
+            return 0
         # What one flow has left of its share may go to another, or to its own backfill.
         backlogs = self._backlogs.by_flow
         others_wait = len(backlogs) > 1 or backlogs[shares[0].flow].backfill
