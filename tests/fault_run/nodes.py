@@ -45,6 +45,8 @@ class Daemon:
         self.is_outdated = False
         """Whether a newer daemon was started during its life, whose migration may stop it."""
         self.bad_lines = []
+        self.taken = Counter()
+        """The executions that it has started or resumed, by flow, as far as its log has been read."""
         self._events = Counter()
         self._address = None
         self._read = 0
@@ -64,7 +66,9 @@ class Daemon:
         logged = orjson.loads(line) if line.startswith(b"{") else {"event": "not JSON"}
         event = logged["event"]
         self._events[event] += 1
-        if event == "daemon.ready":
+        if event in ("execution.started", "execution.resumed"):
+            self.taken[logged["flow"]] += 1
+        elif event == "daemon.ready":
             self._address = urlsplit(logged["url"]).netloc
         is_expected = event == "daemon.crashed" and self.is_outdated  # So the first release stops on a newer schema.
         if (event.endswith((".crashed", "not JSON")) and not is_expected) or SECRET.encode() in line:
@@ -137,6 +141,11 @@ class Node:
             return answers()[0] > before[0]
 
         wait_for(is_reloaded, TIMEOUT)
+
+    def taken(self, flow):
+        for daemon in self.daemons:
+            daemon.events()
+        return sum(daemon.taken[flow] for daemon in self.daemons)
 
     def ended_by_themselves(self):
         """Waits for all of its daemons to end."""

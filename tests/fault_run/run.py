@@ -16,6 +16,7 @@ from fault_run.clients import Consumer, Senders, Sink
 from fault_run.nodes import TIMEOUT, Node, unpack
 from fault_run.verdict import judge
 from fault_run.workload import PIECE, batches, first_flows, later_flows
+from support.api import ACTIONS, Api
 from support.postgres import Sql
 from support.relay import Relay
 from support.s3 import S3
@@ -24,6 +25,8 @@ from support.standby import Pair
 from support.waiting import wait_for
 
 FAULTS = ("kill", "stop", "freeze", "deploy", "crash_postgres", "fail_over", "cut_connections", "fail_sink", "kill_s3")
+BACKLOG = 5000
+"""How far the reports may be ahead of their executions. With no limit, the faults would end long before the work."""
 BEFORE_UPGRADE = 0.2
 """The share of the faults that strike the old release."""
 
@@ -203,6 +206,7 @@ class FaultRun:
         for step, share in zip(steps, starmap(range, pairwise(bounds)), strict=True):
             if self.first_full is None and self.upgraded:
                 self.first_full = share.start
+            self._wait_for_executions(share.start - BACKLOG)
             earlier = len(sent)
             sent += [self._jobs.submit(self.senders.send, one, self.first_full is None) for one in batches(share)]
             # Each fault strikes somewhere in its share of the reports, or in the work that they cause.
@@ -213,17 +217,24 @@ class FaultRun:
         for batch in sent:
             batch.result(TIMEOUT)
 
+    def _wait_for_executions(self, count):
+        wait_for(lambda: sum(node.taken("acme.react") for node in self.nodes) >= count or time.sleep(0.2), TIMEOUT)
+
     def _finish(self):
         """Lets the daemons do all that is left, and stops them."""
         for node in self.nodes:
             node.ready()
-        wait_for(self._is_settled, TIMEOUT)
+        api = Api(self.nodes[0].daemon.process)
+        wait_for(lambda: _is_settled(api) or time.sleep(0.5), TIMEOUT)
         self.site.cli("catch-up", status=None)
         for node in self.nodes:
             node.end(signal.SIGTERM)
         self.ended_by_themselves = [log for node in self.nodes for log in node.ended_by_themselves()]
 
-    def _is_settled(self):
-        time.sleep(1)
-        [status] = self.site.json("status")
-        return not any(stage["lag"] for stage in (status["inbox"], status["triggers"], *status["exporters"]))
+
+def _is_settled(api):
+    answer = api("GET", f"{ACTIONS}/status.show", status=None)
+    if answer.status == 503:
+        return False
+    status = answer.json
+    return not any(stage["lag"] for stage in (status["inbox"], status["triggers"], *status["exporters"]))
