@@ -234,3 +234,20 @@ def test_a_batch_that_outgrows_its_room_while_its_events_are_stored_leaves_no_ga
     assert [receipt.position for receipt in run(catalog.report(reports, Actor()))] == list(range(1, 401))
     assert site.sql("SELECT count(*), max(position) FROM assetd.asset_events") == [{"count": 800, "max": 800}]
     assert site.sql.value("SELECT count(DISTINCT time) FROM assetd.asset_events") > 1
+
+
+def test_storing_a_link_does_not_read_its_whole_bundle_with_a_plan_that_was_made_while_there_were_none(connect):
+    catalog = connect()
+    run(write(catalog))
+    change = recording([validate(Report, report(inputs=[{"id": f"in{n}"} for n in range(600)]))], Actor())
+    sql = (
+        "SELECT sum(pg_stat_get_xact_tuples_returned(indexrelid)) FROM pg_index WHERE indrelid = $table::text::regclass"
+    )
+
+    async def links_read():
+        async with catalog.db.transaction() as tx:
+            async with catalog.ledger(tx, [change]) as ledger:
+                change.apply(ledger)
+            return await tx.value(sql, table="assetd.links")
+
+    assert run(links_read()) < 2000

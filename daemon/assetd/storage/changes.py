@@ -94,6 +94,7 @@ async def store_unless_overtaken(db: Queries, changes: Changes, last_change: dat
 # One statement for all these tables, because each round trip is made under the lock that every writer waits for.
 # Every change makes the head's time later, so a time that has not moved proves that the catalog is as it was read.
 # Nothing is written unless `head` has a row. `last_change` is null for a caller that holds the lock.
+# A link is sought with >=, since for = a plan that was made while there were none may read its whole bundle.
 _WRITE = """
 WITH head AS (
     UPDATE assetd.head SET event = $last_event, lineage = $last_lineage, time = $now
@@ -142,8 +143,11 @@ WITH head AS (
         $link_ran::text::timestamptz[]
     ) AS new (asset_id, output, bundle, namespace, flow_id, task_id, revision, ran)
     WHERE (TABLE head) AND (
-        SELECT new.ran IS NULL AND seen >= $fresh_since AND revision >= new.revision FROM assetd.links
-        WHERE (asset_id, output, bundle, task_id) = (new.asset_id, new.output, new.bundle, new.task_id)
+        SELECT (output, bundle, task_id) = (new.output, new.bundle, new.task_id)
+            AND new.ran IS NULL AND seen >= $fresh_since AND revision >= new.revision
+        FROM assetd.links
+        WHERE asset_id = new.asset_id AND (output, bundle, task_id) >= (new.output, new.bundle, new.task_id)
+        ORDER BY output, bundle, task_id LIMIT 1
     ) IS NOT TRUE
     ON CONFLICT (asset_id, output, bundle, task_id) DO UPDATE SET
         seen = excluded.seen, revision = greatest(kept.revision, excluded.revision),
