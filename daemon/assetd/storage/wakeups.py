@@ -4,7 +4,6 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 import anyio
@@ -33,9 +32,25 @@ POLL = 2.0
 """Seconds between two polls of an idle loop."""
 
 
-@dataclass(eq=False)
 class _Loop:
-    woken: anyio.Event = field(default_factory=anyio.Event)
+    """A bare future and a timer. Each report passes through here, and an event in a cancel scope costs far more."""
+
+    def __init__(self) -> None:
+        self._woken: asyncio.Future[None] = asyncio.Future()
+
+    def wake(self) -> None:
+        if not self._woken.done():
+            self._woken.set_result(None)
+
+    async def rest(self, seconds: float) -> None:
+        """Waits that long, unless it is woken, or has been since its last rest."""
+        if seconds > 0 and not self._woken.done():
+            timer = asyncio.get_running_loop().call_later(seconds, self.wake)
+            try:
+                await self._woken
+            finally:
+                timer.cancel()
+        self._woken = asyncio.Future()
 
 
 class Wakeups:
@@ -51,11 +66,7 @@ class Wakeups:
         self._loops[topic].add(loop)
         try:
             while True:
-                loop.woken = anyio.Event()
-                pause = await self._db.with_retries(step)
-                if pause > 0 and not loop.woken.is_set():
-                    with anyio.move_on_after(pause):
-                        await loop.woken.wait()
+                await loop.rest(await self._db.with_retries(step))
         finally:
             self._loops[topic].discard(loop)
 
@@ -74,7 +85,7 @@ class Wakeups:
         """Wakes this process's loop for the topic, and says whether it has one."""
         loops = self._loops.get(topic, ())
         for loop in loops:
-            loop.woken.set()
+            loop.wake()
         return bool(loops)
 
     def notify_here_in(self, topic: Topic, seconds: float) -> None:
