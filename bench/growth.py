@@ -96,7 +96,7 @@ def growth(rig):
         )
 
 
-def _cpu_seconds(process):
+def cpu_seconds(process):
     """The CPU time that a process has used. /proc counts in ticks of 10 ms, which is too coarse for an idle one."""
     clock = ctypes.c_int()
     failed = ctypes.CDLL(None).clock_getcpuclockid(process.pid, ctypes.byref(clock))
@@ -115,9 +115,9 @@ def idle(rig):
         peer = rig.peer("pgqueuer", url, f"{rig.sink.url}/peer")
         run(rig.sink.time("/peer", queries.enqueue("webhook", PAYLOAD)))
     time.sleep(2)
-    before = _cpu_seconds(daemon)
+    before = cpu_seconds(daemon)
     time.sleep(seconds)
-    share, held = (_cpu_seconds(daemon) - before) / seconds * 100, memory(daemon, "VmRSS")
+    share, held = (cpu_seconds(daemon) - before) / seconds * 100, memory(daemon, "VmRSS")
     theirs = memory(peer, "VmRSS") if rig.baselines else SKIPPED
     yield Row(
         "An idle daemon's memory", held, f"{held:.0f} MB", f"pgqueuer: {theirs:.0f} MB", held / theirs, at_most=1.5

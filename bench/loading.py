@@ -3,6 +3,7 @@
 import json
 import time
 
+from bench.growth import cpu_seconds
 from bench.rig import SKIPPED, Row, ms
 from support.site import LOG, on_events, table
 
@@ -26,18 +27,23 @@ def _write(site, shape, count, message="Hello"):
         site.write(f"flows/{n}.yml", json.dumps(flow, indent=1))
 
 
-def _seconds(work):
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
-
-
 def _started(rig, shape, count):
-    """A site whose daemon is running, and the seconds that it took to start."""
+    """A site whose daemon is running, and the CPU seconds that it took to start."""
     site = rig.site()
     _write(site, shape, count)
-    site.cli("migrate")
-    return site, _seconds(site.daemon)
+    return site, _settled(site.daemon())
+
+
+def _settled(daemon):
+    """The daemon's CPU seconds so far. Its loops read the triggers just after it has logged that it is ready."""
+    time.sleep(0.5)
+    return cpu_seconds(daemon)
+
+
+def _reloaded(daemon):
+    before = cpu_seconds(daemon)
+    daemon.reload()
+    return _settled(daemon) - before
 
 
 def loading(rig):
@@ -53,15 +59,15 @@ def loading(rig):
         less = alone(shape, few) - fixed if rig.baselines else SKIPPED
         site, whole = _started(rig, shape, many)
         more = whole - fixed
-        work, beside = f"Starting with {many:,} flows in {shape}, for each flow", f"{few:,}: {ms(less / few)}"
+        work, beside = f"CPU to start with {many:,} flows in {shape}, for each flow", f"{few:,}: {ms(less / few)}"
         yield Row(work, more / many, ms(more / many), beside, more / many / (less / few), at_most=1.5)
         if shape != "one namespace":
             site.process.stop()
 
     site.write("flows/0.yml", (site.home / "flows/0.yml").read_text().replace("Hello", "Goodbye"))
-    one = _seconds(site.process.reload)
+    one = _reloaded(site.process)
     _write(site, shape, many, "Hello again")
-    every = _seconds(site.process.reload)
+    every = _reloaded(site.process)
     yield Row(
-        f"Reloading {many:,} flows, one file changed", one, ms(one), f"all: {ms(every)}", one / every, at_most=0.25
+        f"CPU to reload {many:,} flows, one file changed", one, ms(one), f"all: {ms(every)}", one / every, at_most=0.25
     )
