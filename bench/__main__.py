@@ -4,6 +4,7 @@ import platform
 
 from bench import (
     commands,
+    daemons,
     fairness,
     growth,
     limits,
@@ -51,14 +52,15 @@ BENCHMARKS = {
     "waiting-flows": fairness.waiting_flows,
     "open-transaction": fairness.open_transaction,
     "subflows": fairness.subflows,
+    "daemons": daemons.daemons,
     "commands": commands.commands,
     "limits": limits.limits,
     "soak": soak.soak,
 }
 ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
-ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages", "searching", "soak")
+ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages", "searching", "daemons", "soak")
 ONCE = ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers", "poll-bucket", "poll-directory")
-ONCE += ("loading", "pages", "searching", "soak")
+ONCE += ("loading", "pages", "searching", "daemons", "soak")
 ONCE += ("slow-flows", "many-flows", "waiting-flows", "open-transaction", "subflows")
 """These take minutes."""
 

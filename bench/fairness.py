@@ -59,10 +59,11 @@ def _hooks(rig, path, count, **properties):
 
 
 class SlowEndpoint:
-    """Takes 12 s to answer. With `fails_once` it first answers 500 to each path."""
+    """Takes its time to answer. With `fails_once` it first answers 500 to each path."""
 
-    def __init__(self, fails_once):
+    def __init__(self, seconds, fails_once=False):
         self.held = 0
+        self._seconds = seconds
         self._fails_once = fails_once
         self._paths = set()
         self._server = run(asyncio.start_server(self._answer, "127.0.0.1", 0, backlog=1024))
@@ -74,14 +75,14 @@ class SlowEndpoint:
         self._paths.add(path)
         if not fails:
             self.held += 1
-            await asyncio.sleep(12)
+            await asyncio.sleep(self._seconds)
         writer.write(b"HTTP/1.1 %d X\r\nContent-Length: 0\r\nConnection: close\r\n\r\n" % (500 if fails else 200))
         writer.close()
 
 
 def slow_flows(rig):
     def beside(work, flows, each, fails_once=False):
-        endpoint = SlowEndpoint(fails_once)
+        endpoint = SlowEndpoint(12, fails_once)
         retry = {"type": "constant", "interval": "PT1S"}
         call = task("call", "core.http.Request", uri=endpoint.url + "/{{ execution.id }}", retry=retry)
         slow, names = _hooks(rig, "slow", flows, tasks=[call])

@@ -88,9 +88,9 @@ class Rig:
     def size(self, count):
         return max(10, int(count * self._scale))
 
-    def site(self):
+    def site(self, database=None):
         """With the default settings, and a listener."""
-        site = Site(self._home / str(len(self._sites)), self.server.url(self.server.create()))
+        site = Site(self._home / str(len(self._sites)), database or self.server.url(self.server.create()))
         site.command = [self._python, "-m", "assetd"]
         site.port = free_port()
         site.configure(lease="PT10S", http={"listen": f"127.0.0.1:{site.port}"})

@@ -13,7 +13,7 @@ TABLES = ("assets", "asset_events", "lineage_events", "links", "jobs", "receipts
 """All that these reports fill, but for what a trigger fills, as it does under `COPY`."""
 
 
-async def _post_all(clients, bodies):
+async def post_all(clients, bodies):
     async def post(client):
         for body in queue:
             await client.report(body)
@@ -34,7 +34,7 @@ def _ingest(rig, work, count, tables, target):
     daemon = site.daemon()
     reports = [numbered(n, tables) for n in range(count)]
     bodies = [json.dumps(reports[n : n + 1000]).encode() for n in range(0, count, 1000)]
-    ours = run(_post_all([rig.client(site) for _ in range(4)], bodies))
+    ours = run(post_all([rig.client(site) for _ in range(4)], bodies))
     daemon.stop()
     return rates(work, count, ours, "`COPY`", _copy_in(site, rig.site()) if rig.baselines else SKIPPED, target)
 
@@ -55,7 +55,7 @@ def _copy_in(site, empty):
 def clients(rig):
     def rate(clients, count):
         bodies = [json.dumps(numbered(next(numbers))).encode() for _ in range(count)]
-        return count / run(_post_all([rig.client(site) for _ in range(clients)], bodies))
+        return count / run(post_all([rig.client(site) for _ in range(clients)], bodies))
 
     site, numbers = rig.site(), itertools.count()
     site.daemon()
