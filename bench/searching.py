@@ -28,7 +28,7 @@ IS_INDEXED = """
     SELECT NOT EXISTS (TABLE assetd.unindexed) AND (SELECT max(first) FROM assetd.usage_tags) > event - 128
     FROM assetd.head
 """
-LATENESS = "SELECT extract(epoch FROM created - tick)::float FROM assetd.executions WHERE flow LIKE 'acme.clock%'"
+LATENESS = "SELECT created - tick AS late FROM assetd.executions WHERE trigger_id = 'clock'"
 _SECONDS = 6
 
 
@@ -51,17 +51,17 @@ def _filled(rig, assets):
     return site
 
 
-def _lateness(site, **freshness):
+def _lateness(site, name, **freshness):
     """How late the latest tick is of a Schedule for each second, while ten FreshnessTriggers check."""
     common = [{"field": "layer", "value": "staging"}]
     check = task("fresh", "kestra.ee.assets.FreshnessTrigger", metadataQuery=common, **freshness)
     clock = task("clock", "core.trigger.Schedule", cron="* * * * * *", withSeconds=True)
-    flows = [{"id": f"fresh_{n}", "triggers": [check]} for n in range(10)] + [{"id": "clock", "triggers": [clock]}]
+    flows = [{"id": f"{name}_{n}", "triggers": [check]} for n in range(10)] + [{"id": name, "triggers": [clock]}]
     site.write("flows/timed.yml", json.dumps([{"namespace": "acme", "tasks": [LOG], **one} for one in flows]))
     site.reload()
     time.sleep(_SECONDS)
     wait_for(lambda: len(site.sql(LATENESS)) >= _SECONDS, 120)
-    late = max(row[0] for row in site.sql(LATENESS))
+    late = max(row["late"] for row in site.sql(LATENESS)).total_seconds()
     site.write("flows/timed.yml", json.dumps({"id": "idle", "namespace": "acme", "tasks": [LOG]}))
     site.reload()
     site.settle()
@@ -88,5 +88,5 @@ def searching(rig):
         yield max((row(f"{work}, among {among}", medians(path), 3) for path in paths), key=lambda one: one.ratio)
     loads = {"none": {"maxStaleness": "P1D", "interval": "PT2S"}, "all": {"maxStaleness": "PT1S"}}
     for stale, freshness in loads.items():
-        late = {name: _lateness(site, **freshness) for name, site in sites.items()}
+        late = {name: _lateness(site, stale, **freshness) for name, site in sites.items()}
         yield row(f"A Schedule's latest tick, beside ten FreshnessTriggers over {among}, {stale} stale", late, 2)

@@ -11,7 +11,7 @@ from assetd.model.filters import Condition
 from assetd.model.times import iso, parse_time
 from assetd.storage import events, head, tags
 from assetd.storage.database import Database
-from assetd.storage.events import BLOCK, RUN_FIELDS, Usage
+from assetd.storage.events import BLOCK, RUN_FIELDS, Usage, UsageSearch
 
 _BLOCKS_AT_ONCE = 8
 
@@ -24,22 +24,21 @@ async def newest_first(
     None is left out that, as the actor sees it, passes the conditions and has the words in its asset's lower-case id.
     """
     conditions = [one for one in where if _is_judged_as_stored(one, actor)]
-    if actor.scope is None:
-        conditions += [Condition(field="q", type="CONTAINS", value=word) for word in words]
+    wanted = UsageSearch(conditions, words if actor.scope is None else ())
     positions = await _positions(db, [one for one in where if one.field == "created"])
     query = "" if asset_id else tags.usage_query(conditions)
     indexed_before = await tags.usages_indexed_before(db) if query else 0
 
     unindexed = range(max(positions.start, indexed_before), positions.stop)
     while unindexed:
-        found, read_to = await events.usages(db, conditions, asset_id, unindexed)
+        found, read_to = await events.usages(db, wanted, asset_id, unindexed)
         yield found
         unindexed = range(unindexed.start, read_to or 0)
 
     before = min(indexed_before, positions.stop)
     while before > positions.start and (blocks := await tags.usage_blocks(db, query, before)):
         for some in batches((first for first in blocks if first + BLOCK > positions.start), _BLOCKS_AT_ONCE):
-            yield (await events.usages_in_blocks(db, conditions, some)).found
+            yield (await events.usages_in_blocks(db, wanted, some)).found
         before = blocks[-1]
 
 

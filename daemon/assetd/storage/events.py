@@ -15,7 +15,7 @@ from assetd.model.values import Json
 from assetd.storage.conditions import described, verdict
 from assetd.storage.connection import Row
 from assetd.storage.names import known_as, resolved
-from assetd.storage.queries import Queries
+from assetd.storage.queries import Queries, holding
 from assetd.storage.scopes import in_scope
 
 # The columns of an event `e`, with only the id and the namespace of its asset.
@@ -52,9 +52,16 @@ class Usage(NamedTuple):
     """The first keys of the lineage event, which name the run."""
 
 
+class UsageSearch(NamedTuple):
+    conditions: Sequence[Condition]
+    """On `assetId` and on `RUN_FIELDS`."""
+    words: Sequence[str]
+    """Each is part of the asset's id in lower case."""
+
+
 class Usages(NamedTuple):
     found: list[Usage]
-    """Those that may pass the conditions, newest first."""
+    """Those that may pass the search, newest first."""
     read_to: int | None
     """The position of the oldest event that was looked at, if there was any."""
 
@@ -204,30 +211,26 @@ async def causes(db: Queries, execution_id: str, limit: int | None, *, briefly: 
     return [*map(asset_event, reversed(await db.fetch(sql, id=execution_id, limit=limit)))]
 
 
-async def usages(db: Queries, conditions: Sequence[Condition], asset_id: str | None, positions: range) -> Usages:
+async def usages(db: Queries, wanted: UsageSearch, asset_id: str | None, positions: range) -> Usages:
     """The usages among the last 500 events at these positions, of an asset or of any."""
     looked_at = f"""
         SELECT * FROM assetd.asset_events e WHERE position >= $start AND position < $stop {_of_asset(asset_id)}
         ORDER BY position DESC LIMIT 500
     """
-    return await _usages(db, looked_at, conditions, asset_id=asset_id, start=positions.start, stop=positions.stop)
+    return await _usages(db, looked_at, wanted, asset_id=asset_id, start=positions.start, stop=positions.stop)
 
 
-async def usages_in_blocks(db: Queries, conditions: Sequence[Condition], firsts: Sequence[int]) -> Usages:
+async def usages_in_blocks(db: Queries, wanted: UsageSearch, firsts: Sequence[int]) -> Usages:
     looked_at = f"""
         SELECT e.* FROM unnest($firsts::bigint[]) first, LATERAL (
             SELECT * FROM assetd.asset_events WHERE position >= first AND position < first + {BLOCK} OFFSET 0
         ) e
     """
-    return await _usages(db, looked_at, conditions, firsts=firsts)
+    return await _usages(db, looked_at, wanted, firsts=firsts)
 
 
-async def _usages(db: Queries, looked_at: str, conditions: Sequence[Condition], **arguments: object) -> Usages:
-    """The conditions may be on `assetId`, on that in lower case as `q`, and on `RUN_FIELDS`."""
-    value = """
-        CASE c.key[1] WHEN 'assetId' THEN to_json(e.asset_id) WHEN 'q' THEN to_json(lower(e.asset_id))
-        ELSE l.run::json #> c.key END
-    """
+async def _usages(db: Queries, looked_at: str, wanted: UsageSearch, **arguments: object) -> Usages:
+    value = "CASE c.key[1] WHEN 'assetId' THEN to_json(e.asset_id) ELSE l.run::json #> c.key END"
     # The inner LIMIT keeps a plan that was made for a small table from joining both logs whole.
     sql = f"""
         WITH looked_at AS ({looked_at})
@@ -236,9 +239,9 @@ async def _usages(db: Queries, looked_at: str, conditions: Sequence[Condition], 
             FROM looked_at e, LATERAL (
                 SELECT time, {RUN_OF_LINEAGE} AS run FROM assetd.lineage_events WHERE position = e.lineage LIMIT 1
             ) l
-            WHERE e.lineage IS NOT NULL AND {verdict(value)} IS NOT FALSE
+            WHERE e.lineage IS NOT NULL AND lower(e.asset_id) LIKE ALL ($patterns) AND {verdict(value)} IS NOT FALSE
         ) found ON true
         ORDER BY position DESC
     """
-    rows = await db.fetch(sql, conditions=described(conditions), **arguments)
+    rows = await db.fetch(sql, conditions=described(wanted.conditions), patterns=holding(wanted.words), **arguments)
     return Usages([Usage._make([*fields, orjson.loads(run)]) for _, *fields, run in rows if run], rows[0][0])

@@ -81,7 +81,8 @@ async def few_assets(db: Queries, wanted: AssetSearch) -> list[str] | None:
     choices = [_by_value(one.field, one) for one in wanted.where if one.field in _OWN_FIELDS]
     choices += map(_by_metadata, wanted.metadata_query)
     if wanted.namespace:
-        choices.append([_quoted(f"namespace={wanted.namespace}") + ":*" * wanted.include_child_namespaces])
+        children = [_quoted(f"namespace={wanted.namespace}.") + ":*"] if wanted.include_child_namespaces else []
+        choices.append([_quoted(f"namespace={wanted.namespace}"), *children])
     if len(types := [wanted.asset_type] if wanted.asset_type else wanted.types) <= _MOST_ASKED:
         choices.append([_quoted(f"type={one}") for one in types])
     if not (query := _all_of(choices)):

@@ -89,7 +89,7 @@ async def search(call: Call) -> web.StreamResponse:
     """Search the assets, in the order of their ids."""
     query = Search(call, ("id", "namespace", "type", "metadata", "created", "updated"))
     await query.follow_alias("id")
-    id, namespace, type = map(query.equal.get, ("id", "namespace", "type"))
+    id, type, namespace = query.equal.get("id"), query.equal.get("type"), query.equal.get("namespace", query.within)
     words, where, metadata = query.words, query.conditions, query.conditions_by_key
     try:
         found = call(

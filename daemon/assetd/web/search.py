@@ -45,6 +45,8 @@ class Search:
         self.conditions: list[Condition] = []
         self.conditions_by_key: list[Condition] = []
         """Conditions that an item which passes the filters meets: on its fields, and on its metadata or labels."""
+        self.within: str | None = None
+        """A namespace in or under which such an item lies."""
         self.words = ""
         """What the `q` filters hold. An item that passes them has all of these words."""
         self._call, self._request = call, call.request
@@ -69,6 +71,7 @@ class Search:
         if operator == "PREFIX":
             if field != "namespace":
                 raise BadInput("filters: PREFIX is for a namespace with its children. For text, use STARTS_WITH")
+            self.within = value
             self.conditions.append(Condition(field=field, type="STARTS_WITH", value=value))
             return lambda item: within(item["namespace"], value)
         if operator not in _OPERATORS:
