@@ -4,7 +4,6 @@ A tag is a short text, such as `metadata.owner=data`. Whatever passes a conditio
 asks for. The reverse need not hold, so what the tags find is judged afterwards.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -39,7 +38,7 @@ def _tags(field: str, value: Any) -> Iterator[str]:
     elif value is not None:
         yield f"{field} other"
         for key, inner in value.items() if isinstance(value, dict) else ():
-            yield from _tags(f"{field}.{key}", inner)
+            yield from _tags(f"{field}.{key}"[:_LONGEST_TAG], inner)
 
 
 def _of_asset(asset: Asset) -> str:
@@ -50,7 +49,7 @@ def _of_asset(asset: Asset) -> str:
 
 
 def _quoted(tag: str) -> str:
-    return "'" + re.sub(r"['\\]", r"\\\g<0>", tag[:_LONGEST_TAG]) + "'"
+    return "'" + tag[:_LONGEST_TAG].replace("\\", "\\\\").replace("'", "''") + "'"
 
 
 def _by_value(field: str, condition: Condition) -> list[str]:
