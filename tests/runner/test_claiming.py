@@ -77,7 +77,10 @@ def test_a_flow_that_runs_nothing_gets_a_slot_whatever_the_others_hold(site, bus
 def test_the_spare_slots_are_bounded_and_the_newest_flow_takes_turns_with_the_oldest(site, workers, most):
     worker = Claimant(site, workers)
     add(site.sql, flows(site, "many", 300), 3)
-    assert list(by_flow(worker.claim()).values()) == [1] * most
+    assert len(worker.claim()) == workers + 8
+    while worker.claim():
+        pass
+    assert list(Counter(worker.running.values()).values()) == [1] * most
     oldest = next(iter(worker.backlogs.by_flow))
     add(site.sql, flows(site, "later", 20))
     assert worker.claim() == []

@@ -3,13 +3,15 @@
 import heapq
 from collections import Counter
 from collections.abc import Sequence
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 
 from assetd.storage import claims
 from assetd.storage.claims import Backlog, Seen, Share
 from assetd.storage.queries import Queries
 
 _FEWEST_SPARE_SLOTS = 8
+_SPARE_SLOTS_AT_A_TIME = 8
+"""So a crowd of flows with short executions, which soon free their slots, leaves most spare ones to quiet flows."""
 
 
 class Backlogs:
@@ -63,33 +65,34 @@ class Backlogs:
         only flows that run nothing get one.
         """
         held = running.copy()
-        spare, most = _spare(workers), _most_for_one_flow(workers)
+        ceiling, most = _ceiling(running.total(), workers), _most_for_one_flow(workers)
         full = min(workers, running.total() + (at_once or workers))
-        live = [flow for flow, backlog in self.by_flow.items() if backlog.is_live]
-        backfills = [flow for flow, backlog in self.by_flow.items() if not backlog.is_live]
-        for flows, most_each in ((self._in_turn(live), most), (backfills, (most + 1) // 2)):
+        backfills = [flow for flow, backlog in self.by_flow.items() if backlog.backfill and not backlog.is_live]
+        for flows, most_each in ((self._live_in_turn(ceiling), most), (backfills, (most + 1) // 2)):
             idle = [flow for flow in flows if flow not in held]
-            held.update(idle[: max(0, workers + spare - held.total())])
+            held.update(idle[: max(0, ceiling - held.total())])
             _level(held, flows, full - held.total(), most_each)
 
         slots = held - running
-        overflowing = [flow for flow in live if self.by_flow[flow].overflows and flow not in slots]
+        overflowing = [flow for flow, backlog in self.by_flow.items() if backlog.overflows and flow not in slots]
         return [self._give_turn(flow, slots[flow]) for flow in [*slots, *overflowing]]
 
     def has_room(self, new: Counter[str], running: Counter[str], workers: int) -> bool:
-        """Whether `share_out` would have a slot for each of these new executions, and owe it to no older one."""
+        """Whether each of these new executions has a slot. While others wait, only idle flows do, and not the last."""
         held = running + new
         if not self.by_flow and held.total() <= workers:
             return all(held[flow] <= _most_for_one_flow(workers) for flow in new)
         are_idle = all(held[flow] == 1 and flow not in self.by_flow for flow in new)
-        others = sum(flow not in held for flow in self.by_flow)
-        return are_idle and held.total() + others <= workers + _spare(workers)
+        return are_idle and held.total() + bool(self.by_flow) <= _ceiling(running.total(), workers)
 
-    def _in_turn(self, flows: list[str]) -> list[str]:
+    def _live_in_turn(self, count: int) -> list[str]:
         """The newest flows, lest a quiet one stand behind thousands, in turn with those that have waited longest."""
+        newest, oldest = (
+            islice((flow for flow in flows if self.by_flow[flow].is_live), count)
+            for flows in (reversed(self._new), self.by_flow)
+        )
         self._new_go_first = not self._new_go_first
-        newest = [flow for flow in reversed(self._new) if self.by_flow[flow].is_live]
-        pairs = zip_longest(newest, flows) if self._new_go_first else zip_longest(flows, newest)
+        pairs = zip_longest(newest, oldest) if self._new_go_first else zip_longest(oldest, newest)
         return list(dict.fromkeys(filter(None, chain.from_iterable(pairs))))
 
     def _give_turn(self, flow: str, slots: int) -> Share:
@@ -101,8 +104,9 @@ class Backlogs:
         return Share(flow, slots, seq=0, backfill=True)
 
 
-def _spare(workers: int) -> int:
-    return max(workers, _FEWEST_SPARE_SLOTS)
+def _ceiling(running: int, workers: int) -> int:
+    """How many executions may run after the next claim, with those on spare slots."""
+    return min(workers + max(workers, _FEWEST_SPARE_SLOTS), max(workers, running) + _SPARE_SLOTS_AT_A_TIME)
 
 
 def _most_for_one_flow(workers: int) -> int:

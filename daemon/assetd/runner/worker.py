@@ -19,7 +19,7 @@ from assetd.storage.wakeups import POLL
 
 _FLUSH_SECONDS = 0.5
 _MANY_RUNS = 20
-_LOCKED_SECONDS = 0.02
+_AGAIN_SECONDS = 0.02
 _SMALL_CLAIM = 20
 
 
@@ -133,13 +133,14 @@ class Worker:
             )
         self.start(claimed)
         if not claimed:  # Another daemon was faster, or has it locked.
-            return _LOCKED_SECONDS
+            return _AGAIN_SECONDS
         if len(claimed) >= at_once:
             return 0
-        # What one flow has left of its share may go to another, or to its own backfill.
         backlogs = self._backlogs.by_flow
-        others_wait = len(backlogs) > 1 or backlogs[shares[0].flow].backfill
-        return 0 if others_wait and len(claimed) < sum(share.slots for share in shares) else POLL
+        if len(backlogs) == 1 and not backlogs[shares[0].flow].backfill:
+            return POLL
+        # What one flow has left of its share may go to another, or to its own backfill. So may further spare slots.
+        return 0 if len(claimed) < sum(share.slots for share in shares) else _AGAIN_SECONDS
 
     async def _run(self, execution: Execution) -> None:
         journal = execution.journal
