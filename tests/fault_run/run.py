@@ -69,7 +69,7 @@ class FaultRun:
 
     def _site(self, home, url):
         site = Site(home, url)
-        site.configure(lease=SHORT_LEASE, http={"listen": "127.0.0.1:0"})
+        site.configure(lease=SHORT_LEASE, workers=256, http={"listen": "127.0.0.1:0"})
         if self.buckets:
             self.buckets.give_secret(site)
         return site
