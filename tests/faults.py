@@ -22,10 +22,22 @@ from fault_run.run import fault_run
 from support.site import ROOT
 
 
+def interrupt_once():
+    """The first SIGINT or SIGTERM raises KeyboardInterrupt. A second would break off the stopping of the servers."""
+    received = []
+
+    def interrupt(number, frame):
+        received.append(number)
+        if len(received) == 1:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+
+
 def part(results, reports, faults, seed, upgrade_from):
     """Runs in a process of its own, and sends its result. The daemons' logs stay if it fails."""
-    signal.signal(signal.SIGINT, lambda *_: None)  # The first process passes it on, so that it comes only once.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_once()
     home = Path(tempfile.mkdtemp(prefix=f"assetd-faults-{seed}-"))
     try:
         result = fault_run(home, reports, faults, seed, upgrade_from)
@@ -92,7 +104,7 @@ def main():
         (share(options.reports, index), share(options.faults, index), options.seed + index, options.upgrade_from)
         for index in range(options.parts)
     ]
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_once()
     total, began = {"parts": 0, "violations": {}}, time.monotonic()
     try:
         for result in results_of(parts, options.at_once):
