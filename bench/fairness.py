@@ -88,7 +88,7 @@ def slow_flows(rig):
         slow, names = _hooks(rig, "slow", flows, tasks=[call])
         scene = Scene(rig, slow)
         scene.add(names, each)
-        wait_for(lambda: endpoint.held >= max(60, flows))
+        wait_for(lambda: endpoint.held >= max(56, flows))
         seconds = scene.latency()
         scene.daemon.kill()
         return scene.beside_idle(f"A quiet flow's latency beside {work}", seconds)

@@ -11,7 +11,7 @@ stateDir: state
 # database: postgresql://assetd@db.example.com/assetd
 
 # tenant: main
-# workers: 64      # executions running at once in each daemon, before only idle flows may start one
+# workers: 64      # the most executions that run at once in each daemon
 # lease: PT10S     # how long until a dead daemon's executions resume elsewhere
 # drain: PT30S     # how long a stop waits for running tasks
 

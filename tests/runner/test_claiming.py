@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+from assetd.runner.backlogs import Slots
 from assetd.storage import claims, executions
 from support.claiming import Claimant
 from support.postgres import Sql, run, together
@@ -64,7 +65,7 @@ def with_reads(site, work):
 def test_a_flow_that_runs_nothing_gets_a_slot_whatever_the_others_hold(site, busy_state, quiet_state):
     worker = Claimant(site, workers=16)
     add(site.sql, flows(site, "first"), 100, busy_state)
-    assert by_flow(worker.claim()) == {"first": 15}
+    assert by_flow(worker.claim()) == {"first": 14}
     add(site.sql, flows(site, "second"), 100, busy_state)
     assert by_flow(worker.claim()) == {"second": 1}
 
@@ -73,11 +74,11 @@ def test_a_flow_that_runs_nothing_gets_a_slot_whatever_the_others_hold(site, bus
     assert (by_flow(worker.claim()), worker.claim()) == ({"quiet": 1}, [])
 
 
-@pytest.mark.parametrize(("workers", "most"), [(1, 9), (64, 128)])
-def test_the_spare_slots_are_bounded_and_the_newest_flow_takes_turns_with_the_oldest(site, workers, most):
-    worker = Claimant(site, workers)
+@pytest.mark.parametrize(("settings", "most"), [({"workers": 1}, 1), ({"workers": 64}, 64), ({}, 128)])
+def test_the_spare_slots_are_bounded_and_the_newest_flow_takes_turns_with_the_oldest(site, settings, most):
+    worker = Claimant(site, **settings)
     add(site.sql, flows(site, "many", 300), 3)
-    assert len(worker.claim()) == workers + 8
+    assert len(worker.claim()) == min(most, 64)
     while worker.claim():
         pass
     assert list(Counter(worker.running.values()).values()) == [1] * most
@@ -87,15 +88,15 @@ def test_the_spare_slots_are_bounded_and_the_newest_flow_takes_turns_with_the_ol
     add(site.sql, flows(site, "quiet"))
 
     started = []
-    for id in list(worker.running)[:2]:
-        worker.finish(id)
+    for _ in range(2):
+        worker.finish(next(iter(worker.running)))
         started += by_flow(worker.claim()).elements()
 
     assert sorted(started) == [oldest, "quiet"]
 
 
 def test_free_slots_go_to_the_flow_that_holds_the_fewest_and_last_to_a_backfill(site):
-    worker = Claimant(site, workers=8)
+    worker = Claimant(site, workers=9)
     add(site.sql, flows(site, "past"), 20, backfill=True)
     assert by_flow(worker.claim()) == {"past": 4}
     add(site.sql, flows(site, "first"), 20)
@@ -249,6 +250,6 @@ def test_slots_that_one_claim_leaves_for_the_next_do_not_go_to_a_backfill(site):
     backlogs = Claimant(site).backlogs
     run(backlogs.look(site.db))
 
-    shares = backlogs.share_out(Counter(old=1), workers=30, at_once=10)
+    shares = backlogs.share_out(Counter(old=1), Slots(30, 30), at_once=10)
 
     assert [(share.flow, share.slots) for share in shares] == [("live", 10)]

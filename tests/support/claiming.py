@@ -4,24 +4,25 @@ from collections import Counter
 from datetime import timedelta
 from uuid import uuid4
 
-from assetd.runner.backlogs import Backlogs
+from assetd.config.settings import Config
+from assetd.runner.backlogs import Backlogs, Slots
 from assetd.storage import claims
 from support.postgres import run
 
 
 class Claimant:
-    def __init__(self, site, workers=10):
+    def __init__(self, site, **settings):
         self.backlogs = Backlogs()
         self.running = {}
         self._site = site
-        self._workers = workers
+        self._slots = Slots.of(Config(**settings))
 
     def claim(self):
         return run(self.claim_in(self._site.db))
 
     async def claim_in(self, db):
         await self.backlogs.look(db)
-        shares = self.backlogs.share_out(Counter(self.running.values()), self._workers)
+        shares = self.backlogs.share_out(Counter(self.running.values()), self._slots)
         claimed = await claims.claim(
             db, shares, lease=uuid4(), ttl=timedelta(minutes=1), running=list(self.running), only=None
         )

@@ -8,7 +8,7 @@ from uuid import uuid4
 import pytest
 
 from assetd.model.executions import NewExecution
-from assetd.runner.backlogs import Backlogs
+from assetd.runner.backlogs import Backlogs, Slots
 from assetd.storage import cursor
 from assetd.storage.claims import Backlog
 from support.postgres import Sql, run
@@ -92,7 +92,7 @@ def test_another_flows_backlog_is_not_read_and_holds_nothing_back(site, analysed
 def test_only_a_slot_that_is_owed_to_no_older_execution_is_room(new, running, waiting, expected):
     backlogs = Backlogs()
     backlogs.by_flow = {flow: Backlog(flow, seq=1) for flow in waiting}
-    assert backlogs.has_room(Counter(new), Counter(running), workers=16) is expected
+    assert backlogs.has_room(Counter(new), Counter(running), Slots(shared=15, total=32)) is expected
 
 
 def test_a_daemon_starts_at_once_only_as_many_as_it_has_workers_for(site):

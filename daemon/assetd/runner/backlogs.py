@@ -4,14 +4,32 @@ import heapq
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain, islice, zip_longest
+from typing import NamedTuple, Self
 
+from assetd.config.settings import Config
 from assetd.storage import claims
 from assetd.storage.claims import Backlog, Seen, Share
 from assetd.storage.queries import Queries
 
-_FEWEST_SPARE_SLOTS = 8
 _SPARE_SLOTS_AT_A_TIME = 8
 """So a crowd of flows with short executions, which soon free their slots, leaves most spare ones to quiet flows."""
+
+
+class Slots(NamedTuple):
+    """How many executions a worker may run. Those past `shared` are spare, for flows that run nothing."""
+
+    shared: int
+    total: int
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        """A `workers` that the config gives is never exceeded, since it may be what the machine can bear."""
+        workers = config.workers
+        return cls(workers - workers // 8, workers if "workers" in config.model_fields_set else 2 * workers)
+
+    def ceiling(self, running: int) -> int:
+        """How many executions may run after the next claim."""
+        return min(self.total, max(self.shared, running) + _SPARE_SLOTS_AT_A_TIME)
 
 
 class Backlogs:
@@ -57,33 +75,32 @@ class Backlogs:
                 backlog = _joined(self.by_flow[flow], backlog)
             self.by_flow[flow] = backlog
 
-    def share_out(self, running: Counter[str], workers: int, at_once: int | None = None) -> list[Share]:
+    def share_out(self, running: Counter[str], slots: Slots, at_once: int | None = None) -> list[Share]:
         """Says how many executions to claim of which flows, given how many of each are running here.
 
         A flow that runs nothing gets one slot, a spare one if need be. Free slots then go to the flows that hold the
-        fewest. No flow gets the last sixteenth, and a backfill comes last and gets half as many. Past `at_once` slots,
-        only flows that run nothing get one.
+        fewest. A backfill comes last, and gets at most half. Past `at_once` slots, only flows that run nothing get one.
         """
         held = running.copy()
-        ceiling, most = _ceiling(running.total(), workers), _most_for_one_flow(workers)
-        full = min(workers, running.total() + (at_once or workers))
+        ceiling, most = slots.ceiling(running.total()), slots.shared
+        full = min(most, running.total() + (at_once or most))
         backfills = [flow for flow, backlog in self.by_flow.items() if backlog.backfill and not backlog.is_live]
         for flows, most_each in ((self._live_in_turn(ceiling), most), (backfills, (most + 1) // 2)):
             idle = [flow for flow in flows if flow not in held]
             held.update(idle[: max(0, ceiling - held.total())])
             _level(held, flows, full - held.total(), most_each)
 
-        slots = held - running
-        overflowing = [flow for flow, backlog in self.by_flow.items() if backlog.overflows and flow not in slots]
-        return [self._give_turn(flow, slots[flow]) for flow in [*slots, *overflowing]]
+        given = held - running
+        overflowing = [flow for flow, backlog in self.by_flow.items() if backlog.overflows and flow not in given]
+        return [self._give_turn(flow, given[flow]) for flow in [*given, *overflowing]]
 
-    def has_room(self, new: Counter[str], running: Counter[str], workers: int) -> bool:
+    def has_room(self, new: Counter[str], running: Counter[str], slots: Slots) -> bool:
         """Whether each of these new executions has a slot. While others wait, only idle flows do, and not the last."""
         held = running + new
-        if not self.by_flow and held.total() <= workers:
-            return all(held[flow] <= _most_for_one_flow(workers) for flow in new)
+        if not self.by_flow and held.total() <= slots.shared:
+            return True
         are_idle = all(held[flow] == 1 and flow not in self.by_flow for flow in new)
-        return are_idle and held.total() + bool(self.by_flow) <= _ceiling(running.total(), workers)
+        return are_idle and held.total() + bool(self.by_flow) <= slots.ceiling(running.total())
 
     def _live_in_turn(self, count: int) -> list[str]:
         """The newest flows, lest a quiet one stand behind thousands, in turn with those that have waited longest."""
@@ -102,15 +119,6 @@ class Backlogs:
         if backlog.is_live:
             return Share(flow, slots, backlog.due, backlog.seq)
         return Share(flow, slots, seq=0, backfill=True)
-
-
-def _ceiling(running: int, workers: int) -> int:
-    """How many executions may run after the next claim, with those on spare slots."""
-    return min(workers + max(workers, _FEWEST_SPARE_SLOTS), max(workers, running) + _SPARE_SLOTS_AT_A_TIME)
-
-
-def _most_for_one_flow(workers: int) -> int:
-    return workers - workers // 16
 
 
 def _level(held: Counter[str], flows: Sequence[str], free: int, most: int) -> None:

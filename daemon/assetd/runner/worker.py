@@ -9,7 +9,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from assetd.model.states import State
-from assetd.runner.backlogs import Backlogs
+from assetd.runner.backlogs import Backlogs, Slots
 from assetd.runner.execution import CachedProgress, Execution
 from assetd.runner.journal import Journal, JournalWriter, LeaseLost, Release
 from assetd.runtime import Runtime
@@ -90,7 +90,7 @@ class Worker:
     def has_room(self, new: Counter[str]) -> bool:
         """Whether that many new executions of each flow may start here at once."""
         is_open = self._tasks is not None and not self._stopping
-        return is_open and self._backlogs.has_room(new, self._held(), self._runtime.config.workers)
+        return is_open and self._backlogs.has_room(new, self._held(), Slots.of(self._runtime.config))
 
     @contextmanager
     def reserving(self, slots: Counter[str]) -> Iterator[None]:
@@ -125,7 +125,7 @@ class Worker:
         # Short executions that are claimed together move in step, and then the daemon and the database wait for each
         # other. Of three groups, one can run while another is saved and the third is claimed.
         at_once = max(config.workers // 3, _SMALL_CLAIM)
-        if self._stopping or not (shares := self._backlogs.share_out(self._held(), config.workers, at_once)):
+        if self._stopping or not (shares := self._backlogs.share_out(self._held(), Slots.of(config), at_once)):
             return POLL
         with self.reserving(Counter({share.flow: share.slots for share in shares})):
             claimed = await claims.claim(
