@@ -129,6 +129,22 @@ def test_tokens_read_or_write_and_hold_their_own_locks(site):
     viewer.get(f"{ASSETS}/a", status=401)
 
 
+def test_a_reload_revokes_a_token_though_the_new_address_needs_a_restart(site):
+    daemon = listen(site, tokens=TOKENS).daemon
+    admin, viewer, nobody = Api(daemon, "all"), Api(daemon, "view"), Api(daemon)
+    viewer.get(f"{ASSETS}/search")
+
+    site.configure(http={"listen": "localhost:0", "tokens": TOKENS[:1]})
+    daemon.reload()
+    viewer.get(f"{ASSETS}/search", status=401)
+    assert daemon.logged("daemon.reloaded")[-1]["needsRestart"] == ["http"]
+
+    site.configure(http={"listen": "localhost:0"})
+    daemon.reload()
+    nobody.get(f"{ASSETS}/search", status=401)
+    admin.get(f"{ASSETS}/search")
+
+
 def test_a_limited_token_neither_sees_nor_changes_other_namespaces(site):
     site.configure(openlineage={"datasets": [{"match": "postgres://*", "idPrefix": ""}]})
     daemon = listen(site, tokens=TOKENS).daemon

@@ -181,7 +181,7 @@ class Daemon:
                 self._reload_refused = False
                 fixed = {name: getattr(self._config, name) for name in _FIXED_AT_START}
                 if _socket_of(config) != _socket_of(runtime.config):
-                    fixed["http"] = runtime.config.http
+                    fixed["http"] = _until_restart(runtime.config.http, config.http)
                 runtime.reconfigure(config.model_copy(update=fixed))
                 if self._listener:
                     self._listener.serve(runtime, worker)
@@ -211,6 +211,13 @@ async def _cancel_in_an_outage(db: Database, drain: anyio.CancelScope) -> None:
 
 def _socket_of(config: Config) -> object:
     return config.http and (config.http.listen, config.http.tls)
+
+
+def _until_restart(running: Http | None, wanted: Http | None) -> Http | None:
+    """The running socket with the new tokens. With none it keeps the old ones, since it may be open to other hosts."""
+    if running and wanted and wanted.tokens:
+        return running.model_copy(update={"tokens": wanted.tokens})
+    return running
 
 
 def _load(files: FlowFiles, config: Config) -> list[Loaded]:
