@@ -77,10 +77,11 @@ def drain(site, dispatcher=None):
 
 def tick(site, until=None):
     """Fires the schedules and freshness checks that are due."""
+    runtime = site.runtime  # Its first use waits for the loop, and so must not be made on it.
 
     async def fire():
         async with anyio.create_task_group() as tasks:
-            await Ticker(site.runtime, tasks, until).step()
+            await Ticker(runtime, tasks, until).step()
 
     run(fire())
 
