@@ -11,7 +11,7 @@ stateDir: state
 # database: postgresql://assetd@db.example.com/assetd
 
 # tenant: main
-# workers: 64      # the most executions that run at once in each daemon
+# workers: 64      # the most executions at once in each daemon; if not set, idle flows have 64 more
 # lease: PT10S     # how long until a dead daemon's executions resume elsewhere
 # drain: PT30S     # how long a stop waits for running tasks
 

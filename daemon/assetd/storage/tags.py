@@ -1,4 +1,4 @@
-"""The indexes that find assets and usages by their fields. The migration 0012 explains their tables.
+"""The indexes that find assets and usages by their fields. The migration 0010 explains their tables.
 
 A tag is a short text, such as `metadata.owner=data`. Whatever passes a condition has one of the tags that the condition
 asks for. The reverse need not hold, so what the tags find is judged afterwards.
