@@ -45,6 +45,7 @@ class Backlogs:
         """Those that have appeared since the last survey and have had no turn, oldest first."""
         self._new_go_first = False
         self._changed: set[str] = set()
+        """Those that the next look reads again, since they have had a turn or an execution has ended."""
         self._seen: Seen | None = None
         self._wants_survey = False
 
@@ -60,18 +61,20 @@ class Backlogs:
         since = None if self._wants_survey or only is not None else self._seen
         changed = self._changed
         self._seen, self._wants_survey, self._changed = None, False, set()  # A look that fails is followed by a survey.
+        # Any of them may have a backfill that was held back until now.
         known = [self.by_flow.get(flow, Backlog(flow))._replace(backfill=True) for flow in changed]
         self._seen, found = await claims.look(db, since, known, only)
 
         if since is None:
             self._new.clear()
-        for flow in (changed if since else self.by_flow.keys()) - found.keys():
+        read_in_full = changed if since else set(self.by_flow)
+        for flow in read_in_full - found.keys():
             self.by_flow.pop(flow, None)
             self._new.pop(flow, None)
         for flow, backlog in found.items():
             if flow not in self.by_flow:
                 self._new[flow] = None
-            elif since and flow not in changed:
+            elif flow not in read_in_full:
                 backlog = _joined(self.by_flow[flow], backlog)
             self.by_flow[flow] = backlog
 
@@ -95,7 +98,10 @@ class Backlogs:
         return [self._give_turn(flow, given[flow]) for flow in [*given, *overflowing]]
 
     def has_room(self, new: Counter[str], running: Counter[str], slots: Slots) -> bool:
-        """Whether each of these new executions has a slot. While others wait, only idle flows do, and not the last."""
+        """Whether each of these new executions can have a slot that is owed to no older one.
+
+        While others wait, only a flow that runs nothing can, and one slot must be left for those others.
+        """
         held = running + new
         if not self.by_flow and held.total() <= slots.shared:
             return True
@@ -103,7 +109,10 @@ class Backlogs:
         return are_idle and held.total() + bool(self.by_flow) <= slots.ceiling(running.total())
 
     def _live_in_turn(self, count: int) -> list[str]:
-        """The newest flows, lest a quiet one stand behind thousands, in turn with those that have waited longest."""
+        """The flows with live work, in the order in which they get slots.
+
+        Those that have waited longest alternate with the newest, so that a quiet flow does not stand behind thousands.
+        """
         newest, oldest = (
             islice((flow for flow in flows if self.by_flow[flow].is_live), count)
             for flows in (reversed(self._new), self.by_flow)
@@ -132,6 +141,7 @@ def _level(held: Counter[str], flows: Sequence[str], free: int, most: int) -> No
 
 
 def _joined(known: Backlog, news: Backlog) -> Backlog:
+    """A flow's backlog, with what has come since it was read."""
     return news._replace(
         due=min(filter(None, (known.due, news.due)), default=None),
         seq=min(filter(None, (known.seq, news.seq)), default=None),

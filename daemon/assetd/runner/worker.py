@@ -20,7 +20,9 @@ from assetd.storage.wakeups import POLL
 _FLUSH_SECONDS = 0.5
 _MANY_RUNS = 20
 _AGAIN_SECONDS = 0.02
+"""The pause before another claim, if the last may have left something."""
 _SMALL_CLAIM = 20
+"""So many executions are claimed at once, however few the workers are."""
 
 
 class Worker:
@@ -117,6 +119,7 @@ class Worker:
         return Counter([execution.claimed.flow for execution in self.running.values()]) + self._claiming
 
     async def _claim(self) -> float:
+        """Looks for executions, and claims and starts some. Returns the seconds until that is worth another try."""
         config = self._runtime.config
         if self._stopping:
             return POLL
@@ -137,7 +140,7 @@ class Worker:
         if len(claimed) >= at_once:
             return 0
         backlogs = self._backlogs.by_flow
-        if len(backlogs) == 1 and not backlogs[shares[0].flow].backfill:
+        if len(backlogs) == 1 and not backlogs[shares[0].flow].backfill:  # Nothing else wants a slot.
             return POLL
         # What one flow has left of its share may go to another, or to its own backfill. So may further spare slots.
         return 0 if len(claimed) < sum(share.slots for share in shares) else _AGAIN_SECONDS
