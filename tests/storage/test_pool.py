@@ -57,3 +57,11 @@ def test_connections_end_when_they_are_long_idle_and_when_the_pool_is_closed(sit
     wait_for(lambda: not is_alive(site, second))
     with pytest.raises(Unavailable):
         run(site.db.value(BACKEND))
+
+
+def test_a_connection_to_a_server_that_has_become_read_only_is_replaced(site):
+    db, write = site.db, "UPDATE assetd.cursor SET turn = 7 RETURNING turn"
+    run(db.fetch("SET default_transaction_read_only = on"))
+    with pytest.raises(Unavailable):
+        run(db.value(write))
+    assert run(db.value(write)) == 7

@@ -135,8 +135,8 @@ class Database(Queries):
                 connected = True
                 yield connection
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-            if isinstance(error, TimeoutError):
-                self._pool.expire()  # The idle ones have probably gone silent too.
+            if isinstance(error, TimeoutError | asyncpg.ReadOnlySQLTransactionError):
+                self._pool.expire()  # The others lead to the same server, and a new one may find its successor.
             revoked = self.outage.is_revoked_access(error)
             is_outage = self.id and (revoked or not connected or await self._is_another_schema(error))
             raise (self.outage.failed(error) if is_outage else self._translated(error)) from None
