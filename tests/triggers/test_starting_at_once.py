@@ -1,16 +1,19 @@
 """A daemon with room claims a trigger's executions in the statement that creates them."""
 
+import asyncio
 import signal
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
+import anyio
 import pytest
 
 from assetd.model.executions import NewExecution
 from assetd.runner.backlogs import Backlogs, Slots
 from assetd.storage import cursor
 from assetd.storage.claims import Backlog
+from assetd.storage.flows import set_paused
 from support.postgres import Sql, run
 from support.site import on_events, report, shell
 from support.waiting import wait_for
@@ -57,6 +60,33 @@ def test_a_pause_a_limit_or_an_older_execution_leaves_the_plan_to_the_queue(site
 
     assert run(store(db, "free", "held")) == []
     assert [(row["state"], row["lease"]) for row in site.executions()] == [("QUEUED", None)] * (2 + queued)
+
+
+def test_a_plan_that_waits_for_the_cursor_starts_nothing_once_a_pause_is_acknowledged(site):
+    async def pause():
+        await set_paused(db, "a", True)
+        return await db.value("SELECT count(*) FROM assetd.executions")
+
+    async def until_blocked(*tasks):
+        waiting = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+        while len(await db.fetch(waiting)) < sum(not task.done() for task in tasks):
+            await anyio.sleep(0.01)
+
+    async def race():
+        async with db.transaction() as tx:
+            await cursor.lock(tx)
+            storing = asyncio.create_task(store(db, "a"))
+            await until_blocked(storing)
+            pausing = asyncio.create_task(pause())
+            await until_blocked(storing, pausing)
+        return await storing, await pausing
+
+    db = site.db
+    site.sql(FLOW, "a", False, None)
+
+    claimed, started_before_the_pause = run(race())
+
+    assert len(claimed or ()) == started_before_the_pause
 
 
 @pytest.mark.parametrize("analysed", [False, True])

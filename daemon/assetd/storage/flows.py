@@ -148,7 +148,12 @@ async def store(tx: Transaction, revisions: Sequence[Revision], removed: Sequenc
 
 
 async def set_paused(db: Queries, key: str, paused: bool) -> None:
-    await db.fetch("UPDATE assetd.flows SET paused = $paused WHERE key = $key", key=key, paused=paused)
+    """It takes a turn of the cursor, or else a plan that waits for the cursor might start the flow after its pause."""
+    sql = """
+        WITH moved AS (UPDATE assetd.cursor SET turn = turn + 1 RETURNING turn)
+        UPDATE assetd.flows SET paused = $paused WHERE key = $key AND EXISTS (TABLE moved)
+    """
+    await db.fetch(sql, key=key, paused=paused)
 
 
 async def missing(db: Queries) -> dict[str, datetime]:
