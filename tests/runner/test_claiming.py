@@ -1,11 +1,15 @@
 """Which executions a worker claims, and how much it reads to find them. No survey comes unless a test asks for one."""
 
 from collections import Counter
+from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 
-from assetd.runner.backlogs import Slots
-from assetd.storage import claims, executions
+from assetd.model.events import Cause
+from assetd.model.groups import Group, GroupKey
+from assetd.runner.backlogs import Backlogs, Slots
+from assetd.storage import claims, cursor, executions
 from support.claiming import Claimant
 from support.postgres import Sql, run, together
 
@@ -253,3 +257,28 @@ def test_slots_that_one_claim_leaves_for_the_next_do_not_go_to_a_backfill(site):
     shares = backlogs.share_out(Counter(old=1), Slots(30, 30), at_once=10)
 
     assert [(share.flow, share.slots) for share in shares] == [("live", 10)]
+
+
+def test_a_backfill_that_live_work_awaits_is_claimed_as_live_work(site):
+    worker, flow = Claimant(site, workers=2), flows(site, "flow")
+    first, _, awaited = add(site.sql, flow, 3, backfill=True)
+    site.sql("UPDATE assetd.executions SET partition = id")
+    assert ids(worker.claim()) == [first]
+    now = site.db.now()
+    group = Group(GroupKey("later", "on", ""), now, now, Cause(now, ()), awaits=awaited)
+
+    assert run(cursor.store_plan(site.db, cursor.Plan(0, None, [], [], waiting=[group], ended=[], forced=False)))
+
+    assert ids(worker.claim()) == [awaited]
+
+
+def test_a_commands_backfill_is_not_held_back_by_ticks_that_it_does_not_run(site):
+    flow, backlogs = flows(site, "flow"), Backlogs()
+    tick, *wanted = add(site.sql, flow, 3, backfill=True)
+    site.sql("UPDATE assetd.executions SET tick = now() WHERE id = $1", tick)
+    run(backlogs.look(site.db, wanted))
+    shares = backlogs.share_out(Counter(), Slots(8, 8))
+
+    claimed = run(claims.claim(site.db, shares, lease=uuid4(), ttl=timedelta(minutes=1), running=[], only=wanted))
+
+    assert ids(claimed) == wanted

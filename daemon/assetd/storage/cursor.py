@@ -155,7 +155,7 @@ _STORE_GROUPS = """
         INSERT INTO assetd.signals (key, position) SELECT halted.id, 0 FROM moved, unnest($halted::text[]) halted (id)
         WHERE halted.id = ANY ($awaited::text[]) OR (SELECT true FROM assetd.groups WHERE awaits = halted.id LIMIT 1)
     ), promoted AS (
-        UPDATE assetd.executions SET backfill = false WHERE id = ANY (ARRAY(
+        UPDATE assetd.executions SET backfill = false, offered = DEFAULT WHERE id = ANY (ARRAY(
             SELECT id FROM assetd.executions
             WHERE id = ANY ($awaited) AND backfill AND partition IS NOT NULL AND started IS NULL AND ended IS NULL
                 AND EXISTS (TABLE moved)
