@@ -47,7 +47,8 @@ ALTER TABLE assetd.links
     DROP CONSTRAINT links_pkey,
     ADD PRIMARY KEY (asset_id, output, bundle, task_id);
 CREATE INDEX ON assetd.links (namespace, flow_id) WHERE declared;
-UPDATE assetd.links l SET revision = f.revision FROM assetd.flows f WHERE (f.namespace, f.id) = (l.namespace, l.flow_id);
+UPDATE assetd.links l SET revision = f.revision
+FROM assetd.flows f WHERE (f.namespace, f.id) = (l.namespace, l.flow_id);
 
 ALTER TABLE assetd.flows ADD COLUMN reporting text[];  -- the ids of its tasks that have an `assets` block
 

@@ -1,4 +1,5 @@
--- Null for an asset that has only been read. One that was written under an older schema counts as written from the start.
+-- Null for an asset that has only been read. One that was written under an older schema counts as written from the
+-- start.
 ALTER TABLE assetd.assets ADD COLUMN writes json DEFAULT '[0]';
 ALTER TABLE assetd.assets ALTER COLUMN writes DROP DEFAULT;
 UPDATE assetd.assets SET writes = NULL
@@ -140,7 +141,8 @@ ALTER TABLE assetd.firings
     ADD PRIMARY KEY (position, flow, trigger_id, forced, partition);
 
 -- `watches` says that it has holds which signals lift. Without such a trigger, hardly any are written.
-ALTER TABLE assetd.triggers DROP COLUMN waiting, ADD COLUMN watches boolean NOT NULL DEFAULT false, ADD COLUMN memo json;
+ALTER TABLE assetd.triggers DROP COLUMN waiting,
+    ADD COLUMN watches boolean NOT NULL DEFAULT false, ADD COLUMN memo json;
 UPDATE assetd.triggers SET due = NULL WHERE NOT timed;
 CREATE INDEX ON assetd.triggers (timed) WHERE watches;
 
@@ -168,7 +170,8 @@ WHERE tick IS NOT NULL AND state IN ('SUCCESS', 'WARNING');
 CREATE FUNCTION assetd.note_end() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF (NEW.partition IS NOT NULL OR NEW.tick IS NOT NULL) AND NEW.state IN ('SUCCESS', 'WARNING') THEN
-        INSERT INTO assetd.successes VALUES (NEW.flow, coalesce(NEW.partition, extract(epoch FROM NEW.tick)::bigint::text))
+        INSERT INTO assetd.successes
+        VALUES (NEW.flow, coalesce(NEW.partition, extract(epoch FROM NEW.tick)::bigint::text))
         ON CONFLICT DO NOTHING;
     END IF;
     INSERT INTO assetd.signals (key, position) SELECT NEW.id, (SELECT event FROM assetd.head WHERE one)

@@ -4,7 +4,8 @@ ALTER TABLE assetd.executions
     ADD COLUMN outputs json;  -- its flow's `outputs`, once it has succeeded
 CREATE INDEX ON assetd.executions USING gin (labels jsonb_path_ops) WHERE labels IS NOT NULL;
 
--- Who did what to an execution by hand. A group that waits has its execution's id, so a row may come before that exists.
+-- Who did what to an execution by hand. A group that waits has its execution's id, so a row may come before that
+-- exists.
 CREATE TABLE assetd.operations (
     execution_id text COLLATE "C",
     seq bigint GENERATED ALWAYS AS IDENTITY,

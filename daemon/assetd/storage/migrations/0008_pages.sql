@@ -1,7 +1,8 @@
 -- What the pages need to be as quick on a large catalog as on a small one.
 --
--- To a plan that is made while a table is tiny, all its indexes look alike, and it may read the whole of one. A predicate
--- that one of an index's columns IS NOT NULL leaves out no row, but keeps that index to the statements that name the column.
+-- To a plan that is made while a table is tiny, all its indexes look alike, and it may read the whole of one. A
+-- predicate that one of an index's columns IS NOT NULL leaves out no row, but keeps that index to the statements that
+-- name the column.
 
 -- The overview. These hold only what has failed, so work that succeeds does not write them.
 CREATE INDEX failed_by_partition ON assetd.executions (flow, coalesce(partition, ''), seq) WHERE state = 'FAILED';
@@ -111,7 +112,8 @@ BEGIN
     LOOP
         RETURN QUERY
         SELECT id FROM (
-            SELECT id, text FROM assetd.search_texts WHERE assetd.search_terms(range, namespaces, text) @@ terms OFFSET 0
+            SELECT id, text FROM assetd.search_texts
+            WHERE assetd.search_terms(range, namespaces, text) @@ terms OFFSET 0
         ) candidates
         WHERE id > after AND text LIKE ALL (patterns) ORDER BY id LIMIT most;
         GET DIAGNOSTICS taken = ROW_COUNT;
