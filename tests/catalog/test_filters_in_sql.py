@@ -11,12 +11,15 @@ from assetd.catalog.usages import newest_first
 from assetd.model.actors import Actor
 from assetd.model.filters import AssetSearch, Comparison, Condition
 from assetd.model.problems import validate
+from assetd.service.retention import Retention
 from assetd.storage import assets as stored_assets
 from assetd.storage import events, tags
 from assetd.storage import search as stored
 from support.lineage import apply
 from support.postgres import run
-from support.site import report, table
+from support.site import on_events, report, table
+from support.storage import age_history
+from support.triggers import drain, load_triggers
 
 NUMBERS = [0, 5, -5, 10, 2**64 - 1, 5.0, 0.1, -0.0, 1e16, 1e-7, 1e300]
 TEXTS = ["", "5", "05", "+5", "5.0", "5\n", "1e16", "1e+16", "1e9999", "1e99999", "\N{ARABIC-INDIC DIGIT SEVEN}"]
@@ -149,6 +152,22 @@ def test_a_search_finds_exactly_the_usages_that_pass_its_conditions(site, actor)
         passing = [one for one in every if all(condition.check(one).holds for condition in where)]
         expected = [one for one in passing if id in (None, one["assetId"])]
         assert site.call(assets.usages, id, where=where, actor=actor) == expected, where
+
+
+def test_the_index_of_usages_keeps_only_the_blocks_in_which_retention_has_left_an_event(site):
+    load_triggers(site, on_events(allOf=["orders", "returns"]))
+    apply(site, report("orders"), *(report(f"old{n}") for n in range(200)))
+    drain(site)
+    age_history(site, 100)
+    apply(site, *(report("new", flowId="late") for _ in range(100)))
+    index(site)
+
+    run(Retention(site.runtime).sweep())
+    index(site)
+
+    # A group holds the first event. The young ones begin at 403, and the last block is not complete.
+    assert [row["first"] for row in site.sql("TABLE assetd.usage_tags ORDER BY first")] == [0, 384, 448, 512]
+    assert len(site.call(assets.usages, where=[Condition(field="flowId", value="late")])) == 100
 
 
 def test_a_selective_search_reads_only_a_few_rows(site):

@@ -38,6 +38,7 @@ class Retention:
         if keep.events:
             await retention.delete_given_up(self._db, now - keep.events)
             removed["events"] = await retention.delete_events(self._db, now - keep.events)
+            await retention.delete_usage_tags(self._db, now - keep.events)
             passed_by_all = min((one.place for one in await exporter_positions(self._db)), default=Place(LAST, LAST))
             removed["lineage"] = await retention.delete_lineage(self._db, now - keep.events, passed_by_all.position)
             removed["received"] += await received.delete_old(self._db, now - keep.events, passed_by_all)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from assetd.storage import head
+from assetd.storage.events import BLOCK, position_before
 from assetd.storage.queries import Queries
 from assetd.storage.started_runs import is_going
 
@@ -53,6 +55,19 @@ async def delete_events(db: Queries, before: datetime) -> int:
         [(count, after)] = await db.fetch(sql, before=before, after=after)
         total += count
     return total
+
+
+async def delete_usage_tags(db: Queries, before: datetime) -> None:
+    """Deletes the tags of the old blocks that have no event left. One that waits in a group keeps only its own."""
+    sql = f"""
+        DELETE FROM assetd.usage_tags WHERE first = ANY (ARRAY(
+            SELECT first FROM assetd.usage_tags WHERE first <= $up_to AND (
+                SELECT true FROM assetd.asset_events WHERE position >= first AND position < first + {BLOCK} LIMIT 1
+            ) IS NULL
+            ORDER BY first LIMIT 1000
+        ))
+    """
+    await _until_none(db, sql, up_to=await position_before(db, before, (await head.read(db)).event))
 
 
 async def delete_past_facts(db: Queries, run_timeout: timedelta) -> None:

@@ -140,16 +140,14 @@ async def store(tx: Transaction, assets: Sequence[Asset]) -> None:
 
 
 async def index_usages(tx: Transaction) -> bool:
-    """Indexes the next blocks of events, forgets those that retention has passed, and says whether more may follow.
+    """Indexes the next blocks of events, and says whether more may follow.
 
     The transaction must hold the indexer's lock.
     """
     fields = ", ".join(f'"{field}" text' for field in RUN_FIELDS)
     tags = ", ".join(f"""left('{field}=' || "{field}", {_LONGEST_TAG})""" for field in RUN_FIELDS)
     sql = f"""
-        WITH forgotten AS (
-            DELETE FROM assetd.usage_tags WHERE first <= (SELECT min(position) FROM assetd.asset_events) - {BLOCK}
-        ), next AS (
+        WITH next AS (
             SELECT min(position) / {BLOCK} * {BLOCK} AS start FROM assetd.asset_events
             WHERE position >= (SELECT coalesce(max(first) + {BLOCK}, 0) FROM assetd.usage_tags)
         )
