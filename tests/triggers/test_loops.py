@@ -64,6 +64,15 @@ def test_a_flow_that_writes_the_asset_that_started_it_is_warned_of():
     assert "acme.f0 writes {{ trigger.asset.id }}, which starts acme.f0" in message
 
 
+def test_an_id_made_from_that_of_the_event_starts_no_other_flow_with_the_same_filters():
+    copying = [on_events("raw", namespace="x", maxReentries=1), on_events("again", assetId="summary")]
+    flows = [
+        flow(0, copying, table("{{ trigger.asset.id }}-copy", "y")),
+        flow(1, [on_events(namespace="x")], table("summary", "y")),
+    ]
+    assert warned(flows) == {}
+
+
 COUNT = 400
 SHAPES = {
     "a chain": (lambda n: ({"namespace": f"n{n}"}, f"n{n + 1}"), None),

@@ -45,6 +45,8 @@ class Loops:
         self._edges: dict[_Node, dict[_Node, str]] = defaultdict(dict)
         self._filters: dict[str, dict[str, LoadedTrigger]] = {key: {} for key in flows}
         """For each flow and each of its triggers' ids, the trigger that stands for it."""
+        self._own_steps: dict[tuple[str, str], str] = {}
+        """For a flow and a trigger's id, the words for its use of the asset that started it. That fires no other."""
         alike: dict[str, LoadedTrigger] = {}
         for key, flow in flows.items():
             for trigger in flow.enabled_triggers:
@@ -59,12 +61,15 @@ class Loops:
 
     def through(self, flow: Flow) -> Iterator[Problem]:
         """A warning for each trigger of the flow that the flow itself would fire, however indirectly."""
-        key, own = flow.key, self._filters[flow.key]
-        looping = {
-            index: own[one.id]
-            for index, one in enumerate(flow.triggers)
-            if one.id in own and key in self._edges.get(own[one.id], ()) and not getattr(one, "max_reentries", 0)
-        }
+        key, looping = flow.key, dict[int, LoadedTrigger]()
+        for index, trigger in enumerate(flow.triggers):
+            filters = self._filters[key].get(trigger.id)
+            if not filters or (isinstance(trigger, EventTrigger) and trigger.max_reentries):
+                continue
+            if words := self._own_steps.get((key, trigger.id)):
+                yield _warning(index, f"{key}{words}, which starts {key}")
+            elif key in self._edges.get(filters, ()):
+                looping[index] = filters
         reached, missing = dict[_Node, _Node](), set[_Node](looping.values())
         for node, before in islice(self._nearest(key), _MOST_FOLLOWED if looping else 0):
             reached.setdefault(node, before)
@@ -72,11 +77,7 @@ class Loops:
             if not missing:
                 break
         for index, filters in looping.items():
-            message = (
-                f"the flow would start itself in a loop: {self._trail(key, filters, reached)}. "
-                "Give that asset a type or metadata that this trigger's filters leave out"
-            )
-            yield Problem(("triggers", index), message)
+            yield _warning(index, self._trail(key, filters, reached))
 
     def _add_steps(self, key: str, flow: Flow) -> None:
         edges = self._edges[key]
@@ -87,15 +88,16 @@ class Loops:
                 for entry in plain_entries(part):
                     asset = _as_asset(entry, flow.namespace)
                     words = f" {verb} {asset['id']}"
-                    for own in self._taking_any_id(key, verb) if "trigger.asset.id" in asset["id"] else ():
-                        edges.setdefault(own, words)
                     edges.setdefault(self._use(verb, asset), words)
+                    if "trigger.asset.id" in asset["id"]:
+                        for trigger_id in self._taking_any_id(key, verb):
+                            self._own_steps.setdefault((key, trigger_id), words)
 
-    def _taking_any_id(self, key: str, verb: str) -> Iterator[LoadedTrigger]:
-        """The flow's triggers that would fire again if it used the asset that started it."""
-        for one in self._filters[key].values():
+    def _taking_any_id(self, key: str, verb: str) -> Iterator[str]:
+        """The ids of the flow's triggers that would fire again if it used the asset that started it."""
+        for trigger_id, one in self._filters[key].items():
             if _KINDS[verb] & {*one.trigger.events} and (one.trigger.prefixes or not one.trigger.asset_ids()):
-                yield one
+                yield trigger_id
 
     def _use(self, verb: str, asset: Any) -> _Use:
         use = _Use(verb, dumps(asset if self._matcher.names(asset["id"]) else asset | {"id": None}))
@@ -127,6 +129,11 @@ class Loops:
                     words.append(f" leads in the end to {node}")
                     break
         return key + "".join(reversed(words))
+
+
+def _warning(index: int, trail: str) -> Problem:
+    remedy = "Give that asset a type or metadata that this trigger's filters leave out"
+    return Problem(("triggers", index), f"the flow would start itself in a loop: {trail}. {remedy}")
 
 
 def _on_cycles(graph: _Graph) -> tuple[dict[_Node, dict[_Node, str]], dict[_Node, _Node]]:
