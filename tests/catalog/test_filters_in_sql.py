@@ -18,7 +18,7 @@ from assetd.storage import search as stored
 from support.lineage import apply
 from support.postgres import run
 from support.site import on_events, report, table
-from support.storage import age_history
+from support.storage import age_history, watch_statements
 from support.triggers import drain, load_triggers
 
 NUMBERS = [0, 5, -5, 10, 2**64 - 1, 5.0, 0.1, -0.0, 1e16, 1e-7, 1e300]
@@ -114,6 +114,15 @@ def test_a_search_by_metadata_follows_each_change_at_once(site):
             assert run(search.count(site.db, having("owner", owner))) == len(expected)
             index(site)
     assert site.sql("TABLE assetd.asset_tags") == []
+
+
+def test_no_statement_of_a_count_judges_the_whole_catalog(site, monkeypatch):
+    monkeypatch.setattr(stored_assets, "MOST_LOOKED_AT", 10)
+    apply(site, report(*(table(f"t{n}", owner="ada") for n in range(35))))
+    statements = watch_statements(site, monkeypatch)
+
+    assert run(stored_assets.count(site.db, having("owner", "ada"), None)) == 35
+    assert len(statements) >= 4
 
 
 def test_common_words_with_a_rare_filter_find_each_asset_once(site):

@@ -230,10 +230,19 @@ async def page(db: Queries, wanted: AssetSearch, ids: Sequence[str] | None, afte
 
 
 async def count(db: Queries, wanted: AssetSearch, ids: Sequence[str] | None) -> int | None:
-    """How many assets pass, among these ids if any are given. None says that only Python can tell."""
-    sql = f"""
-        SELECT CASE WHEN count(passes) = count(*) THEN count(*) FILTER (WHERE passes) END
-        FROM (SELECT {_PASSES} AS passes FROM {_among(ids)} OFFSET 0) judged
+    """How many assets pass, among these ids if any are given. None says that only Python can tell.
+
+    It judges some thousands at a time, since one statement for a large catalog could run out of time.
     """
-    found: int | None = await db.value(sql, **_arguments(wanted), ids=ids)
-    return found
+    sql = f"""
+        SELECT max(id), count(*) FILTER (WHERE passes), bool_or(passes IS NULL) FROM (
+            SELECT id, {_PASSES} AS passes FROM {_among(ids)} WHERE id > $after ORDER BY id LIMIT $most
+        ) judged
+    """
+    total, after, arguments = 0, "", _arguments(wanted)
+    while after is not None:
+        [(after, passed, is_unsure)] = await db.fetch(sql, **arguments, ids=ids, after=after, most=MOST_LOOKED_AT)
+        if is_unsure:
+            return None
+        total += passed
+    return total
