@@ -232,9 +232,10 @@ async def usages_in_blocks(db: Queries, wanted: UsageSearch, firsts: Sequence[in
 async def _usages(db: Queries, looked_at: str, wanted: UsageSearch, **arguments: object) -> Usages:
     value = "CASE c.key[1] WHEN 'assetId' THEN to_json(e.asset_id) ELSE l.run::json #> c.key END"
     # The inner LIMIT keeps a plan that was made for a small table from joining both logs whole.
+    # The outer join gives one row even if none passes, to tell `read_to`.
     sql = f"""
         WITH looked_at AS ({looked_at})
-        SELECT (SELECT min(position) FROM looked_at), found.* FROM (SELECT) always LEFT JOIN (
+        SELECT (SELECT min(position) FROM looked_at) AS read_to, found.* FROM (SELECT) always LEFT JOIN (
             SELECT e.position, e.asset_id, e.asset ->> 'id', e.asset ->> 'namespace', e.output, l.time, l.run
             FROM looked_at e, LATERAL (
                 SELECT time, {RUN_OF_LINEAGE} AS run FROM assetd.lineage_events WHERE position = e.lineage LIMIT 1
@@ -244,4 +245,5 @@ async def _usages(db: Queries, looked_at: str, wanted: UsageSearch, **arguments:
         ORDER BY position DESC
     """
     rows = await db.fetch(sql, conditions=described(wanted.conditions), patterns=holding(wanted.words), **arguments)
-    return Usages([Usage._make([*fields, orjson.loads(run)]) for _, *fields, run in rows if run], rows[0][0])
+    found = [Usage._make([*fields, orjson.loads(run)]) for _, *fields, run in rows if run]
+    return Usages(found, rows[0]["read_to"])

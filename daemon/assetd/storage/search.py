@@ -10,6 +10,7 @@ from assetd.model.assets import Asset
 from assetd.storage.events import BLOCK
 from assetd.storage.names import resolved
 from assetd.storage.queries import Queries, Transaction, holding
+from assetd.storage.tags import FIRST_UNINDEXED
 
 LARGEST_RANGE = 8000
 _MOST_TERMS, _MOST_TERMS_OF_A_WORD = 20, 4
@@ -126,7 +127,7 @@ async def has_unindexed(db: Queries) -> bool:
     sql = f"""
         SELECT (SELECT true FROM assetd.unindexed ORDER BY asset_id LIMIT 1) OR position <> event OR (
             SELECT min(position) / {BLOCK} < (event + 1) / {BLOCK} FROM assetd.asset_events
-            WHERE position >= (SELECT coalesce(max(first) + {BLOCK}, 0) FROM assetd.usage_tags)
+            WHERE position >= {FIRST_UNINDEXED}
         )
         FROM assetd.noted, assetd.head
     """

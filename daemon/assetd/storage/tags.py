@@ -18,6 +18,7 @@ from assetd.storage.queries import Queries, Transaction
 FEW = 2000
 """If more assets than this may match, reading the table in order finds them soon enough."""
 _MOST_UNNOTED = 5000
+"""If the indexer is more events behind than this, a search does without the index."""
 _NOTED_AT_ONCE = 20_000
 _BLOCKS_AT_ONCE = 50
 _LONGEST_TAG, _MOST_TAGS = 200, 500
@@ -26,6 +27,8 @@ _MOST_CHOICES, _MOST_ASKED = 10, 100
 _TOO_MANY = "+"
 """The only tag of an asset that would have more than the most. Every search reads it."""
 _OWN_FIELDS = ("id", "namespace", "type")
+FIRST_UNINDEXED = f"(SELECT coalesce(max(first) + {BLOCK}, 0) FROM assetd.usage_tags)"
+"""SQL for the position at which the events begin that are not in the index of usages."""
 
 
 def _tags(field: str, value: Any) -> Iterator[str]:
@@ -44,7 +47,8 @@ def _tags(field: str, value: Any) -> Iterator[str]:
 def _of_asset(asset: Asset) -> str:
     """The asset's tags, as the text of a tsvector."""
     own = [f"{field}={asset.get(field) or ''}" for field in _OWN_FIELDS]
-    tags = [*own, *islice(_tags("metadata", asset["metadata"]), 1, _MOST_TAGS + 1)]
+    of_metadata = (tag for key, value in asset["metadata"].items() for tag in _tags(f"metadata.{key}", value))
+    tags = [*own, *islice(of_metadata, _MOST_TAGS)]
     return " ".join(map(_quoted, tags if len(tags) <= _MOST_TAGS else [_TOO_MANY]))
 
 
@@ -52,15 +56,21 @@ def _quoted(tag: str) -> str:
     return "'" + tag[:_LONGEST_TAG].replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+def _starting_with(text: str) -> str:
+    return _quoted(text) + ":*"
+
+
 def _by_value(field: str, condition: Condition) -> list[str]:
     """The terms of which a plain value that passes has one, or none if the condition names no such values."""
     wanted = wanted_texts(condition) or []
     if condition.type not in ("EQUAL_TO", "IN", "STARTS_WITH") or len(wanted) > _MOST_ASKED:
         return []
-    return [_quoted(f"{field}={text}") + ":*" * (condition.type == "STARTS_WITH") for text in wanted]
+    term = _starting_with if condition.type == "STARTS_WITH" else _quoted
+    return [term(f"{field}={text}") for text in wanted]
 
 
 def _by_metadata(condition: Condition) -> list[str]:
+    """The terms of which an asset that passes has one, or none if even an asset without the field may pass."""
     field = f"metadata.{condition.field}"
     plain, listed, other = (_quoted(f"{field} {kind}") for kind in ("plain", "list", "other"))
     if condition.check({}).holds or (wanted := wanted_texts(condition)) is None:
@@ -80,7 +90,7 @@ async def few_assets(db: Queries, wanted: AssetSearch) -> list[str] | None:
     choices = [_by_value(one.field, one) for one in wanted.where if one.field in _OWN_FIELDS]
     choices += map(_by_metadata, wanted.metadata_query)
     if wanted.namespace:
-        children = [_quoted(f"namespace={wanted.namespace}.") + ":*"] if wanted.include_child_namespaces else []
+        children = [_starting_with(f"namespace={wanted.namespace}.")] if wanted.include_child_namespaces else []
         choices.append([_quoted(f"namespace={wanted.namespace}"), *children])
     if len(types := [wanted.asset_type] if wanted.asset_type else wanted.types) <= _MOST_ASKED:
         choices.append([_quoted(f"type={one}") for one in types])
@@ -149,7 +159,7 @@ async def index_usages(tx: Transaction) -> bool:
     sql = f"""
         WITH next AS (
             SELECT min(position) / {BLOCK} * {BLOCK} AS start FROM assetd.asset_events
-            WHERE position >= (SELECT coalesce(max(first) + {BLOCK}, 0) FROM assetd.usage_tags)
+            WHERE position >= {FIRST_UNINDEXED}
         )
         INSERT INTO assetd.usage_tags
         SELECT first, array_to_tsvector(ARRAY(
@@ -166,8 +176,7 @@ async def index_usages(tx: Transaction) -> bool:
 
 
 async def usages_indexed_before(db: Queries) -> int:
-    """The position at which the events begin that are not in the index of usages."""
-    return int(await db.value(f"SELECT coalesce(max(first) + {BLOCK}, 0) FROM assetd.usage_tags"))
+    return int(await db.value(f"SELECT {FIRST_UNINDEXED}"))
 
 
 def usage_query(conditions: Sequence[Condition]) -> str:

@@ -36,6 +36,7 @@ class FreshnessTrigger(AssetTrigger):
         to_name = stale if self.repeat or not named_by else AssetSearch.of(stale, updated_after=named_by)
         listed, listed_count = await _listed(db, to_name, now)
         noted, stale_count = [one["id"] for one in listed[:_MOST_NOTED]], listed_count
+        # The memo tells of all stale assets, which the list may lack: as named before, or for their size.
         if to_name is not stale or len(noted) < min(_MOST_NOTED, stale_count):
             noted, stale_count = await _first_ids(db, stale), await count(db, stale)
         variables = {"assets": listed, "staleCount": listed_count} if listed else None

@@ -60,6 +60,7 @@ class Ticker:
         return _TAKEN_SECONDS if decided and not await self._store(decided) else 0
 
     async def _take_turn(self, stored: DueTrigger, trigger: Trigger) -> None:
+        """Fires the trigger in its turn. The turn is given back first, and then the task group waits for the tick."""
         ended = anyio.Event()
         async with anyio.create_task_group() as task, self._turns[type(trigger)]:
             task.start_soon(self._fire, stored, trigger, ended)
