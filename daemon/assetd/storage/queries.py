@@ -12,7 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
 
-from assetd.storage.connection import Connection, Row
+import anyio
+
+from assetd.storage.connection import STATEMENT_SECONDS, Connection, Row
 
 T = TypeVar("T")
 
@@ -62,8 +64,26 @@ class Transaction(Queries):
         await self._connection.executemany(numbered, ([one[name] for name in names] for one in arguments))
 
     async def copy(self, table: str, columns: Sequence[str], text: AsyncIterator[bytes]) -> None:
-        """Runs COPY on lines of text, in which an empty field is null."""
-        await self._connection.copy_to_table(table, schema_name="assetd", columns=columns, source=text, null="")
+        """Runs COPY on lines of text, in which an empty field is null.
+
+        While the socket is full, asyncpg heeds neither its time-out nor the loss of the connection. So both are here.
+        """
+        connection = self._connection
+        with anyio.fail_after(STATEMENT_SECONDS) as copying:
+
+            def stop(_: object) -> None:
+                copying.cancel()
+
+            connection.add_termination_listener(stop)
+            try:
+                await connection.copy_to_table(table, schema_name="assetd", columns=columns, source=text, null="")
+            except RuntimeError:  # This is how uvloop refuses a write to a closed socket.
+                if not connection.is_closed():
+                    raise
+            finally:
+                connection.remove_termination_listener(stop)
+        if connection.is_closed():
+            raise ConnectionResetError("the connection was lost")
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         """Does long work in a thread, and keeps the transaction alive. The server ends one that falls silent."""
