@@ -62,6 +62,12 @@ class Ledger:
         self.time = iso(self.now)
         self._cause = Cause(self.now)
         self._encoded: dict[int, str] = {}
+        self._room = self.bytes_left
+
+    @property
+    def size(self) -> int:
+        """The bytes of its events' assets."""
+        return self._room - self.bytes_left
 
     def json(self, asset: Asset) -> str:
         """The asset as JSON. The ledger or an event must keep it, since the text is cached by its identity."""

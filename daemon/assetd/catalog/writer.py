@@ -1,4 +1,7 @@
-"""Opens a ledger under the head's lock, and stores what it gathered. Every change to the catalog passes here."""
+"""Opens a ledger, applies changes to it, and commits it. Every change to the catalog passes here.
+
+A change holds the head's lock from loading to storing. Only a few plain ones first try without: see `_commit_unlocked`.
+"""
 
 import asyncio
 from collections import Counter
@@ -8,6 +11,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
 
+from assetd.catalog import storing
 from assetd.catalog.ledger import Ledger, LedgerFull
 from assetd.catalog.links import Links
 from assetd.catalog.names import Names
@@ -22,16 +26,18 @@ from assetd.model.events import AssetEvent
 from assetd.model.limits import Limits
 from assetd.model.links import Job
 from assetd.model.reports import Receipt, Report
-from assetd.storage import assets, copying, head, jobs, links, names, partitions, results, schemas
+from assetd.storage import assets, copying, head, jobs, names, results, schemas
 from assetd.storage.batcher import Batcher
-from assetd.storage.changes import WORTH_COPYING, Changes, is_one_statement, store, store_unless_overtaken
+from assetd.storage.changes import WORTH_COPYING
 from assetd.storage.database import Database
 from assetd.storage.queries import Queries, Transaction
 
 T = TypeVar("T")
 
 _REPORTS_IN_A_CHANGE = 25
+"""A batch is cut into changes, so that the server can store the events of one while the next is applied."""
 _MOST_BYTES_UNLOCKED = 256 * 1024
+"""More is too much work to risk doing twice."""
 
 
 class Change(NamedTuple):
@@ -39,7 +45,7 @@ class Change(NamedTuple):
 
     asset_ids: Sequence[str]
     apply: Callable[[Ledger], Any]
-    """Runs again, on a fresh ledger, if its transaction has to be repeated."""
+    """It may run more than once, each time on a fresh ledger, so it must change nothing else."""
     fingerprints: Sequence[UUID] = ()
     described: Sequence[str] = ()
     """The assets that it gives columns."""
@@ -82,6 +88,12 @@ def _size(changes: Iterable[Change]) -> int:
     return sum(len(change.asset_ids) for change in changes)
 
 
+def _are_few_and_plain(changes: Sequence[Change]) -> bool:
+    """Whether they name few assets, and `_load` alone gives all that they need."""
+    needs_more = any(one.described or one.checked or one.outputless or one.gives_names for one in changes)
+    return _size(changes) < WORTH_COPYING and not needs_more
+
+
 def _apply(changes: Sequence[Change], ledger: Ledger) -> list[Any]:
     return [result_or_error(one.apply, ledger) for one in changes]
 
@@ -121,23 +133,18 @@ class Catalog:
 
     async def _commit(self, submitted: list[Sequence[Change]]) -> list[list[Any]]:
         changes = [change for some in submitted for change in some]
-        if (applied := await self._commit_unlocked(changes)) is None:
-            async with self.db.transaction() as tx, self.ledger(tx, changes) as ledger:
-                if WORTH_COPYING <= _size(changes) <= assets.MANY:
-                    applied = await self._apply_while_storing(tx, changes, ledger)
-                else:
-                    applied = await run_changes(tx, changes, lambda: _apply(changes, ledger))
+        applied = await self._commit_unlocked(changes) if _are_few_and_plain(changes) else None
+        if applied is None:
+            applied = await self._commit_locked(changes)
         await self.db.wakeups.notify("events")
         in_order = iter(applied)
         return [[next(in_order) for _ in some] for some in submitted]
 
     async def _commit_unlocked(self, changes: Sequence[Change]) -> list[Any] | None:
-        """Commits a few plain changes in two round trips: it loads with no lock, and stores if nobody came between.
+        """Loads with no lock, and stores unless another writer came between. That saves most of the round trips.
 
-        None says that it has stored nothing, and that they must take the lock.
+        None says that it has stored nothing, and that the changes must take the lock.
         """
-        if _size(changes) >= WORTH_COPYING or any(one.described or one.checked or one.outputless for one in changes):
-            return None
         room = min(self.limits.change_size, _MOST_BYTES_UNLOCKED)
         loaded = await _load(self.db, changes, room)
         if not (loaded and loaded.last_change):
@@ -147,16 +154,15 @@ class Catalog:
             applied = _apply(changes, ledger)
         except LedgerFull:
             return None
-        gathered = self._gathered(ledger, room)
-        if _has_rows_beforehand(ledger) or not is_one_statement(gathered):
-            return None
-        if not _has_rows_afterwards(ledger):
-            return applied if await store_unless_overtaken(self.db, gathered, loaded.last_change) else None
-        async with self.db.transaction() as tx:
-            if not await store_unless_overtaken(tx, gathered, loaded.last_change):
-                return None
-            await _store_afterwards(tx, ledger)
-        return applied
+        # Even a duplicate or a refusal is stored: only that proves that it was judged by what still holds.
+        is_stored = await storing.store_unless_overtaken(self.db, ledger, self.events_kept, loaded.last_change)
+        return applied if is_stored else None
+
+    async def _commit_locked(self, changes: Sequence[Change]) -> list[Any]:
+        async with self.db.transaction() as tx, self.ledger(tx, changes) as ledger:
+            if WORTH_COPYING <= _size(changes) <= assets.MANY:
+                return await self._apply_while_storing(tx, changes, ledger)
+            return await run_changes(tx, changes, lambda: _apply(changes, ledger))
 
     async def _apply_while_storing(self, tx: Transaction, changes: Sequence[Change], ledger: Ledger) -> list[Any]:
         """Applies each change while the server stores the events of those before. If it raises, roll back."""
@@ -180,16 +186,14 @@ class Catalog:
     async def ledger(self, tx: Transaction, changes: Sequence[Change]) -> AsyncIterator[Ledger]:
         """Opens a ledger of all that the changes name, for the caller to apply them to, and stores it afterwards.
 
-        If it raises TooLarge, it has written nothing.
+        If it raises TooLarge, it has written nothing, so the transaction may go on.
         """
         ledger = await self._open(tx, changes)
         try:
             yield ledger
         except LedgerFull:
             raise _too_large(self.limits.change_size) from None
-        await _store_beforehand(tx, ledger)
-        await store(tx, self._gathered(ledger, self.limits.change_size))
-        await _store_afterwards(tx, ledger)
+        await storing.store(tx, ledger, self.events_kept)
 
     async def _open(self, tx: Transaction, changes: Sequence[Change]) -> Ledger:
         limit = self.limits.change_size
@@ -226,65 +230,12 @@ class Catalog:
             outcomes=Outcomes(loaded.with_results),
         )
 
-    def _gathered(self, ledger: Ledger, room: int) -> Changes:
-        return Changes(
-            head=head.Head(ledger.event_position, ledger.lineage_position, ledger.now),
-            deleted=ledger.deleted,
-            assets=[ledger.entries[asset_id] for asset_id in ledger.touched],
-            events=ledger.events[ledger.stored_events :],
-            lineage=ledger.lineage,
-            received=ledger.received,
-            links=list(ledger.links),
-            jobs=ledger.links.jobs,
-            fresh_since=ledger.now - min((self.events_kept or timedelta.max) / 50, timedelta(days=1)),
-            receipts=ledger.receipts,
-            signals=ledger.outcomes.signals,
-            size=room - ledger.bytes_left,
-            json=ledger.json,
-        )
-
 
 async def _load(db: Queries, changes: Sequence[Change], room: int, *more_ids: Sequence[str]) -> assets.Loaded | None:
     keys = set[str]().union(*(change.asset_ids for change in changes), *more_ids)
     fingerprints = [fingerprint for change in changes for fingerprint in change.fingerprints]
     executions = {execution for change in changes for execution in change.executions}
     return await assets.load(db, keys, fingerprints, executions, room)
-
-
-def _has_rows_beforehand(ledger: Ledger) -> bool:
-    named = ledger.names.removed or ledger.names.forgotten or ledger.names.given or ledger.names.shared
-    return bool(named or ledger.schemas.ended or ledger.links.rewrites)
-
-
-async def _store_beforehand(tx: Transaction, ledger: Ledger) -> None:
-    """Stores what `store` must find, since it may delete the asset."""
-    if ledger.names.removed or ledger.names.forgotten:
-        await names.remove(tx, ledger.names.removed, ledger.names.forgotten)
-    if ledger.names.given or ledger.names.shared:
-        await names.store(tx, list(ledger.names.given.values()), list(ledger.names.shared))
-    for name in ledger.names.given.values():  # What a group waits for may turn out to be there.
-        ledger.outcomes.signal(name.key, ledger.event_position)
-        ledger.outcomes.signal(name.asset_id, ledger.event_position)
-    if ledger.schemas.ended:
-        await schemas.store(tx, ledger.schemas.ended, list(ledger.schemas.added()))
-    if ledger.links.rewrites:
-        await links.store_rewrites(tx, ledger.links.rewrites, ledger.now)
-
-
-def _has_rows_afterwards(ledger: Ledger) -> bool:
-    outcomes = ledger.outcomes
-    return bool(ledger.links.changed_reads or outcomes.partitions or outcomes.changes or outcomes.deferred)
-
-
-async def _store_afterwards(tx: Transaction, ledger: Ledger) -> None:
-    if ledger.links.changed_reads:
-        await links.store_earlier_reads(tx, ledger.links.changed_reads, ledger.now)
-    if ledger.outcomes.partitions:
-        await partitions.store(tx, ledger.outcomes.partitions, ledger.now)
-    if ledger.outcomes.changes:
-        await results.store(tx, ledger.outcomes.changes, ledger.now)
-    if ledger.outcomes.deferred:
-        await results.defer(tx, ledger.outcomes.deferred)
 
 
 def _too_large(limit: int) -> TooLarge:
