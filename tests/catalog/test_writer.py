@@ -192,6 +192,21 @@ def test_a_lone_report_that_is_overtaken_by_a_change_with_no_event_is_judged_aga
     assert site.sql("TABLE assetd.partitions") == []
 
 
+def test_a_lone_report_whose_daemon_froze_after_loading_is_not_dated_back(site, connect, monkeypatch):
+    catalog, load = connect(), assets.load
+    site.sql("UPDATE assetd.head SET time = now() - interval '1 day'")
+
+    async def an_hour_ago(*arguments):
+        monkeypatch.setattr(assets, "load", load)
+        loaded = await load(*arguments)
+        return loaded._replace(head=loaded.head._replace(now=loaded.head.now - timedelta(hours=1)))
+
+    monkeypatch.setattr(assets, "load", an_hour_ago)
+    woke = site.sql.value("SELECT now()")
+    assert run(write(catalog, "t")).position == 1
+    assert site.sql.value("SELECT min(time) FROM assetd.asset_events") >= woke
+
+
 def test_writers_that_race_all_succeed_where_transactions_are_serializable_by_default(site, connect):
     site.sql(f"ALTER DATABASE {site.database.rpartition('/')[2]} SET default_transaction_isolation = serializable")
 

@@ -85,7 +85,8 @@ def is_one_statement(changes: Changes) -> bool:
 async def store_unless_overtaken(db: Queries, changes: Changes, last_change: datetime) -> bool:
     """Stores changes that were made without the head's lock, and says whether it did.
 
-    It does nothing if another writer holds the lock, or has moved the head's time on from `last_change`.
+    It does nothing if another writer holds the lock, or has moved the head's time on from `last_change`. Nor does
+    it store changes that were dated seconds ago: a trigger may have found since then that nothing had happened.
     """
     [arguments] = _arguments(changes)
     return bool(await db.fetch(_WRITE, **arguments | {"last_change": last_change}))
@@ -100,7 +101,8 @@ WITH head AS (
     UPDATE assetd.head SET event = $last_event, lineage = $last_lineage, time = $now
     WHERE one AND (
         $last_change::timestamptz IS NULL
-        OR (SELECT true FROM assetd.head WHERE one AND time = $last_change FOR UPDATE SKIP LOCKED)
+        OR $now::timestamptz > clock_timestamp() - interval '5 seconds'
+            AND (SELECT true FROM assetd.head WHERE one AND time = $last_change FOR UPDATE SKIP LOCKED)
     )
     RETURNING one
 ), assets AS (
