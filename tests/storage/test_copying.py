@@ -50,3 +50,18 @@ def test_a_batch_whose_server_stops_reading_is_unavailable_and_holds_up_no_later
 
     assert receipt.position == 1
     assert site.events() == [("CREATED", "later"), ("USED", "later")]
+
+
+def test_a_stop_that_closes_the_pool_between_two_pieces_is_an_outage_and_no_crash(site):
+    async def send(db):
+        async def pieces():
+            yield b"a\n"
+            await db.close()
+            yield b"b\n"
+
+        await db.open()
+        async with db.transaction() as tx:
+            await tx.copy("unindexed", ["asset_id"], pieces())
+
+    with pytest.raises(Unavailable):
+        uvloop.run(send(Database(site.database, site.db.tenant)))

@@ -133,7 +133,12 @@ class Database(Queries):
         try:
             with await self._pool.lend() as connection:
                 connected = True
-                yield connection
+                try:
+                    yield connection
+                except (AttributeError, RuntimeError):  # So asyncpg and uvloop fail to write to a closed connection.
+                    if connection.is_closed():
+                        raise ConnectionResetError("the connection was lost") from None
+                    raise
         except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
             if isinstance(error, TimeoutError | asyncpg.ReadOnlySQLTransactionError):
                 self._pool.expire()  # The others lead to the same server, and a new one may find its successor.

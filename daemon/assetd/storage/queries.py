@@ -77,9 +77,6 @@ class Transaction(Queries):
             connection.add_termination_listener(stop)
             try:
                 await connection.copy_to_table(table, schema_name="assetd", columns=columns, source=text, null="")
-            except RuntimeError:  # This is how uvloop refuses a write to a closed socket.
-                if not connection.is_closed():
-                    raise
             finally:
                 connection.remove_termination_listener(stop)
         if connection.is_closed():
