@@ -21,7 +21,7 @@ _FLUSH_SECONDS = 0.5
 _MANY_RUNS = 20
 _AGAIN_SECONDS = 0.02
 """The pause before another claim, if the last may have left something."""
-_SMALL_CLAIM = 20
+_SMALL_CLAIM = 8
 """So many executions are claimed at once, however few the workers are."""
 
 
@@ -125,9 +125,9 @@ class Worker:
             return POLL
         wanted = await self._wanted() if self._wanted else None
         await self._backlogs.look(self._db, wanted)
-        # Short executions that are claimed together move in step, and then the daemon and the database wait for each
-        # other. Of three groups, one can run while another is saved and the third is claimed.
-        at_once = max(config.workers // 3, _SMALL_CLAIM)
+        # Short executions that are claimed together run in step, and a quiet flow waits behind them at each turn of the
+        # loop. Claims of 21 drain a seventh faster than claims of 8, and double that wait.
+        at_once = max(config.workers // 8, _SMALL_CLAIM)
         if self._stopping or not (shares := self._backlogs.share_out(self._held(), Slots.of(config), at_once)):
             return POLL
         with self.reserving(Counter({share.flow: share.slots for share in shares})):
