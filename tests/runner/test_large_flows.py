@@ -12,7 +12,7 @@ def subflow(target="child"):
     return task("child", "core.flow.Subflow", namespace="acme", flowId=target)
 
 
-def test_a_loop_of_subflows_does_not_read_its_finished_tasks_again_after_each_wait(site):
+def test_a_loop_of_subflows_does_not_read_its_finished_tasks_or_store_its_values_again_after_each_wait(site):
     site.flow("child")
     flow = site.flow("parent", task("each", "core.flow.ForEach", values=list(range(100)), tasks=[subflow()]))
     site.run(flow)
@@ -21,6 +21,15 @@ def test_a_loop_of_subflows_does_not_read_its_finished_tasks_again_after_each_wa
     wait_for(lambda: not site.sql.value(others))  # A session hands in its counts as it ends.
     assert len(site.executions("acme.child")) == 100
     assert site.sql.value("SELECT idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'task_runs'") < 2000
+    assert site.sql.value("SELECT n_tup_upd FROM pg_stat_user_tables WHERE relname = 'task_runs'") < 150
+
+
+def test_a_loop_does_not_work_out_its_values_again_after_a_wait(site):
+    site.flow("child", task("spoil", "core.kv.Set", key="items", value="no list"))
+    loop = task("each", "core.flow.ForEach", values="{{ kv('items') }}", tasks=[subflow()])
+    flow = site.flow("parent", task("set", "core.kv.Set", key="items", value='["a", "b"]'), loop)
+
+    assert (site.run(flow)["state"], len(site.executions("acme.child"))) == ("SUCCESS", 2)
 
 
 def test_a_loop_that_moves_between_daemons_keeps_its_place_its_outputs_and_its_warning(site):

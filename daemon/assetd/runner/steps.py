@@ -102,12 +102,12 @@ class StepRunner:
             raise Wait(run.attempt_started)
         elif run.state is State.QUEUED or run.memo is None:  # With a memo it goes on, and so does its time-out.
             run = replace(run, state=State.RUNNING, attempt_started=now, error=None)
-        context = self._context(step, frame, self._journal.put(run))
+        context = self._context(step, frame, self._put_if_new(step, run))
         try:
             outcome = await self._attempt(step, context, run)
         except Wait:
             self._journal.subflows += context.subflows
-            self._journal.put(context.task_run(memo=context.memo))  # Even an empty one shows that it is under way.
+            self._put_if_new(step, context.task_run(memo=context.memo))  # Even an empty one shows that it is under way.
             raise
         if outcome is None:
             context.log("INFO", "Skipped: runIf is false.")
@@ -133,6 +133,10 @@ class StepRunner:
         self._journal.subflows += context.subflows
         state = step.common.end_state(outcome.state)
         return self._journal.put(context.task_run(state=state, ended=now, outputs=outcome.outputs, error=outcome.error))
+
+    def _put_if_new(self, step: Step, run: TaskRun) -> TaskRun:
+        """A loop's memo has all its values, so storing it again at each wait would cost the loop its length squared."""
+        return run if step.lists and self._journal.runs.by_key.get(run.key) == run else self._journal.put(run)
 
     def _context(self, step: Step, frame: Frame, run: TaskRun) -> RunnerContext:
         own = {"id": run.id, "startDate": iso(run.started), "attemptsCount": run.attempt - 1}
@@ -183,7 +187,7 @@ class StepRunner:
             with anyio.move_on_after(seconds) as attempt:
                 self._attempts.append(attempt)
                 try:
-                    if step.is_branching and context.memo:  # What it chose by may have changed since, or be gone.
+                    if _has_chosen(step, context.memo):  # What it chose by may have changed since, or be gone.
                         return _outcome(await step.task.model.model_construct().run(context))
                     scope = await step.task.model.scope_for(step.task, context.scope)
                     task = await step.task.resolve(scope, self._runtime.config.limits)
@@ -217,6 +221,11 @@ class StepRunner:
         if outputs and len(dumps(outputs)) > limit:
             raise TooLarge(f"the outputs are larger than limits.taskOutputSize ({limit} bytes). Pass a file instead")
         return Outcome(outcome.state, outputs, outcome.error and self._secrets.mask_error(outcome.error)[:4000])
+
+
+def _has_chosen(step: Step, memo: Json) -> bool:
+    """Whether the task goes on by its memo alone, which has its branch or its loop's values."""
+    return bool(memo if step.is_branching else step.lists and memo.get("values"))
 
 
 def _outcome(result: object) -> Outcome:
