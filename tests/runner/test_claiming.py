@@ -82,9 +82,7 @@ def test_a_flow_that_runs_nothing_gets_a_slot_whatever_the_others_hold(site, bus
 def test_the_spare_slots_are_bounded_and_the_newest_flow_takes_turns_with_the_oldest(site, settings, most):
     worker = Claimant(site, **settings)
     add(site.sql, flows(site, "many", 300), 3)
-    assert len(worker.claim()) == min(most, 64)
-    while worker.claim():
-        pass
+    worker.claim()
     assert list(Counter(worker.running.values()).values()) == [1] * most
     oldest = next(iter(worker.backlogs.by_flow))
     add(site.sql, flows(site, "later", 20))
@@ -246,6 +244,14 @@ def test_a_command_still_needs_the_subflow_of_a_subflow_that_has_ended(site):
     for ending, left in ((child, {parent, child, grandchild}), (grandchild, {parent})):
         site.sql("UPDATE assetd.executions SET state = 'SUCCESS', ended = now() WHERE id = $1", ending)
         assert set(needed := run(claims.needed_for(site.db, needed))) == left
+
+
+def test_a_crowd_of_idle_flows_is_claimed_a_few_at_a_time(site):
+    add(site.sql, flows(site, "many", 300))
+    backlogs = Claimant(site).backlogs
+    run(backlogs.look(site.db))
+
+    assert [share.slots for share in backlogs.share_out(Counter(), Slots(56, 128), at_once=8)] == [1] * 8
 
 
 def test_slots_that_one_claim_leaves_for_the_next_do_not_go_to_a_backfill(site):

@@ -11,9 +11,6 @@ from assetd.storage import claims
 from assetd.storage.claims import Backlog, Seen, Share
 from assetd.storage.queries import Queries
 
-_SPARE_SLOTS_AT_A_TIME = 8
-"""So a crowd of flows with short executions, which soon free their slots, leaves most spare ones to quiet flows."""
-
 
 class Slots(NamedTuple):
     """How many executions a worker may run. Those past `shared` are spare, for flows that run nothing."""
@@ -26,10 +23,6 @@ class Slots(NamedTuple):
         """A `workers` that the config gives is never exceeded, since it may be what the machine can bear."""
         workers = config.workers
         return cls(workers - workers // 8, workers if "workers" in config.model_fields_set else 2 * workers)
-
-    def ceiling(self, running: int) -> int:
-        """How many executions may run after the next claim."""
-        return min(self.total, max(self.shared, running) + _SPARE_SLOTS_AT_A_TIME)
 
 
 class Backlogs:
@@ -82,16 +75,15 @@ class Backlogs:
         """Says how many executions to claim of which flows, given how many of each are running here.
 
         A flow that runs nothing gets one slot, a spare one if need be. Free slots then go to the flows that hold the
-        fewest. A backfill comes last, and gets at most half. Past `at_once` slots, only flows that run nothing get one.
+        fewest. A backfill comes last, and gets at most half. It gives no more than `at_once` slots.
         """
         held = running.copy()
-        ceiling, most = slots.ceiling(running.total()), slots.shared
-        full = min(most, running.total() + (at_once or most))
+        ceiling, most = min(slots.total, running.total() + (at_once or slots.total)), slots.shared
         backfills = [flow for flow, backlog in self.by_flow.items() if backlog.backfill and not backlog.is_live]
         for flows, most_each in ((self._live_in_turn(ceiling), most), (backfills, (most + 1) // 2)):
             idle = [flow for flow in flows if flow not in held]
             held.update(idle[: max(0, ceiling - held.total())])
-            _level(held, flows, full - held.total(), most_each)
+            _level(held, flows, min(ceiling, most) - held.total(), most_each)
 
         given = held - running
         overflowing = [flow for flow, backlog in self.by_flow.items() if backlog.overflows and flow not in given]
@@ -106,7 +98,7 @@ class Backlogs:
         if not self.by_flow and held.total() <= slots.shared:
             return True
         are_idle = all(held[flow] == 1 and flow not in self.by_flow for flow in new)
-        return are_idle and held.total() + bool(self.by_flow) <= slots.ceiling(running.total())
+        return are_idle and held.total() + bool(self.by_flow) <= slots.total
 
     def _live_in_turn(self, count: int) -> list[str]:
         """The flows with live work, in the order in which they get slots.

@@ -142,8 +142,8 @@ class Worker:
         backlogs = self._backlogs.by_flow
         if len(backlogs) == 1 and not backlogs[shares[0].flow].backfill:  # Nothing else wants a slot.
             return POLL
-        # What one flow has left of its share may go to another, or to its own backfill. So may further spare slots.
-        return 0 if len(claimed) < sum(share.slots for share in shares) else _AGAIN_SECONDS
+        # What one flow has left of its share may go to another, or to its own backfill.
+        return 0 if len(claimed) < sum(share.slots for share in shares) else POLL
 
     async def _run(self, execution: Execution) -> None:
         journal = execution.journal
