@@ -59,16 +59,15 @@ BENCHMARKS = {
 }
 ONLY_BY_NAME = ("limits", "relay", "columns", "impact", "holds", "groups", "upstream", "commands", "transfers")
 ONLY_BY_NAME += ("poll-bucket", "poll-directory", "pages", "searching", "daemons", "soak")
-ONCE = ("groups", "columns", "growth", "idle", "fairness", "limits", "transfers", "poll-bucket", "poll-directory")
-ONCE += ("loading", "pages", "searching", "daemons", "soak")
-ONCE += ("slow-flows", "many-flows", "waiting-flows", "open-transaction", "subflows")
-"""These take minutes."""
+IN_ROUNDS = ("latency", "drain", "ingest", "clients", "matching", "holds", "upstream", "files", "archive")
+IN_ROUNDS += ("openlineage", "relay", "impact", "commands", "fairness", "many-flows", "subflows")
+"""The others take minutes, or vary little, and run once."""
 
 
 def print_ratios(names, scale, rounds):
     print("| Work | assetd | Beside | Ratio | Target | Met |\n|---|---|---|---|---|---|")
     for name in names:
-        repeats = 1 if name in ONCE else rounds
+        repeats = rounds if name in IN_ROUNDS else 1
         for rows in zip(*(measure(BENCHMARKS[name], scale) for _ in range(repeats)), strict=True):
             rows = sorted(rows, key=lambda row: row.ratio)
             print(rows[len(rows) // 2].line(rows[0].ratio, rows[-1].ratio), flush=True)

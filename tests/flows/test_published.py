@@ -19,6 +19,7 @@ from assetd.model.errors import BadInput
 from support.postgres import Sql
 from support.s3 import KEY, REGION, SECRET, Bucket
 from support.site import TABLE, loaded, report, stored
+from support.waiting import wait_for
 
 MISTYPED = "pluginpage--assetShipper.yml"
 
@@ -106,7 +107,9 @@ def test_the_references_python_example_installs_kestra_once_and_emits_its_asset(
     site.write("flows/example.yml", "id: example\nnamespace: acme\ntasks:\n" + textwrap.indent(example, "  "))
     site.reload()
 
-    first = site.end(site.start("acme.example"))
+    installing = site.start("acme.example")
+    wait_for(lambda: site.executions("acme.example")[0]["ended"], 150)  # pip is slow on a busy machine.
+    first = site.end(installing)
     assert first.state == "SUCCESS", first
     second = site.end(site.start("acme.example"))
 
