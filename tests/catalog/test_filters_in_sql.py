@@ -190,7 +190,6 @@ def test_a_selective_search_reads_only_a_few_rows(site):
     """
     searches = {
         "metadata": having("owner", "o7"),
-        "a start": having("owner", "o149", "STARTS_WITH"),
         "a namespace": AssetSearch.model_construct(namespace="acme.n7"),
         "an id": AssetSearch.model_construct(asset_id="t7"),
     }
@@ -209,3 +208,18 @@ def test_a_selective_search_reads_only_a_few_rows(site):
             return found | {"usages": await tx.value(counter) - before}
 
     assert {name: count for name, count in run(reads()).items() if count > 400} == {}
+
+
+def test_ever_new_values_and_runs_bring_the_indexes_only_keys_from_a_fixed_set(site):
+    apply(site, *(report(table(f"t{n % 2}", rows=n), executionId=f"e{n}", taskRunId=f"r{n}") for n in range(200)))
+    while run(search.index_some(site.db)):
+        pass
+
+    rows = site.sql("""
+        SELECT DISTINCT unnest(tsvector_to_array(tags)) AS key
+        FROM (SELECT tags FROM assetd.asset_tags UNION ALL SELECT tags FROM assetd.usage_tags) both_indexes
+    """)
+    keys = {row["key"] for row in rows}
+    hashed = {key for key in keys if len(key) == 3}
+    assert len(hashed) > 500
+    assert len(keys - hashed) < 12

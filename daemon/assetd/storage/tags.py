@@ -2,9 +2,13 @@
 
 A tag is a short text, such as `metadata.owner=data`. Whatever passes a condition has one of the tags that the condition
 asks for. The reverse need not hold, so what the tags find is judged afterwards.
+
+A GIN index never gives up a key, even when its last row is gone. So a tag of a field whose values keep changing, as
+metadata and the ids of runs do, is stored as three pieces of its hash, of which there are only 4,096.
 """
 
 from collections.abc import Iterator, Sequence
+from hashlib import sha256
 from itertools import islice
 from typing import Any
 
@@ -27,6 +31,8 @@ _MOST_CHOICES, _MOST_ASKED = 10, 100
 _TOO_MANY = "+"
 """The only tag of an asset that would have more than the most. Every search reads it."""
 _OWN_FIELDS = ("id", "namespace", "type")
+_HASHED = ("metadata.", "executionId", "taskRunId")
+"""How the fields begin whose tags are hashed."""
 FIRST_UNINDEXED = f"(SELECT coalesce(max(first) + {BLOCK}, 0) FROM assetd.usage_tags)"
 """SQL for the position at which the events begin that are not in the index of usages."""
 
@@ -49,7 +55,26 @@ def _of_asset(asset: Asset) -> str:
     own = [f"{field}={asset.get(field) or ''}" for field in _OWN_FIELDS]
     of_metadata = (tag for key, value in asset["metadata"].items() for tag in _tags(f"metadata.{key}", value))
     tags = [*own, *islice(of_metadata, _MOST_TAGS)]
-    return " ".join(map(_quoted, tags if len(tags) <= _MOST_TAGS else [_TOO_MANY]))
+    return " ".join(key for tag in (tags if len(tags) <= _MOST_TAGS else [_TOO_MANY]) for key in _keys(tag))
+
+
+def _keys(tag: str) -> list[str]:
+    """What stands for the tag in the index."""
+    if not tag.startswith(_HASHED):
+        return [_quoted(tag)]
+    digest = sha256(tag[:_LONGEST_TAG].encode(errors="replace")).hexdigest()
+    return [_quoted(digest[start : start + 3]) for start in (0, 3, 6)]
+
+
+def _keys_in_sql(field: str) -> str:
+    """The same as a list of SQL expressions, for the column of a run's field."""
+    tag = f"""left('{field}=' || "{field}", {_LONGEST_TAG})"""
+    digest = f"encode(sha256(convert_to({tag}, 'UTF8')), 'hex')"
+    return ", ".join(f"substr({digest}, {start}, 3)" for start in (1, 4, 7)) if field.startswith(_HASHED) else tag
+
+
+def _exactly(tag: str) -> str:
+    return f"({' & '.join(_keys(tag))})"
 
 
 def _quoted(tag: str) -> str:
@@ -65,18 +90,20 @@ def _by_value(field: str, condition: Condition) -> list[str]:
     wanted = wanted_texts(condition) or []
     if condition.type not in ("EQUAL_TO", "IN", "STARTS_WITH") or len(wanted) > _MOST_ASKED:
         return []
-    term = _starting_with if condition.type == "STARTS_WITH" else _quoted
+    if condition.type == "STARTS_WITH" and field.startswith(_HASHED):
+        return []
+    term = _starting_with if condition.type == "STARTS_WITH" else _exactly
     return [term(f"{field}={text}") for text in wanted]
 
 
 def _by_metadata(condition: Condition) -> list[str]:
     """The terms of which an asset that passes has one, or none if even an asset without the field may pass."""
     field = f"metadata.{condition.field}"
-    plain, listed, other = (_quoted(f"{field} {kind}") for kind in ("plain", "list", "other"))
+    plain, listed, other = (_exactly(f"{field} {kind}") for kind in ("plain", "list", "other"))
     if condition.check({}).holds or (wanted := wanted_texts(condition)) is None:
         return []
     if condition.type == "CONTAINS":
-        return [_quoted(f"{field}={wanted[0]}"), plain, other]
+        return [_exactly(f"{field}={wanted[0]}"), plain, other]
     return [*(_by_value(field, condition) or [plain]), listed, other]
 
 
@@ -155,7 +182,7 @@ async def index_usages(tx: Transaction) -> bool:
     The transaction must hold the indexer's lock.
     """
     fields = ", ".join(f'"{field}" text' for field in RUN_FIELDS)
-    tags = ", ".join(f"""left('{field}=' || "{field}", {_LONGEST_TAG})""" for field in RUN_FIELDS)
+    tags = ", ".join(map(_keys_in_sql, RUN_FIELDS))
     sql = f"""
         WITH next AS (
             SELECT min(position) / {BLOCK} * {BLOCK} AS start FROM assetd.asset_events
